@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string_view>
+
+namespace chaku {
+
+/// How a weight matrix is stored: as floats, or as blocks of small integers with scales.
+enum class Format { f32, f16, bf16, q8_0, q4_0, q4_1, q5_0, q5_1, q2_k, q3_k, q4_k, q5_k, q6_k, iq4_nl, iq4_xs };
+
+namespace detail {
+
+/// What the packer and the kernels know of a format. A block format's weight is
+/// `scale * (code - zero_point) + minimum`, with one scale and minimum to each `group` weights.
+struct FormatInfo {
+  std::string_view name;
+  int block;        ///< weights in a stored block; a row is a whole number of blocks
+  int block_bytes;  ///< size of a stored block
+  int bits;         ///< of a code or a float
+  int group = 0;    ///< 0 for the float formats
+  int zero_point = 0;
+  bool has_minimum = false;
+  bool nonlinear = false;  ///< the code indexes `nonlinear_levels`
+
+  constexpr bool is_float() const { return group == 0; }
+  /// In a block of 256, a group's scale and minimum are small integers, times an F16 factor of the block.
+  constexpr bool two_level() const { return block == 256; }
+};
+
+inline constexpr std::array<FormatInfo, 15> formats{{
+    {"f32", 1, 4, 32},
+    {"f16", 1, 2, 16},
+    {"bf16", 1, 2, 16},
+    {"q8_0", 32, 34, 8, 32, 128},
+    {"q4_0", 32, 18, 4, 32, 8},
+    {"q4_1", 32, 20, 4, 32, 0, true},
+    {"q5_0", 32, 22, 5, 32, 16},
+    {"q5_1", 32, 24, 5, 32, 0, true},
+    {"q2_k", 256, 84, 2, 16, 0, true},
+    {"q3_k", 256, 110, 3, 16, 4},
+    {"q4_k", 256, 144, 4, 32, 0, true},
+    {"q5_k", 256, 176, 5, 32, 0, true},
+    {"q6_k", 256, 210, 6, 16, 32},
+    {"iq4_nl", 32, 18, 4, 32, 128, false, true},
+    {"iq4_xs", 256, 136, 4, 32, 128, false, true},
+}};
+
+constexpr const FormatInfo& info(Format format) { return formats[static_cast<std::size_t>(format)]; }
+
+/// The size of `weights` consecutive weights as files store them.
+constexpr std::size_t stored_bytes(Format format, std::size_t weights) {
+  return weights / info(format).block * info(format).block_bytes;
+}
+
+}  // namespace detail
+
+/// The format's lower-case name, such as "q4_0".
+constexpr std::string_view to_string(Format format) { return detail::info(format).name; }
+
+}  // namespace chaku

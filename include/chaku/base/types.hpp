@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+namespace chaku {
+
+/// A size that is known only at run time, as in Eigen.
+inline constexpr int Dynamic = -1;
+
+/// A token's id: its row in the embedding.
+using Token = std::int32_t;
+
+/// How the KV cache stores its values.
+enum class CacheType { f16, f32 };
+
+namespace detail {
+
+constexpr int element_bytes(CacheType type) { return type == CacheType::f16 ? 2 : 4; }
+
+template <class Integer>
+constexpr Integer ceil_div(Integer value, Integer step) {
+  return (value + step - 1) / step;
+}
+
+template <class Integer>
+constexpr Integer round_up(Integer value, Integer step) {
+  return ceil_div(value, step) * step;
+}
+
+}  // namespace detail
+}  // namespace chaku

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chaku/base/types.hpp"
+#include "chaku/layers/rope_config.hpp"
+
+namespace chaku {
+
+/// A decoder's sizes. As a template argument, each may be a number or `Dynamic`.
+struct Shape {
+  int vocab = Dynamic;
+  int hidden = Dynamic;
+  int layers = Dynamic;
+  int heads = Dynamic;
+  int kv_heads = Dynamic;  ///< `heads` for MHA, 1 for MQA, a divisor between them for GQA
+  int head_dim = Dynamic;
+  int ffn = Dynamic;
+
+  constexpr bool operator==(const Shape&) const = default;
+};
+
+/// Everything about a model but its weights. A family is a setting of these switches.
+struct Config {
+  Shape shape{};
+  std::string family = "llama";
+  int context = 4096;  ///< the most positions that the model was made for
+  float norm_eps = 1e-5F;
+  RopeConfig rope{};
+  /// For each layer, how many positions a token sees, itself included; 0, or an empty list, for all.
+  std::vector<int> sliding_windows{};
+  bool qkv_bias = false;
+  bool o_bias = false;
+  bool ffn_bias = false;
+  bool qk_norm = false;      ///< RMSNorm on each Q and K head, before RoPE
+  bool tied_output = false;  ///< the embedding is the output matrix too
+  std::optional<Token> bos_token{};
+  std::vector<Token> end_tokens{};  ///< any of them ends a reply; the first is the model's EOS
+};
+
+}  // namespace chaku
