@@ -28,3 +28,8 @@ file(CONFIGURE OUTPUT kernels.cpp CONTENT "#include <chaku/kernels/tables.hpp>\n
 add_library(chaku_kernels STATIC ${PROJECT_BINARY_DIR}/kernels.cpp)
 target_compile_definitions(chaku_kernels PUBLIC CHAKU_SEPARATE_KERNELS)
 target_link_libraries(chaku_kernels PUBLIC chaku::chaku)
+
+enable_testing()
+add_subdirectory(examples)
+add_subdirectory(tests)
+add_subdirectory(bench)
