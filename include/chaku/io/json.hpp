@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstddef>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+#include "chaku/base/error.hpp"
+#include "chaku/base/file.hpp"
+#include "chaku/io/diagnose.hpp"
+
+namespace chaku::detail {
+
+using Json = nlohmann::json;
+
+inline constexpr std::size_t max_json_bytes = std::size_t{64} << 20;
+inline constexpr int max_json_depth = 64;
+/// The default suits a vocabulary; Llama 3's has about a million values.
+inline constexpr std::size_t max_json_values = std::size_t{1} << 22;
+
+/// Bounds the memory and the recursion that the parsed document can cost, before any of it is built.
+inline void check_json_limits(std::string_view text, const std::string& name, std::size_t max_values) {
+  std::ptrdiff_t depth = 0;
+  std::size_t values = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string) {
+      if (c == '\\') ++i;
+      continue;
+    }
+    const bool opens = c == '[' || c == '{';
+    if (c == ']' || c == '}') --depth;
+    if (opens && ++depth > max_json_depth) {
+      fail(ErrorCode::bad_file, name, " nests deeper than the limit of ", max_json_depth, " levels");
+    }
+    if ((opens || c == ',') && ++values > max_values) {
+      fail(ErrorCode::bad_file, name, " has more than the limit of ", max_values, " JSON values");
+    }
+  }
+}
+
+/// The library's message without its "[json.exception...]" prefix.
+inline std::string json_message(const Json::exception& error) {
+  const std::string_view message = error.what();
+  return printable(message.substr(message.find(' ') + 1), 200);
+}
+
+/// Parses a JSON object from UTF-8, with or without a byte order mark. `name` is the file's, for messages.
+inline Json parse_json(std::string_view text, const std::string& name, std::size_t max_values = max_json_values) {
+  check_json_limits(text, name, max_values);
+  try {
+    Json json = Json::parse(text.begin(), text.end());
+    if (!json.is_object()) fail(ErrorCode::bad_file, name, " does not hold a JSON object");
+    return json;
+  } catch (const Json::exception& error) {
+    fail(ErrorCode::bad_file, name, " is not valid JSON (", json_message(error), "). Mend it, or download it again");
+  }
+}
+
+/// The JSON object that is the whole of `file`.
+inline Json read_json(const File& file, std::size_t max_values = max_json_values) {
+  reject_known_impostor(file);
+  return parse_json(file.contents(max_json_bytes), file.name(), max_values);
+}
+
+/// Runs `read`, and turns the JSON library's exceptions (a missing key, a wrong type) into an Error naming the file.
+template <class Read>
+auto with_json_errors(const std::string& name, const Read& read) {
+  try {
+    return read();
+  } catch (const Json::exception& error) {
+    fail(ErrorCode::bad_file, name, " is malformed: ", json_message(error));
+  }
+}
+
+}  // namespace chaku::detail
