@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "chaku/base/types.hpp"
+#include "chaku/generate/sampler.hpp"
+#include "chaku/model/model.hpp"
+
+namespace chaku {
+
+/// How `generate` chooses tokens, and when it stops.
+struct GenerateOptions {
+  int max_tokens = std::numeric_limits<int>::max();
+  SamplerOptions sampling{};  ///< a token's random number depends on the seed and on its position alone
+  /// Divides the positive logits, and multiplies the negative ones, of tokens that the text already holds.
+  float repetition_penalty = 1;
+  int repetition_window = 0;        ///< how many of the last tokens are penalised; 0 for all, the prompt's too
+  std::vector<Token> end_tokens{};  ///< empty for the model's
+  bool ignore_end_tokens = false;
+  bool log_probabilities = false;  ///< report them; they are the model's own, before any penalty, edit or temperature
+  int speculate = 0;               ///< the most guesses to check in one pass; it changes the speed and not the output
+  /// Called before each choice, after the penalty, with the whole text so far. Minus infinity masks a token.
+  std::function<void(std::span<const Token> text, std::span<float> logits)> edit_logits{};
+  /// Polled between layers, on the generating thread; have it read an atomic flag to cancel from another.
+  Cancel cancel{};
+};
+
+/// A token that has just been chosen.
+struct NewToken {
+  Token id = 0;
+  float log_probability = 0;  ///< 0 unless the options ask for it
+  bool is_end = false;        ///< it is an end token, and so the last
+};
+
+/// Sees each new token, and returns false to make it the last. It must not use the session that is generating.
+using OnToken = std::function<bool(const NewToken&)>;
+
+/// Why generation stopped.
+enum class StopReason {
+  end_token,
+  max_tokens,
+  context_full,
+  stop_string,  ///< only where text is generated
+  callback,     ///< the callback returned false
+  cancelled,
+};
+
+/// The reason's name as it is spelled above.
+constexpr std::string_view to_string(StopReason reason) {
+  constexpr std::string_view names[] = {"end_token",   "max_tokens", "context_full",
+                                        "stop_string", "callback",   "cancelled"};
+  return names[static_cast<int>(reason)];
+}
+
+/// What was generated.
+struct Generation {
+  std::vector<Token> tokens{};             ///< the new ones, with the end token if there was one
+  std::vector<float> log_probabilities{};  ///< one a token, if the options ask for them
+  StopReason stop_reason = StopReason::max_tokens;
+  int guesses = 0;        ///< tokens that speculation checked
+  int right_guesses = 0;  ///< each saved a pass
+};
+
+}  // namespace chaku
