@@ -8,8 +8,26 @@
 
 #include "chaku/base/file.hpp"
 
-// Messages about files that are not what their names promise.
+// Messages about files that are not what their names promise, or that chaku cannot run.
 namespace chaku::detail {
+
+/// The most that one model may have, in any file format.
+inline constexpr std::size_t max_tensors = 1 << 16;
+
+inline constexpr std::string_view use_plain_weights =
+    "Use a GGUF file of the model, or its F32, F16 or BF16 safetensors, which chaku can quantise as it loads them";
+inline constexpr std::string_view would_answer_wrongly =
+    "The model would answer wrongly without it, so use another model or another engine";
+
+/// Throws `unsupported`.
+[[noreturn]] inline void refuse(std::string_view file, std::string_view what, std::string_view remedy) {
+  fail(ErrorCode::unsupported, file, ": ", what, " is not supported. ", remedy);
+}
+
+template <class... Parts>
+[[noreturn]] void reject_damaged(const File& file, const Parts&... parts) {
+  file.reject("is damaged: ", parts..., ". Download or convert it again");
+}
 
 /// Text from a file, made fit for a message: short, and printable ASCII only.
 inline std::string printable(std::string_view text, std::size_t limit = 100) {

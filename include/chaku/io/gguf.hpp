@@ -25,7 +25,6 @@ static_assert(std::endian::native == std::endian::little, "chaku reads model fil
 inline constexpr std::size_t max_gguf_header_bytes = std::size_t{128} << 20;
 inline constexpr std::size_t max_gguf_keys = 1 << 16;
 inline constexpr std::size_t max_gguf_array = 1 << 22;
-inline constexpr std::size_t max_tensors = 1 << 16;
 
 /// The header of one GGUF file: its metadata, and the list of its tensors, which may be empty.
 class Gguf {
@@ -55,6 +54,14 @@ class Gguf {
 
   bool has(std::string_view key) const { return values_.contains(key); }
   bool is_array(std::string_view key) const { return has(key) && values_.find(key)->second.is_array; }
+
+  /// Whether `key`, which must be there, is the number zero or false.
+  bool is_zero(std::string_view key) const {
+    const Value& value = values_.find(key)->second;
+    if (value.is_array || value.type == Type::string) return false;
+    return std::string_view(header_).substr(value.offset, size_of(value.type)).find_first_not_of('\0') ==
+           std::string::npos;
+  }
 
   std::vector<std::string> keys() const {
     std::vector<std::string> keys;
@@ -87,7 +94,7 @@ class Gguf {
   template <class T>
   T at(std::string_view key) const {
     std::optional<T> value = get<T>(key);
-    if (!value) file_.reject("lacks the key ", printable(key));
+    if (!value) file_.reject("lacks the key ", printable(key), ". Download or convert it again");
     return std::move(*value);
   }
 
@@ -109,7 +116,7 @@ class Gguf {
 
   template <class... Parts>
   [[noreturn]] void damaged(const Parts&... parts) const {
-    file_.reject("is damaged: ", parts..., ". Download or convert it again");
+    reject_damaged(file_, parts...);
   }
 
   /// Reads the header's next `count` bytes into memory, and returns their offset.

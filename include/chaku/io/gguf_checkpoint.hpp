@@ -1,0 +1,115 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/base/blocks.hpp"
+#include "chaku/io/checkpoint.hpp"
+#include "chaku/io/gguf.hpp"
+#include "chaku/io/gguf_config.hpp"
+#include "chaku/io/model_source.hpp"
+
+// Opens a GGUF model, in one file or split into several.
+namespace chaku::detail {
+
+inline constexpr PartNames gguf_names{
+    "blk.",
+    {"token_embd", "attn_norm", "attn_q", "attn_k", "attn_v", "attn_output", "attn_q_norm", "attn_k_norm", "ffn_norm",
+     "ffn_gate", "ffn_up", "ffn_down", "output_norm", "output"}};
+
+/// ggml's types by number, under the names that `Format` gives them. Those that were withdrawn have none.
+inline constexpr auto ggml_types = std::to_array<std::string_view>(
+    {"f32",   "f16",    "q4_0",  "q4_1", "",     "",        "q5_0",   "q5_1",    "q8_0",  "q8_1",   "q2_k",
+     "q3_k",  "q4_k",   "q5_k",  "q6_k", "q8_k", "iq2_xxs", "iq2_xs", "iq3_xxs", "iq1_s", "iq4_nl", "iq3_s",
+     "iq2_s", "iq4_xs", "i8",    "i16",  "i32",  "i64",     "f64",    "iq1_m",   "bf16",  "",       "",
+     "",      "tq1_0",  "tq2_0", "",     "",     "",        "mxfp4",  "nvfp4",   "q1_0"});
+
+inline Format gguf_format(const File& file, const Gguf::TensorInfo& tensor) {
+  std::string name(tensor.type < ggml_types.size() ? ggml_types[tensor.type] : "");
+  for (std::size_t i = 0; i < formats.size(); ++i) {
+    if (formats[i].name == name) return static_cast<Format>(i);
+  }
+  for (char& c : name) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;  // as in files' names
+  refuse(file.name(),
+         concat("the type ", name.empty() ? concat("number ", tensor.type) : name, " of the tensor ",
+                printable(tensor.name)),
+         "Download another quantisation of the model, such as Q4_K_M, Q4_0 or Q8_0");
+}
+
+inline void add_gguf_tensors(TensorTable& table, const Gguf& gguf) {
+  std::vector<StoredTensor> tensors;
+  for (const Gguf::TensorInfo& tensor : gguf.tensors()) {
+    tensors.push_back({tensor.name, gguf_format(gguf.file(), tensor), tensor.shape, tensor.offset});
+    if (tensor.offset % gguf.alignment() != 0) {
+      reject_damaged(gguf.file(), "the tensor ", printable(tensor.name), " is not aligned to ", gguf.alignment(),
+                     " bytes");
+    }
+  }
+  table.add(gguf.file(), gguf.data_offset(), std::move(tensors));
+}
+
+/// Each part of a split file is a GGUF file with some of the tensors.
+inline TensorTable read_gguf_tensors(const ModelFiles& files, const Gguf& first) {
+  TensorTable table(files.name());
+  add_gguf_tensors(table, first);
+  const int count = first.get<int>("split.count").value_or(1);
+  const auto split = SplitName::parse(files.gguf_name());
+  for (int number = 2; number <= count; ++number) {
+    const Gguf part(files.open(split->part(number)));
+    if (part.get<int>("split.no") != number - 1 || part.get<int>("split.count") != count) {
+      part.file().reject("is not part ", number, " of ", count, ", as its name says. Download all the parts again");
+    }
+    add_gguf_tensors(table, part);
+  }
+  if (table.size() == 0) {
+    first.file().reject("holds no tensors: it is a vocabulary without weights. Download the model's own GGUF file");
+  }
+  if (const auto total = first.get<std::size_t>("split.tensors.count"); total && total != table.size()) {
+    first.file().reject("counts ", *total, " tensors, but its parts hold ", table.size(), ". Download them all again");
+  }
+  return table;
+}
+
+/// Parts are found by their names, so a part that was renamed, or given alone in memory, leads nowhere.
+inline void check_split_name(const ModelFiles& files, const Gguf& gguf) {
+  const int count = gguf.get<int>("split.count").value_or(1);
+  const int index = gguf.get<int>("split.no").value_or(0);
+  const auto split = SplitName::parse(files.gguf_name());
+  if (count <= 1 || (index == 0 && split && split->count == count)) return;
+  gguf.file().reject("is part ", std::int64_t{index} + 1, " of a model that is split into ", count,
+                     " files. Give all of them, under their own names: NAME-00001-of-0000N.gguf and so on");
+}
+
+inline Checkpoint open_gguf_checkpoint(const ModelFiles& files) {
+  const Gguf gguf(files.gguf_file());
+  check_split_name(files, gguf);
+  const Family& family = read_gguf_family(gguf);
+  TensorTable tensors = read_gguf_tensors(files, gguf);
+  const std::vector<std::uint64_t>& embedding = tensors.shape("token_embd.weight");
+  const auto vocab = std::min<std::uint64_t>(embedding.size() < 2 ? 1 : embedding[0], std::numeric_limits<int>::max());
+  Config config = read_gguf_config(gguf, family, static_cast<int>(vocab));
+  config.qkv_bias = family.qkv_bias || tensors.has("blk.0.attn_q.bias");
+  config.o_bias = tensors.has("blk.0.attn_output.bias");
+  config.ffn_bias = tensors.has("blk.0.ffn_up.bias");
+  config.tied_output = !tensors.has("output.weight");
+
+  if (const std::string name = "rope_freqs.weight"; tensors.has(name)) {
+    const Tensor divisors = tensors.get(name, 1, config.shape.head_dim / 2);
+    std::vector<std::byte> bytes(divisors.bytes());
+    divisors.read(0, 1, bytes.data());
+    config.rope.frequency_divisors.resize(divisors.cols);
+    widen(divisors.format, bytes.data(), divisors.cols, config.rope.frequency_divisors.data());
+    tensors.erase(name);
+  }
+  validate_from(files.name(), config);
+  return {std::move(config), std::move(tensors), gguf_names};
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,167 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chaku/io/checkpoint.hpp"
+#include "chaku/io/family.hpp"
+#include "chaku/io/gguf.hpp"
+#include "chaku/model/config.hpp"
+
+namespace chaku::detail {
+
+/// A GGUF file's settings for its architecture: the keys that begin with that name. It notes which were read, so that
+/// any other can be refused.
+class GgufSettings {
+ public:
+  GgufSettings(const Gguf& gguf, const Family& family) : gguf_(gguf), prefix_(concat(family.name, ".")) {}
+
+  template <class T>
+  std::optional<T> get(const std::string& key) {
+    return gguf_.get<T>(single(key));
+  }
+
+  template <class T>
+  T at(const std::string& key) {
+    return gguf_.at<T>(single(key));
+  }
+
+  /// Refuses any value but the one that chaku implements.
+  template <class T>
+  void expect(const std::string& key, const T& value) {
+    if (const T given = get<T>(key).value_or(value); given != value) refuse_value(key, given);
+  }
+
+  template <class T>
+  [[noreturn]] void refuse_value(const std::string& key, const T& value) const {
+    refuse(gguf_.file().name(), concat(prefix_, key, " = ", printable(concat(value))), would_answer_wrongly);
+  }
+
+  void ignore(const std::string& key) { read_.insert(prefix_ + key); }
+
+  /// Converters write zero for a feature that is off.
+  void refuse_unread() const {
+    for (const std::string& key : gguf_.keys()) {
+      if (key.starts_with(prefix_) && !read_.contains(key) && !gguf_.is_zero(key)) {
+        refuse(gguf_.file().name(), "the setting " + printable(key), would_answer_wrongly);
+      }
+    }
+  }
+
+ private:
+  std::string single(const std::string& key) {
+    ignore(key);
+    if (gguf_.is_array(prefix_ + key)) refuse_value(key, "a list");
+    return prefix_ + key;
+  }
+
+  const Gguf& gguf_;
+  std::string prefix_;
+  std::set<std::string> read_;
+};
+
+inline RopeConfig read_gguf_rope(GgufSettings& settings, const Family& family, int context) {
+  RopeConfig rope;
+  rope.theta = settings.get<double>("rope.freq_base").value_or(rope.theta);
+  rope.pairing = *family.gguf_pairing;
+  const std::string kind = settings.get<std::string>("rope.scaling.type").value_or("linear");
+  if (kind != "none" && kind != "linear" && kind != "yarn") settings.refuse_value("rope.scaling.type", kind);
+  const double old_factor = settings.get<double>("rope.scale_linear").value_or(0);
+  const double factor = settings.get<double>("rope.scaling.factor").value_or(old_factor);
+  const int original_context = settings.get<int>("rope.scaling.original_context_length").value_or(context);
+  settings.ignore("rope.scaling.finetuned");
+  if (kind != "none" && factor != 0) {
+    rope.scaling = kind == "yarn" ? RopeScaling::yarn : RopeScaling::linear;
+    rope.factor = factor;
+  }
+  double attention_factor = 1;
+  if (rope.scaling == RopeScaling::yarn) {
+    rope.original_context = original_context;
+    rope.beta_fast = settings.get<double>("rope.scaling.yarn_beta_fast").value_or(rope.beta_fast);
+    rope.beta_slow = settings.get<double>("rope.scaling.yarn_beta_slow").value_or(rope.beta_slow);
+    rope.truncate = settings.get<bool>("rope.scaling.yarn_truncate").value_or(true);
+    settings.expect("rope.scaling.yarn_ext_factor", 1.0);
+    rope.attention_factor = settings.get<double>("rope.scaling.yarn_attn_factor");
+    attention_factor = rope.attention_factor.value_or(0.1 * std::log(std::max(factor, 1.0)) + 1);
+  }
+  if (const auto more = settings.get<double>("rope.scaling.attn_factor"))
+    rope.attention_factor = attention_factor * *more;
+  return rope;
+}
+
+/// GGUF has room for three end tokens, and converters often fill one, so those of the supported families are also
+/// found by their spelling.
+inline std::vector<std::int64_t> read_gguf_end_tokens(const Gguf& gguf) {
+  std::vector<std::int64_t> ends;
+  for (const char* kind : {"eos", "eot", "eom"}) {
+    if (const auto id = gguf.get<std::int64_t>(concat("tokenizer.ggml.", kind, "_token_id"))) ends.push_back(*id);
+  }
+  constexpr std::array<std::string_view, 5> spellings{"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
+                                                      "<|endoftext|>"};
+  constexpr int control = 3;
+  const auto tokens = gguf.get<std::vector<std::string>>("tokenizer.ggml.tokens");
+  const auto types = gguf.get<std::vector<int>>("tokenizer.ggml.token_type");
+  for (std::size_t id = 0; tokens && types && id < std::min(tokens->size(), types->size()); ++id) {
+    if ((*types)[id] == control && std::find(spellings.begin(), spellings.end(), (*tokens)[id]) != spellings.end()) {
+      ends.push_back(static_cast<std::int64_t>(id));
+    }
+  }
+  return ends;
+}
+
+inline const Family& read_gguf_family(const Gguf& gguf) {
+  const Family& family = find_family(gguf.file().name(), gguf.at<std::string>("general.architecture"));
+  if (!family.gguf_pairing) {
+    refuse(gguf.file().name(), "the architecture " + in_quotes(family.name),
+           "Convert the model with llama.cpp, which stores it as \"llama\"");
+  }
+  if (gguf.get<std::string>("general.type") == "adapter") {
+    refuse(gguf.file().name(), "a LoRA adapter", "Merge it into its base model with llama-export-lora");
+  }
+  return family;
+}
+
+/// All that the metadata says. `vocab` is the embedding's height; biases and tying show only in the tensors too.
+inline Config read_gguf_config(const Gguf& gguf, const Family& family, int vocab) {
+  GgufSettings settings(gguf, family);
+  Config config;
+  config.family = family.name;
+  Shape& shape = config.shape;
+  shape.vocab = vocab;
+  shape.hidden = settings.at<int>("embedding_length");
+  shape.layers = settings.at<int>("block_count");
+  shape.heads = settings.at<int>("attention.head_count");
+  shape.kv_heads = settings.get<int>("attention.head_count_kv").value_or(shape.heads);
+  shape.head_dim = settings.get<int>("attention.key_length").value_or(shape.hidden / std::max(shape.heads, 1));
+  shape.ffn = settings.at<int>("feed_forward_length");
+  config.context = settings.at<int>("context_length");
+  config.norm_eps = settings.at<float>("attention.layer_norm_rms_epsilon");
+  config.rope = read_gguf_rope(settings, family, config.context);
+  config.qk_norm = family.qk_norm;
+  validate_from(gguf.file().name(), config);
+
+  stretch_context_for_yarn(config);
+  if (const int window = settings.get<int>("attention.sliding_window").value_or(0);
+      window != 0 && window < config.context) {
+    // Mistral is stored as "llama". Qwen slides in some layers only, and the file does not say which.
+    if (family.window == Family::Window::on_request) settings.refuse_value("attention.sliding_window", window);
+    config.sliding_windows.assign(shape.layers, window);
+  }
+  settings.expect("attention.value_length", shape.head_dim);
+  settings.expect("rope.dimension_count", shape.head_dim);
+  settings.expect("attention.causal", true);
+  for (const char* key : {"vocab_size", "tensor_data_layout", "attention.layer_norm_epsilon"}) settings.ignore(key);
+  settings.refuse_unread();
+  set_special_tokens(config, gguf.get<std::int64_t>("tokenizer.ggml.bos_token_id"), read_gguf_end_tokens(gguf));
+  return config;
+}
+
+}  // namespace chaku::detail

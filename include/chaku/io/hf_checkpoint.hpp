@@ -1,0 +1,113 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "chaku/io/checkpoint.hpp"
+#include "chaku/io/hf_config.hpp"
+#include "chaku/io/model_source.hpp"
+#include "chaku/io/safetensors.hpp"
+
+// Opens a Hugging Face folder: config.json, and safetensors in one file or in shards.
+namespace chaku::detail {
+
+inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
+
+inline constexpr PartNames hf_names{
+    "model.layers.",
+    {"model.embed_tokens", "input_layernorm", "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj",
+     "self_attn.o_proj", "self_attn.q_norm", "self_attn.k_norm", "post_attention_layernorm", "mlp.gate_proj",
+     "mlp.up_proj", "mlp.down_proj", "model.norm", "lm_head"}};
+
+/// Says what a folder holds in place of transformers' safetensors.
+[[noreturn]] inline void reject_folder_without_weights(const ModelFiles& files) {
+  if (files.find("adapter_config.json")) {
+    refuse(files.name(), "a LoRA adapter", "Merge it into its base model with PEFT's merge_and_unload, and save that");
+  }
+  if (files.find("params.json")) {
+    refuse(files.name(), "a checkpoint in Meta's or Mistral's own layout (params.json)",
+           "Download the model's transformers version, which has config.json and model.safetensors, or a GGUF file");
+  }
+  for (const char* suffix : {".bin", ".pth", ".pt"}) {
+    for (const std::string& name : files.list(suffix)) {
+      if (name == "training_args.bin") continue;
+      refuse(files.name(), "a PyTorch pickle (" + printable(name) + ")",
+             "Download the model's safetensors or GGUF files, or write safetensors with transformers' save_pretrained");
+    }
+  }
+  fail(ErrorCode::bad_file, files.name(),
+       " has no weights: no model.safetensors, model.safetensors.index.json or .gguf ",
+       "file. Download all of the model's files, as `hf download` does");
+}
+
+inline std::set<std::string> read_shard_names(const File& index) {
+  const Json json = read_json(index, max_config_values);
+  if (!json.contains("weight_map")) reject_damaged(index, "it has no weight_map");
+  const JsonObject map(json["weight_map"], index.name() + ", weight_map");
+  std::set<std::string> names;
+  for (const auto& item : map.json().items()) names.insert(map.at<std::string>(item.key()));
+  for (const std::string& name : names) {
+    const auto is_forbidden = [](unsigned char c) { return c < ' ' || c == 0x7f || c == '/'; };
+    if (name.empty() || name.size() > 255 || std::any_of(name.begin(), name.end(), is_forbidden)) {
+      reject_damaged(index, "the shard ", in_quotes(name), " is not the name of a file in the same folder");
+    }
+  }
+  return names;
+}
+
+/// As in transformers, a whole model comes before an index. A file that the caller named is never passed over.
+inline std::set<std::string> find_weight_files(const ModelFiles& files) {
+  const std::string& chosen = files.chosen();
+  if (chosen.ends_with(".index.json")) return read_shard_names(files.open(chosen));
+  const bool chose_weights = chosen.ends_with(".safetensors");
+  if (!chose_weights && files.find("model.safetensors")) return {"model.safetensors"};
+  if (const auto index = files.find("model.safetensors.index.json")) {
+    std::set<std::string> shards = read_shard_names(*index);
+    if (!chose_weights || shards.contains(chosen)) return shards;
+  }
+  std::vector<std::string> others = chose_weights ? std::vector{chosen} : files.list(".safetensors");
+  std::erase_if(others,
+                [](const auto& name) { return name.starts_with("consolidated") || name.starts_with("adapter_"); });
+  if (others.empty()) reject_folder_without_weights(files);
+  if (others.size() > 1 || others.front().find("-of-0") != std::string::npos) {
+    fail(ErrorCode::bad_file, files.name(), " lacks model.safetensors.index.json, which lists a model's shards. ",
+         "Download it, or name the one safetensors file that holds the whole model");
+  }
+  return {others.front()};
+}
+
+inline Checkpoint open_hf_checkpoint(const ModelFiles& files) {
+  if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
+  const File config_file = files.open("config.json");
+  const std::optional<File> generation_file = files.find("generation_config.json");
+  const Json json = read_json(config_file, max_config_values);
+  const Json generation = generation_file ? read_json(*generation_file, max_config_values) : Json::object();
+  Config config =
+      read_hf_config({json, config_file.name()}, {generation, generation_file.value_or(config_file).name()});
+
+  TensorTable tensors(files.name());
+  for (const std::string& name : find_weight_files(files)) add_safetensors(tensors, files.open(name));
+  // Older checkpoints store RoPE's frequencies, which follow from the config.
+  tensors.erase("model.rotary_emb.inv_freq");
+  for (int layer = 0; layer < config.shape.layers; ++layer) {
+    tensors.erase(concat("model.layers.", layer, ".self_attn.rotary_emb.inv_freq"));
+  }
+
+  // A tied pair may be stored under either name. A file that holds both has each used as it is, as in transformers.
+  if (config.tied_output) tensors.rename("lm_head.weight", "model.embed_tokens.weight");
+  if (tensors.has("lm_head.weight")) {
+    config.tied_output = false;
+  } else if (!config.tied_output) {
+    fail(ErrorCode::bad_file, files.name(),
+         " lacks the tensor lm_head.weight, and tie_word_embeddings is false. Download ",
+         "the model again or, if it does use its embedding as its output matrix, set that to true in config.json");
+  }
+  return {std::move(config), std::move(tensors), hf_names};
+}
+
+}  // namespace chaku::detail

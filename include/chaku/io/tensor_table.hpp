@@ -1,0 +1,151 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/base/file.hpp"
+#include "chaku/base/tensor.hpp"
+#include "chaku/io/diagnose.hpp"
+#include "chaku/model/parts.hpp"
+
+namespace chaku::detail {
+
+/// What a file format calls each part.
+struct PartNames {
+  std::string_view layer_prefix;
+  std::array<std::string_view, 14> roles;  ///< in the order of `Role`
+
+  std::string operator()(const Part& part) const {
+    const std::string layer = part.layer < 0 ? "" : concat(layer_prefix, part.layer, ".");
+    return concat(layer, roles[static_cast<std::size_t>(part.role)], part.is_bias ? ".bias" : ".weight");
+  }
+};
+
+/// A tensor as a header describes it. Nothing here is trusted.
+struct StoredTensor {
+  std::string name;
+  Format format;
+  std::vector<std::uint64_t> shape;  ///< slowest dimension first
+  std::uint64_t offset;              ///< from the start of the file's data
+
+  /// Throws unless a row is whole blocks and the file is long enough for that many bytes.
+  std::uint64_t bytes(const File& file) const {
+    const std::uint64_t cols = shape.empty() ? 1 : shape.back();
+    if (cols % info(format).block != 0) {
+      reject_damaged(file, "a row of ", printable(name), " is not a whole number of ", to_string(format), " blocks");
+    }
+    std::uint64_t total = info(format).block_bytes;
+    const auto times = [&](std::uint64_t count) {
+      if (count > 0 && total > file.size() / count) reject_cut_off(file, "the tensor " + printable(name));
+      total *= count;
+    };
+    times(cols / info(format).block);
+    for (std::size_t i = 0; i + 1 < shape.size(); ++i) times(shape[i]);
+    return total;
+  }
+};
+
+/// The tensors of one model by name, over all of its files. Each is known to lie within its file and to overlap no
+/// other, so a model can ask for little more memory than its files' size.
+class TensorTable {
+ public:
+  /// `model` is its name in messages.
+  explicit TensorTable(std::string model) : model_(std::move(model)) {}
+
+  /// Adds the tensors of a file whose data begins at byte `start`.
+  void add(const File& file, std::uint64_t start, std::vector<StoredTensor> tensors) {
+    if (size() + tensors.size() > max_tensors)
+      file.reject("takes the model over the limit of ", max_tensors, " tensors");
+    std::sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) { return a.offset < b.offset; });
+    std::uint64_t end = 0;
+    for (StoredTensor& tensor : tensors) {
+      const std::string shown = printable(tensor.name);
+      const std::uint64_t bytes = tensor.bytes(file);
+      if (!file.holds(start, tensor.offset) || !file.holds(start + tensor.offset, bytes)) {
+        reject_cut_off(file, "the tensor " + shown);
+      }
+      if (bytes > 0 && tensor.offset < end) reject_damaged(file, "the tensor ", shown, " overlaps another");
+      end = std::max(end, tensor.offset + bytes);
+      Entry entry{file, start + tensor.offset, tensor.format, std::move(tensor.shape)};
+      if (!entries_.emplace(tensor.name, std::move(entry)).second) {
+        reject_damaged(file, "the tensor ", shown, " appears twice in the model");
+      }
+    }
+  }
+
+  std::size_t size() const { return entries_.size(); }
+  bool has(const std::string& name) const { return entries_.contains(name); }
+  void erase(const std::string& name) { entries_.erase(name); }
+
+  /// Does nothing if there is no tensor `from`, or already one called `to`.
+  void rename(const std::string& from, const std::string& to) {
+    if (has(from) && !has(to)) entries_.emplace(to, std::move(entries_.extract(from).mapped()));
+  }
+
+  /// Slowest dimension first.
+  const std::vector<std::uint64_t>& shape(const std::string& name) const { return find(name).shape; }
+
+  /// Throws unless the tensor is there in this shape.
+  Tensor get(const std::string& name, int rows, int cols) const {
+    const Entry& entry = find(name);
+    const std::vector<std::uint64_t> matrix{static_cast<std::uint64_t>(rows), static_cast<std::uint64_t>(cols)};
+    const std::vector<std::uint64_t> wanted(matrix.begin() + (rows == 1 ? 1 : 0), matrix.end());
+    if (entry.shape != wanted && entry.shape != matrix) {
+      entry.file.reject("holds ", name, " in the shape ", describe(entry.shape), ", but the model's settings call for ",
+                        describe(wanted), ". The weights and the settings must be those of one model");
+    }
+    const std::size_t row_bytes = stored_bytes(entry.format, cols);
+    return {entry.format, rows, cols,
+            [file = entry.file, offset = entry.offset, row_bytes](int first, int count, std::byte* out) {
+              file.read(offset + first * row_bytes, count * row_bytes, out);
+            }};
+  }
+
+  /// Checks that the tensors are exactly the parts of a model with this config. One that is left over stands for a
+  /// step that chaku would skip.
+  void check(const Config& config, const PartNames& names) const {
+    std::set<std::string> used;
+    for (const Part& part : parts_of(config)) get(*used.insert(names(part)).first, part.rows, part.cols);
+    for (const auto& [name, entry] : entries_) {
+      if (used.contains(name)) continue;
+      refuse(entry.file.name(), "the tensor " + printable(name),
+             concat("A ", config.family, " model with these settings has no such part, and would answer wrongly ",
+                    "without it. Check that the weights and the settings are those of one model"));
+    }
+  }
+
+ private:
+  struct Entry {
+    File file;
+    std::uint64_t offset;
+    Format format;
+    std::vector<std::uint64_t> shape;
+  };
+
+  static std::string describe(const std::vector<std::uint64_t>& shape) {
+    std::string text;
+    for (const std::uint64_t size : shape) text += concat(text.empty() ? "" : ", ", size);
+    return "[" + printable(text) + "]";
+  }
+
+  const Entry& find(const std::string& name) const {
+    const auto found = entries_.find(name);
+    if (found == entries_.end()) {
+      fail(ErrorCode::bad_file, model_, " lacks the tensor ", name, ". Download or convert the whole model again");
+    }
+    return found->second;
+  }
+
+  std::string model_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace chaku::detail
