@@ -5,6 +5,9 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <iterator>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -45,16 +48,18 @@ class Sampler {
 
     weights_.resize(detail::round_up(values.size(), detail::logit_block));
     tied_.reserve(values.size());
-    double total = detail::sum_of_exponentials(values, values[best], 1 / options_.temperature, weights_.data());
-    if (options_.top_k > 0) total = keep_likeliest(values, options_.top_k, [](float) { return 1.0; });
-    if (options_.top_p < 1) total = keep_likeliest(values, options_.top_p * total, [](float weight) { return weight; });
-    if (options_.min_p > 0) total = keep_at_least(options_.min_p);  // the likeliest token weighs 1
+    const double all = detail::sum_of_exponentials(values, values[best], 1 / options_.temperature, weights_.data());
+    list_candidates(lightest_candidate(all));
+    if (options_.top_k > 0) keep_likeliest(values, options_.top_k, [](float) { return 1.0; });
+    if (options_.top_p < 1) {
+      keep_likeliest(values, options_.top_p * (options_.top_k > 0 ? kept_weight() : all), std::identity());
+    }
+    if (options_.min_p > 0) std::erase_if(kept_, [&](Token token) { return weights_[token] < options_.min_p; });
 
-    double left = uniform(draw) * total;
-    for (std::size_t token = 0; token < values.size(); ++token) {
-      if (weights_[token] == 0) continue;
+    double left = uniform(draw) * (cuts() ? kept_weight() : all);
+    for (const Token token : kept_) {
       left -= weights_[token];
-      if (left < 0) return static_cast<Token>(token);
+      if (left < 0) return token;
     }
     return best;  // only by rounding
   }
@@ -68,56 +73,70 @@ class Sampler {
     return static_cast<double>((bits ^ bits >> 31) >> 11) * 0x1p-53;
   }
 
-  /// Keeps tokens, likeliest first and at least one, until their `measure` reaches `budget`; returns their weight.
+  bool cuts() const { return options_.top_k > 0 || options_.top_p < 1 || options_.min_p > 0; }
+
+  /// A weight below which the first cut keeps nothing, so that the cuts need look at only a few tokens.
+  float lightest_candidate(double all) {
+    // Together, the tokens under this share weigh less than what top-p leaves out.
+    const auto share = static_cast<float>((1.0 - options_.top_p) * all / static_cast<double>(weights_.size()));
+    if (options_.top_k == 0) return std::min(std::max(options_.min_p, share), 1.0F);
+    // The k-th largest of the blocks' maxima: at least k tokens reach it. Weights sort as their bits do.
+    maxima_.assign(weights_.size() / detail::logit_block, 0);
+    if (options_.top_k > std::ssize(maxima_)) return 0;
+    for (std::size_t block = 0; block < maxima_.size(); ++block) {
+      std::int32_t top = 0;
+      for (const float weight : detail::block_at(weights_, block * detail::logit_block)) {
+        top = std::max(top, std::bit_cast<std::int32_t>(weight));
+      }
+      maxima_[block] = top;
+    }
+    std::nth_element(maxima_.begin(), maxima_.end() - options_.top_k, maxima_.end());
+    return std::bit_cast<float>(*(maxima_.end() - options_.top_k));
+  }
+
+  void list_candidates(float lightest) {
+    lightest = std::max(lightest, std::numeric_limits<float>::min());
+    kept_.resize(weights_.size());
+    std::size_t count = 0;
+    for (std::size_t token = 0; token < weights_.size(); ++token) {  // with no branch to mispredict
+      kept_[count] = static_cast<Token>(token);
+      count += weights_[token] >= lightest ? 1 : 0;
+    }
+    kept_.resize(count);
+  }
+
+  /// Keeps tokens, likeliest first and at least one, until their `measure` reaches `budget`.
   /// A histogram over the weights' leading bits finds the bin in which that happens, so only that bin is sorted.
   template <class Measure>
-  double keep_likeliest(std::span<const float> logits, double budget, const Measure& measure) {
+  void keep_likeliest(std::span<const float> logits, double budget, const Measure& measure) {
     constexpr auto bin_of = [](float weight) { return std::bit_cast<std::uint32_t>(weight) >> 19; };
     std::array<double, bin_of(1) + 1> bins{};
-    for (const float weight : weights_) {
-      if (weight > 0) bins[bin_of(weight)] += measure(weight);
-    }
+    for (const Token token : kept_) bins[bin_of(weights_[token])] += measure(weights_[token]);
     std::uint32_t edge = bin_of(1);
     for (; edge > 0 && bins[edge] < budget; --edge) budget -= bins[edge];
 
-    double kept = 0;
     tied_.clear();
-    for (std::size_t token = 0; token < logits.size(); ++token) {
-      const std::uint32_t bin = bin_of(weights_[token]);
-      if (bin < edge) {
-        weights_[token] = 0;
-      } else if (bin > edge) {
-        kept += weights_[token];
-      } else if (weights_[token] > 0) {
-        tied_.push_back(static_cast<Token>(token));
-      }
-    }
-    std::sort(tied_.begin(), tied_.end(),
-              [&](Token a, Token b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
-    for (const Token token : tied_) {
-      if (budget <= 0 && kept > 0) weights_[token] = 0;
-      budget -= measure(weights_[token]);
-      kept += weights_[token];
-    }
-    return kept;
+    std::ranges::copy_if(kept_, std::back_inserter(tied_),
+                         [&](Token token) { return bin_of(weights_[token]) == edge; });
+    if (tied_.empty()) return;  // the budget covers them all
+    const auto ranks_before = [&](Token a, Token b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; };
+    std::sort(tied_.begin(), tied_.end(), ranks_before);
+    auto last = tied_.begin();
+    while ((budget -= measure(weights_[*last])) > 0 && last + 1 != tied_.end()) ++last;
+    std::erase_if(kept_, [&](Token token) { return ranks_before(*last, token); });
   }
 
-  /// Keeps the tokens that weigh `floor` or more; returns their weight.
-  double keep_at_least(float floor) {
-    double kept = 0;
-    for (float& weight : weights_) {
-      if (weight < floor) {
-        weight = 0;
-      } else {
-        kept += weight;
-      }
-    }
-    return kept;
+  double kept_weight() const {
+    double sum = 0;
+    for (const Token token : kept_) sum += weights_[token];
+    return sum;
   }
 
   SamplerOptions options_;
   std::uint64_t draws_ = 0;
-  std::vector<float> weights_;  // each token's probability over the likeliest's; 0 once it is dropped
+  std::vector<float> weights_;  // each token's probability over the likeliest's
+  std::vector<Token> kept_;     // in order of id
+  std::vector<std::int32_t> maxima_;
   std::vector<Token> tied_;
 };
 
