@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <limits>
 #include <span>
 #include <utility>
 #include <vector>
@@ -30,12 +29,7 @@ class Generator {
       : session_(&session), options_(std::move(options)), on_token_(std::move(on_token)), sampler_(options_.sampling) {
     const Config& config = session.model().config();
     detail::require(session.size() > 0, "the prompt is empty: give at least one token");
-    detail::require(options_.max_tokens >= 0, "the number of new tokens must be 0 or more, not ", options_.max_tokens);
-    detail::require(detail::is_within(options_.repetition_penalty, std::numeric_limits<float>::min()),
-                    "the repetition penalty must be a number above 0, not ", options_.repetition_penalty);
-    detail::require(options_.repetition_window >= 0, "the repetition window must be 0 (for all tokens) or more, not ",
-                    options_.repetition_window);
-    detail::require(options_.speculate >= 0, "the number of guesses must be 0 or more, not ", options_.speculate);
+    detail::validate(options_);
     for (const Token token : options_.end_tokens) detail::check_token(token, config.shape.vocab);
     if (options_.end_tokens.empty()) options_.end_tokens = config.end_tokens;
     if (options_.ignore_end_tokens) options_.end_tokens.clear();

@@ -29,6 +29,20 @@ struct GenerateOptions {
   Cancel cancel{};
 };
 
+namespace detail {
+
+inline void validate(const GenerateOptions& options) {
+  validate(options.sampling);
+  require(options.max_tokens >= 0, "the number of new tokens must be 0 or more, not ", options.max_tokens);
+  require(is_within(options.repetition_penalty, std::numeric_limits<float>::min()),
+          "the repetition penalty must be a number above 0, not ", options.repetition_penalty);
+  require(options.repetition_window >= 0, "the repetition window must be 0 (for all tokens) or more, not ",
+          options.repetition_window);
+  require(options.speculate >= 0, "the number of guesses must be 0 or more, not ", options.speculate);
+}
+
+}  // namespace detail
+
 /// A token that has just been chosen.
 struct NewToken {
   Token id = 0;

@@ -26,16 +26,22 @@ struct SamplerOptions {
   std::uint64_t seed = 0;
 };
 
+namespace detail {
+
+inline void validate(const SamplerOptions& options) {
+  require(is_within(options.temperature, 0), "the temperature must be a number of 0 or more, not ",
+          options.temperature);
+  require(options.top_k >= 0, "top-k must be 0 (for all tokens) or more, not ", options.top_k);
+  require(is_within(options.top_p, 0, 1), "top-p must be from 0 to 1, not ", options.top_p);
+  require(is_within(options.min_p, 0, 1), "min-p must be from 0 to 1, not ", options.min_p);
+}
+
+}  // namespace detail
+
 /// Chooses a token from logits. A logit of minus infinity masks its token. Only the first call allocates.
 class Sampler {
  public:
-  explicit Sampler(const SamplerOptions& options = {}) : options_(options) {
-    detail::require(detail::is_within(options.temperature, 0), "the temperature must be a number of 0 or more, not ",
-                    options.temperature);
-    detail::require(options.top_k >= 0, "top-k must be 0 (for all tokens) or more, not ", options.top_k);
-    detail::require(detail::is_within(options.top_p, 0, 1), "top-p must be from 0 to 1, not ", options.top_p);
-    detail::require(detail::is_within(options.min_p, 0, 1), "min-p must be from 0 to 1, not ", options.min_p);
-  }
+  explicit Sampler(const SamplerOptions& options = {}) : options_(options) { detail::validate(options); }
 
   /// Chooses with the seed's next random number.
   Token operator()(const Eigen::Ref<const Eigen::VectorXf>& logits) { return (*this)(logits, draws_++); }
