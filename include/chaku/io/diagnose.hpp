@@ -37,6 +37,12 @@ inline std::string printable(std::string_view text, std::size_t limit = 100) {
   return text.size() > limit ? shown + "..." : shown;
 }
 
+/// ASCII letters in capitals, whatever the locale.
+inline std::string upper_case(std::string text) {
+  for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  return text;
+}
+
 inline std::string in_quotes(std::string_view text) { return '"' + printable(text) + '"'; }
 
 /// `part` names what lies past the end of the file.

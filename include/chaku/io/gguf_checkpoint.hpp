@@ -32,13 +32,12 @@ inline constexpr auto ggml_types = std::to_array<std::string_view>(
      "",      "tq1_0",  "tq2_0", "",     "",     "",        "mxfp4",  "nvfp4",   "q1_0"});
 
 inline Format gguf_format(const File& file, const Gguf::TensorInfo& tensor) {
-  std::string name(tensor.type < ggml_types.size() ? ggml_types[tensor.type] : "");
+  const std::string name(tensor.type < ggml_types.size() ? ggml_types[tensor.type] : "");
   for (std::size_t i = 0; i < formats.size(); ++i) {
     if (formats[i].name == name) return static_cast<Format>(i);
   }
-  for (char& c : name) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;  // as in files' names
   refuse(file.name(),
-         concat("the type ", name.empty() ? concat("number ", tensor.type) : name, " of the tensor ",
+         concat("the type ", name.empty() ? concat("number ", tensor.type) : upper_case(name), " of the tensor ",
                 printable(tensor.name)),
          "Download another quantisation of the model, such as Q4_K_M, Q4_0 or Q8_0");
 }

@@ -91,6 +91,9 @@ inline RopeConfig read_gguf_rope(GgufSettings& settings, const Family& family, i
     settings.expect("rope.scaling.yarn_ext_factor", 1.0);
     rope.attention_factor = settings.get<double>("rope.scaling.yarn_attn_factor");
     attention_factor = rope.attention_factor.value_or(0.1 * std::log(std::max(factor, 1.0)) + 1);
+    // The converter fills this key from transformers' attention_factor, or from vLLM's attn_factor, which multiplies
+    // the usual one. A value under 1 is likely the second, but the file does not say.
+    if (attention_factor < 1) settings.refuse_value("rope.scaling.yarn_attn_factor", attention_factor);
   }
   if (const auto more = settings.get<double>("rope.scaling.attn_factor"))
     rope.attention_factor = attention_factor * *more;
@@ -158,7 +161,11 @@ inline Config read_gguf_config(const Gguf& gguf, const Family& family, int vocab
   settings.expect("attention.value_length", shape.head_dim);
   settings.expect("rope.dimension_count", shape.head_dim);
   settings.expect("attention.causal", true);
-  for (const char* key : {"vocab_size", "tensor_data_layout", "attention.layer_norm_epsilon"}) settings.ignore(key);
+  // Converters have written these for models to which they mean nothing.
+  for (const char* key :
+       {"vocab_size", "tensor_data_layout", "attention.layer_norm_epsilon", "use_parallel_residual"}) {
+    settings.ignore(key);
+  }
   settings.refuse_unread();
   set_special_tokens(config, gguf.get<std::int64_t>("tokenizer.ggml.bos_token_id"), read_gguf_end_tokens(gguf));
   return config;

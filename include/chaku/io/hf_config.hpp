@@ -36,7 +36,9 @@ inline void refuse_unimplemented_settings(const JsonObject& json) {
   for (const char* key : {"quantization_config", "quantization"}) {
     if (!json.has(key)) continue;
     const auto method = JsonObject(json.json()[key], json.name() + ", " + key).get<std::string>("quant_method");
-    refuse(json.name(), concat("a checkpoint quantised with ", printable(method.value_or("MLX")), " (", key, ")"),
+    refuse(json.name(),
+           concat("a checkpoint quantised with ", method ? upper_case(printable(*method)) : "another tool", " (", key,
+                  ")"),
            use_plain_weights);
   }
   const std::string activation = json.get<std::string>("hidden_act").value_or("silu");

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "chaku/text/byte_level.hpp"
+#include "support/tiny_files.hpp"
+
+// Sound inputs for the fuzzer to start from. Where an input stands for several files, a zero byte parts them.
+namespace chaku::fuzz {
+
+using Inputs = std::vector<std::string>;
+using G = test::GgufBuilder;
+using nlohmann::json;
+
+/// The tiny model's weights, which are the same bytes in either format. They are kept out of the inputs, so that
+/// mutations fall in the headers.
+inline const std::string& weights() {
+  static const std::string data = test::SafetensorsBuilder().data;
+  return data;
+}
+
+inline std::string without_weights(const std::string& file) { return file.substr(0, file.size() - weights().size()); }
+
+inline Inputs gguf_seeds() {
+  G yarn;
+  yarn.set("qwen2.rope.scaling.type", G::text("yarn")).set("qwen2.rope.scaling.factor", G::real(4));
+  yarn.set("qwen2.rope.scaling.attn_factor", G::real(1))
+      .set("qwen2.rope.scaling.original_context_length", G::number(64));
+  yarn.set("tokenizer.ggml.eos_token_id", G::number(2)).set("tokenizer.ggml.tokens", G::list({G::text("<|im_end|>")}));
+  yarn.set("tokenizer.ggml.token_type", G::list({G::number(3)})).set("general.alignment", G::number(64));
+  yarn.set("split.count", G::number(1)).set("split.no", G::number(0)).set("split.tensors.count", G::number(15));
+  G llama{.keys = {}};
+  for (const auto& [key, value] : G().keys) llama.set("llama" + key.substr(5), value);
+  llama.set("general.architecture", G::text("llama")).set("llama.attention.sliding_window", G::number(2));
+  llama.tensors.pop_back();
+  const std::string one = test::little_endian(1.0F);
+  llama.tensors.insert(llama.tensors.begin(), {"", "rope_freqs.weight", {4}, one + one + one + one});
+  llama.tensors[3].gguf_type = 2;
+  llama.tensors[5].gguf_type = 8;
+  return {without_weights(G().bytes()), without_weights(yarn.bytes()),
+          llama.bytes().substr(0, llama.bytes().find(one + one) + 32)};
+}
+
+inline Inputs safetensors_seeds() {
+  return {without_weights(test::SafetensorsBuilder().bytes()), test::SafetensorsBuilder().header.dump()};
+}
+
+/// config.json, generation_config.json and model.safetensors.index.json.
+inline Inputs config_seeds() {
+  Inputs seeds;
+  for (const char* patch :
+       {R"({"use_sliding_window": true, "sliding_window": 2, "max_window_layers": 0, "head_dim": 8})",
+        R"({"rope_scaling": {"type": "linear", "factor": 2}, "layer_types": ["sliding_attention"]})",
+        R"({"rope_parameters": {"rope_type": "yarn", "factor": 4, "mscale": 1, "mscale_all_dim": 2, "beta_fast": 8}})",
+        R"({"hidden_act": "silu", "mlp_bias": false, "partial_rotary_factor": 1, "tie_word_embeddings": true})",
+        R"({"rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
+               "original_max_position_embeddings": 64}})"}) {
+    json config = test::tiny_config();
+    config.merge_patch(json::parse(patch));
+    seeds.push_back(config.dump() + '\0' + R"({"eos_token_id": [2, 3]})" + '\0' +
+                    R"({"weight_map": {"lm_head.weight": "a.safetensors"}})");
+  }
+  return seeds;
+}
+
+/// Three control tokens, a token for each byte, and a few longer ones.
+struct TinyVocabulary {
+  Inputs tokens{"<unk>", "<s>", "</s>"};
+  Inputs merges;
+
+  explicit TinyVocabulary(bool byte_level) {
+    for (int byte = 0; byte < 256; ++byte) {
+      const std::string hex{"0123456789ABCDEF"[byte / 16], "0123456789ABCDEF"[byte % 16]};
+      tokens.push_back(byte_level ? detail::bytes_to_letters(std::string(1, static_cast<char>(byte)))
+                                  : "<0x" + hex + ">");
+    }
+    const std::string space = byte_level ? "Ġ" : "▁";
+    if (!byte_level) tokens.insert(tokens.end(), {space, "a", "b"});
+    tokens.insert(tokens.end(), {"aa", "ab", space + "ab", space + space});
+    merges = {"a a", "a b", space + " ab", space + " " + space};
+  }
+};
+
+inline constexpr const char* chat_template =
+    "{% for message in messages %}{% if loop.first and messages[0]['role'] != 'system' %}{{ '<|im_start|>system\nBe "
+    "kind<|im_end|>\n' }}{% endif %}{{'<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n'}}"
+    "{% endfor %}{{ '<|im_start|>assistant\n' }}";
+
+inline constexpr const char* sentencepiece_steps = R"({"normalizer": {"type": "NFC"},
+  "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
+  "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"},
+    {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
+  "post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {}}],
+    "special_tokens": {"<s>": {"ids": [1]}}}})";
+
+inline constexpr const char* byte_level_steps = R"({"decoder": {"type": "ByteLevel"},
+  "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits", "individual_digits": true},
+    {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "\\s+(?!\\S)| ?\\p{L}+"}},
+    {"type": "ByteLevel", "add_prefix_space": false, "use_regex": true}]}})";
+
+/// tokenizer.json and tokenizer_config.json: SentencePiece, then byte-level.
+inline Inputs tokenizer_json_seeds() {
+  Inputs seeds;
+  for (const bool byte_level : {false, true}) {
+    json file = json::parse(byte_level ? byte_level_steps : sentencepiece_steps);
+    const TinyVocabulary vocabulary(byte_level);
+    file["model"] = {
+        {"type", "BPE"}, {"byte_fallback", !byte_level}, {"unk_token", "<unk>"}, {"merges", vocabulary.merges}};
+    for (std::size_t id = 0; id < vocabulary.tokens.size(); ++id) {
+      const std::string& token = vocabulary.tokens[id];
+      file["model"]["vocab"][token] = id;
+      if (id < 3)
+        file["added_tokens"].push_back({{"id", id}, {"content", token}, {"special", true}, {"lstrip", id == 2}});
+    }
+    const json config = {{"bos_token", "<s>"}, {"eos_token", {{"content", "</s>"}}}, {"chat_template", chat_template}};
+    seeds.push_back(file.dump() + '\0' + config.dump());
+  }
+  return seeds;
+}
+
+inline Inputs tokenizer_gguf_seeds() {
+  Inputs seeds;
+  for (const bool byte_level : {false, true}) {
+    const TinyVocabulary vocabulary(byte_level);
+    Inputs tokens;
+    Inputs types;
+    Inputs scores;
+    Inputs merges;
+    for (const std::string& token : vocabulary.tokens) {
+      types.push_back(G::number(tokens.size() < 3 ? 3 : token.starts_with("<0x") ? 6 : 1));
+      scores.push_back(G::real(-static_cast<float>(tokens.size())));
+      tokens.push_back(G::text(token));
+    }
+    for (const std::string& merge : vocabulary.merges) merges.push_back(G::text(merge));
+    const G file{.keys = {{"tokenizer.ggml.model", G::text(byte_level ? "gpt2" : "llama")},
+                          {"tokenizer.ggml.pre", G::text("llama-bpe")},
+                          {"tokenizer.ggml.tokens", G::list(tokens)},
+                          {"tokenizer.ggml.token_type", G::list(types)},
+                          {"tokenizer.ggml.scores", G::list(scores)},
+                          {"tokenizer.ggml.merges", G::list(merges)},
+                          {"tokenizer.ggml.bos_token_id", G::number(1)},
+                          {"tokenizer.ggml.add_bos_token", G::flag(true)},
+                          {"tokenizer.chat_template", G::text(chat_template)}},
+                 .tensors = {}};
+    seeds.push_back(file.bytes());
+  }
+  return seeds;
+}
+
+inline Inputs text_seeds() { return {" ab aaa  <s>it's 1234\r\n", "e\u0301 日本語 🦙 </s> ▁\t"}; }
+
+}  // namespace chaku::fuzz

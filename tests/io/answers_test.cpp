@@ -1,0 +1,181 @@
+// Whole models against transformers: the small ones of tests/generators/make_models.py, and a real one.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstring>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chaku/generate/score.hpp"
+#include "chaku/io/load.hpp"
+#include "chaku/model/inspect.hpp"
+#include "support/files.hpp"
+#include "support/real_model.hpp"
+
+namespace chaku::test {
+namespace {
+
+constexpr SessionOptions exact_cache{.cache = CacheType::f32};
+/// What sums in F32, in another order than PyTorch's, may cost.
+constexpr double float_error = 0.0003;
+
+LoadOptions on(std::string_view backend, std::optional<Format> quantize = {}) {
+  return {.quantize = quantize, .runtime = Runtime({.backend = std::string(backend)})};
+}
+
+/// [tokens, vocabulary]; the last `decoded` rows come one at a time.
+Matrix all_logits(const Model& model, std::span<const Token> ids, const SessionOptions& options, int decoded = 0) {
+  Matrix logits(ids.size(), model.config().shape.vocab);
+  Session session(model, options);
+  session.evaluate(ids.first(ids.size() - decoded), [&](const Outputs& outputs) {
+    logits.middleRows(outputs.position, outputs.logits.rows()) = outputs.logits;
+  });
+  for (int row = session.size(); row < logits.rows(); ++row) logits.row(row) = session.decode(ids[row]).transpose();
+  return logits;
+}
+
+/// One folder that the generator wrote.
+struct Answer {
+  explicit Answer(const std::filesystem::path& case_folder)
+      : folder(case_folder),
+        json(detail::Json::parse(read_file(folder / "answer.json"))),
+        ids(json["ids"].get<std::vector<Token>>()) {}
+
+  std::filesystem::path model() const { return folder / json["model"].get<std::string>(); }
+
+  double relative_error(const Matrix& actual, const char* file) const {
+    const std::string bytes = read_file(folder / file);
+    if (bytes.size() != actual.size() * sizeof(float)) throw std::runtime_error("the wrong shape");
+    Matrix expected(actual.rows(), actual.cols());
+    std::memcpy(expected.data(), bytes.data(), bytes.size());
+    return (actual - expected).norm() / expected.norm();
+  }
+
+  double logit_error(const Model& model) const {
+    return relative_error(all_logits(model, ids, exact_cache, 20), "logits.f32");
+  }
+
+  std::filesystem::path folder;
+  detail::Json json;
+  std::vector<Token> ids;
+};
+
+std::vector<std::string> generated_cases() {
+  std::vector<std::string> names{
+      "llama_mha",      "llama_mqa_biases", "llama_sharded", "tied",         "tied_with_output",
+      "tied_as_output", "mistral",          "qwen2",         "qwen2_window", "qwen3",
+      "linear",         "linear_old",       "llama3",        "llama3_old",   "yarn",
+      "yarn_old",       "yarn_tuned",       "yarn_mscale"};
+  for (const char* name : {"mixed_split", "biases", "tied", "linear", "llama3", "yarn", "mistral", "qwen2", "qwen3"}) {
+    names.push_back(detail::concat("gguf_", name));
+  }
+  for (const detail::FormatInfo& format : detail::formats) names.push_back(detail::concat("gguf_", format.name));
+  return names;
+}
+
+class GeneratedModel : public testing::TestWithParam<std::string> {};
+
+TEST_P(GeneratedModel, MatchesTransformersOnEigen) {
+  REQUIRE_PATH(generated("models"));
+  const Answer answer(generated("models") / GetParam());
+  const Model model = load(answer.model(), on("eigen"));
+  EXPECT_LT(answer.logit_error(model), float_error);
+  const Shape& shape = model.config().shape;
+  const Matrix attention = attention_weights(model, answer.ids, shape.layers - 1, shape.heads - 1, exact_cache);
+  EXPECT_LT(answer.relative_error(attention, "attention.f32"), float_error);
+}
+
+// The generator measures what rounding each matrix's input does to transformers' own logits: nothing for F32 and F16
+// weights, to BF16 for BF16, and to int8 with a scale to each 32 for blocks. A tuned back end's roundings are another
+// draw from the same distribution; over 333 positions the two norms differ by a few percent, so a quarter is ample.
+TEST_P(GeneratedModel, DiffersByActivationRoundingAloneWhenTuned) {
+  REQUIRE_PATH(generated("models"));
+  const Answer answer(generated("models") / GetParam());
+  const double bound = 1.25 * answer.json["rounding_error"].get<double>() + float_error;
+  for (const std::string_view backend : Runtime::backends()) {
+    if (backend == "eigen") continue;
+    EXPECT_LT(answer.logit_error(load(answer.model(), on(backend))), bound) << backend;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, GeneratedModel, testing::ValuesIn(generated_cases()),
+                         [](const auto& tested) { return tested.param; });
+
+// gguf_q8_0 and gguf_q4_0 hold the weights of gguf_f32 as the gguf package quantises them.
+TEST(QuantizeOnLoad, CostsWhatTheGgufPackagesQuantiserCosts) {
+  REQUIRE_PATH(generated("models"));
+  const Answer plain(generated("models/gguf_f32"));
+  for (const Format format : {Format::q8_0, Format::q4_0}) {
+    const Model theirs = load(generated(detail::concat("models/gguf_", to_string(format))), on("eigen"));
+    const Model ours = load(plain.model(), on("eigen", format));
+    EXPECT_LT(plain.logit_error(ours), 1.1 * plain.logit_error(theirs)) << to_string(format);
+    EXPECT_EQ(ours.weight_bytes(), theirs.weight_bytes());
+  }
+}
+
+class RealModel : public testing::Test {
+ protected:
+  void SetUp() override {
+    const std::filesystem::path reference = shared_data("reference/smollm2-135m-instruct.json");
+    REQUIRE_PATH(reference);
+    REQUIRE_PATH(real_model_folder());
+    cases = detail::Json::parse(read_file(reference))["cases"];
+  }
+
+  /// A case's prompt, then transformers' greedy answer.
+  static std::vector<Token> whole_text(const detail::Json& item) {
+    auto ids = item["ids"].get<std::vector<Token>>();
+    for (const detail::Json& id : item["greedy_ids"]) ids.push_back(id.get<Token>());
+    return ids;
+  }
+
+  static Eigen::ArrayXd log_probabilities(const Matrix& logits, int row) {
+    const Eigen::ArrayXd shifted = logits.row(row).cast<double>().array() - logits.row(row).maxCoeff();
+    return shifted - std::log(shifted.exp().sum());
+  }
+
+  detail::Json cases;
+};
+
+TEST_F(RealModel, MatchesTransformersOnEigenAndStaysCloseWhenTunedOrQuantised) {
+  const Model exact = load(real_model_name, on("eigen"));
+  const std::vector<Model> others{load(real_model_name), load(real_model_name, {.quantize = Format::q8_0})};
+  std::vector<double> divergences(others.size());
+  int positions = 0;
+  for (const detail::Json& item : cases) {
+    // A token that is the likeliest after all those before it is the one that a greedy run picks.
+    const std::vector<Token> ids = whole_text(item);
+    const Matrix logits = all_logits(exact, ids, exact_cache, 2);
+    const int last = static_cast<int>(item["ids"].size()) - 1;
+    for (int row = last; row + 1 < logits.rows(); ++row) {
+      Token likeliest = 0;
+      logits.row(row).maxCoeff(&likeliest);
+      EXPECT_EQ(likeliest, ids[row + 1]) << "position " << row;
+    }
+    for (std::size_t i = 0; i < item["last_top_ids"].size(); ++i) {
+      EXPECT_NEAR(logits(last, item["last_top_ids"][i].get<int>()), item["last_top_logits"][i].get<double>(), 0.002);
+    }
+    Session session(exact, exact_cache);
+    const std::vector<float> losses = score(session, std::span(ids).first(last + 1)).losses;
+    ASSERT_EQ(losses.size(), item["losses"].size());
+    for (std::size_t i = 0; i < losses.size(); ++i) EXPECT_NEAR(losses[i], item["losses"][i].get<double>(), 0.002);
+
+    for (std::size_t i = 0; i < others.size(); ++i) {
+      const Matrix other = all_logits(others[i], ids, {});
+      for (int row = 0; row < logits.rows(); ++row) {
+        const Eigen::ArrayXd expected = log_probabilities(logits, row);
+        divergences[i] += (expected.exp() * (expected - log_probabilities(other, row))).sum();
+      }
+    }
+    positions += static_cast<int>(ids.size());
+  }
+  RecordProperty("mean_kl_defaults", detail::concat(divergences[0] / positions));
+  RecordProperty("mean_kl_q8_0", detail::concat(divergences[1] / positions));
+  EXPECT_LT(divergences[0] / positions, 0.001);
+  EXPECT_LT(divergences[1] / positions, 0.01);
+}
+
+}  // namespace
+}  // namespace chaku::test

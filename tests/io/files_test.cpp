@@ -1,0 +1,474 @@
+// What the readers make of files that are unusual, unsupported or broken. Needs no generated or downloaded file.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chaku/io/load.hpp"
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/tiny_files.hpp"
+
+namespace chaku::test {
+namespace {
+
+using detail::Json;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Folder = std::map<std::string, std::string>;
+
+constexpr ErrorCode bad_file = ErrorCode::bad_file;
+constexpr ErrorCode unsupported = ErrorCode::unsupported;
+
+/// The tiny model's folder, with a JSON merge patch applied to its config: null removes a key.
+Folder tiny_folder(const std::string& patch = "{}", const SafetensorsBuilder& weights = SafetensorsBuilder()) {
+  Json config = tiny_config();
+  config.merge_patch(Json::parse(patch));
+  return {{"config.json", config.dump(2)}, {"model.safetensors", weights.bytes()}};
+}
+
+Folder sharded_folder() {
+  const std::vector<TinyTensor> tensors = tiny_tensors();
+  Folder folder{{"config.json", tiny_config().dump()}, {"consolidated.safetensors", "not to be read"}};
+  std::map<std::string, std::vector<TinyTensor>> shards;
+  Json index;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const std::string name = detail::concat("model-0000", 1 + i % 2, "-of-00002.safetensors");
+    index["weight_map"][tensors[i].hf_name] = name;
+    shards[name].push_back(tensors[i]);
+  }
+  for (const auto& [name, shard] : shards) folder[name] = SafetensorsBuilder(shard).bytes();
+  folder["model.safetensors.index.json"] = index.dump();
+  return folder;
+}
+
+Folder split_folder() {
+  GgufBuilder first;
+  GgufBuilder second{.keys = {}, .tensors = {first.tensors.begin() + 5, first.tensors.end()}};
+  first.tensors.resize(5);
+  for (GgufBuilder* part : {&first, &second}) {
+    part->set("split.no", GgufBuilder::number(part == &second ? 1 : 0)).set("split.count", GgufBuilder::number(2));
+    part->set("split.tensors.count", GgufBuilder::number(15));
+  }
+  return {{"m-00001-of-00002.gguf", first.bytes()}, {"m-00002-of-00002.gguf", second.bytes()}};
+}
+
+Folder only(const GgufBuilder& gguf) { return {{"model.gguf", gguf.bytes()}}; }
+
+/// `bytes` unset removes the file.
+Folder changed(Folder folder, const std::string& name, const std::optional<std::string>& bytes) {
+  folder.erase(name);
+  if (bytes) folder[name] = *bytes;
+  return folder;
+}
+
+MemoryFiles in_memory(const Folder& folder) {
+  MemoryFiles files;
+  for (const auto& [name, bytes] : folder) files[name] = bytes_of(bytes);
+  return files;
+}
+
+void write_folder(const std::filesystem::path& path, const Folder& folder) {
+  for (const auto& [name, bytes] : folder) write_file(path / name, bytes);
+}
+
+Config config_of(const Folder& folder) { return inspect(in_memory(folder)).config; }
+
+std::vector<float> tiny_logits(const ModelSource& source) {
+  Session session(load(source, {.runtime = Runtime({.threads = 1})}));
+  const Logits logits = session.prefill(std::vector<Token>{3, 1, 4, 1, 5, 9, 2, 6});
+  return {logits.begin(), logits.end()};
+}
+
+/// The message must hold both the cause and the remedy.
+void expect_error(const Folder& folder, ErrorCode code, const std::string& cause, const std::string& remedy = "") {
+  EXPECT_THAT([&] { tiny_logits(in_memory(folder)); }, AllOf(fails(code, cause), fails(code, remedy)));
+}
+
+TEST(Sources, EveryWayToGiveAModelGivesTheSameLogits) {
+  const std::vector<float> expected = tiny_logits(in_memory(tiny_folder()));
+  ASSERT_NE(expected[0], expected[1]);
+  GgufBuilder aligned{.version = 2, .alignment = 1024};
+  aligned.set("general.alignment", GgufBuilder::number(1024));
+  for (const Folder& folder : {tiny_folder(), sharded_folder(), split_folder(), only({}), only(aligned)}) {
+    const TempFolder temp;
+    write_folder(temp.path(), folder);
+    EXPECT_EQ(tiny_logits(in_memory(folder)), expected);
+    EXPECT_EQ(tiny_logits(temp.path()), expected);
+    EXPECT_EQ(tiny_logits(temp / folder.rbegin()->first), expected) << folder.rbegin()->first;
+  }
+  EXPECT_EQ(tiny_logits(bytes_of(GgufBuilder().bytes())), expected);
+  for (std::size_t misalignment = 1; misalignment < 4; ++misalignment) {
+    const Folder folder = changed(tiny_folder(), "model.safetensors", SafetensorsBuilder().bytes(misalignment));
+    EXPECT_EQ(tiny_logits(in_memory(folder)), expected);
+  }
+}
+
+TEST(Sources, AConfigAsWindowsSavesItGivesTheSameLogits) {
+  Folder folder = tiny_folder();
+  std::string windows = "\xef\xbb\xbf";
+  for (const char c : folder["config.json"]) windows += c == '\n' ? std::string("\r\n") : std::string(1, c);
+  EXPECT_EQ(tiny_logits(in_memory(changed(folder, "config.json", windows))), tiny_logits(in_memory(folder)));
+  expect_error(changed(folder, "config.json", std::string("\xff\xfe{\0}\0", 6)), bad_file, "UTF-16", "UTF-8");
+  expect_error(changed(folder, "config.json", "{\"caf\xe9\": 1}"), bad_file, "UTF-8");
+}
+
+TEST(Sources, ANamedWeightsFileIsTheOneThatLoads) {
+  std::vector<TinyTensor> tensors = tiny_tensors();
+  tensors.back().data = tensors.front().data;
+  const Folder tuned = tiny_folder("{}", SafetensorsBuilder(tensors));
+  const TempFolder temp;
+  write_folder(temp.path(), changed(tiny_folder(), "tuned.safetensors", tuned.at("model.safetensors")));
+  EXPECT_EQ(tiny_logits(temp / "tuned.safetensors"), tiny_logits(in_memory(tuned)));
+  EXPECT_NE(tiny_logits(temp / "tuned.safetensors"), tiny_logits(temp.path()));
+}
+
+TEST(Sources, ANameIsFoundInTheHubCacheThroughItsLinks) {
+  const TempFolder cache;
+  const std::filesystem::path root = cache / "models--owner--tiny";
+  write_folder(root / "blobs", tiny_folder());
+  write_file(root / "refs/main", "abc123\n");
+  std::filesystem::create_directories(root / "snapshots/abc123");
+  for (const auto& file : tiny_folder()) {
+    std::filesystem::create_symlink("../../blobs/" + file.first, root / "snapshots/abc123" / file.first);
+  }
+  const char* outer = std::getenv("HF_HUB_CACHE");
+  const std::string saved = outer != nullptr ? outer : "";
+  setenv("HF_HUB_CACHE", cache.path().c_str(), 1);
+  EXPECT_EQ(tiny_logits("owner/tiny"), tiny_logits(in_memory(tiny_folder())));
+  EXPECT_THAT([] { inspect("owner/other"); }, fails(bad_file, "hf download owner/other"));
+  EXPECT_THAT([] { inspect("owner/tiny/q4.gguf"); }, fails(bad_file, "hf download owner/tiny q4.gguf"));
+  std::filesystem::remove(root / "blobs/model.safetensors");
+  EXPECT_THAT([] { inspect("owner/tiny"); }, fails(bad_file, "model.safetensors cannot be opened"));
+  setenv("HF_HUB_CACHE", saved.c_str(), 1);
+  EXPECT_THAT([&] { inspect(cache / "absent.gguf"); }, fails(bad_file, "absent.gguf does not exist"));
+}
+
+TEST(Load, AFixedShapeRefusesAnotherAndNamesTheField) {
+  constexpr Shape shape{.vocab = 24, .hidden = 32, .layers = 1, .heads = 4, .kv_heads = 2, .head_dim = 8, .ffn = 64};
+  EXPECT_EQ(load<Decoder<shape>>(in_memory(tiny_folder())).config().shape, shape);
+  std::vector<TinyTensor> tensors = tiny_tensors();
+  for (TinyTensor* tensor : {&tensors.front(), &tensors.back()}) {
+    tensor->shape[0] /= 2;
+    tensor->data.resize(tensor->data.size() / 2);
+  }
+  const Folder other = tiny_folder(R"({"vocab_size": 12})", SafetensorsBuilder(tensors));
+  EXPECT_THAT([&] { load<Decoder<shape>>(in_memory(other)); }, testing::ThrowsMessage<Error>(HasSubstr("vocab")));
+}
+
+TEST(Load, ProgressRisesToOneAndCanCancelAtAnyCall) {
+  const Folder folder = tiny_folder();
+  std::vector<double> seen;
+  const auto record = [&](double fraction) {
+    seen.push_back(fraction);
+    return true;
+  };
+  load(in_memory(folder), {.progress = record});
+  ASSERT_GT(seen.size(), 2U);
+  EXPECT_TRUE(std::is_sorted(seen.begin(), seen.end()));
+  EXPECT_GE(seen.front(), 0);
+  EXPECT_EQ(seen.back(), 1);
+  for (const std::size_t last : {std::size_t{1}, seen.size() / 2}) {
+    std::size_t calls = 0;
+    const LoadOptions options{.progress = [&](double) { return ++calls < last; }};
+    EXPECT_THAT([&] { load(in_memory(folder), options); }, fails(ErrorCode::cancelled, "cancel"));
+    EXPECT_EQ(calls, last);
+  }
+}
+
+TEST(Load, AFileThatShrinksWhileItLoadsIsAnError) {
+  const TempFolder temp;
+  write_folder(temp.path(), only({}));
+  const auto shrink = [&](double) {
+    std::filesystem::resize_file(temp / "model.gguf", 2000);
+    return true;
+  };
+  EXPECT_THAT([&] { load(temp.path(), {.progress = shrink}); }, fails(bad_file, "cut off"));
+}
+
+TEST(Load, InspectForetellsTheMemory) {
+  for (const Folder& folder : {tiny_folder(), split_folder()}) {
+    for (const auto quantize : {std::optional<Format>(), std::optional(Format::q8_0), std::optional(Format::q4_0)}) {
+      EXPECT_EQ(inspect(in_memory(folder), {.quantize = quantize}).weight_bytes,
+                load(in_memory(folder), {.quantize = quantize}).weight_bytes());
+    }
+  }
+  const ModelInfo info = inspect(in_memory(tiny_folder()));
+  const std::size_t values = 256 * 2 * 2 * 8;  // positions, K and V, heads, width
+  EXPECT_EQ(info.memory_bytes(256, {.cache = CacheType::f32}) - info.memory_bytes(256), values * 2);
+  EXPECT_GT(info.memory_bytes(256), info.weight_bytes + values * 2);
+  EXPECT_THAT([&] { info.memory_bytes(257); }, fails(ErrorCode::bad_argument, "257 positions"));
+}
+
+TEST(HfConfig, GathersEndTokensFromBothFiles) {
+  EXPECT_THAT(config_of(tiny_folder()).end_tokens, ElementsAre(2));
+  const Config config = config_of(changed(tiny_folder(R"({"eos_token_id": [5, 2], "bos_token_id": -1})"),
+                                          "generation_config.json", R"({"eos_token_id": [2, 7, 24]})"));
+  EXPECT_THAT(config.end_tokens, ElementsAre(5, 2, 7));
+  EXPECT_EQ(config.bos_token, std::nullopt);
+}
+
+TEST(HfConfig, NullAndNeutralSettingsChangeNothing) {
+  Json config = tiny_config();
+  config.update(Json::parse(R"({"head_dim": null, "rope_scaling": null, "sliding_window": null, "hidden_size": 32.0,
+    "quantization_config": null, "rope_interleaved": false, "partial_rotary_factor": 1.0, "num_experts": 0})"));
+  std::vector<TinyTensor> tensors = tiny_tensors();
+  tensors.push_back({"model.layers.0.self_attn.rotary_emb.inv_freq", "", {4}, std::string(16, '\0')});
+  const Folder folder{{"config.json", config.dump()}, {"model.safetensors", SafetensorsBuilder(tensors).bytes()}};
+  EXPECT_EQ(tiny_logits(in_memory(folder)), tiny_logits(in_memory(tiny_folder())));
+}
+
+TEST(HfConfig, YarnStretchesTheContext) {
+  EXPECT_EQ(config_of(tiny_folder(R"({"rope_scaling": {"type": "yarn", "factor": 4}})")).context, 1024);
+}
+
+TEST(HfConfig, AMissingOutputMatrixIsTiedUnlessTheConfigSaysOtherwise) {
+  std::vector<TinyTensor> tensors = tiny_tensors();
+  tensors.pop_back();
+  const SafetensorsBuilder weights(tensors);
+  EXPECT_TRUE(config_of(tiny_folder(R"({"tie_word_embeddings": true})", weights)).tied_output);
+  EXPECT_TRUE(config_of(tiny_folder(R"({"tie_word_embeddings": null})", weights)).tied_output);
+  expect_error(tiny_folder("{}", weights), bad_file, "lm_head.weight", "tie_word_embeddings");
+}
+
+TEST(HfConfig, RefusesByNameWhatItDoesNotImplement) {
+  const std::map<std::string, std::string> cases{
+      {R"({"model_type": "gemma2"})", "gemma2"},
+      {R"({"model_type": "\u001b[2J"})", "?[2J"},
+      {R"({"architectures": ["Qwen2ForSequenceClassification"]})", "Qwen2ForSequenceClassification"},
+      {R"({"hidden_act": "gelu"})", "hidden_act = \"gelu\""},
+      {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {R"({"is_causal": false})", "is_causal"},
+      {R"({"rope_interleaved": true})", "rope_interleaved"},
+      {R"({"final_logit_softcapping": 30.0})", "final_logit_softcapping"},
+      {R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", "dynamic"},
+      {R"({"rope_parameters": {"rope_type": "longrope"}})", "longrope"},
+      {R"({"rope_parameters": {"partial_rotary_factor": 0.5}})", "partial_rotary_factor"},
+      {R"({"rope_parameters": {"mrope_section": [1, 1, 2]}})", "mrope_section"},
+      {R"({"rope_parameters": {"full_attention": {"rope_theta": 10}}})", "full_attention"},
+      {R"({"rope_theta": null, "rope_parameters": {"rope_theta": 10}, "rope_scaling": {"type": "yarn"}})", "beside"},
+      {R"({"layer_types": ["linear_attention"]})", "linear_attention"},
+      {R"({"model_type": "llama", "architectures": null, "sliding_window": 16})", "sliding_window"},
+      {R"({"model_type": "llama", "architectures": null})", "k_proj.bias"},
+  };
+  for (const auto& [patch, name] : cases) expect_error(tiny_folder(patch), unsupported, name, "not supported");
+}
+
+TEST(GgufConfig, FindsEndTokensByIdAndBySpelling) {
+  using G = GgufBuilder;
+  G gguf;
+  gguf.set("tokenizer.ggml.bos_token_id", G::number(0)).set("tokenizer.ggml.eos_token_id", G::number(3));
+  gguf.set("tokenizer.ggml.eot_token_id", G::number(9));
+  gguf.set("tokenizer.ggml.tokens", G::list({G::text("<s>"), G::text("<|eot_id|>"), G::text("<|im_end|>")}));
+  gguf.set("tokenizer.ggml.token_type", G::list({G::number(3), G::number(3), G::number(1)}));
+  EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 1));
+  EXPECT_EQ(config_of(only(gguf)).bos_token, 0);
+}
+
+TEST(GgufConfig, RefusesByNameWhatItDoesNotImplement) {
+  using G = GgufBuilder;
+  expect_error(only(G().set("general.architecture", G::text("phi3"))), unsupported, "phi3", "llama, mistral");
+  expect_error(only(G().set("general.type", G::text("adapter"))), unsupported, "LoRA", "Merge");
+  expect_error(only({.version = 1}), unsupported, "version 1", "again");
+  expect_error(only({.version = 3U << 24}), unsupported, "big-endian", "little-endian");
+  const std::map<std::string, std::string> settings{
+      {"qwen2.expert_count", G::number(8)},
+      {"qwen2.rope.dimension_count", G::number(4)},
+      {"qwen2.rope.scaling.type", G::text("longrope")},
+      {"qwen2.attention.causal", G::flag(false)},
+      {"qwen2.attention.value_length", G::number(16)},
+      {"qwen2.attention.sliding_window", G::number(16)},
+      {"qwen2.attention.head_count_kv", G::list({G::number(2)})},
+      {"qwen2.final_logit_softcapping", G::real(30)},
+  };
+  for (const auto& [key, value] : settings) expect_error(only(G().set(key, value)), unsupported, key);
+  G idle;
+  idle.set("qwen2.expert_count", G::number(0)).set("qwen2.use_parallel_residual", G::flag(true));
+  EXPECT_EQ(tiny_logits(in_memory(only(idle))), tiny_logits(in_memory(only({}))));
+  G yarn;
+  yarn.set("qwen2.rope.scaling.type", G::text("yarn")).set("qwen2.rope.scaling.factor", G::real(4));
+  expect_error(only(yarn.set("qwen2.rope.scaling.yarn_attn_factor", G::real(0.9F))), unsupported, "yarn_attn_factor");
+  G gguf;
+  gguf.tensors.push_back({"", "output.bias", {24}, std::string(96, '\0')});
+  expect_error(only(gguf), unsupported, "output.bias");
+  gguf.tensors[2].gguf_type = 16;
+  expect_error(only(gguf), unsupported, "IQ2_XXS", "Q4_K_M");
+}
+
+/// Caps the process's memory at 4 GB, where no sanitizer's shadow memory is counted in it.
+class BadFiles : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(getrlimit(RLIMIT_DATA, &before_), 0);
+    if (sanitized()) return;
+    const rlimit cap{std::min<rlim_t>(before_.rlim_cur, 4'000'000'000), before_.rlim_max};
+    ASSERT_EQ(setrlimit(RLIMIT_DATA, &cap), 0);
+  }
+  void TearDown() override { setrlimit(RLIMIT_DATA, &before_); }
+
+ private:
+  static constexpr bool sanitized() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    return true;
+#elif defined(__has_feature)
+    return __has_feature(address_sanitizer) + __has_feature(thread_sanitizer) > 0;
+#else
+    return false;
+#endif
+  }
+
+  rlimit before_{};
+};
+
+TEST_F(BadFiles, ImpostorsAreNamedInEveryPlace) {
+  const std::vector<std::vector<std::string>> impostors{
+      {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer", "git lfs pull"},
+      {"\n<!DOCTYPE html><html>401</html>", "HTML", "hf download"},
+      {"Entry not found", "error message", "hf download"},
+      {"", "is empty", "again"},
+      {std::string(4096, '\0'), "zeros", "again"},
+      {"PK\x03\x04 and more", "PyTorch pickle", "safetensors"}};
+  for (const auto& impostor : impostors) {
+    for (const Folder& folder : {tiny_folder(), sharded_folder(), split_folder()}) {
+      for (const auto& file : folder) {
+        if (file.first == "consolidated.safetensors") continue;
+        const Folder broken = changed(folder, file.first, impostor[0]);
+        expect_error(broken, bad_file, impostor[1], impostor[2]);
+        expect_error(broken, bad_file, file.first);
+      }
+    }
+  }
+}
+
+TEST_F(BadFiles, ACutAnywhereIsFoundBeforeAWeightIsRead) {
+  for (const Folder& folder : {tiny_folder(), only({})}) {
+    const std::string& name = folder.rbegin()->first;
+    const std::string& bytes = folder.rbegin()->second;
+    for (std::size_t size = bytes.size() - 1; size >= 4; size -= size > 2000 ? 499 : size > 40 ? 13 : 1) {
+      MemoryFiles files = in_memory(folder);
+      files[name] = files[name].first(size);
+      EXPECT_THAT([&] { inspect(files); }, fails(bad_file, "cut off")) << name << " at " << size;
+    }
+  }
+}
+
+TEST_F(BadFiles, MissingPartsAreNamed) {
+  const std::string shard = "model-00002-of-00002.safetensors";
+  expect_error(changed(sharded_folder(), shard, {}), bad_file, shard, "Download");
+  expect_error(changed(sharded_folder(), "model.safetensors.index.json", {}), bad_file, "index.json", "Download");
+  expect_error(changed(tiny_folder(), "config.json", {}), bad_file, "config.json is missing", "Download");
+  expect_error(changed(tiny_folder(), "model.safetensors", {}), bad_file, "has no weights", "hf download");
+  expect_error(tiny_folder(R"({"num_hidden_layers": 2})"), bad_file, "model.layers.1.input_layernorm.weight");
+  const Folder split = split_folder();
+  for (const auto& part : split) {
+    expect_error(changed(split, part.first, {}), bad_file, part.first + " (in memory) is missing", "Download");
+    expect_error({{"renamed.gguf", part.second}}, bad_file, "split into 2 files", "their own names");
+  }
+  expect_error(changed(split, split.rbegin()->first, split.begin()->second), bad_file, "is not part 2 of 2");
+  expect_error(only({.tensors = {}}), bad_file, "vocabulary without weights");
+}
+
+TEST_F(BadFiles, OtherKindsOfCheckpointAreNamed) {
+  const Folder bare = changed(tiny_folder(), "model.safetensors", {});
+  expect_error(changed(bare, "pytorch_model.bin", "PK"), unsupported, "pytorch_model.bin", "save_pretrained");
+  expect_error({{"pytorch_model.bin", "PK"}}, unsupported, "pytorch_model.bin", "save_pretrained");
+  expect_error({{"params.json", "{}"}, {"consolidated.safetensors", ""}}, unsupported, "params.json", "transformers");
+  expect_error({{"adapter_config.json", "{}"}, {"adapter_model.safetensors", ""}}, unsupported, "LoRA", "Merge");
+  expect_error(tiny_folder(R"({"quantization_config": {"quant_method": "gptq"}})"), unsupported, "GPTQ", "GGUF");
+  expect_error(tiny_folder(R"({"quantization_config": {"quant_method": "awq"}})"), unsupported, "AWQ", "GGUF");
+  SafetensorsBuilder weights;
+  weights.header["lm_head.weight"]["dtype"] = "F8_E4M3";
+  expect_error(tiny_folder("{}", weights), unsupported, "F8_E4M3", "GGUF");
+  weights.header["model.layers.0.mlp.up_proj.qweight"] = weights.header["lm_head.weight"];
+  expect_error(tiny_folder("{}", weights), unsupported, "GPTQ or AWQ", "GGUF");
+}
+
+TEST_F(BadFiles, AConfigIsNotTrusted) {
+  const std::map<std::string, std::string> cases{
+      {R"({"hidden_size": null})", "lacks hidden_size"},
+      {R"({"hidden_size": "32"})", "hidden_size"},
+      {R"({"hidden_size": 32.5})", "hidden_size"},
+      {R"({"hidden_size": 4294967328})", "hidden_size"},
+      {R"({"num_hidden_layers": true})", "num_hidden_layers"},
+      {R"({"num_hidden_layers": 2000000000})", "layers"},
+      {R"({"num_attention_heads": 0})", "heads"},
+      {R"({"num_key_value_heads": 3})", "heads"},
+      {R"({"vocab_size": -1})", "vocab"},
+      {R"({"vocab_size": 1000000})", "[24, 32], but the model's settings call for [1000000, 32]"},
+      {R"({"rms_norm_eps": 1e300})", "eps"},
+      {R"({"rope_theta": 0})", "theta"},
+      {R"({"rope_scaling": 2})", "rope_scaling"},
+      {R"({"rope_scaling": {"type": "linear"}})", "lacks factor"},
+      {R"({"rope_scaling": {"type": "yarn", "factor": -1e300}})", "factor"},
+      {R"({"use_sliding_window": true, "sliding_window": -5, "max_window_layers": 0})", "window"},
+      {R"({"layer_types": []})", "layer_types"},
+  };
+  for (const auto& [patch, words] : cases) expect_error(tiny_folder(patch), bad_file, words);
+  const auto with_config = [](const std::string& text) { return changed(tiny_folder(), "config.json", text); };
+  expect_error(with_config(R"({"model_type": "qw)"), bad_file, "not valid JSON");
+  expect_error(with_config(std::string(100000, '[')), bad_file, "limit of 64 levels");
+  expect_error(with_config("[" + std::string(1 << 19, ',')), bad_file, "JSON values");
+  for (const std::string name : {"../model.safetensors", "/model.safetensors", "a\x1b[2J", ""}) {
+    const Json index = {{"weight_map", {{"lm_head.weight", name}}}};
+    expect_error(changed(sharded_folder(), "model.safetensors.index.json", index.dump()), bad_file, "same folder");
+  }
+}
+
+TEST_F(BadFiles, ASafetensorsHeaderIsNotTrusted) {
+  const std::map<std::string, std::string> cases{
+      {R"({"data_offsets": [0, 3072]})", "overlaps"},
+      {R"({"data_offsets": [3072, 0]})", "data_offsets"},
+      {R"({"data_offsets": [-8, 3064]})", "data_offsets"},
+      {R"({"data_offsets": []})", "data_offsets"},
+      {R"({"data_offsets": [18446744073709551612, 3068]})", "cut off"},
+      {R"({"shape": [4294967296, 4294967296]})", "cut off"},
+      {R"({"shape": [32, 24]})", "[32, 24]"},
+      {R"({"dtype": null})", "lacks dtype"},
+  };
+  for (const auto& [patch, words] : cases) {
+    SafetensorsBuilder weights;
+    weights.header["lm_head.weight"].merge_patch(Json::parse(patch));
+    expect_error(tiny_folder("{}", weights), bad_file, words);
+  }
+  const std::string huge = little_endian(std::uint64_t{1} << 31) + "{}";
+  expect_error(changed(tiny_folder(), "model.safetensors", huge), bad_file, "over the limit");
+}
+
+TEST_F(BadFiles, AGgufHeaderIsNotTrusted) {
+  using G = GgufBuilder;
+  const std::string huge = little_endian(std::numeric_limits<std::uint64_t>::max());
+  for (const std::size_t count_at : {8, 16, 24}) {  // of tensors, of keys, of the first key's bytes
+    expect_error({{"model.gguf", G().bytes().replace(count_at, 8, huge)}}, bad_file, "over the limit");
+  }
+  expect_error(only(G().set("a", little_endian(8) + huge)), bad_file, "cut off");
+  expect_error(only(G().set("a", little_endian(9) + little_endian(4) + huge)), bad_file, "over the limit");
+  expect_error(only(G().set("a", little_endian(13))), bad_file, "unknown type 13");
+  expect_error(only(G().set("general.alignment", G::number(0))), bad_file, "alignment");
+  expect_error(only(G().set("general.alignment", G::number(1U << 31))), bad_file, "aligned");
+  expect_error(only(G().set("qwen2.block_count", G::number(1U << 30))), bad_file, "layers");
+  expect_error(only(G().set("qwen2.block_count", G::number(1U << 31))), bad_file, "out of range");
+  expect_error(only(G().set("qwen2.attention.head_count", G::number(0))), bad_file, "heads");
+  expect_error(only(G().set("qwen2.rope.freq_base", little_endian(6) + little_endian(0x7fc00000))), bad_file, "theta");
+  const auto with_tensor = [](const TinyTensor& tensor) {
+    G gguf;
+    gguf.tensors.push_back(tensor);
+    return only(gguf);
+  };
+  expect_error(with_tensor({"", "x", {1ULL << 32, 1ULL << 32}}), bad_file, "cut off");
+  expect_error(with_tensor({"", "x", {1, 1, 1, 1, 1}}), bad_file, "5 dimensions");
+  expect_error(with_tensor({"", "x", {4, 32}, std::string(144, '\0'), 12}), bad_file, "whole number of q4_k blocks");
+  expect_error(with_tensor(tiny_tensors().back()), bad_file, "appears twice");
+  expect_error(with_tensor({"", "rope_freqs.weight", {4}, std::string(16, '\0')}), bad_file, "divisor");
+}
+
+}  // namespace
+}  // namespace chaku::test
