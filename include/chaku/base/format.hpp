@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 namespace chaku {
@@ -11,8 +12,12 @@ enum class Format { f32, f16, bf16, q8_0, q4_0, q4_1, q5_0, q5_1, q2_k, q3_k, q4
 
 namespace detail {
 
+/// What the codes of the IQ4 formats stand for.
+inline constexpr std::array<std::int8_t, 16> nonlinear_levels{-127, -104, -83, -65, -49, -35, -22, -10,
+                                                              1,    13,   25,  38,  53,  69,  89,  113};
+
 /// What the packer and the kernels know of a format. A block format's weight is
-/// `scale * (code - zero_point) + minimum`, with one scale and minimum to each `group` weights.
+/// `scale * level(code) + minimum`, with one scale and minimum to each `group` weights.
 struct FormatInfo {
   std::string_view name;
   int block;        ///< weights in a stored block; a row is a whole number of blocks
@@ -26,6 +31,7 @@ struct FormatInfo {
   constexpr bool is_float() const { return group == 0; }
   /// In a block of 256, a group's scale and minimum are small integers, times an F16 factor of the block.
   constexpr bool two_level() const { return block == 256; }
+  constexpr int level(int code) const { return nonlinear ? nonlinear_levels[code] : code - zero_point; }
 };
 
 inline constexpr std::array<FormatInfo, 15> formats{{
@@ -42,8 +48,8 @@ inline constexpr std::array<FormatInfo, 15> formats{{
     {"q4_k", 256, 144, 4, 32, 0, true},
     {"q5_k", 256, 176, 5, 32, 0, true},
     {"q6_k", 256, 210, 6, 16, 32},
-    {"iq4_nl", 32, 18, 4, 32, 128, false, true},
-    {"iq4_xs", 256, 136, 4, 32, 128, false, true},
+    {"iq4_nl", 32, 18, 4, 32, 0, false, true},
+    {"iq4_xs", 256, 136, 4, 32, 0, false, true},
 }};
 
 constexpr const FormatInfo& info(Format format) { return formats[static_cast<std::size_t>(format)]; }

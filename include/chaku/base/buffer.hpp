@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <memory>
+#include <new>
+
+namespace chaku::detail {
+
+inline constexpr std::size_t cache_line = 64;
+
+/// Uninitialised memory that starts on a cache line, whatever the -m flags. A large one asks for huge pages, which
+/// makes loading a model quicker.
+class Buffer {
+ public:
+  Buffer() = default;
+
+  explicit Buffer(std::size_t bytes) : size_(bytes) {
+    constexpr std::size_t huge_page = std::size_t{2} << 20;
+    const std::align_val_t alignment{bytes >= huge_page ? huge_page : cache_line};
+    data_ = {static_cast<std::byte*>(::operator new(bytes, alignment)), Release{alignment}};
+#ifdef MADV_HUGEPAGE
+    if (bytes >= huge_page) ::madvise(data_.get(), bytes / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+  }
+
+  std::byte* data() const { return data_.get(); }
+  std::size_t size() const { return size_; }
+
+ private:
+  struct Release {
+    std::align_val_t alignment;
+    void operator()(std::byte* data) const { ::operator delete(data, alignment); }
+  };
+
+  std::unique_ptr<std::byte, Release> data_{nullptr, Release{}};
+  std::size_t size_ = 0;
+};
+
+}  // namespace chaku::detail

@@ -1,0 +1,84 @@
+#pragma once
+
+#if defined(__x86_64__)
+
+#include <immintrin.h>
+
+#include "chaku/kernels/tuned/includes.hpp"
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")
+#endif
+
+namespace chaku::detail::avx512 {
+
+using F = float __attribute__((vector_size(64)));
+using I = std::int32_t __attribute__((vector_size(64)));
+using U = std::uint32_t __attribute__((vector_size(64)));
+
+inline constexpr int tile_vectors = 4;
+inline constexpr bool sums_in_halves = false;
+inline constexpr bool signed_codes = false;
+
+// The forms without a mask make g++ 12 warn of an uninitialised value in its own header.
+inline constexpr __mmask16 all = 0xffff;
+
+inline F fma(F a, F b, F c) { return _mm512_fmadd_ps(a, b, c); }
+inline I nearest(F x) { return I(_mm512_maskz_cvtps_epi32(all, x)); }
+inline F load_f16(const void* from) {
+  return _mm512_maskz_cvtph_ps(all, _mm256_loadu_si256(static_cast<const __m256i*>(from)));
+}
+inline I load_i8(const void* from) {
+  return I(_mm512_maskz_cvtepi8_epi32(all, _mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+inline void store_f16(void* to, F x) { _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(all, x, 0)); }
+inline void store_i8(void* to, I x) {
+  _mm_storeu_si128(static_cast<__m128i*>(to), _mm512_maskz_cvtepi32_epi8(all, __m512i(x)));
+}
+inline U look_up(const void* table, U codes) {
+  const __m512i four = _mm512_maskz_broadcast_i32x4(all, _mm_loadu_si128(static_cast<const __m128i*>(table)));
+  return U(_mm512_shuffle_epi8(four, __m512i(codes)));
+}
+
+// In assembly, as g++ 12 puts register moves around these two intrinsics.
+inline U dot_bytes(U sum, U codes, U x) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(x));
+  return sum;
+}
+inline F dot_bf16(F sum, U pairs, U x) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(pairs), "v"(x));
+  return sum;
+}
+inline I total(U sum) { return I(sum); }
+
+#include "chaku/kernels/tuned/body.inc"
+
+}  // namespace chaku::detail::avx512
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+namespace chaku::detail::avx512 {
+
+inline void offer(std::vector<Kernels>& backends) {
+  __builtin_cpu_init();
+  if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw") ||
+      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
+    return;
+  }
+  // Zen 4 and 5 read fastest in few streams. Intel's vdpbf16ps does fewer products a cycle than its FMAs.
+  const bool is_amd = __builtin_cpu_is("amd");
+  const int streams = is_amd ? 1 : 4;
+  backends.push_back(is_amd && __builtin_cpu_supports("avx512bf16") ? table<true>("avx512", streams)
+                                                                    : table<false>("avx512", streams));
+}
+
+}  // namespace chaku::detail::avx512
+
+#endif

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "chaku/base/matrix.hpp"
+#include "chaku/base/panel.hpp"
+#include "chaku/kernels/kernels.hpp"
+
+// The portable back end and the reference: weights and cache pages are widened to F32, and Eigen does the rest.
+namespace chaku::detail::eigen {
+
+using Array = Eigen::Map<Eigen::ArrayXf>;
+using ConstArray = Eigen::Map<const Eigen::ArrayXf>;
+using Block = Eigen::Map<Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
+using ConstBlock = Eigen::Map<const Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
+
+inline void add_product(Block sums, const ConstBlock& left, const ConstBlock& right) { sums.noalias() += left * right; }
+
+inline std::size_t input_bytes(Format /*format*/, int tokens, int cols) { return sizeof(float) * tokens * cols; }
+
+inline void prepare(Format /*format*/, const float* x, int token, int /*tokens*/, int cols, std::byte* input) {
+  std::copy_n(x, cols, reinterpret_cast<float*>(input) + std::ptrdiff_t{token} * cols);
+}
+
+inline void multiply(const Multiplication& job) {
+  const float* x = reinterpret_cast<const float*>(job.input) + std::ptrdiff_t{job.first_token} * job.cols;
+  std::array<float, widen_cols * panel_rows> widened;
+  for (int panel = 0; panel < job.strips * strip_panels; ++panel) {
+    for (int col = 0; col < job.cols; col += widen_cols) {
+      const int depth = std::min(widen_cols, job.cols - col);
+      widen_panel(job.format, job.weights + panel * panel_bytes(job.format, job.cols), col, job.cols, widened.data());
+      add_product({job.sums + panel * panel_rows, job.tokens, panel_rows, job.strips * strip_rows},
+                  {x + col, job.tokens, depth, job.cols}, {widened.data(), depth, panel_rows, panel_rows});
+    }
+  }
+}
+
+inline void attend(const SegmentAttention& job) {
+  const int head_dim = job.head_dim;
+  const auto within = [&](int position) { return std::clamp(position - job.position, 0, segment_positions); };
+  const int length = within(job.visible[job.rows - 1].last);
+  const Format format = job.type == CacheType::f16 ? Format::f16 : Format::f32;
+  Matrix keys(head_dim, segment_positions);
+  Matrix values(segment_positions, head_dim);
+  for (int position = 0; position < length; position += page_positions) {
+    const std::byte* page = job.pages[position / page_positions];
+    const std::size_t line = stored_bytes(format, page_positions);
+    for (int k = 0; k < head_dim; ++k) widen(format, page + k * line, page_positions, &keys(k, position));
+    widen(format, page + head_dim * line, page_positions * head_dim, &values(position, 0));
+  }
+
+  Matrix scores = Matrix::Zero(job.rows, length);
+  add_product({scores.data(), job.rows, length, length}, {job.queries, job.rows, head_dim, head_dim},
+              {keys.data(), head_dim, length, segment_positions});
+  Block partials(job.partials, job.rows, partial_size(head_dim), partial_size(head_dim));
+  partials.setZero();
+  for (int row = 0; row < job.rows; ++row) {
+    const int first = within(job.visible[row].first);
+    const int last = within(job.visible[row].last);
+    scores.row(row).head(first).setZero();
+    scores.row(row).tail(length - last).setZero();
+    if (first == last) continue;
+    Array seen(&scores(row, first), last - first);
+    const float highest = partials(row, partial_tail(head_dim)) = seen.maxCoeff() * job.scale;
+    seen = (seen * job.scale - highest).exp();
+    partials(row, partial_tail(head_dim) + 1) = seen.sum();
+  }
+  add_product({job.partials, job.rows, head_dim, partial_size(head_dim)}, {scores.data(), job.rows, length, length},
+              {values.data(), length, head_dim, head_dim});
+}
+
+inline void merge(float* totals, const float* partials, int rows, int head_dim) {
+  const int tail = partial_tail(head_dim);
+  const int size = partial_size(head_dim);
+  for (int row = 0; row < rows; ++row) {
+    Array total(totals + row * size, size);
+    const ConstArray partial(partials + row * size, size);
+    if (total[tail + 1] == 0) {
+      total = partial;
+    } else if (partial[tail + 1] != 0) {
+      const float highest = std::max(total[tail], partial[tail]);
+      total = total * std::exp(total[tail] - highest) + partial * std::exp(partial[tail] - highest);
+      total[tail] = highest;
+    }
+  }
+}
+
+inline void rms_norm(const float* x, const float* gain, float eps, int width, float* out) {
+  const ConstArray row(x, width);
+  Array(out, width) = row / std::sqrt(row.square().mean() + eps) * ConstArray(gain, width);
+}
+
+inline void rotate(float* x, int heads, int head_dim, const float* turn, bool neighbours) {
+  for (int head = 0; head < heads; ++head, x += head_dim) {
+    for (int pair = 0; pair < head_dim / 2; ++pair) {
+      const int i = neighbours ? 2 * pair : pair;
+      const int j = neighbours ? i + 1 : i + head_dim / 2;
+      const float first = x[i];
+      x[i] = first * turn[i] + x[j] * turn[head_dim + i];
+      x[j] = x[j] * turn[j] + first * turn[head_dim + j];
+    }
+  }
+}
+
+inline void swiglu(const float* gate, const float* up, int count, float* out) {
+  const ConstArray x(gate, count);
+  Array(out, count) = x / (1 + (-x).min(60).exp()) * ConstArray(up, count);  // bounded, for -ffast-math
+}
+
+inline void add(const float* x, int count, float* out) { Array(out, count) += ConstArray(x, count); }
+
+inline void to_f16(const float* x, int count, std::uint16_t* out) { std::transform(x, x + count, out, float_to_f16); }
+
+inline void offer(std::vector<Kernels>& backends) {
+  backends.push_back({"eigen", 1, input_bytes, prepare, multiply, attend, merge, rms_norm, rotate, swiglu, add, to_f16});
+}
+
+}  // namespace chaku::detail::eigen

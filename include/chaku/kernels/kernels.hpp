@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "chaku/base/format.hpp"
+#include "chaku/base/types.hpp"
+
+// What a back end provides. Only pointers and sizes cross this boundary, and each call runs on one thread.
+namespace chaku::detail {
+
+/// `sums += input * weights^T`, for some strips of a matrix and some of the prepared tokens.
+struct Multiplication {
+  Format format;
+  const std::byte* weights;  ///< the first strip
+  int strips;                ///< 1 unless there is a single token
+  int cols;
+  const std::byte* input;  ///< as `prepare` wrote it
+  int prepared;            ///< tokens in `input`: 1, or an even number
+  int first_token;
+  int tokens;   ///< 1, or an even number
+  float* sums;  ///< [tokens, strips * strip_rows]
+  int streams;  ///< `Kernels::streams`
+};
+
+/// A cache page holds, for each KV head, K as [head_dim][position] and then V as [position][head_dim].
+inline constexpr int page_positions = 16;
+/// Attention takes the cache in segments that start at multiples of this, whatever the queries. So a query's sums
+/// have one order, however the work is divided.
+inline constexpr int segment_pages = 8;
+inline constexpr int segment_positions = segment_pages * page_positions;
+/// Kernels may read and write this many values at once, so buffers end with as much slack.
+inline constexpr int widest_tile = 64;
+inline constexpr int tallest_tile = 6;
+
+/// A partial result is one query's attention over some positions: [sum of weight * V, padded][highest score][sum of
+/// weights], where a weight is exp(score - highest score). If the sum of weights is 0, the rest is unset.
+constexpr int partial_tail(int head_dim) { return round_up(head_dim, widest_tile); }
+constexpr int partial_size(int head_dim) { return partial_tail(head_dim) + 16; }
+
+/// The positions [first, last) that a query sees.
+struct Visible {
+  int first;
+  int last;
+};
+
+/// The attention of some queries of one KV head over one segment.
+struct SegmentAttention {
+  CacheType type;
+  int head_dim;
+  float scale;
+  int rows;
+  const float* queries;    ///< [rows, head_dim], readable up to `tallest_tile` rows further
+  const Visible* visible;  ///< [rows], never falling, counted from the start of the sequence
+  int position;            ///< of the segment
+  std::array<const std::byte*, segment_pages> pages;       ///< this head's part; past the end, the last again
+  std::array<const std::byte*, segment_pages> next_pages;  ///< of the call that is likely to follow
+  float* partials;                                         ///< [rows, partial_size]
+};
+
+struct Kernels {
+  std::string_view name;
+  /// How many far-apart panels one thread reads at once, for the most memory bandwidth: 1, 2 or 4.
+  int streams;
+
+  /// The size of `tokens` rows of activations in the form that weights of this format are multiplied with.
+  std::size_t (*input_bytes)(Format format, int tokens, int cols);
+  /// Writes one token's row in that form.
+  void (*prepare)(Format format, const float* x, int token, int tokens, int cols, std::byte* input);
+  void (*multiply)(const Multiplication& job);
+
+  void (*attend)(const SegmentAttention& job);
+  /// Adds the partial results of a later segment to those so far, for `rows` queries.
+  void (*merge)(float* totals, const float* partials, int rows, int head_dim);
+
+  void (*rms_norm)(const float* x, const float* gain, float eps, int width, float* out);
+  /// `x = x * cos + partner(x) * sin` on each head. `turn` is [cos, sin][head_dim], with the signs in `sin`.
+  void (*rotate)(float* x, int heads, int head_dim, const float* turn, bool neighbours);
+  /// `out = silu(gate) * up`
+  void (*swiglu)(const float* gate, const float* up, int count, float* out);
+  void (*add)(const float* x, int count, float* out);
+  /// Rounds, and saturates at the largest finite F16.
+  void (*to_f16)(const float* x, int count, std::uint16_t* out);
+};
+
+#ifdef CHAKU_SEPARATE_KERNELS
+/// The back ends that this CPU runs, best first. The one file that includes <chaku/kernels/tables.hpp> defines it.
+std::vector<Kernels> separately_compiled_backends();
+#endif
+
+}  // namespace chaku::detail

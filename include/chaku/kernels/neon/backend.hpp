@@ -1,0 +1,54 @@
+#pragma once
+
+#if defined(__aarch64__)
+
+#include <arm_neon.h>
+
+#include "chaku/base/arm_features.hpp"
+#include "chaku/kernels/tuned/includes.hpp"
+
+// No target region: all but `sdot` is in the base instruction set, and that one is written in assembly.
+namespace chaku::detail::neon {
+
+using F = float __attribute__((vector_size(16)));
+using I = std::int32_t __attribute__((vector_size(16)));
+using U = std::uint32_t __attribute__((vector_size(16)));
+
+inline constexpr int tile_vectors = 4;
+inline constexpr bool sums_in_halves = false;
+inline constexpr bool signed_codes = true;
+
+inline F fma(F a, F b, F c) { return F(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b))); }
+inline I nearest(F x) { return I(vcvtnq_s32_f32(float32x4_t(x))); }
+inline F load_f16(const void* from) { return F(vcvt_f32_f16(vreinterpret_f16_u64(vcreate_u64(read_as<std::uint64_t>(from))))); }
+inline I load_i8(const void* from) {
+  return I(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(read_as<std::uint32_t>(from))))));
+}
+inline void store_f16(void* to, F x) { write_as(to, vcvt_f16_f32(float32x4_t(x))); }
+inline void store_i8(void* to, I x) {
+  const int16x4_t words = vmovn_s32(int32x4_t(x));
+  write_as(to, vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words))), 0));
+}
+inline U look_up(const void* table, U codes) {
+  return U(vqtbl1q_u8(vld1q_u8(static_cast<const std::uint8_t*>(table)), uint8x16_t(codes)));
+}
+
+inline U dot_bytes(U sum, U codes, U x) {
+#ifdef __ARM_FEATURE_DOTPROD
+  return U(vdotq_s32(int32x4_t(sum), int8x16_t(codes), int8x16_t(x)));
+#else
+  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(codes), "w"(x));
+  return sum;
+#endif
+}
+inline I total(U sum) { return I(sum); }
+
+#include "chaku/kernels/tuned/body.inc"
+
+inline void offer(std::vector<Kernels>& backends) {
+  if (has_arm_dot_product()) backends.push_back(table<false>("neon", 4));
+}
+
+}  // namespace chaku::detail::neon
+
+#endif

@@ -1,0 +1,41 @@
+// The tuned kernels, included once in each back end's namespace. That namespace first defines:
+//
+//   F, I, U              vectors of floats, signed and unsigned 32-bit integers, with the compiler's operators
+//   tile_vectors         vectors of weight rows in a tile, which has six tokens
+//   fma, nearest         a * b + c; the nearest integers
+//   load_f16, load_i8    one value to a lane, widened; store_f16 and store_i8 narrow
+//   look_up              each byte's entry in a table of 16
+//   dot_bytes, total     add four products of bytes to each lane; such a sum as integers
+//   signed_codes         whether dot_bytes takes the weights as signed
+//   sums_in_halves       whether dot_bytes keeps two 16-bit sums to a lane; then also high_bytes, add_words, dot_words
+//   dot_bf16             only for table<true>
+//
+// Same input, same bits: each result has one order of operations, whatever tile computes it. A product never feeds a
+// bare addition, which a compiler might fuse in one tile and not in another. Lambdas would lose the region's target.
+
+// clang-format off
+#include "chaku/kernels/tuned/vector.inc"
+#include "chaku/kernels/tuned/rows.inc"
+#include "chaku/kernels/tuned/unpack.inc"
+#include "chaku/kernels/tuned/float_dots.inc"
+#include "chaku/kernels/tuned/integer_dots.inc"
+#include "chaku/kernels/tuned/multiply.inc"
+#include "chaku/kernels/tuned/attend.inc"
+// clang-format on
+
+template <bool HasBf16>
+Kernels table(std::string_view name, int streams) {
+  using Matrices = ByFormat<HasBf16, std::make_index_sequence<formats.size()>>;
+  return {.name = name,
+          .streams = streams,
+          .input_bytes = Matrices::input_bytes,
+          .prepare = Matrices::prepare,
+          .multiply = Matrices::multiply,
+          .attend = attend,
+          .merge = merge,
+          .rms_norm = rms_norm,
+          .rotate = rotate,
+          .swiglu = swiglu,
+          .add = add,
+          .to_f16 = to_f16};
+}

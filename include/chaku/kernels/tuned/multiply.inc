@@ -1,0 +1,151 @@
+// The loops around a tile. Inputs lie as [chunk of columns][token][block], so a tile reads one run of memory.
+
+template <class Dot>
+constexpr int blocks_in(int cols) {
+  return ceil_div(cols, Dot::cols);
+}
+
+template <class Dot>
+std::size_t input_size(int tokens, int cols) {
+  return sizeof(typename Dot::Input) * round_up(blocks_in<Dot>(cols), Dot::chunk_blocks) * tokens;
+}
+
+template <class Dot, Format Kind>
+void prepare_row(const float* x, int token, int tokens, int cols, std::byte* input) {
+  auto* inputs = reinterpret_cast<typename Dot::Input*>(input) + token * Dot::chunk_blocks;
+  for (int col = 0; col < cols; inputs += tokens * Dot::chunk_blocks) {
+    for (int block = 0; block < Dot::chunk_blocks && col < cols; ++block, col += Dot::cols) {
+      Dot::template prepare<Kind>(x + col, cols - col, inputs[block]);
+    }
+  }
+}
+
+/// The mean size of one of `Dot`'s blocks in a panel.
+template <class Dot, Format Kind>
+inline constexpr std::size_t block_bytes = UnitLayout(Kind).bytes * Dot::cols / UnitLayout(Kind).cols;
+
+/// One token. Memory is the limit, so the weights go straight from it to the registers, in a few long streams.
+template <class Dot, Format Kind>
+void multiply_one(const Multiplication& job) {
+  constexpr std::size_t distance = 1024;
+  const std::size_t bytes = panel_bytes(Kind, job.cols);
+  const unsigned blocks = blocks_in<Dot>(job.cols);
+  // A float sum is one long chain of additions, so a single stream of them could not keep up.
+  const int streams = info(Kind).is_float() ? std::max(2, job.streams) : job.streams;
+  const int stream_panels = job.strips * strip_panels / streams;
+  const auto* inputs = reinterpret_cast<const typename Dot::Input*>(job.input);
+  for (int first = 0; first < stream_panels; ++first) {
+    for (unsigned block = 0; block < blocks; ++block) {
+      for (int stream = 0, index = first; stream < streams; ++stream, index += stream_panels) {
+        const std::byte* panel = job.weights + index * bytes;
+#pragma GCC unroll 16
+        for (std::size_t line = 0; line < block_bytes<Dot, Kind>; line += line_bytes) {
+          prefetch(panel, block * block_bytes<Dot, Kind> + distance + line);
+        }
+#pragma GCC unroll 4
+        for (int row = 0; row < panel_rows; row += lanes) {
+          typename Dot::Block weights;
+          ReadAhead none;
+          Dot::template unpack<Kind>(panel, block, row, weights);
+          Dot::template tile<1, 1>(&weights, inputs + block, 1, job.sums + index * panel_rows + row, none);
+        }
+      }
+    }
+  }
+}
+
+/// Some columns of a strip, unpacked. It stays in the first-level cache while the tokens pass.
+template <class Dot>
+struct Chunk {
+  static constexpr int tile_rows = tile_vectors * lanes;
+  static constexpr int tiles = strip_rows / tile_rows;
+
+  typename Dot::Block blocks[tiles][Dot::chunk_blocks * tile_vectors];
+  int count;
+
+  template <int Tokens>
+  [[gnu::noinline]] void multiply_tokens(const typename Dot::Input* inputs, float* sums, ReadAhead& shared) const {
+    ReadAhead ahead = shared;
+    for (int tile = 0; tile < tiles; ++tile) {
+      Dot::template tile<tile_vectors, Tokens>(blocks[tile], inputs, count, sums + tile * tile_rows, ahead);
+    }
+    shared.at = ahead.at;
+  }
+
+  void multiply(const typename Dot::Input* inputs, int tokens, float* sums, ReadAhead& ahead) const {
+    while (tokens > 0) {
+      const int taken = tokens == 8 ? 4 : std::min(tokens, Dot::tile_tokens);  // 4 + 4 is quicker than 6 + 2
+      if (taken == Dot::tile_tokens) {
+        multiply_tokens<Dot::tile_tokens>(inputs, sums, ahead);
+      } else if (taken == 4) {
+        multiply_tokens<4>(inputs, sums, ahead);
+      } else {
+        multiply_tokens<2>(inputs, sums, ahead);
+      }
+      tokens -= taken;
+      inputs += taken * Dot::chunk_blocks;
+      sums += taken * strip_rows;
+    }
+  }
+};
+
+/// Several tokens: each chunk is unpacked once for them all.
+template <class Dot, Format Kind>
+void multiply_many(const Multiplication& job) {
+  constexpr std::size_t chunk_bytes = Dot::chunk_blocks * block_bytes<Dot, Kind>;
+  const std::size_t bytes = panel_bytes(Kind, job.cols);
+  const int blocks = blocks_in<Dot>(job.cols);
+  const std::size_t steps = ceil_div(job.tokens, Dot::tile_tokens) * Chunk<Dot>::tiles * Dot::chunk_blocks;
+  const std::size_t pace = round_up<std::size_t>(ceil_div(chunk_bytes, steps), line_bytes);
+  const auto* inputs = reinterpret_cast<const typename Dot::Input*>(job.input) + job.first_token * Dot::chunk_blocks;
+  Chunk<Dot> chunk;
+  for (int first = 0; first < blocks; first += Dot::chunk_blocks) {
+    chunk.count = std::min(Dot::chunk_blocks, blocks - first);
+    for (int v = 0; v < strip_rows / lanes; ++v) {
+      for (int block = 0; block < chunk.count; ++block) {
+        Dot::template unpack<Kind>(job.weights + v / panel_vectors * bytes, first + block, v % panel_vectors * lanes,
+                                   chunk.blocks[v / tile_vectors][block * tile_vectors + v % tile_vectors]);
+      }
+    }
+    const int next = first + chunk.count;
+    const std::size_t start = next < blocks ? next * block_bytes<Dot, Kind> : strip_panels * bytes;
+    ReadAhead ahead{job.weights, bytes, start, start + chunk_bytes, pace};
+    chunk.multiply(inputs + std::ptrdiff_t{first} * job.prepared, job.tokens, job.sums, ahead);
+  }
+}
+
+/// The arithmetic that suits a format.
+template <Format Kind, bool HasBf16>
+constexpr auto dot_for() {
+  constexpr FormatInfo spec = info(Kind);
+  if constexpr (spec.is_float()) {
+    return FloatDot<(HasBf16 && Kind == Format::bf16)>();
+  } else if constexpr (sums_in_halves && PackedBlock<Kind>::is_wide) {
+    return WordDot<>();
+  } else {
+    return ByteDot<32 / spec.group, centre<Kind> != 0, spec.has_minimum>();
+  }
+}
+
+/// Turns a format known at run time into the code for it.
+template <bool HasBf16, class Indices>
+struct ByFormat;
+template <bool HasBf16, std::size_t... Index>
+struct ByFormat<HasBf16, std::index_sequence<Index...>> {
+  template <std::size_t Kind>
+  using Dot = decltype(dot_for<Format(Kind), HasBf16>());
+
+  static std::size_t input_bytes(Format format, int tokens, int cols) {
+    static constexpr std::array calls{input_size<Dot<Index>>...};
+    return calls[static_cast<int>(format)](tokens, cols);
+  }
+  static void prepare(Format format, const float* x, int token, int tokens, int cols, std::byte* input) {
+    static constexpr std::array calls{prepare_row<Dot<Index>, Format(Index)>...};
+    calls[static_cast<int>(format)](x, token, tokens, cols, input);
+  }
+  static void multiply(const Multiplication& job) {
+    static constexpr std::array one{multiply_one<Dot<Index>, Format(Index)>...};
+    static constexpr std::array many{multiply_many<Dot<Index>, Format(Index)>...};
+    (job.prepared == 1 ? one : many)[static_cast<int>(job.format)](job);
+  }
+};

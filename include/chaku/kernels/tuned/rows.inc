@@ -1,0 +1,48 @@
+// The kernels that work on one row of activations.
+
+inline void rms_norm(const float* x, const float* gain, float eps, int width, float* out) {
+  F squares{};
+  for (int i = 0; i < width; i += lanes) {
+    const F value = load(x + i, width - i);
+    squares = fma(value, value, squares);
+  }
+  const float scale = 1 / std::sqrt(lane_sums(squares)[0] / static_cast<float>(width) + eps);
+  for (int i = 0; i < width; i += lanes) store(out + i, load(x + i, width - i) * scale * load(gain + i, width - i), width - i);
+}
+
+[[gnu::always_inline]] inline F turned(F x, F partner, const float* cos, int head_dim, int count) {
+  return fma(x, load(cos, count), partner * load(cos + head_dim, count));
+}
+
+inline void rotate(float* x, int heads, int head_dim, const float* turn, bool neighbours) {
+  const int half = head_dim / 2;
+  for (int head = 0; head < heads; ++head, x += head_dim) {
+    for (int i = 0; neighbours && i < head_dim; i += lanes) {
+      const F pairs = load(x + i, head_dim - i);
+      store(x + i, turned(pairs, swapped<1>(pairs), turn + i, head_dim, head_dim - i), head_dim - i);
+    }
+    for (int i = 0; !neighbours && i < half; i += lanes) {
+      const F low = load(x + i, half - i);
+      const F high = load(x + half + i, half - i);
+      store(x + i, turned(low, high, turn + i, head_dim, half - i), half - i);
+      store(x + half + i, turned(high, low, turn + half + i, head_dim, half - i), half - i);
+    }
+  }
+}
+
+inline void swiglu(const float* gate, const float* up, int count, float* out) {
+  for (int i = 0; i < count; i += lanes) {
+    const F x = load(gate + i, count - i);
+    store(out + i, x / (1.0F + exp(-x)) * load(up + i, count - i), count - i);
+  }
+}
+
+inline void add(const float* x, int count, float* out) {
+  for (int i = 0; i < count; i += lanes) store(out + i, load(out + i, count - i) + load(x + i, count - i), count - i);
+}
+
+inline void to_f16(const float* x, int count, std::uint16_t* out) {
+  int i = 0;
+  for (; i + lanes <= count; i += lanes) store_f16(out + i, at_most(at_least(load(x + i), splat(-65504.0F)), splat(65504.0F)));
+  for (; i < count; ++i) out[i] = float_to_f16(x[i]);
+}

@@ -1,0 +1,75 @@
+// What every kernel builds on a back end's few operations.
+
+inline constexpr int lanes = sizeof(F) / sizeof(float);
+inline constexpr int panel_vectors = panel_rows / lanes;
+
+template <class Vector = F>
+[[gnu::always_inline]] inline Vector load(const void* from) {
+  Vector x;
+  std::memcpy(&x, from, sizeof x);
+  return x;
+}
+[[gnu::always_inline]] inline void store(void* to, F x) { std::memcpy(to, &x, sizeof x); }
+
+/// Up to `count` floats, and zeros after them.
+[[gnu::always_inline]] inline F load(const float* from, int count) {
+  if (count >= lanes) return load(from);
+  F x{};
+  if (count > 0) std::memcpy(&x, from, sizeof(float) * count);
+  return x;
+}
+[[gnu::always_inline]] inline void store(float* to, F x, int count) {
+  if (count >= lanes) return store(to, x);
+  std::memcpy(to, &x, sizeof(float) * count);
+}
+
+[[gnu::always_inline]] inline F splat(float x) { return x - F{}; }
+[[gnu::always_inline]] inline U splat(std::uint32_t x) { return x - U{}; }
+[[gnu::always_inline]] inline F to_float(I x) { return __builtin_convertvector(x, F); }
+
+/// If `x` is NaN, so is the result.
+template <class Vector>
+[[gnu::always_inline]] inline Vector at_least(Vector x, Vector floor) {
+  return floor > x ? floor : x;
+}
+[[gnu::always_inline]] inline F at_most(F x, F ceiling) { return ceiling < x ? ceiling : x; }
+
+/// Lane `i` gets lane `i ^ Distance`.
+template <int Distance, class Vector, std::size_t... Lane>
+[[gnu::always_inline]] inline Vector swapped(Vector x, std::index_sequence<Lane...> /*unused*/) {
+  return __builtin_shufflevector(x, x, (Lane ^ Distance)...);
+}
+template <int Distance, class Vector>
+[[gnu::always_inline]] inline Vector swapped(Vector x) {
+  return swapped<Distance>(x, std::make_index_sequence<lanes>());
+}
+
+/// Each lane gets the sum of the lanes that are a multiple of `Distance` away.
+template <int Distance = 1, class Vector>
+[[gnu::always_inline]] inline Vector lane_sums(Vector x) {
+  if constexpr (Distance < lanes) return lane_sums<2 * Distance>(x + swapped<Distance>(x));
+  return x;
+}
+template <int Distance = 1, class Vector>
+[[gnu::always_inline]] inline Vector lane_maximum(Vector x) {
+  if constexpr (Distance < lanes) return lane_maximum<2 * Distance>(at_least(x, swapped<Distance>(x)));
+  return x;
+}
+
+/// e^x = 2^n e^r, with Taylor's series for |r| <= ln(2) / 2, good to 2e-7. Below -60 it is 0, which keeps subnormal
+/// floats out of later products and lets a very low score stand for a mask; above 60 it stays at e^60.
+[[gnu::always_inline]] inline F exp(F x) {
+  const F bounded = at_most(at_least(x, splat(-60.0F)), splat(60.0F));
+  const I n = nearest(bounded * 1.44269504F);
+  const F r = fma(to_float(n), splat(2.12194440e-4F), fma(to_float(n), splat(-0.693359375F), bounded));
+  F series = fma(splat(1.0F / 720), r, splat(1.0F / 120));
+  series = fma(fma(series, r, splat(1.0F / 24)), r, splat(1.0F / 6));
+  series = fma(fma(fma(series, r, splat(0.5F)), r, splat(1.0F)), r, splat(1.0F));
+  return x < -60.0F ? F{} : F(U(series) + (U(n) << 23));
+}
+
+/// The address is an integer because it may lie past the end of a buffer.
+[[gnu::always_inline]] inline void prefetch(const void* base, std::size_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+}
