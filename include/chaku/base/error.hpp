@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+#include <cstdint>
 #include <locale>
 #include <sstream>
 #include <stdexcept>
@@ -47,6 +49,14 @@ template <class... Parts>
 template <class... Parts>
 void require(bool condition, const Parts&... parts) {
   if (!condition) fail(ErrorCode::bad_argument, parts...);
+}
+
+/// Throws `bad_argument` unless `value` is a number in [lowest, highest]. It looks at the bits, as -ffast-math lets a
+/// compiler assume that there is no NaN.
+inline void require_within(const char* name, double value, double lowest, double highest) {
+  const bool is_finite = (std::bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU;
+  require(is_finite && value >= lowest && value <= highest, name, " must be from ", lowest, " to ", highest, ", not ",
+          value);
 }
 
 }  // namespace detail

@@ -23,7 +23,8 @@ inline std::uint16_t float_to_f16(float value) {
   if ((bits & 0x7fffffffU) > 0x7f800000U) return static_cast<std::uint16_t>(sign | 0x7e00U);
   const std::uint32_t magnitude = std::min(bits & 0x7fffffffU, 0x477fe000U);
   if (magnitude < 113U << 23) {  // subnormal: floats near 0.5 are 2^-24 apart, so this addition does the rounding
-    return static_cast<std::uint16_t>(sign | (std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7ffU));
+    return static_cast<std::uint16_t>(sign |
+                                      (std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7ffU));
   }
   return static_cast<std::uint16_t>(sign | (magnitude - (112U << 23) + 0xfffU + (magnitude >> 13 & 1U)) >> 13);
 }

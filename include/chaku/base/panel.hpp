@@ -98,7 +98,8 @@ void pack_block(const Block& block, int row, std::byte* unit) {
   for (int g = 0; spec.two_level() && g < spec.block / spec.group; ++g) {
     const int at = g * panel_rows + row;
     if (spec.has_minimum) unit[layout.minimums + at] = std::byte{block.minimums[g]};
-    unit[layout.scales + at] = static_cast<std::byte>(block.scales[g] | (Kind == Format::q2_k ? block.minimums[g] << 4 : 0));
+    unit[layout.scales + at] =
+        static_cast<std::byte>(block.scales[g] | (Kind == Format::q2_k ? block.minimums[g] << 4 : 0));
   }
   std::byte* lane = unit + layout.codes + 4 * row;
   for (int col = 0; col < spec.block; col += 32, lane += spec.bits * line_bytes) {
@@ -125,7 +126,8 @@ inline void pack_panel(Format format, const std::byte* stored, int rows, int col
           constexpr int run = Kind == Format::bf16 ? 2 : 1;
 #pragma GCC unroll 8
           for (int k = 0; k < layout.cols; ++k) {
-            if (col + k < cols) std::memcpy(panel + ((k / run * panel_rows + row) * run + k % run) * size, from + k * size, size);
+            if (col + k < cols)
+              std::memcpy(panel + ((k / run * panel_rows + row) * run + k % run) * size, from + k * size, size);
           }
         } else {
           decode_block(Kind, from, block);
@@ -149,7 +151,8 @@ void widen_unit(const std::byte* __restrict unit, float* __restrict out) {
     for (int i = 0; i < layout.cols * panel_rows; ++i) out[i] = f16_to_float(half(i));
   } else if constexpr (Kind == Format::bf16) {
     for (int k = 0; k < layout.cols; ++k, out += panel_rows) {
-      for (int row = 0; row < panel_rows; ++row) out[row] = bf16_to_float(word(k / 2 * panel_rows + row) >> (k % 2 * 16));
+      for (int row = 0; row < panel_rows; ++row)
+        out[row] = bf16_to_float(word(k / 2 * panel_rows + row) >> (k % 2 * 16));
     }
   } else {
     std::array<float, panel_rows> scales{};
@@ -166,7 +169,8 @@ void widen_unit(const std::byte* __restrict unit, float* __restrict out) {
       const auto field = [&](int first_line, int bits, int row) {
         const int bit = k % 32 / 4 * bits;
         const int line = k / 32 * spec.bits + first_line + bit / 8;
-        return static_cast<int>(word(layout.codes / 4 + line * panel_rows + row) >> (k % 4 * 8 + bit % 8) & ((1U << bits) - 1));
+        return static_cast<int>(word(layout.codes / 4 + line * panel_rows + row) >> (k % 4 * 8 + bit % 8) &
+                                ((1U << bits) - 1));
       };
       for (int row = 0; row < panel_rows; ++row) {
         int code = field(0, layout.low_bits, row);

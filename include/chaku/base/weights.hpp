@@ -61,7 +61,8 @@ class Weights {
     std::array<float, widen_cols * panel_rows> floats;
     for (int first = 0; first < cols_; first += widen_cols) {
       widen_panel(format_, panel(row / panel_rows), first, cols_, floats.data());
-      for (int k = 0; k < std::min(widen_cols, cols_ - first); ++k) out[first + k] = floats[k * panel_rows + row % panel_rows];
+      for (int k = 0; k < std::min(widen_cols, cols_ - first); ++k)
+        out[first + k] = floats[k * panel_rows + row % panel_rows];
     }
   }
 

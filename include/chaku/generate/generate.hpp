@@ -178,7 +178,7 @@ inline bool step(std::span<Generator> generators) {
   const Cancel cancel = std::cref(poll_all);
   try {
     if (batch.size() > 1 || !first->take_several(cancel)) {
-      advance(batch, cancel);
+      advance_all(batch, cancel);
       for (Generator& generator : generators) {
         if (is_running(generator)) generator.take_one(generator.session_->logits());
       }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <utility>
 
 #include "chaku/io/gguf_checkpoint.hpp"
 #include "chaku/io/hf_checkpoint.hpp"
@@ -26,8 +25,8 @@ inline Checkpoint open_checkpoint(const ModelSource& source) {
 /// Loads a model. `D` may be a decoder of fixed sizes, which refuses a model of another shape and names the field.
 template <class D = Decoder<>>
 D load(const ModelSource& source, const LoadOptions& options = {}) {
-  detail::Checkpoint checkpoint = detail::open_checkpoint(source);
-  return D(std::move(checkpoint.config), checkpoint.source, options);
+  const detail::Checkpoint checkpoint = detail::open_checkpoint(source);
+  return D(checkpoint.config, checkpoint.source, options);
 }
 
 /// What can be known of a model without reading its weights.

@@ -53,10 +53,10 @@ struct SegmentAttention {
   int head_dim;
   float scale;
   int rows;
-  const float* queries;    ///< [rows, head_dim], readable up to `tallest_tile` rows further
-  const Visible* visible;  ///< [rows], never falling, counted from the start of the sequence
-  int position;            ///< of the segment
-  std::array<const std::byte*, segment_pages> pages;       ///< this head's part; past the end, the last again
+  const float* queries;                               ///< [rows, head_dim], readable up to `tallest_tile` rows further
+  const Visible* visible;                             ///< [rows], never falling, counted from the start of the sequence
+  int position;                                       ///< of the segment
+  std::array<const std::byte*, segment_pages> pages;  ///< this head's part; past the end, the last again
   std::array<const std::byte*, segment_pages> next_pages;  ///< of the call that is likely to follow
   float* partials;                                         ///< [rows, partial_size]
 };
@@ -82,6 +82,7 @@ struct Kernels {
   /// `out = silu(gate) * up`
   void (*swiglu)(const float* gate, const float* up, int count, float* out);
   void (*add)(const float* x, int count, float* out);
+  void (*scale)(const float* x, float factor, int count, float* out);
   /// Rounds, and saturates at the largest finite F16.
   void (*to_f16)(const float* x, int count, std::uint16_t* out);
 };

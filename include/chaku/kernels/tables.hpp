@@ -27,7 +27,9 @@ inline std::vector<Kernels> detect_backends() {
 }
 
 #ifdef CHAKU_SEPARATE_KERNELS
-std::vector<Kernels> separately_compiled_backends() { return detect_backends(); }  // NOLINT(misc-definitions-in-headers)
+std::vector<Kernels> separately_compiled_backends() {
+  return detect_backends();
+}  // NOLINT(misc-definitions-in-headers)
 #endif
 
 }  // namespace chaku::detail

@@ -1,7 +1,12 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <numbers>
 #include <optional>
 #include <vector>
+
+#include "chaku/base/error.hpp"
 
 namespace chaku {
 
@@ -30,4 +35,57 @@ struct RopeConfig {
   std::vector<float> frequency_divisors{};   ///< one a pair, for files that store their scaling as a table
 };
 
+namespace detail {
+
+inline void validate(const RopeConfig& rope, int head_dim) {
+  require(head_dim % 2 == 0, "RoPE turns pairs, so head_dim must be even, not ", head_dim);
+  require_within("RoPE's theta", rope.theta, 1.001, 1e15);
+  require_within("RoPE's factor", rope.factor, 1e-3, 1e6);
+  require_within("RoPE's attention_factor", rope.attention_factor.value_or(1), 1e-3, 1e3);
+  if (rope.scaling == RopeScaling::llama3 || rope.scaling == RopeScaling::yarn) {
+    require(rope.original_context > 0, "RoPE's original context must be positive, not ", rope.original_context);
+  }
+  require_within("RoPE's low_freq_factor", rope.low_freq_factor, 1e-3, 1e6);
+  require_within("RoPE's high_freq_factor", rope.high_freq_factor, rope.low_freq_factor, 1e6);
+  require_within("RoPE's beta_slow", rope.beta_slow, 1e-3, 1e6);
+  require_within("RoPE's beta_fast", rope.beta_fast, rope.beta_slow, 1e6);
+  require(rope.frequency_divisors.empty() || std::ssize(rope.frequency_divisors) == head_dim / 2, "RoPE has ",
+          rope.frequency_divisors.size(), " frequency divisors for ", head_dim / 2, " pairs");
+  for (const float divisor : rope.frequency_divisors) require_within("a RoPE frequency divisor", divisor, 1e-6, 1e31);
+}
+
+/// Each pair's angle a position, in radians. Every scaling slows the slow pairs by `factor`; llama3 and yarn leave the
+/// fast ones alone, and blend those between.
+inline std::vector<double> rope_frequencies(const RopeConfig& rope, int head_dim) {
+  constexpr double circle = 2 * std::numbers::pi;
+  const auto ramp = [](double x, double from, double to) {
+    return std::clamp((x - from) / std::max(to - from, 1e-3), 0.0, 1.0);
+  };
+  const auto pair_that_turns = [&](double turns) {  // that often in the original context
+    return head_dim * std::log(rope.original_context / (turns * circle)) / (2 * std::log(rope.theta));
+  };
+  std::vector<double> frequencies(head_dim / 2);
+  for (int pair = 0; pair < head_dim / 2; ++pair) {
+    const double plain = std::pow(rope.theta, -2.0 * pair / head_dim);
+    double slowed = rope.scaling == RopeScaling::none ? 0 : 1;
+    if (rope.scaling == RopeScaling::llama3) {
+      slowed -= ramp(rope.original_context * plain / circle, rope.low_freq_factor, rope.high_freq_factor);
+    } else if (rope.scaling == RopeScaling::yarn) {
+      const double fast = pair_that_turns(rope.beta_fast);
+      const double slow = pair_that_turns(rope.beta_slow);
+      slowed = ramp(pair, std::max(rope.truncate ? std::floor(fast) : fast, 0.0),
+                    std::min(rope.truncate ? std::ceil(slow) : slow, head_dim - 1.0));
+    }
+    frequencies[pair] = plain * (1 - slowed + slowed / rope.factor);
+    if (!rope.frequency_divisors.empty()) frequencies[pair] /= rope.frequency_divisors[pair];
+  }
+  return frequencies;
+}
+
+inline double rope_amplitude(const RopeConfig& rope) {
+  const bool is_stretched = rope.scaling == RopeScaling::yarn && rope.factor > 1;
+  return rope.attention_factor.value_or(is_stretched ? 0.1 * std::log(rope.factor) + 1 : 1);
+}
+
+}  // namespace detail
 }  // namespace chaku

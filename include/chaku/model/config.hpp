@@ -40,4 +40,11 @@ struct Config {
   std::vector<Token> end_tokens{};  ///< any of them ends a reply; the first is the model's EOS
 };
 
+namespace detail {
+
+inline int window_of(const Config& config, int layer) {
+  return config.sliding_windows.empty() ? 0 : config.sliding_windows[layer];
+}
+
+}  // namespace detail
 }  // namespace chaku

@@ -9,7 +9,7 @@
 
 #include "chaku/base/error.hpp"
 #include "chaku/base/matrix.hpp"
-#include "chaku/layers/kv_cache.hpp"
+#include "chaku/layers/embedding.hpp"
 #include "chaku/model/model.hpp"
 
 namespace chaku {
@@ -36,7 +36,7 @@ struct SessionAccess;
 /// Computes the pending tokens of several sessions of one model together, with one read of the weights to each chunk.
 /// Afterwards each session's `logits()` costs nothing, and is what it would have been alone. If this throws, every
 /// session still holds its tokens, and what was not computed stays pending.
-inline void advance(std::span<Session* const> sessions, const Cancel& cancel = {});
+inline void advance_all(std::span<Session* const> sessions, const Cancel& cancel = {});
 
 /// One sequence: its tokens, their KV cache, and the logits after the last. It keeps its model alive.
 ///
@@ -76,7 +76,7 @@ class Session {
   /// The logits after the last token. Computes what is pending; if that is cancelled, finished chunks are kept.
   Logits logits(const Cancel& cancel = {}) {
     Session* const self = this;
-    advance({&self, 1}, cancel);
+    advance_all({&self, 1}, cancel);
     return {logits_.data(), static_cast<Eigen::Index>(logits_.size())};
   }
 
@@ -121,7 +121,7 @@ class Session {
   }
 
  private:
-  friend void advance(std::span<Session* const>, const Cancel&);
+  friend void advance_all(std::span<Session* const>, const Cancel&);
   friend struct detail::SessionAccess;
 
   /// Rows of logits that `evaluate` holds at once.
@@ -188,7 +188,9 @@ class Session {
           network.project(pass, {&hidden(row, 0), rows, shape.hidden}, {logits.data(), rows, shape.vocab});
         }
         std::copy_n(&logits(rows - 1, 0), shape.vocab, logits_.data());
-        visit({computed() - entry.wanted + row, {&hidden(row, 0), rows, shape.hidden}, {logits.data(), rows, shape.vocab}});
+        visit({computed() - entry.wanted + row,
+               {&hidden(row, 0), rows, shape.hidden},
+               {logits.data(), rows, shape.vocab}});
       }
     }
     has_logits_ = true;
@@ -229,7 +231,7 @@ class Session {
   bool has_logits_ = false;
 };
 
-inline void advance(std::span<Session* const> sessions, const Cancel& cancel) {
+inline void advance_all(std::span<Session* const> sessions, const Cancel& cancel) {
   for (auto at = sessions.begin(); at != sessions.end(); ++at) {
     detail::require(*at != nullptr, "a batch holds a null session");
     detail::require((*at)->size() > 0, "the prompt is empty: give at least one token");

@@ -7,7 +7,8 @@
 #include "chaku/kernels/tuned/includes.hpp"
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c"))), \
+                                 apply_to = function)
 #else
 #pragma GCC push_options
 #pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")
@@ -34,7 +35,9 @@ inline F load_f16(const void* from) {
 inline I load_i8(const void* from) {
   return I(_mm512_maskz_cvtepi8_epi32(all, _mm_loadu_si128(static_cast<const __m128i*>(from))));
 }
-inline void store_f16(void* to, F x) { _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(all, x, 0)); }
+inline void store_f16(void* to, F x) {
+  _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(all, x, 0));
+}
 inline void store_i8(void* to, I x) {
   _mm_storeu_si128(static_cast<__m128i*>(to), _mm512_maskz_cvtepi32_epi8(all, __m512i(x)));
 }

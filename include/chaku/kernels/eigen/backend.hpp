@@ -115,10 +115,15 @@ inline void swiglu(const float* gate, const float* up, int count, float* out) {
 
 inline void add(const float* x, int count, float* out) { Array(out, count) += ConstArray(x, count); }
 
+inline void scale(const float* x, float factor, int count, float* out) {
+  Array(out, count) = ConstArray(x, count) * factor;
+}
+
 inline void to_f16(const float* x, int count, std::uint16_t* out) { std::transform(x, x + count, out, float_to_f16); }
 
 inline void offer(std::vector<Kernels>& backends) {
-  backends.push_back({"eigen", 1, input_bytes, prepare, multiply, attend, merge, rms_norm, rotate, swiglu, add, to_f16});
+  backends.push_back(
+      {"eigen", 1, input_bytes, prepare, multiply, attend, merge, rms_norm, rotate, swiglu, add, scale, to_f16});
 }
 
 }  // namespace chaku::detail::eigen

@@ -20,7 +20,9 @@ inline constexpr bool signed_codes = true;
 
 inline F fma(F a, F b, F c) { return F(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b))); }
 inline I nearest(F x) { return I(vcvtnq_s32_f32(float32x4_t(x))); }
-inline F load_f16(const void* from) { return F(vcvt_f32_f16(vreinterpret_f16_u64(vcreate_u64(read_as<std::uint64_t>(from))))); }
+inline F load_f16(const void* from) {
+  return F(vcvt_f32_f16(vreinterpret_f16_u64(vcreate_u64(read_as<std::uint64_t>(from)))));
+}
 inline I load_i8(const void* from) {
   return I(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(read_as<std::uint32_t>(from))))));
 }

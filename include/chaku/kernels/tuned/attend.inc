@@ -20,7 +20,10 @@ template <class Value, int Rows>
 class AttentionTile {
  public:
   AttentionTile(const SegmentAttention& job, int row)
-      : job_(job), row_(row), rows_(std::min(Rows, job.rows - row)), first_(within(job.visible[row].first)),
+      : job_(job),
+        row_(row),
+        rows_(std::min(Rows, job.rows - row)),
+        first_(within(job.visible[row].first)),
         last_(within(job.visible[row + rows_ - 1].last)) {}
 
   [[gnu::noinline]] void run() {
@@ -56,7 +59,8 @@ class AttentionTile {
         add_outer_product(sums, queries + k, depth, right);
       }
 #pragma GCC unroll 32
-      for (int i = 0; i < Rows * vectors; ++i) store(&scores_[i / vectors][position + i % vectors * lanes], sums[i / vectors][i % vectors]);
+      for (int i = 0; i < Rows * vectors; ++i)
+        store(&scores_[i / vectors][position + i % vectors * lanes], sums[i / vectors][i % vectors]);
     }
   }
 
@@ -101,7 +105,8 @@ class AttentionTile {
           F right[vectors];
 #pragma GCC unroll 8
           for (int v = 0; v < vectors; ++v) {
-            if (v * lanes * sizeof(Value) % line_bytes == 0) prefetch(next, (dim * page_positions + k * width + v * lanes) * sizeof(Value));
+            if (v * lanes * sizeof(Value) % line_bytes == 0)
+              prefetch(next, (dim * page_positions + k * width + v * lanes) * sizeof(Value));
             right[v] = load_cached(values + v * lanes);
           }
           add_outer_product(sums, &scores_[0][page * page_positions + k], segment_positions, right);
@@ -109,7 +114,8 @@ class AttentionTile {
       }
 #pragma GCC unroll 32
       for (int i = 0; i < Rows * vectors; ++i) {
-        if (i / vectors < rows_) store(partial(i / vectors) + dim + i % vectors * lanes, sums[i / vectors][i % vectors]);
+        if (i / vectors < rows_)
+          store(partial(i / vectors) + dim + i % vectors * lanes, sums[i / vectors][i % vectors]);
       }
     }
   }

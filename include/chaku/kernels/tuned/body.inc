@@ -37,5 +37,6 @@ Kernels table(std::string_view name, int streams) {
           .rotate = rotate,
           .swiglu = swiglu,
           .add = add,
+          .scale = scale,
           .to_f16 = to_f16};
 }

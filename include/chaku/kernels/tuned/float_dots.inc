@@ -13,7 +13,8 @@ struct ReadAhead {
   std::size_t pace = 0;  ///< bytes of each panel to a step
 
   [[gnu::always_inline]] void step() {
-    if (at >= end) [[likely]] return;
+    if (at >= end) [[likely]]
+      return;
     for (const std::size_t stop = at + pace; at < stop; at += line_bytes) {
 #pragma GCC unroll 4
       for (int panel = 0; panel < strip_panels; ++panel) prefetch(strip, panel * panel_bytes + at);
@@ -44,7 +45,8 @@ struct FloatDot {
       x = values;
     }
     if constexpr (Pairs) {
-      for (int k = 0; k < steps; ++k) input.values[k] = float_to_bf16(x[2 * k]) | std::uint32_t{float_to_bf16(x[2 * k + 1])} << 16;
+      for (int k = 0; k < steps; ++k)
+        input.values[k] = float_to_bf16(x[2 * k]) | std::uint32_t{float_to_bf16(x[2 * k + 1])} << 16;
     } else {
       std::memcpy(input.values, x, sizeof values);
     }
@@ -68,10 +70,12 @@ struct FloatDot {
   }
 
   template <int Vectors, int Tokens>
-  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums, ReadAhead& ahead) {
+  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
+                                          ReadAhead& ahead) {
     F tile[Tokens][Vectors];
 #pragma GCC unroll 32
-    for (int i = 0; i < Tokens * Vectors; ++i) tile[i / Vectors][i % Vectors] = load(sums + i / Vectors * strip_rows + i % Vectors * lanes);
+    for (int i = 0; i < Tokens * Vectors; ++i)
+      tile[i / Vectors][i % Vectors] = load(sums + i / Vectors * strip_rows + i % Vectors * lanes);
     for (; count > 0; --count, blocks += Vectors, ++inputs) {
       ahead.step();
 #pragma GCC unroll 8
@@ -89,6 +93,7 @@ struct FloatDot {
       }
     }
 #pragma GCC unroll 32
-    for (int i = 0; i < Tokens * Vectors; ++i) store(sums + i / Vectors * strip_rows + i % Vectors * lanes, tile[i / Vectors][i % Vectors]);
+    for (int i = 0; i < Tokens * Vectors; ++i)
+      store(sums + i / Vectors * strip_rows + i % Vectors * lanes, tile[i / Vectors][i % Vectors]);
   }
 };

@@ -64,18 +64,21 @@ struct ByteDot {
   [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned block, int row, Block& out) {
     const PackedBlock<Kind> packed(panel, block, row);
 #pragma GCC unroll 8
-    for (int q = 0; q < 8; ++q) out.quads[q] = packed.quad(q) ^ (PackedBlock<Kind>::is_wide && signed_codes ? 0x80808080U : 0);
+    for (int q = 0; q < 8; ++q)
+      out.quads[q] = packed.quad(q) ^ (PackedBlock<Kind>::is_wide && signed_codes ? 0x80808080U : 0);
 #pragma GCC unroll 2
     for (int g = 0; g < Groups; ++g) {
       out.factors[0][g] = packed.scale(g);
       if constexpr (HasMinimum) {
-        out.factors[1][g] = Centred ? fma(out.factors[0][g], splat(float{centre<Kind>}), packed.minimum(g)) : packed.minimum(g);
+        out.factors[1][g] =
+            Centred ? fma(out.factors[0][g], splat(float{centre<Kind>}), packed.minimum(g)) : packed.minimum(g);
       }
     }
   }
 
   template <int Vectors, int Tokens>
-  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums, ReadAhead& ahead) {
+  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
+                                          ReadAhead& ahead) {
     for (; count > 0; --count, blocks += Vectors, ++inputs) {
       ahead.step();
 #pragma GCC unroll 2
@@ -162,7 +165,8 @@ struct WordDot {
   }
 
   template <int Vectors, int Tokens>
-  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums, ReadAhead& ahead) {
+  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
+                                          ReadAhead& ahead) {
     for (; count > 0; --count, blocks += Vectors, ++inputs) {
       ahead.step();
       Words dots[Tokens * Vectors];
@@ -172,14 +176,16 @@ struct WordDot {
         for (int i = 0; i < Tokens * Vectors; ++i) {
           const Input& input = inputs[i / Vectors * chunk_blocks];
           const Block& block = blocks[i % Vectors];
-          dots[i] = dot_words(q > 0 ? dots[i] : input.start - block.squares, add_words(block.even[q], splat(input.odd[q])),
-                              add_words(block.odd[q], splat(input.even[q])));
+          dots[i] =
+              dot_words(q > 0 ? dots[i] : input.start - block.squares, add_words(block.even[q], splat(input.odd[q])),
+                        add_words(block.odd[q], splat(input.even[q])));
         }
       }
 #pragma GCC unroll 32
       for (int i = 0; i < Tokens * Vectors; ++i) {
         float* const at = sums + i / Vectors * strip_rows + i % Vectors * lanes;
-        store(at, fma(to_float(I(dots[i])), blocks[i % Vectors].scale * inputs[i / Vectors * chunk_blocks].scale, load(at)));
+        store(at, fma(to_float(I(dots[i])), blocks[i % Vectors].scale * inputs[i / Vectors * chunk_blocks].scale,
+                      load(at)));
       }
     }
   }

@@ -7,7 +7,8 @@ inline void rms_norm(const float* x, const float* gain, float eps, int width, fl
     squares = fma(value, value, squares);
   }
   const float scale = 1 / std::sqrt(lane_sums(squares)[0] / static_cast<float>(width) + eps);
-  for (int i = 0; i < width; i += lanes) store(out + i, load(x + i, width - i) * scale * load(gain + i, width - i), width - i);
+  for (int i = 0; i < width; i += lanes)
+    store(out + i, load(x + i, width - i) * scale * load(gain + i, width - i), width - i);
 }
 
 [[gnu::always_inline]] inline F turned(F x, F partner, const float* cos, int head_dim, int count) {
@@ -41,8 +42,13 @@ inline void add(const float* x, int count, float* out) {
   for (int i = 0; i < count; i += lanes) store(out + i, load(out + i, count - i) + load(x + i, count - i), count - i);
 }
 
+inline void scale(const float* x, float factor, int count, float* out) {
+  for (int i = 0; i < count; i += lanes) store(out + i, load(x + i, count - i) * factor, count - i);
+}
+
 inline void to_f16(const float* x, int count, std::uint16_t* out) {
   int i = 0;
-  for (; i + lanes <= count; i += lanes) store_f16(out + i, at_most(at_least(load(x + i), splat(-65504.0F)), splat(65504.0F)));
+  for (; i + lanes <= count; i += lanes)
+    store_f16(out + i, at_most(at_least(load(x + i), splat(-65504.0F)), splat(65504.0F)));
   for (; i < count; ++i) out[i] = float_to_f16(x[i]);
 }

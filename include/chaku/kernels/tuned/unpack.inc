@@ -40,7 +40,8 @@ class PackedBlock {
   /// A quad's `Bits` bits from bit `From` up, in their place. They start at line `From`.
   template <int Bits, int From>
   [[gnu::always_inline]] U field(int quad) const {
-    const U line = load<U>(unit_ + layout.codes + (block_ * spec.bits + From + quad * Bits / 8) * line_bytes + 4 * row_);
+    const U line =
+        load<U>(unit_ + layout.codes + (block_ * spec.bits + From + quad * Bits / 8) * line_bytes + 4 * row_);
     const int at = quad * Bits % 8;
     return (at > From ? line >> (at - From) : line << (From - at)) & (quad_mask(Bits) << From);
   }

@@ -1,0 +1,14 @@
+#pragma once
+
+// chaku on token ids: layers, models, sessions and generation. It needs only the headers of Eigen and nlohmann/json.
+#include "chaku/generate/generate.hpp"
+#include "chaku/generate/sampler.hpp"
+#include "chaku/generate/score.hpp"
+#include "chaku/io/load.hpp"
+#include "chaku/io/session_file.hpp"
+#include "chaku/model/decoder.hpp"
+#include "chaku/model/inspect.hpp"
+#include "chaku/model/llama2.hpp"
+#include "chaku/model/memory.hpp"
+#include "chaku/model/random.hpp"
+#include "chaku/model/session.hpp"

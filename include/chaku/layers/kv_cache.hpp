@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "chaku/kernels/attention.hpp"
+#include "chaku/layers/sizes.hpp"
+
+namespace chaku {
+
+namespace detail {
+
+/// The cached keys or values from position `first` on, widened: [positions, kv_heads * head_dim].
+inline void read_cache(const KvPages& cache, int first, bool values, Rows out) {
+  std::vector<std::byte> stored(2 * cache.position_bytes());
+  std::byte* const value = stored.data() + cache.position_bytes();
+  for (int row = 0; row < out.rows; ++row) {
+    cache.export_rows(first + row, 1, stored.data(), value);
+    widen(cache.type() == CacheType::f16 ? Format::f16 : Format::f32, values ? value : stored.data(), out.cols,
+          out.row(row));
+  }
+}
+
+}  // namespace detail
+
+/// One layer's keys and values, for the KV heads alone. It grows a page at a time, and a copy shares the pages until
+/// either writes to one.
+template <int KvHeads = Dynamic, int HeadDim = Dynamic>
+class KvCache {
+  static_assert(detail::is_size(KvHeads) && detail::is_size(HeadDim), "KvCache's sizes must be positive or Dynamic");
+  static constexpr int fixed_width = detail::times(KvHeads, HeadDim);
+
+ public:
+  explicit KvCache(CacheType type = CacheType::f16) : KvCache(KvHeads, HeadDim, type) {}
+
+  KvCache(int kv_heads, int head_dim, CacheType type = CacheType::f16)
+      : pages_(detail::check_size("KvCache's kv_heads", kv_heads, KvHeads),
+               detail::check_size("KvCache's head_dim", head_dim, HeadDim), type) {
+    detail::require_within("KvCache's kv_heads", kv_heads, 1, detail::max_heads);
+    detail::require_within("KvCache's head_dim", head_dim, 1, detail::max_head_dim);
+  }
+
+  int kv_heads() const { return pages_.kv_heads(); }
+  int head_dim() const { return pages_.head_dim(); }
+  /// The number of positions.
+  int size() const { return pages_.size(); }
+  /// The pages' memory. One that n caches share counts 1/n.
+  std::size_t bytes() const { return static_cast<std::size_t>(pages_.share_of_bytes()); }
+
+  /// `k`, after RoPE, and `v` are [tokens, kv_heads * head_dim].
+  template <class Keys, class Values>
+  void append(const Runtime& runtime, const Eigen::MatrixBase<Keys>& k, const Eigen::MatrixBase<Values>& v) {
+    auto new_keys = detail::input_of<fixed_width>(k, width());
+    auto new_values = detail::input_of<fixed_width>(v, width());
+    const detail::Sequence sequence{&pages_,
+                                    detail::check_size("the count of values", v.rows(), static_cast<int>(k.rows()))};
+    detail::Pass pass(runtime);
+    detail::append_to_caches(pass, {&sequence, 1}, detail::rows_of<fixed_width>(new_keys),
+                             detail::rows_of<fixed_width>(new_values));
+  }
+
+  /// Keeps the first `length` positions.
+  void rewind(int length) {
+    detail::require(length >= 0 && length <= size(), "cannot rewind to position ", length, " in a cache of ", size());
+    pages_.truncate(length);
+  }
+
+  /// Copies, as rounded to the cache's type: [size, kv_heads * head_dim].
+  Activations<fixed_width> keys() const { return read(false); }
+  Activations<fixed_width> values() const { return read(true); }
+
+  detail::KvPages& pages() { return pages_; }
+  const detail::KvPages& pages() const { return pages_; }
+
+ private:
+  int width() const { return kv_heads() * head_dim(); }
+
+  Activations<fixed_width> read(bool values) const {
+    Activations<fixed_width> rows(size(), width());
+    detail::read_cache(pages_, 0, values, detail::rows_of<fixed_width>(rows));
+    return rows;
+  }
+
+  detail::KvPages pages_;
+};
+
+}  // namespace chaku
