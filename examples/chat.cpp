@@ -1,0 +1,105 @@
+// A conversation in the terminal, or a reply to each line of piped input.
+#include "chaku/text/chat.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "common/files.hpp"
+#include "common/flags.hpp"
+#include "common/loading.hpp"
+#include "common/terminal.hpp"
+
+namespace programs {
+namespace {
+
+using chaku::detail::concat;
+
+std::atomic<bool> replying = false;
+std::atomic<bool> interrupted = false;
+
+/// Ctrl-C stops a reply. Between replies it takes two to leave, as one may have been meant for a reply that just ended.
+void on_interrupt(int signal) {
+  const bool again = interrupted.exchange(true);
+  if (replying) return;
+  const std::string_view hint = again ? "\n" : "\n(Ctrl-C again, or Ctrl-D, to leave)\n> ";
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, hint.data(), hint.size());
+  if (again) _exit(128 + signal);
+}
+
+void catch_interrupts() {
+  struct sigaction action {};
+  action.sa_handler = on_interrupt;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+}
+
+chaku::Chat open_chat(const ChatFlags& flags) {
+  const chaku::Tokenizer tokenizer = *open_model(flags.model, true);
+  const chaku::ChatOptions options{.system = flags.reply.system,
+                                   .format = chaku::ChatFormat(tokenizer, flags.reply.chat_format).name(),
+                                   .session = flags.model.session};
+  const chaku::LanguageModel llm(load_model(flags.model), tokenizer);
+  if (flags.session.empty()) return chaku::Chat(llm, options);
+  if (std::filesystem::exists(flags.session)) return chaku::Chat::restore(llm, flags.session, options);
+  chaku::Chat chat(llm, options);
+  chat.save(flags.session);  // a place that cannot be written should show now, not after the first reply
+  return chat;
+}
+
+void answer(const ChatFlags& flags, chaku::Chat& chat, const std::string& message) {
+  chaku::TextOptions options{.generation = flags.reply.options};
+  options.generation.cancel = [] { return interrupted.load(); };
+  const chaku::StopReason reason = chat.reply(message, print, options).stop_reason;
+  print("\n");
+  if (reason == chaku::StopReason::cancelled) report("(stopped)");
+  if (reason == chaku::StopReason::max_tokens) report(concat("(stopped at -n ", options.generation.max_tokens, ")"));
+  if (!flags.session.empty()) chat.save(flags.session);
+  if (reason == chaku::StopReason::context_full) {
+    chaku::detail::fail(chaku::ErrorCode::context_full, "the context is full at ", chat.session().options().context,
+                        " tokens, which cut the reply short");
+  }
+}
+
+void converse(const ChatFlags& flags) {
+  chaku::Chat chat = open_chat(flags);
+  const bool interactive = isatty(STDIN_FILENO) != 0;
+  if (interactive) {
+    if (chat.session().size() > 0)
+      report(concat("Going on from ", chat.messages().size(), " messages in ", flags.session));
+    report("Ctrl-C stops a reply; Ctrl-D leaves.");
+  }
+  catch_interrupts();
+  while (true) {
+    replying = interrupted = false;
+    if (interactive) std::fputs("\n> ", stderr);
+    try {
+      const auto message = read_line();
+      if (!message) break;
+      replying = true;
+      interrupted = false;
+      if (!chaku::detail::trim(*message).empty()) answer(flags, chat, *message);
+    } catch (const chaku::Error& error) {
+      std::string text = error.what();
+      if (error.code() == chaku::ErrorCode::context_full) {
+        const bool can_grow = chat.session().options().context < chat.session().model().config().context;
+        text += can_grow ? ". Raise --context, or start a new conversation" : ". Start a new conversation";
+      }
+      if (!interactive) throw chaku::Error(error.code(), text);
+      report("error: " + text);  // a person can try again, and the conversation is still whole
+    }
+  }
+  if (interactive) report("");
+}
+
+}  // namespace
+}  // namespace programs
+
+int main(int argc, char** argv) {
+  return programs::run([&] { programs::converse(programs::parse_chat(argc, argv)); });
+}

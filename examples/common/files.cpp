@@ -1,0 +1,72 @@
+#include "common/files.hpp"
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "chaku/text/unicode.hpp"
+
+namespace programs {
+namespace {
+
+using chaku::detail::require;
+
+/// Several times the text of a million tokens.
+constexpr std::size_t max_text_bytes = std::size_t{16} << 20;
+
+void check(bool succeeded, const std::string& name, const char* problem) {
+  if (!succeeded) throw std::system_error(errno, std::generic_category(), name + problem);
+}
+
+/// Reads up to and with the byte `last`, or to the end.
+std::string read_until(std::FILE* file, int last, const std::string& name) {
+  std::string text;
+  for (int byte = 0; byte != last && (byte = std::getc(file)) != EOF;) {
+    require(text.size() < max_text_bytes, name, " is longer than the limit of ", max_text_bytes >> 20, " MiB");
+    text += static_cast<char>(byte);
+  }
+  check(std::ferror(file) == 0, name, " cannot be read");
+  chaku::detail::require_utf8(text, name);
+  require(text.find('\0') == std::string::npos, name, " is not UTF-8 text: it holds a zero byte, as UTF-16 does");
+  if (text.starts_with("\uFEFF")) text.erase(0, 3);
+  return chaku::detail::replace_all(text, "\r\n", "\n");
+}
+
+}  // namespace
+
+std::string read_text(const std::string& path) {
+  if (path == "-") return read_until(stdin, EOF, "standard input");
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+  check(file != nullptr, path, " cannot be opened");
+  return read_until(file.get(), EOF, path);
+}
+
+std::optional<std::string> read_line() {
+  std::string line = read_until(stdin, '\n', "the message");
+  if (line.empty()) return std::nullopt;
+  if (line.back() == '\n') line.pop_back();
+  return line;
+}
+
+OutputFile::OutputFile(std::string path) : path_(std::move(path)), file_(std::fopen(path_.c_str(), "wb"), std::fclose) {
+  check(file_ != nullptr, path_, " cannot be written");
+}
+
+void OutputFile::write(std::string_view bytes) {
+  check(std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size() && std::fflush(file_.get()) == 0, path_,
+        " cannot be written");
+}
+
+void OutputFile::write_npy_header(long rows, long cols) {
+  // The magic, version 1.0, and a length of 118 bytes for the dictionary, which puts the data at byte 128.
+  std::string header("\x93NUMPY\x01\x00\x76\x00", 10);
+  header += chaku::detail::concat("{'descr': '<f4', 'fortran_order': False, 'shape': (", rows, ", ", cols, ")}");
+  header.resize(127, ' ');
+  write(header + '\n');
+}
+
+void OutputFile::write_floats(const float* values, long count) {
+  write({reinterpret_cast<const char*>(values), sizeof(float) * count});
+}
+
+}  // namespace programs

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// The files that the programs read and write. Every failure throws, with the file's name and the cause.
+namespace programs {
+
+/// The UTF-8 text of a file or pipe ("-" for standard input), without a byte order mark and with LF for CRLF.
+std::string read_text(const std::string& path);
+
+/// The next line of standard input, cleaned in the same way and without its end; nothing after the last.
+std::optional<std::string> read_line();
+
+class OutputFile {
+ public:
+  explicit OutputFile(std::string path);
+
+  void write(std::string_view bytes);
+
+  /// Begins a NumPy .npy file of a float32 matrix, whose rows `write_floats` then adds.
+  void write_npy_header(long rows, long cols);
+  void write_floats(const float* values, long count);
+
+ private:
+  std::string path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+};
+
+}  // namespace programs

@@ -1,0 +1,270 @@
+#include "common/flags.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <limits>
+#include <string_view>
+
+#include "chaku/text/unicode.hpp"
+#include "common/files.hpp"
+#include "common/terminal.hpp"
+
+namespace programs {
+namespace {
+
+using chaku::detail::concat;
+using chaku::detail::require;
+
+constexpr int no_limit = std::numeric_limits<int>::max();
+constexpr int max_parallel = 1024;
+constexpr const char* example_model = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// In decimal: CLI11 would read 010 as eight, and -1 as the largest seed.
+template <class Integer>
+Integer whole_number(std::string_view text, const std::string& flag, Integer least, Integer most) {
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  require(error == std::errc() && end == text.data() + text.size() && value >= least && value <= most, flag, ": '",
+          text, "' is not a whole number from ", least, " to ", most);
+  return value;
+}
+
+class CommandLine {
+ public:
+  CommandLine(const char* description, const std::string& example) : app_(description), example_(example) {
+    app_.get_formatter()->column_width(28);
+    app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+
+  /// The heading in the help of the flags that are added next.
+  void group(const char* heading) { app_.option_defaults()->group(heading); }
+
+  CLI::Option* flag(const char* name, bool& value, const char* help) { return app_.add_flag(name, value, help); }
+
+  CLI::Option* option(const char* name, const char* kind, const std::string& help,
+                      const std::function<void(const std::string&)>& take) {
+    return app_.add_option_function<std::string>(name, take, help)->type_name(kind);
+  }
+
+  /// A file's or a model's name.
+  CLI::Option* name(const char* name, const char* kind, std::string& value, const char* help) {
+    return option(name, kind, help, [=, &value](const std::string& text) {
+      require(!text.empty(), name, " is empty");
+      value = text;
+    });
+  }
+
+  CLI::Option* number(const char* name, int& value, const std::string& help, int least = 0, int most = no_limit) {
+    return option(name, "N", help,
+                  [=, &value](const std::string& text) { value = whole_number(text, name, least, most); });
+  }
+
+  CLI::Option* real(const char* name, float& value, const char* help) {
+    return app_.add_option(name, value, help)->type_name("X")->check(CLI::Number.description(""));
+  }
+
+  CLI::Option* choice(const char* name, const std::vector<std::string>& names, const std::string& help,
+                      const std::function<void(const std::string&)>& take) {
+    const std::string list = CLI::detail::join(names, ", ");
+    return option(name, "NAME", help + ": " + list, [=](const std::string& text) {
+      require(std::ranges::count(names, text) > 0, name, ": '", text, "' is not one of ", list);
+      take(text);
+    });
+  }
+
+  bool has(const char* name) const { return app_.count(name) > 0; }
+
+  void parse(int argc, char** argv) {
+    const std::string program = std::filesystem::path(argv[0]).filename().string();
+    app_.name(program);
+    app_.footer(concat("Example:\n  ", program, " -m ", example_model, example_));
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::CallForHelp&) {
+      print(app_.help());
+      std::exit(0);
+    } catch (const CLI::ParseError& error) {
+      throw std::invalid_argument(concat(error.what(), ". See ", program, " --help"));
+    }
+  }
+
+ private:
+  CLI::App app_;
+  std::string example_;
+};
+
+CLI::Option* add_model_name(CommandLine& line, std::string& name) {
+  line.group("Model");
+  return line.name("-m,--model", "MODEL", name,
+                   "a GGUF file, a Hugging Face folder, or a name in the Hugging Face cache");
+}
+
+void add_runtime(CommandLine& line, ModelFlags& model) {
+  const auto backends = chaku::Runtime::backends();
+  line.number("--threads", model.runtime.threads, "default: as many as this process has CPUs");
+  line.choice("--backend", {backends.begin(), backends.end()}, "of those that this CPU runs, by default the first",
+              [&](const std::string& name) { model.runtime.backend = name; });
+  line.choice("--quantize", {"q8_0", "q4_0"}, "quantise float weights as they load", [&](const std::string& name) {
+    model.quantize = name == "q8_0" ? chaku::Format::q8_0 : chaku::Format::q4_0;
+  });
+  line.choice("--cache", {"f16", "f32"}, "the KV cache's type, by default the first", [&](const std::string& name) {
+    model.session.cache = name == "f16" ? chaku::CacheType::f16 : chaku::CacheType::f32;
+  });
+  line.number("--chunk", model.session.chunk, concat("the most tokens in one pass; default ", model.session.chunk), 1);
+  line.number("--context", model.session.context, "the most tokens in a sequence; default: the model's limit");
+}
+
+void add_model_or_random(CommandLine& line, ModelFlags& model) {
+  CLI::Option* const name = add_model_name(line, model.name);
+  CLI::Option* const random =
+      line.choice("--random", {"llama2-7b", "llama2-7b-gqa", "llama2-7b-mqa"}, "in place of a model, random weights",
+                  [&](const std::string& variant) { model.random = variant; });
+  random->excludes(name);
+  line.number("--layers", model.layers, "only this many of the 32 layers", 1, 32)->needs(random);
+  add_runtime(line, model);
+}
+
+std::vector<chaku::Token> parse_ids(std::string_view list) {
+  std::vector<chaku::Token> ids;
+  for (std::size_t first = 0; first <= list.size();) {
+    const std::size_t comma = std::min(list.find(',', first), list.size());
+    ids.push_back(whole_number(chaku::detail::trim(list.substr(first, comma - first)), "--ids", 0, no_limit));
+    first = comma + 1;
+  }
+  return ids;
+}
+
+std::string utf8(const std::string& text, const char* flag) {
+  chaku::detail::require_utf8(text, flag);
+  return text;
+}
+
+void add_input_and_output(CommandLine& line, Input& input, bool& json) {
+  line.group("Input (one of)");
+  line.option("-p,--prompt", "TEXT", "UTF-8 text",
+              [&](const std::string& text) { input.text = utf8(text, "--prompt"); });
+  line.option("-f,--file", "FILE", "a file of UTF-8 text, or - for standard input",
+              [&](const std::string& path) { input.text = read_text(path); });
+  line.option("--ids", "1,2,3", "token ids", [&](const std::string& list) { input.ids = parse_ids(list); });
+  line.group("Output");
+  line.flag("--json", json, "print one JSON object");
+}
+
+void check_one_input(const CommandLine& line) {
+  require(line.has("--prompt") + line.has("--file") + line.has("--ids") == 1,
+          "give one input: -p TEXT, -f FILE or --ids 1,2,3");
+}
+
+void check_model_and_input(const CommandLine& line, const Input& input) {
+  require(line.has("--model") || line.has("--random"), "give a model: -m MODEL or --random NAME. See --help");
+  check_one_input(line);
+  require(line.has("--ids") || !line.has("--random"), "random weights have no tokenizer: give --ids, such as 1,2,3");
+  require(input.text != "", "the prompt is empty");
+}
+
+void add_reply(CommandLine& line, ReplyFlags& reply, int max_tokens) {
+  chaku::GenerateOptions& options = reply.options;
+  line.group("Generation");
+  options.max_tokens = max_tokens;
+  line.number("-n,--max-tokens", options.max_tokens, concat("the most new tokens; default ", max_tokens));
+  line.real("--temperature", options.sampling.temperature,
+            "0 takes the likeliest token; default 0, or 1 with any of the next three");
+  line.number("--top-k", options.sampling.top_k, "sample from this many of the likeliest tokens");
+  line.real("--top-p", options.sampling.top_p, "sample from the fewest that hold this share of the probability");
+  line.real("--min-p", options.sampling.min_p, "drop tokens less likely than this fraction of the likeliest");
+  line.option("--seed", "N", "the same seed gives the same text; default 0", [&](const std::string& text) {
+    options.sampling.seed = whole_number<std::uint64_t>(text, "--seed", 0, std::numeric_limits<std::uint64_t>::max());
+  });
+  line.real("--repetition-penalty", options.repetition_penalty,
+            "above 1, tokens that the text holds become less likely");
+  line.number("--speculate", options.speculate, "check up to N guesses a pass: the same text, sooner where it repeats");
+  line.option("--system", "TEXT", "the system message",
+              [&](const std::string& text) { reply.system = utf8(text, "--system"); });
+  line.choice("--chat-format", {"chatml", "llama2", "mistral", "llama3", "zephyr"}, "in place of the model's own",
+              [&](const std::string& name) { reply.chat_format = name; });
+}
+
+void settle_sampling(const CommandLine& line, chaku::GenerateOptions& options) {
+  if (!line.has("--temperature") && (line.has("--top-k") || line.has("--top-p") || line.has("--min-p"))) {
+    options.sampling.temperature = 1;
+  }
+  chaku::detail::validate(options);  // before the wait for a model
+}
+
+}  // namespace
+
+PrefillFlags parse_prefill(int argc, char** argv) {
+  PrefillFlags flags;
+  CommandLine line("Runs a text in one pass: each token's loss, the perplexity, and the likeliest next tokens.",
+                   " -p 'The capital of France is' --attention map.svg");
+  add_model_or_random(line, flags.model);
+  add_input_and_output(line, flags.input, flags.json);
+  line.flag("--eos", flags.eos, "append the end token, so that the last position is scored too");
+  line.flag("--trace", flags.trace, "print the first layer's steps and their shapes");
+  line.name("--logits", "FILE.npy", flags.logits, "write the logits: float32, [tokens, vocabulary]");
+  CLI::Option* const attention = line.name("--attention", "FILE", flags.attention,
+                                           "write one head's attention weights: a picture (.svg) or a matrix (.npy)");
+  line.number("--layer", flags.layer, "counted from 0, the default")->needs(attention);
+  line.number("--head", flags.head, "a query head, counted from 0, the default")->needs(attention);
+  line.parse(argc, argv);
+  check_model_and_input(line, flags.input);
+  require(flags.attention.empty() || flags.attention.ends_with(".svg") || flags.attention.ends_with(".npy"),
+          "--attention: the name '", flags.attention, "' must end in .svg or .npy");
+  require(flags.logits.empty() || flags.logits != flags.attention, "--logits and --attention name the same file");
+  return flags;
+}
+
+DecodeFlags parse_decode(int argc, char** argv) {
+  DecodeFlags flags;
+  CommandLine line("Continues a text, or answers a question, and prints the tokens as they come.",
+                   " --chat -p 'Why is the sky blue?'");
+  add_model_or_random(line, flags.model);
+  add_input_and_output(line, flags.input, flags.json);
+  add_reply(line, flags.reply, 256);
+  line.flag("--chat", flags.chat, "take the text as a user's message; --system and --chat-format imply it");
+  line.option("--stop", "TEXT", "end before this text; may be repeated", [](const std::string&) {})
+      ->each([&](const std::string& text) { flags.stop.push_back(text); })
+      ->take_all();
+  line.flag("--ignore-eos", flags.reply.options.ignore_end_tokens, "go on past the model's end tokens");
+  line.number("--parallel", flags.parallel, "this many continuations at once, with seeds counting up", 1, max_parallel);
+  line.parse(argc, argv);
+  check_model_and_input(line, flags.input);
+  settle_sampling(line, flags.reply.options);
+  for (const std::string& text : flags.stop) require(!utf8(text, "--stop").empty(), "--stop is empty");
+  flags.chat = flags.chat || line.has("--system") || line.has("--chat-format");
+  require(!flags.chat || flags.input.text, "a chat needs text: give -p or -f, not --ids");
+  require(flags.stop.empty() || !line.has("--random"), "--stop needs a tokenizer, and random weights have none");
+  return flags;
+}
+
+ChatFlags parse_chat(int argc, char** argv) {
+  ChatFlags flags;
+  CommandLine line(
+      "A conversation. Ctrl-C stops a reply and Ctrl-D leaves.\n"
+      "With piped input, it reads a message a line and prints only the replies.",
+      " --session talk.session");
+  add_model_name(line, flags.model.name)->required();
+  add_runtime(line, flags.model);
+  add_reply(line, flags.reply, 1024);
+  line.name("--session", "FILE", flags.session, "go on from this file if it exists, and save to it after each reply");
+  line.parse(argc, argv);
+  settle_sampling(line, flags.reply.options);
+  return flags;
+}
+
+TokenizeFlags parse_tokenize(int argc, char** argv) {
+  TokenizeFlags flags;
+  CommandLine line("Turns text into token ids, or ids into text. It reads no weights.", " -p 'Hello, world'");
+  add_model_name(line, flags.model)->required();
+  add_input_and_output(line, flags.input, flags.json);
+  line.flag("--no-bos", flags.no_bos, "leave out the BOS token that the model asks for");
+  line.flag("--special", flags.special, "read control tokens, such as <s>, in the text");
+  line.parse(argc, argv);
+  check_one_input(line);
+  return flags;
+}
+
+}  // namespace programs

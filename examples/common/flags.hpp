@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "chaku/base/format.hpp"
+#include "chaku/generate/generation.hpp"
+#include "chaku/model/session.hpp"
+
+// The programs' command lines. They share one source file, because CLI11 is slow to compile.
+// Each `parse_` function throws on a bad flag, and ends the process after --help.
+namespace programs {
+
+struct ModelFlags {
+  std::string name;    ///< empty with `random`
+  std::string random;  ///< one of the Llama-2-7B variants
+  int layers = 32;
+  chaku::RuntimeOptions runtime;
+  std::optional<chaku::Format> quantize;
+  chaku::SessionOptions session;
+};
+
+/// Text, from --prompt or --file, or else ids.
+struct Input {
+  std::optional<std::string> text;
+  std::vector<chaku::Token> ids;
+};
+
+struct ReplyFlags {
+  chaku::GenerateOptions options;
+  std::string chat_format;  ///< empty for the model's
+  std::optional<std::string> system;
+};
+
+struct PrefillFlags {
+  ModelFlags model;
+  Input input;
+  bool json = false;
+  bool eos = false;
+  bool trace = false;
+  std::string logits;
+  std::string attention;
+  int layer = 0;
+  int head = 0;
+};
+
+struct DecodeFlags {
+  ModelFlags model;
+  Input input;
+  ReplyFlags reply;
+  bool json = false;
+  bool chat = false;
+  std::vector<std::string> stop;
+  int parallel = 1;
+};
+
+struct ChatFlags {
+  ModelFlags model;
+  ReplyFlags reply;
+  std::string session;
+};
+
+struct TokenizeFlags {
+  std::string model;
+  Input input;
+  bool json = false;
+  bool no_bos = false;
+  bool special = false;
+};
+
+PrefillFlags parse_prefill(int argc, char** argv);
+DecodeFlags parse_decode(int argc, char** argv);
+ChatFlags parse_chat(int argc, char** argv);
+TokenizeFlags parse_tokenize(int argc, char** argv);
+
+}  // namespace programs

@@ -1,0 +1,98 @@
+#include "common/terminal.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <iomanip>
+#include <new>
+#include <system_error>
+#include <utility>
+
+#include "chaku/text/unicode.hpp"
+
+namespace programs {
+namespace {
+
+void write_out(std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() || std::fflush(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "standard output cannot be written");
+  }
+}
+
+std::string escaped(char byte) {
+  if (const auto at = std::string_view("\n\r\t").find(byte); at != std::string_view::npos) return {'\\', "nrt"[at]};
+  constexpr std::string_view digits = "0123456789abcdef";
+  return {'\\', 'x', digits[byte >> 4 & 15], digits[byte & 15]};
+}
+
+}  // namespace
+
+std::string printable(std::string_view text, std::string_view kept) {
+  std::string result;
+  while (!text.empty()) {
+    const auto [code, size] = chaku::detail::first_character(text);
+    const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0xfffe || code == 0xffff;
+    const bool is_shown = !is_control || kept.find(text.front()) != std::string_view::npos;
+    result += is_shown ? std::string(text.substr(0, size)) : escaped(text.front());
+    text.remove_prefix(is_shown ? size : 1);
+  }
+  return result;
+}
+
+void print(std::string_view text) {
+  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  write_out(is_terminal ? printable(text, "\n\t") : std::string(text));
+}
+
+bool can_shade() { return isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr; }
+
+void print_shaded(std::string_view text, double heat) {
+  constexpr std::array colours{231, 230, 229, 222, 215, 209, 203};  // of the 256 that terminals share
+  const int colour = colours[static_cast<std::size_t>(std::clamp(heat, 0.0, 1.0) * (colours.size() - 1))];
+  // A background that is still on at a line's end would fill the next line.
+  const std::string on = chaku::detail::concat("\x1b[38;5;16;48;5;", colour, "m");
+  write_out(on + chaku::detail::replace_all(printable(text, "\n\t"), "\n", "\\n\x1b[0m\n" + on) + "\x1b[0m");
+}
+
+void report(std::string_view text) { std::fprintf(stderr, "%s\n", printable(text, "\n").c_str()); }
+
+std::string fixed(double value, int decimals) {
+  return chaku::detail::concat(std::fixed, std::setprecision(decimals), value);
+}
+
+std::string comma_list(std::span<const int> numbers, std::string_view comma) {
+  std::string list;
+  for (const int number : numbers) list.append(list.empty() ? "" : comma).append(std::to_string(number));
+  return list;
+}
+
+ProgressBar::ProgressBar(std::string label) : label_(std::move(label)) {}
+
+ProgressBar::~ProgressBar() {
+  if (percent_ >= 0) std::fputs("\r\x1b[K", stderr);
+}
+
+void ProgressBar::show(double fraction) {
+  const int percent = std::clamp(static_cast<int>(100 * fraction), 0, 100);
+  if (percent == percent_ || isatty(STDERR_FILENO) == 0) return;
+  percent_ = percent;
+  std::fprintf(stderr, "\r%s [%-25s] %3d%%", label_.c_str(), std::string(percent / 4, '#').c_str(), percent);
+}
+
+int run(const std::function<void()>& body) noexcept {
+  try {
+    body();
+    return 0;
+  } catch (const std::bad_alloc&) {
+    std::fputs("error: out of memory. Try --quantize, a smaller model, a shorter text or a smaller --chunk\n", stderr);
+  } catch (const std::exception& error) {
+    report(std::string("error: ") + error.what());
+  }
+  return 1;
+}
+
+}  // namespace programs

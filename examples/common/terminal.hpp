@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+// Standard output and standard error. Text from a file or a model never reaches a terminal as an escape code.
+namespace programs {
+
+/// `text` with control characters, and bytes that are not UTF-8, spelled as in C. `kept` lists those to leave alone.
+std::string printable(std::string_view text, std::string_view kept = "");
+
+/// Writes to standard output at once, made printable if that is a terminal. Throws if it cannot.
+void print(std::string_view text);
+
+/// Whether standard output is a terminal whose user has not turned colour off.
+bool can_shade();
+
+/// Prints on a background that runs from white, at a `heat` of 0, to red at 1.
+void print_shaded(std::string_view text, double heat);
+
+/// Writes a line to standard error.
+void report(std::string_view text);
+
+/// `value` with this many decimals.
+std::string fixed(double value, int decimals);
+
+std::string comma_list(std::span<const int> numbers, std::string_view comma = ",");
+
+/// A bar on standard error, if that is a terminal, until this object ends.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::string label);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  void show(double fraction);
+
+ private:
+  std::string label_;
+  int percent_ = -1;
+};
+
+/// Runs a program's body and returns its exit status: 1, with a message, if it throws.
+int run(const std::function<void()>& body) noexcept;
+
+}  // namespace programs

@@ -1,0 +1,126 @@
+// Runs a prompt, and then streams the tokens that follow it.
+#include <algorithm>
+#include <cstddef>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "chaku/text/chat_format.hpp"
+#include "chaku/text/language_model.hpp"
+#include "common/flags.hpp"
+#include "common/loading.hpp"
+#include "common/stopwatch.hpp"
+#include "common/terminal.hpp"
+
+namespace programs {
+namespace {
+
+using chaku::Completion;
+using chaku::detail::concat;
+
+std::vector<chaku::Token> prompt_ids(const DecodeFlags& flags, const std::optional<chaku::Tokenizer>& tokenizer) {
+  if (!flags.input.text) return flags.input.ids;
+  if (!flags.chat) return tokenizer->encode(*flags.input.text);
+  std::vector<chaku::Message> messages;
+  if (flags.reply.system) messages.push_back({chaku::Role::system, *flags.reply.system});
+  messages.push_back({chaku::Role::user, *flags.input.text});
+  return chaku::ChatFormat(*tokenizer, flags.reply.chat_format).encode(messages);
+}
+
+/// Streams the first sequence's text.
+std::vector<Completion> generate_text(const DecodeFlags& flags, const chaku::LanguageModel& llm,
+                                      std::span<chaku::Session> sessions) {
+  const auto show = [&](std::size_t sequence, std::string_view text) {
+    if (sequence == 0 && !flags.json) print(text);
+  };
+  return llm.generate(sessions, show, {.generation = flags.reply.options, .stop = flags.stop});
+}
+
+/// For a model with no tokenizer: streams the first sequence's ids.
+std::vector<Completion> generate_ids(const DecodeFlags& flags, std::span<chaku::Session> sessions) {
+  const char* comma = "";
+  const chaku::OnToken show = [&](const chaku::NewToken& token) {
+    print(concat(std::exchange(comma, ","), token.id));
+    return true;
+  };
+  chaku::GenerateOptions options = flags.reply.options;
+  std::vector<chaku::Generator> batch;
+  for (chaku::Session& session : sessions) {
+    batch.emplace_back(session, options, batch.empty() && !flags.json ? show : nullptr);
+    ++options.sampling.seed;
+  }
+  while (chaku::step(batch)) {
+  }
+  std::vector<Completion> results;
+  results.reserve(batch.size());
+  for (const chaku::Generator& generator : batch) results.push_back({generator.result()});
+  return results;
+}
+
+nlohmann::json to_json(const Completion& result) {
+  return {{"ids", result.tokens}, {"text", result.text}, {"stop_reason", to_string(result.stop_reason)}};
+}
+
+void report_ending(const DecodeFlags& flags, const std::vector<Completion>& results, int context) {
+  const auto any_ended = [&](chaku::StopReason reason) {
+    return std::ranges::count(results, reason, &Completion::stop_reason) > 0;
+  };
+  if (any_ended(chaku::StopReason::context_full))
+    report(concat("stopped: the context of ", context, " tokens is full"));
+  if (any_ended(chaku::StopReason::max_tokens)) report(concat("stopped at -n ", flags.reply.options.max_tokens));
+  if (flags.reply.options.speculate > 0) {
+    report(
+        concat("speculation: ", results.front().right_guesses, " of ", results.front().guesses, " guesses were right"));
+  }
+}
+
+void decode(const DecodeFlags& flags) {
+  Stopwatch watch;
+  const auto tokenizer = open_model(flags.model, flags.input.text || !flags.stop.empty());
+  const std::vector<chaku::Token> prompt = prompt_ids(flags, tokenizer);
+  const chaku::Model model = load_model(flags.model);
+  const double load_seconds = watch.lap();
+
+  chaku::Session session(model, flags.model.session);
+  {
+    ProgressBar bar("prefill");
+    session.prefill(prompt, follow(session, bar));
+  }
+  const double prefill_speed = session.size() / watch.lap();
+
+  std::vector<chaku::Session> sessions(flags.parallel, session.fork());
+  const std::vector<Completion> results =
+      tokenizer ? generate_text(flags, {model, *tokenizer}, sessions) : generate_ids(flags, sessions);
+  double decoded = 0;  // not a sequence's first token, which the prefill gave
+  for (const Completion& result : results) decoded += std::max<double>(0, std::ssize(result.tokens) - 1);
+  const double decode_speed = decoded > 0 ? decoded / watch.lap() : 0;
+
+  if (flags.json) {
+    nlohmann::json object = to_json(results.front());
+    object.update({{"prompt_ids", prompt},
+                   {"backend", model.runtime().backend()},
+                   {"load_seconds", load_seconds},
+                   {"prefill_tokens_per_second", prefill_speed},
+                   {"decode_tokens_per_second", decode_speed}});
+    for (const Completion& result : results) object["sequences"].push_back(to_json(result));
+    print(object.dump());
+  } else {
+    for (std::size_t i = 1; i < results.size(); ++i) {
+      print(concat("\n--- ", i + 1, " of ", results.size(), " ---\n",
+                   tokenizer ? results[i].text : comma_list(results[i].tokens)));
+    }
+  }
+  print("\n");
+  report_ending(flags, results, session.options().context);
+  report(concat("load ", fixed(load_seconds, 2), " s; prefill ", fixed(prefill_speed, 1), " tokens/s; decode ",
+                fixed(decode_speed, 1), " tokens/s (", describe_runtime(model), ")"));
+}
+
+}  // namespace
+}  // namespace programs
+
+int main(int argc, char** argv) {
+  return programs::run([&] { programs::decode(programs::parse_decode(argc, argv)); });
+}
