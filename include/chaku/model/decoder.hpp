@@ -27,6 +27,7 @@ class Stack final : public Network {
         output_(parts.affine(config.tied_output ? Role::embedding : Role::output)) {
     for (int layer = 0; layer < config.shape.layers; ++layer) layers_.push_back(make_layer(parts, layer));
     weight_bytes = parts.bytes();
+    bytes_per_pass = weight_bytes - (config.tied_output ? 0 : parts.matrix(Role::embedding).bytes());
     fingerprint = parts.fingerprint();
   }
 

@@ -38,6 +38,7 @@ class Network {
   Config config;
   Runtime runtime;
   std::size_t weight_bytes = 0;
+  std::size_t bytes_per_pass = 0;  ///< the weights but for an untied embedding, of which a pass reads little
   std::uint64_t fingerprint = 0;
 };
 

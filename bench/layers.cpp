@@ -1,0 +1,128 @@
+// Each layer alone, at Llama-2-7B's width, on buffers that are already there, as in a model.
+#include <numeric>
+#include <vector>
+
+#include "bench.hpp"
+#include "chaku/layers/embedding.hpp"
+#include "chaku/layers/grouped_attention.hpp"
+#include "chaku/layers/rms_norm.hpp"
+#include "chaku/layers/rope.hpp"
+#include "chaku/layers/swiglu.hpp"
+#include "chaku/model/random.hpp"
+
+namespace bench {
+namespace {
+
+using chaku::detail::concat;
+using chaku::detail::Pass;
+using chaku::detail::Rows;
+using chaku::detail::Scratch;
+
+constexpr int hidden = 4096;
+constexpr int ffn = 11008;
+
+/// What a layer's benchmark works on.
+struct Bench {
+  Bench(benchmark::State& timer, const chaku::Runtime& runtime, chaku::Format kind, int tokens)
+      : state(timer), format(kind), pass(runtime), x(pass, tokens, hidden), y(pass, tokens, hidden) {
+    Eigen::Map<Eigen::VectorXf>(x.data, std::ptrdiff_t{tokens} * hidden).setRandom();
+    std::fill(y.data, y.row(tokens), 0.0F);
+  }
+
+  chaku::detail::Weights weights(int rows, int cols) {
+    return {chaku::detail::random_tensor({chaku::detail::Role::up, 0, false, rows, cols}, 0), format, pass.pool()};
+  }
+  chaku::Linear<> linear(int rows, int cols) { return chaku::Linear<>(chaku::detail::Affine{weights(rows, cols)}); }
+
+  /// One token must find its weights in memory and not in a cache, as in a model, so it goes round several copies.
+  int copies(double bytes) const { return x.rows > 1 ? 1 : static_cast<int>(1 + 5e8 / bytes); }
+
+  template <class Step>
+  void time(double multiply_adds, double bytes, const Step& step) {
+    std::size_t turn = 0;
+    while (state.KeepRunning()) step(turn++);
+    report(state, x.rows, multiply_adds, bytes);
+  }
+
+  double activation_bytes() const { return 2.0 * sizeof(float) * x.rows * hidden; }
+
+  benchmark::State& state;
+  chaku::Format format;
+  Pass pass;
+  Scratch x;
+  Scratch y;
+};
+
+void embedding(Bench& on) {
+  const chaku::Embedding<> layer(on.weights(32000, hidden));
+  std::vector<chaku::Token> ids(on.x.rows);
+  on.time(0, on.activation_bytes() / 2, [&](std::size_t turn) {
+    for (chaku::Token& id : ids) id = static_cast<chaku::Token>(++turn * 7919 % 32000);
+    layer.forward(on.pass, ids, on.y);
+  });
+}
+
+void rms_norm(Bench& on) {
+  const chaku::RmsNorm<hidden> layer(std::vector<float>(hidden, 1));
+  on.time(0, on.activation_bytes(), [&](std::size_t) { layer.forward(on.pass, on.x, on.y); });
+}
+
+void rope(Bench& on) {
+  const chaku::Rope<128> layer;
+  const Scratch turns(on.pass, on.x.rows, 256);
+  layer.tabulate(on.pass, 100, turns);
+  on.time(0, on.activation_bytes(), [&](std::size_t) { layer.forward(on.pass, turns, on.x); });
+}
+
+void linear(Bench& on) {
+  const auto bytes = static_cast<double>(chaku::detail::packed_bytes(on.format, hidden, hidden));
+  std::vector<chaku::Linear<>> layers;
+  while (std::ssize(layers) < on.copies(bytes)) layers.push_back(on.linear(hidden, hidden));
+  on.time(1.0 * on.x.rows * hidden * hidden, bytes,
+          [&](std::size_t turn) { layers[turn % layers.size()].forward(on.pass, on.x, on.y); });
+}
+
+void swiglu(Bench& on) {
+  const double bytes = 3.0 * static_cast<double>(chaku::detail::packed_bytes(on.format, ffn, hidden));
+  std::vector<chaku::SwiGlu<>> layers;
+  while (std::ssize(layers) < on.copies(bytes))
+    layers.emplace_back(on.linear(ffn, hidden), on.linear(ffn, hidden), on.linear(hidden, ffn));
+  on.time(3.0 * on.x.rows * hidden * ffn, bytes,
+          [&](std::size_t turn) { layers[turn % layers.size()].add_to(on.pass, on.x, on.y); });
+}
+
+/// The tokens are the last of 4096 positions.
+void attention(Bench& on, int kv_heads) {
+  const int positions = std::max(4096, on.x.rows);
+  const double bytes = 2.0 * 2 * positions * kv_heads * 128;
+  const chaku::GroupedAttention<32, chaku::Dynamic, 128> layer(32, kv_heads, 128);
+  std::vector caches(on.copies(bytes), chaku::detail::KvPages(kv_heads, 128, chaku::CacheType::f16));
+  for (chaku::detail::KvPages& cache : caches) fill(cache, positions);
+  on.time(2.0 * hidden * on.x.rows * (positions - (on.x.rows - 1) / 2.0), bytes, [&](std::size_t turn) {
+    const chaku::detail::Sequence sequence{&caches[turn % caches.size()], on.x.rows};
+    layer.forward(on.pass, {&sequence, 1}, on.x, on.y);
+  });
+}
+
+}  // namespace
+
+void register_layers(const Settings& settings, const chaku::Runtime& runtime) {
+  const auto add_layer = [&](const std::string& name, const std::function<void(Bench&)>& body) {
+    for (const int tokens : {1, settings.tokens}) {
+      add(concat("layer/", name, '/', runtime.backend(), '/', tokens), [=](benchmark::State& state) {
+        Bench on(state, runtime, settings.format, tokens);
+        body(on);
+      });
+    }
+  };
+  add_layer("embedding", embedding);
+  add_layer("rms_norm", rms_norm);
+  add_layer("rope", rope);
+  add_layer("linear", linear);
+  add_layer("swiglu", swiglu);
+  for (const Variant& variant : variants) {
+    add_layer(concat("attention_", variant.name), [=](Bench& on) { attention(on, variant.kv_heads); });
+  }
+}
+
+}  // namespace bench

@@ -1,0 +1,43 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <map>
+#include <string>
+
+#include "bench.hpp"
+
+int main(int argc, char** argv) try {
+  bench::Settings settings;
+  const std::map<std::string, chaku::Format> formats{{"f32", chaku::Format::f32},
+                                                     {"f16", chaku::Format::f16},
+                                                     {"bf16", chaku::Format::bf16},
+                                                     {"q8_0", chaku::Format::q8_0},
+                                                     {"q4_0", chaku::Format::q4_0}};
+  std::string format = "q4_0";
+  CLI::App app("Times chaku's layers and models on each back end. Google Benchmark's --benchmark_* flags work too.");
+  app.allow_extras();
+  app.add_option("-m,--model", settings.model, "a model to time, in place of Llama-2-7B with random weights");
+  app.add_option("--format", format, "of the random weights")->check(CLI::IsMember(formats))->capture_default_str();
+  app.add_option("--layers", settings.layers, "of the random models")->check(CLI::Range(1, 32))->capture_default_str();
+  app.add_option("--tokens", settings.tokens, "in a prefill")->check(CLI::Range(2, 16384))->capture_default_str();
+  app.add_option("--threads", settings.threads, "default: as many as this process has CPUs");
+  CLI11_PARSE(app, argc, argv);
+  settings.format = formats.at(format);
+  for (const std::string& extra : app.remaining()) {
+    chaku::detail::require(extra.starts_with("--benchmark_"), "unknown argument ", extra, ": see --help");
+  }
+
+  benchmark::Initialize(&argc, argv);
+  if (settings.model.empty()) {
+    benchmark::AddCustomContext("format", format);
+    benchmark::AddCustomContext("layers", std::to_string(settings.layers));
+  }
+  for (const std::string_view backend : chaku::Runtime::backends()) {
+    const chaku::Runtime runtime({.threads = settings.threads, .backend = std::string(backend)});
+    if (settings.model.empty()) bench::register_layers(settings, runtime);
+    bench::register_models(settings, runtime);
+  }
+  benchmark::RunSpecifiedBenchmarks();
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

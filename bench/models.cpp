@@ -1,0 +1,127 @@
+// Whole models: prefill, decode at several depths, several tokens in a step, and several sequences.
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench.hpp"
+#include "chaku/io/load.hpp"
+#include "chaku/model/llama2.hpp"
+#include "chaku/model/random.hpp"
+
+namespace bench {
+namespace {
+
+using chaku::Model;
+using chaku::Session;
+using chaku::detail::concat;
+
+template <class Llama>
+Model random_llama(const Settings& settings, const chaku::Runtime& runtime) {
+  return chaku::random_model<typename Llama::template WithLayers<chaku::Dynamic>>(
+      {.shape = Llama::shape, .context = 32768},
+      {.format = settings.format, .layers = settings.layers, .runtime = runtime});
+}
+
+/// Keeps the last model, as the benchmarks of one follow each other, and two may not fit in memory.
+const Model& model_for(const Settings& settings, const Variant& variant, const chaku::Runtime& runtime) {
+  static std::optional<Model> model;
+  static std::string kept;
+  if (const std::string name = concat(variant.name, runtime.backend()); name != kept) {
+    model.reset();
+    model = !settings.model.empty()  ? chaku::load(settings.model, {.runtime = runtime})
+            : variant.kv_heads == 32 ? random_llama<chaku::Llama2_7B>(settings, runtime)
+            : variant.kv_heads == 8  ? random_llama<chaku::Llama2_7B_Gqa>(settings, runtime)
+                                     : random_llama<chaku::Llama2_7B_Mqa>(settings, runtime);
+    kept = name;
+    Session(*model).decode(1);  // warms the scratch memory
+  }
+  return *model;
+}
+
+std::vector<chaku::Token> some_ids(const Model& model, int count) {
+  std::vector<chaku::Token> ids(count);
+  for (int i = 0; i < count; ++i) ids[i] = (i + 1) * 7919 % model.config().shape.vocab;
+  return ids;
+}
+
+Session session_at(const Model& model, int positions) {
+  Session session(model);
+  session.append(some_ids(model, positions));
+  for (chaku::detail::KvPages& cache : chaku::detail::SessionAccess::caches(session)) fill(cache, positions);
+  return session;
+}
+
+/// Of a token that sees `positions` positions, in the layers.
+double multiply_adds(const Model& model, double positions) {
+  const chaku::Shape& s = model.config().shape;
+  return s.layers *
+         (s.hidden * (2.0 * (s.heads + s.kv_heads) * s.head_dim + 3.0 * s.ffn) + 2 * positions * s.heads * s.head_dim);
+}
+
+/// The weights that each pass reads. An embedding of its own is not among them.
+double weight_bytes(const Model& model) { return static_cast<double>(chaku::detail::network_of(model).bytes_per_pass); }
+
+void prefill(benchmark::State& state, const Model& model, int tokens) {
+  const std::vector<chaku::Token> ids = some_ids(model, tokens);
+  while (state.KeepRunning()) Session(model).prefill(ids);
+  // The last layer gives the earlier tokens only their Q, K and V.
+  const chaku::Shape& s = model.config().shape;
+  const double last_layer = 1.0 * s.hidden * (s.heads + 2 * s.kv_heads) * s.head_dim;
+  report(state, tokens, tokens * (multiply_adds(model, tokens / 2.0) * (s.layers - 1) / s.layers + last_layer),
+         weight_bytes(model));
+}
+
+/// Each step gives `sequences` sessions of `positions` tokens one more, and its logits.
+void decode(benchmark::State& state, const Model& model, int positions, int sequences) {
+  std::vector<Session> sessions;
+  std::vector<Session*> batch;
+  sessions.reserve(sequences);
+  while (std::ssize(batch) < sequences) batch.push_back(&sessions.emplace_back(session_at(model, positions)));
+  const double cache = static_cast<double>(sessions.front().cache_bytes()) * sequences;
+  for (int step = 0; state.KeepRunning(); ++step) {
+    for (Session& session : sessions) {
+      if (step % 16 == 0) session.rewind(positions);
+      session.append(1 + step % 16);
+    }
+    chaku::advance_all(batch);
+  }
+  report(state, sequences, sequences * multiply_adds(model, positions), weight_bytes(model) + cache);
+  state.counters["cache_bytes"] = cache;
+  state.counters["weight_bytes"] = static_cast<double>(model.weight_bytes());
+}
+
+/// One sequence's next `tokens` tokens in one pass, each with its logits, as when guesses are checked.
+void step(benchmark::State& state, const Model& model, int positions, int tokens) {
+  Session session = session_at(model, positions);
+  const std::vector<chaku::Token> ids = some_ids(model, tokens);
+  while (state.KeepRunning()) {
+    session.evaluate(ids, [](const chaku::Outputs&) {});
+    session.rewind(positions);
+  }
+  report(state, tokens, tokens * multiply_adds(model, positions),
+         weight_bytes(model) + static_cast<double>(session.cache_bytes()));
+}
+
+}  // namespace
+
+void register_models(const Settings& settings, const chaku::Runtime& runtime) {
+  const int context = settings.model.empty() ? 32768 : chaku::inspect(settings.model).config.context;
+  for (const Variant& variant :
+       settings.model.empty() ? std::vector(variants.begin(), variants.end()) : std::vector{Variant{"file", 0}}) {
+    const auto add_model = [&](const char* name, auto body, int positions, auto... more) {
+      if (positions + 16 * static_cast<int>(sizeof...(more)) > context) return;
+      std::string full = concat(name, '/', variant.name, '/', runtime.backend(), '/', positions);
+      ((full += concat('/', more)), ...);
+      add(full,
+          [=](benchmark::State& state) { body(state, model_for(settings, variant, runtime), positions, more...); });
+    };
+    add_model("prefill", prefill, settings.tokens);
+    for (const int positions : {1, 512, 1024, 2048, 4096, 8192, 16384}) add_model("decode", decode, positions, 1);
+    for (const int tokens : {1, 2, 4, 8, 16}) add_model("step", step, 256, tokens);
+    for (const int positions : {256, 2048}) {
+      for (const int sequences : {1, 2, 4, 8, 16, 32}) add_model("sequences", decode, positions, sequences);
+    }
+  }
+}
+
+}  // namespace bench

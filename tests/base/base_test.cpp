@@ -1,0 +1,117 @@
+#include <gmock/gmock.h>
+
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <stdexcept>
+#include <string_view>
+#include <vector>
+
+#include "chaku/base/blocks.hpp"
+#include "chaku/base/cpu_count.hpp"
+#include "chaku/base/half.hpp"
+#include "chaku/base/hash.hpp"
+#include "chaku/base/quantize.hpp"
+#include "chaku/base/thread_pool.hpp"
+#include "support/errors.hpp"
+#include "support/files.hpp"
+
+namespace chaku::test {
+namespace {
+
+TEST(Half, EveryFiniteF16HasItsIeeeValueAndRoundsBack) {
+  for (std::uint16_t bits = 0; bits < 0x7c00; ++bits) {
+    const int exponent = bits >> 10;
+    const float value =
+        std::ldexp(static_cast<float>((bits & 1023) + (exponent > 0 ? 1024 : 0)), std::max(exponent, 1) - 25);
+    ASSERT_EQ(detail::f16_to_float(bits), value);
+    ASSERT_EQ(detail::float_to_f16(-value), bits | 0x8000);
+    if (bits == 0x7bff) break;
+    const float midway = (value + detail::f16_to_float(bits + 1)) / 2;
+    ASSERT_EQ(detail::float_to_f16(midway), bits + bits % 2) << "ties go to even";
+  }
+}
+
+TEST(Half, F16SaturatesAndBf16RoundsToEven) {
+  EXPECT_EQ(detail::f16_to_float(detail::float_to_f16(-1e9F)), -65504);
+  EXPECT_TRUE(std::isnan(detail::f16_to_float(detail::float_to_f16(std::numeric_limits<float>::quiet_NaN()))));
+  EXPECT_EQ(detail::bf16_to_float(detail::float_to_bf16(257)), 256);
+  EXPECT_EQ(detail::bf16_to_float(detail::float_to_bf16(259)), 260);
+}
+
+TEST(Hash, GivesTheValuesOfTheXxhashPackage) {
+  const auto of = [](std::string_view text, std::uint64_t seed) {
+    return detail::hash(std::as_bytes(std::span(text)), seed);
+  };
+  EXPECT_EQ(of("", 0), 0xef46db3751d8e999U);
+  EXPECT_EQ(of("vicuna!", 7), 0x5f564cd6ee388879U);
+  EXPECT_EQ(of("A chaku is the round-up that herds vicunas into groups, once a year in the Andes...............", 1),
+            0x386958735bbff9f1U);
+}
+
+TEST(Quantize, EachWeightIsWithinHalfAStepOfItsLevel) {
+  std::array<float, 64> weights{};  // the second block is all zeros
+  for (int i = 0; i < 32; ++i) weights[i] = std::sin(static_cast<float>(i * i));
+  weights[5] = 2;
+  for (const auto& [format, step] : {std::pair{Format::q8_0, 2.0F / 127}, {Format::q4_0, 2.0F / 8}}) {
+    std::array<std::byte, sizeof weights> stored{};
+    std::array<float, 64> rounded{};
+    detail::narrow(format, weights.data(), 64, stored.data());
+    detail::widen(format, stored.data(), 64, rounded.data());
+    EXPECT_THAT(rounded, testing::Pointwise(testing::FloatNear(0.501F * step), weights));
+  }
+  EXPECT_THAT([] { detail::check_can_narrow(Format::q4_k, 256); }, fails(ErrorCode::unsupported, "q4_k"));
+  EXPECT_THAT([] { detail::check_can_narrow(Format::q8_0, 40); }, fails(ErrorCode::bad_argument, "multiple of 32"));
+}
+
+TEST(CpuCount, FollowsTheTightestQuotaOfTheGroupAndItsAncestors) {
+  const TempFolder root;
+  EXPECT_EQ(detail::cgroup_cpus(root.path()), std::numeric_limits<int>::max());
+  write_file(root / "proc/self/cgroup", "0::/pods/mine\n");
+  write_file(root / "sys/fs/cgroup/pods/mine/cpu.max", "max 100000\n");
+  write_file(root / "sys/fs/cgroup/pods/cpu.max", "250000 100000\n");
+  EXPECT_EQ(detail::cgroup_cpus(root.path()), 3);
+  write_file(root / "proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/id\n");
+  write_file(root / "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+  write_file(root / "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(detail::cgroup_cpus(root.path()), 1);
+}
+
+#ifdef __linux__
+TEST(CpuCount, FollowsTheAffinityMask) {
+  int cpus = 0;
+  std::thread([&] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    cpus = detail::usable_cpus();
+  }).join();
+  EXPECT_EQ(cpus, 1);
+}
+#endif
+
+TEST(ThreadPool, RunsEachItemOnceAndOutlivesAThrow) {
+  for (const int threads : {1, 2, 9}) {
+    detail::ThreadPool pool(threads);
+    const auto throws = [](int first, int, int) {
+      if (first == 0) throw std::out_of_range("first");
+    };
+    EXPECT_THROW(pool.run(50, throws), std::out_of_range);
+    for (int items = 0; items < 200; ++items) {
+      std::vector<int> runs(items);
+      std::vector<std::atomic<bool>> busy(threads);
+      pool.run(items, [&](int first, int last, int thread) {
+        EXPECT_FALSE(busy.at(thread).exchange(true));
+        for (int item = first; item < last; ++item) ++runs[item];
+        busy[thread] = false;
+      });
+      ASSERT_THAT(runs, testing::Each(1));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace chaku::test

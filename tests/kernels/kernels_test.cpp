@@ -1,0 +1,190 @@
+// Matrix products in every format, and the choice of a back end. tests/io checks `widen` against the gguf package.
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "chaku/layers/linear.hpp"
+#include "support/errors.hpp"
+#include "support/reference.hpp"
+
+namespace chaku::test {
+namespace {
+
+/// Where a block holds its F16 factors.
+std::vector<int> factor_offsets(Format format) {
+  if (format == Format::q2_k) return {80, 82};
+  if (format == Format::q3_k) return {108};
+  if (format == Format::q6_k) return {208};
+  return detail::info(format).has_minimum ? std::vector{0, 2} : std::vector{0};
+}
+
+/// A matrix of random stored bytes, or with every byte but the factors' equal to `fill`.
+struct Stored {
+  Stored(Format kind, int rows, int cols, int fill = -1)
+      : format(kind), bytes(rows * detail::stored_bytes(kind, cols)), values(rows, cols) {
+    const detail::FormatInfo& spec = detail::info(format);
+    std::mt19937 bits(cols);
+    if (spec.is_float()) detail::narrow(format, noise(rows, cols, 1).data(), rows * cols, bytes.data());
+    for (std::size_t at = 0; !spec.is_float() && at < bytes.size(); at += spec.block_bytes) {
+      for (int i = 0; i < spec.block_bytes; ++i) bytes[at + i] = static_cast<std::byte>(fill < 0 ? bits() : fill);
+      for (const int offset : factor_offsets(format)) {
+        detail::write_as(&bytes[at + offset], detail::float_to_f16((static_cast<float>(bits() % 200) - 99.5F) / 9000));
+      }
+    }
+    detail::widen(format, bytes.data(), rows * cols, values.data());
+  }
+
+  detail::Affine affine() const {
+    const auto cols = static_cast<int>(values.cols());
+    const std::size_t size = detail::stored_bytes(format, cols);
+    const auto read = [&](int first, int count, std::byte* out) {
+      std::memcpy(out, &bytes[first * size], count * size);
+    };
+    detail::ThreadPool pool(1);
+    return {{{format, static_cast<int>(values.rows()), cols, read}, format, pool}};
+  }
+
+  Format format;
+  std::vector<std::byte> bytes;
+  Matrix values;
+};
+
+/// Activations that no back end has to round: each 32 are 0 or plus or minus one magnitude, which BF16 holds.
+Matrix ternary(int rows, int cols) {
+  Matrix x = noise(rows, cols, 2, 1.4F).array().round();
+  for (int i = 0; i < rows * cols; ++i) x.data()[i] *= static_cast<float>(1 + (i / cols * 5 + i % cols / 32) % 11) / 4;
+  return x;
+}
+
+template <class Body>
+void for_each_format(const Body& body) {
+  for (std::size_t index = 0; index < detail::formats.size(); ++index) {
+    SCOPED_TRACE(detail::formats[index].name);
+    body(static_cast<Format>(index), detail::formats[index]);
+  }
+}
+
+using Products = OnEachBackend;
+
+TEST_P(Products, AreExactWhereActivationsNeedNoRounding) {
+  for_each_format([&](Format format, const detail::FormatInfo& spec) {
+    const int cols = spec.is_float() ? 277 : spec.block == 32 ? 352 : 768;
+    const Stored stored(format, 83, cols);
+    const Linear<> layer(stored.affine());
+    for (const int tokens : {1, 2, 3, 8, 13}) {
+      const Matrix x = ternary(tokens, cols);
+      EXPECT_TRUE(is_close(layer(runtime, x), reference::linear(exact(x), stored.values))) << tokens;
+    }
+  });
+}
+
+TEST_P(Products, DoNotOverflowAtTheExtremes) {
+  Matrix x(3, 256);
+  x << Matrix::Ones(1, 256), -Matrix::Ones(1, 256), ternary(1, 256);
+  for_each_format([&](Format format, const detail::FormatInfo& /*spec*/) {
+    for (const int fill : {0x01, 0x7f, 0x80, 0xff}) {
+      const Stored stored(format, 16, 256, fill);
+      if (stored.values.isZero(0)) continue;
+      EXPECT_TRUE(is_close(Linear<>(stored.affine())(runtime, x), reference::linear(exact(x), stored.values))) << fill;
+    }
+  });
+}
+
+TEST_P(Products, ErrByNoMoreThanTheRoundingOfEach32Activations) {
+  Matrix x = noise(5, 512, 3);
+  x.col(40) *= 300;  // an outlier, which must cost only its own block
+  for_each_format([&](Format format, const detail::FormatInfo& spec) {
+    const Stored stored(format, 20, 512);
+    Exact half_steps = exact(x).cwiseAbs() * (format == Format::bf16 ? 0x1p-8 : 1e-5);
+    for (int i = 0; !spec.is_float() && i < x.size(); ++i) {
+      half_steps.data()[i] = x.block(i / 512, i % 512 / 32 * 32, 1, 32).cwiseAbs().maxCoeff() / 127 / 2;
+    }
+    const Exact error = exact(Linear<>(stored.affine())(runtime, x)) - reference::linear(exact(x), stored.values);
+    EXPECT_TRUE((error.array().abs() <= reference::linear(half_steps, stored.values.cwiseAbs()).array()).all());
+  });
+}
+
+TEST_P(Products, GiveATokenTheSameBitsAloneAndOnAnyThreads) {
+  const Runtime many = with_threads(5);
+  const Matrix x = noise(27, 512, 4);
+  for_each_format([&](Format format, const detail::FormatInfo& /*spec*/) {
+    const Linear<> layer(Stored(format, 130, 512).affine());
+    const Matrix together = layer(runtime, x);
+    EXPECT_TRUE(is_same(layer(many, x), together));
+    for (const int tokens : {1, 2, 4, 7})
+      EXPECT_TRUE(is_same(layer(many, x.bottomRows(tokens)), together.bottomRows(tokens)));
+  });
+}
+
+TEST_P(Products, CoverMoreTokensAndRowsThanOneTileHolds) {
+  for (const auto& [tokens, rows] : {std::pair{1101, 70}, {1, 9000}}) {
+    const Stored stored(Format::q4_0, rows, 32);
+    const Matrix x = ternary(tokens, 32);
+    EXPECT_TRUE(is_close(Linear<>(stored.affine())(with_threads(1), x), reference::linear(exact(x), stored.values)));
+  }
+}
+
+TEST_P(Products, ShareOneJobAcrossFormats) {
+  const std::array stored{Stored(Format::q4_k, 200, 256), Stored(Format::q6_k, 30, 256), Stored(Format::q4_k, 70, 256)};
+  const std::array affines{stored[0].affine(), stored[1].affine(), stored[2].affine()};
+  for (const int tokens : {1, 5}) {
+    Matrix x = ternary(tokens, 256);
+    std::array outs{Matrix(tokens, 200), Matrix(tokens, 30), Matrix(tokens, 70)};
+    const auto rows = detail::rows_of<Dynamic>;
+    const Runtime single = with_threads(1);
+    detail::Pass pass(single);
+    detail::multiply<3>(pass, rows(x), {affines.data(), &affines[1], &affines[2]},
+                        {rows(outs[0]), rows(outs[1]), rows(outs[2])});
+    for (int i = 0; i < 3; ++i) EXPECT_TRUE(is_close(outs[i], reference::linear(exact(x), stored[i].values)));
+  }
+}
+
+TEST_P(Products, KeepANanToItsOwnToken) {
+  Matrix x = noise(4, 256, 5);
+  x(2, 77) = std::numeric_limits<float>::quiet_NaN();
+  for_each_format([&](Format format, const detail::FormatInfo& /*spec*/) {
+    const Matrix y = Linear<>(Stored(format, 16, 256).affine())(runtime, x);
+    for (int token = 0; token < 4; ++token) EXPECT_EQ(y.row(token).array().isNaN().count(), token == 2 ? 16 : 0);
+  });
+}
+
+ON_EACH_BACKEND(Products);
+
+TEST(Weights, GiveBackEachStoredRow) {
+  for_each_format([&](Format format, const detail::FormatInfo& spec) {
+    const Stored stored(format, 19, spec.is_float() ? 259 : 512);
+    const detail::Weights weights = stored.affine().weights;
+    Matrix rows(weights.rows(), weights.cols());
+    for (int row = 0; row < weights.rows(); ++row) weights.read_row(row, &rows(row, 0));
+    EXPECT_TRUE(is_close(rows, exact(stored.values), 1e-7));
+  });
+}
+
+TEST(Runtime, TakesTheBestBackendUnlessTheOptionOrTheEnvironmentNamesOne) {
+  unsetenv("CHAKU_BACKEND");
+  const std::string best(Runtime::backends().front());
+  EXPECT_EQ(Runtime().backend(), best);
+  setenv("CHAKU_BACKEND", "eigen", 1);
+  EXPECT_EQ(Runtime().backend(), "eigen");
+  EXPECT_EQ(Runtime({.backend = best}).backend(), best);
+  setenv("CHAKU_BACKEND", "abacus", 1);
+  EXPECT_THAT([] { Runtime(); }, fails(ErrorCode::bad_argument, "CHAKU_BACKEND: there is no back end \"abacus\""));
+  unsetenv("CHAKU_BACKEND");
+  EXPECT_THAT([] { Runtime({.threads = -1}); }, fails(ErrorCode::bad_argument, "threads"));
+}
+
+// Under an emulator, this shows that the tests above ran the back end that they were meant to.
+TEST(Runtime, OffersTheBackendThatThisRunExpects) {
+  const char* const expected = std::getenv("CHAKU_EXPECT_BACKEND");
+  if (expected != nullptr) {
+    EXPECT_EQ(Runtime::backends().front(), expected);
+  }
+  EXPECT_EQ(Runtime::backends().back(), "eigen");
+}
+
+}  // namespace
+}  // namespace chaku::test
