@@ -101,7 +101,8 @@ TEST_P(Products, ErrByNoMoreThanTheRoundingOfEach32Activations) {
     const Stored stored(format, 20, 512);
     Exact half_steps = exact(x).cwiseAbs() * (format == Format::bf16 ? 0x1p-8 : 1e-5);
     for (int i = 0; !spec.is_float() && i < x.size(); ++i) {
-      half_steps.data()[i] = x.block(i / 512, i % 512 / 32 * 32, 1, 32).cwiseAbs().maxCoeff() / 127 / 2;
+      half_steps.data()[i] =
+          x.block(i / 512, i % 512 / 32 * 32, 1, 32).cwiseAbs().maxCoeff() / (spec.bits == 4 ? 120 : 127) / 2;
     }
     const Exact error = exact(Linear<>(stored.affine())(runtime, x)) - reference::linear(exact(x), stored.values);
     EXPECT_TRUE((error.array().abs() <= reference::linear(half_steps, stored.values.cwiseAbs()).array()).all());

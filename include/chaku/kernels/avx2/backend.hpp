@@ -19,9 +19,15 @@ using F = float __attribute__((vector_size(32)));
 using I = std::int32_t __attribute__((vector_size(32)));
 using U = std::uint32_t __attribute__((vector_size(32)));
 
-inline constexpr int tile_vectors = 2;
+inline constexpr int registers = 16;
 inline constexpr bool sums_in_halves = true;
 inline constexpr bool signed_codes = false;
+
+template <class Vector>
+inline Vector in_order(Vector x) {
+  asm volatile("" : "+x"(x));
+  return x;
+}
 
 inline F fma(F a, F b, F c) { return _mm256_fmadd_ps(a, b, c); }
 inline I nearest(F x) { return I(_mm256_cvtps_epi32(x)); }
@@ -37,19 +43,14 @@ inline U look_up(const void* table, U codes) {
   return U(_mm256_shuffle_epi8(both, __m256i(codes)));
 }
 
-/// Keeps the compiler from reordering a chain of integer sums, which would spill it.
-inline U pinned(__m256i sum) {
-  asm("" : "+x"(sum));
-  return U(sum);
-}
 inline U dot_bytes(U sum, U codes, U x) {
-  return pinned(_mm256_add_epi16(__m256i(sum), _mm256_maddubs_epi16(__m256i(codes), __m256i(x))));
+  return U(_mm256_add_epi16(__m256i(sum), _mm256_maddubs_epi16(__m256i(codes), __m256i(x))));
 }
 inline I total(U sum) { return I(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1))); }
 inline U high_bytes(U words) { return U(_mm256_srli_epi16(__m256i(words), 8)); }
 inline U add_words(U a, U b) { return U(_mm256_add_epi16(__m256i(a), __m256i(b))); }
 inline U dot_words(U sum, U a, U b) {
-  return pinned(_mm256_add_epi32(__m256i(sum), _mm256_madd_epi16(__m256i(a), __m256i(b))));
+  return U(_mm256_add_epi32(__m256i(sum), _mm256_madd_epi16(__m256i(a), __m256i(b))));
 }
 
 #include "chaku/kernels/tuned/body.inc"
@@ -67,7 +68,8 @@ namespace chaku::detail::avx2 {
 inline void offer(std::vector<Kernels>& backends) {
   __builtin_cpu_init();
   // Every CPU with these two has F16C, which not all compilers can ask about.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) backends.push_back(table<false>("avx2", 4));
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
+  backends.push_back(table<false>("avx2", __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") ? 2 : 4));
 }
 
 }  // namespace chaku::detail::avx2

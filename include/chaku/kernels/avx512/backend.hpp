@@ -20,12 +20,18 @@ using F = float __attribute__((vector_size(64)));
 using I = std::int32_t __attribute__((vector_size(64)));
 using U = std::uint32_t __attribute__((vector_size(64)));
 
-inline constexpr int tile_vectors = 4;
+inline constexpr int registers = 32;
 inline constexpr bool sums_in_halves = false;
 inline constexpr bool signed_codes = false;
 
 // The forms without a mask make g++ 12 warn of an uninitialised value in its own header.
 inline constexpr __mmask16 all = 0xffff;
+
+template <class Vector>
+inline Vector in_order(Vector x) {
+  asm volatile("" : "+v"(x));
+  return x;
+}
 
 inline F fma(F a, F b, F c) { return _mm512_fmadd_ps(a, b, c); }
 inline I nearest(F x) { return I(_mm512_maskz_cvtps_epi32(all, x)); }
@@ -75,11 +81,8 @@ inline void offer(std::vector<Kernels>& backends) {
       !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
     return;
   }
-  // Zen 4 and 5 read fastest in few streams. Intel's vdpbf16ps does fewer products a cycle than its FMAs.
-  const bool is_amd = __builtin_cpu_is("amd");
-  const int streams = is_amd ? 1 : 4;
-  backends.push_back(is_amd && __builtin_cpu_supports("avx512bf16") ? table<true>("avx512", streams)
-                                                                    : table<false>("avx512", streams));
+  const bool is_zen = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
+  backends.push_back(is_zen ? table<true>("avx512", 2) : table<false>("avx512", 4));
 }
 
 }  // namespace chaku::detail::avx512

@@ -14,9 +14,15 @@ using F = float __attribute__((vector_size(16)));
 using I = std::int32_t __attribute__((vector_size(16)));
 using U = std::uint32_t __attribute__((vector_size(16)));
 
-inline constexpr int tile_vectors = 4;
+inline constexpr int registers = 32;
 inline constexpr bool sums_in_halves = false;
 inline constexpr bool signed_codes = true;
+
+template <class Vector>
+inline Vector in_order(Vector x) {
+  asm volatile("" : "+w"(x));
+  return x;
+}
 
 inline F fma(F a, F b, F c) { return F(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b))); }
 inline I nearest(F x) { return I(vcvtnq_s32_f32(float32x4_t(x))); }

@@ -1,7 +1,8 @@
 // The tuned kernels, included once in each back end's namespace. That namespace first defines:
 //
 //   F, I, U              vectors of floats, signed and unsigned 32-bit integers, with the compiler's operators
-//   tile_vectors         vectors of weight rows in a tile, which has six tokens
+//   registers            how many vectors the CPU holds
+//   in_order             its argument; such values are computed in the order written, as any other spills registers
 //   fma, nearest         a * b + c; the nearest integers
 //   load_f16, load_i8    one value to a lane, widened; store_f16 and store_i8 narrow
 //   look_up              each byte's entry in a table of 16
@@ -17,15 +18,16 @@
 #include "chaku/kernels/tuned/vector.inc"
 #include "chaku/kernels/tuned/rows.inc"
 #include "chaku/kernels/tuned/unpack.inc"
+#include "chaku/kernels/tuned/read_ahead.inc"
 #include "chaku/kernels/tuned/float_dots.inc"
 #include "chaku/kernels/tuned/integer_dots.inc"
 #include "chaku/kernels/tuned/multiply.inc"
 #include "chaku/kernels/tuned/attend.inc"
 // clang-format on
 
-template <bool HasBf16>
+template <bool IsZen>
 Kernels table(std::string_view name, int streams) {
-  using Matrices = ByFormat<HasBf16, std::make_index_sequence<formats.size()>>;
+  using Matrices = ByFormat<IsZen, std::make_index_sequence<formats.size()>>;
   return {.name = name,
           .streams = streams,
           .input_bytes = Matrices::input_bytes,

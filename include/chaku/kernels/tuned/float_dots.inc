@@ -1,26 +1,15 @@
 // The arithmetic of float weights. Like those in integer_dots.inc, each struct here has:
 //
 //   cols, Input, prepare   a block's width; one token's activations for it; how to make them
-//   Block, unpack          one vector of rows of a block, ready to multiply; how to get it from a panel
+//   Block, unpack          one vector of rows of a block, ready for one token or many; how to get it from a panel
+//   vectors, tile_tokens   the size of a tile
 //   tile                   sums[token][vector] += inputs[token][block] * blocks[block][vector], over `count` blocks
 
-/// The weights that the next chunk will need, which a tile asks for a few lines at a time while it works.
-struct ReadAhead {
-  const std::byte* strip = nullptr;
-  std::size_t panel_bytes = 0;
-  std::size_t at = 0;
-  std::size_t end = 0;
-  std::size_t pace = 0;  ///< bytes of each panel to a step
-
-  [[gnu::always_inline]] void step() {
-    if (at >= end) [[likely]]
-      return;
-    for (const std::size_t stop = at + pace; at < stop; at += line_bytes) {
-#pragma GCC unroll 4
-      for (int panel = 0; panel < strip_panels; ++panel) prefetch(strip, panel * panel_bytes + at);
-    }
-  }
-};
+/// Where sum `i` of a tile lies.
+template <int Vectors>
+[[gnu::always_inline]] inline float* sum_at(float* sums, int i) {
+  return sums + i / Vectors * strip_rows + i % Vectors * lanes;
+}
 
 /// Products in F32, or with `Pairs` two at a time in BF16.
 template <bool Pairs>
@@ -29,6 +18,7 @@ struct FloatDot {
   static constexpr int steps = Pairs ? cols / 2 : cols;
   static constexpr int chunk_blocks = 64 / steps;
   static constexpr int tile_tokens = 6;
+  static constexpr int vectors = tile_vectors;
 
   struct Input {
     std::conditional_t<Pairs, std::uint32_t, float> values[steps];
@@ -52,7 +42,7 @@ struct FloatDot {
     }
   }
 
-  template <Format Kind>
+  template <Format Kind, bool>
   [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned block, int row, Block& out) {
     constexpr UnitLayout layout(Kind);
     const std::byte* unit = panel + std::size_t{block} * layout.bytes;
@@ -69,31 +59,28 @@ struct FloatDot {
     }
   }
 
-  template <int Vectors, int Tokens>
+  template <int Vectors, int Tokens, class Ahead>
   [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
-                                          ReadAhead& ahead) {
-    F tile[Tokens][Vectors];
+                                          Ahead& ahead) {
+    F tile[Tokens * Vectors];
 #pragma GCC unroll 32
-    for (int i = 0; i < Tokens * Vectors; ++i)
-      tile[i / Vectors][i % Vectors] = load(sums + i / Vectors * strip_rows + i % Vectors * lanes);
+    for (int i = 0; i < Tokens * Vectors; ++i) tile[i] = load(sum_at<Vectors>(sums, i));
     for (; count > 0; --count, blocks += Vectors, ++inputs) {
       ahead.step();
 #pragma GCC unroll 8
       for (int k = 0; k < steps; ++k) {
 #pragma GCC unroll 32
         for (int i = 0; i < Tokens * Vectors; ++i) {
-          F& sum = tile[i / Vectors][i % Vectors];
           const auto x = splat(inputs[i / Vectors * chunk_blocks].values[k]);
           if constexpr (Pairs) {
-            sum = dot_bf16(sum, blocks[i % Vectors].values[k], x);
+            tile[i] = in_order(dot_bf16(tile[i], blocks[i % Vectors].values[k], x));
           } else {
-            sum = fma(blocks[i % Vectors].values[k], x, sum);
+            tile[i] = in_order(fma(blocks[i % Vectors].values[k], x, tile[i]));
           }
         }
       }
     }
 #pragma GCC unroll 32
-    for (int i = 0; i < Tokens * Vectors; ++i)
-      store(sums + i / Vectors * strip_rows + i % Vectors * lanes, tile[i / Vectors][i % Vectors]);
+    for (int i = 0; i < Tokens * Vectors; ++i) store(sum_at<Vectors>(sums, i), tile[i]);
   }
 };

@@ -22,28 +22,34 @@ inline constexpr int centre = PackedBlock<Kind>::is_wide               ? (signed
                               : sums_in_halves && info(Kind).bits == 5 ? 16
                                                                        : info(Kind).zero_point;
 
-/// Codes times 8-bit activations.
-template <int Groups, bool Centred, bool HasMinimum>
+/// Codes times 8-bit activations. If `Paired`, for 4-bit codes, some pairs of quads take one multiplication and two
+/// additions of bytes, by Winograd's identity
+///   w0 x0 + w1 x1 = (w0 + x1) (w1 + x0) - w0 w1 - x0 x1
+/// whose last two terms are known in advance. For the factors to fit an unsigned and a signed byte, |x| is at most 120,
+/// w0 is the code plus 120, and w1 the code minus 8. The sum is exact, so a single token does without.
+template <int Groups, bool Centred, bool HasMinimum, bool Paired>
 struct ByteDot {
   static constexpr int cols = 32;
   static constexpr int chunk_blocks = 8;
   static constexpr int tile_tokens = 6;
+  static constexpr int vectors = 2;
+  static constexpr int pairs = Paired ? 3 : 0;  ///< more would leave the multipliers waiting for the adders
 
   struct Input {
     std::uint32_t quads[8];
     float scale;
-    std::uint32_t starts[Groups];
-    float totals[Groups];  ///< of the rounded activations, which the minimums multiply
+    std::uint32_t starts[Groups + Paired];  ///< the last is for the paired form
+    float totals[Groups];                   ///< of the rounded activations, which the minimums multiply
   };
   struct Block {
-    U quads[8];
+    U quads[8 + Paired];                    ///< the last is minus the sum of w0 w1
     F factors[HasMinimum ? 2 : 1][Groups];  ///< scales, then minimums
   };
 
   template <Format Kind>
   static void prepare(const float* x, int /*count*/, Input& input) {
     I levels[block_vectors];
-    input.scale = round_block(x, 127, levels);
+    input.scale = round_block(x, Paired ? 120 : 127, levels);
     U sums[Groups] = {};
 #pragma GCC unroll 8
     for (int v = 0; v < block_vectors; ++v) {
@@ -58,14 +64,28 @@ struct ByteDot {
       input.starts[g] = sums_in_halves ? (starts[0] & 0xffffU) | starts[2] << 16 : starts[0] + starts[2];
       input.totals[g] = static_cast<float>(static_cast<std::int32_t>(halves[0] + halves[2])) * input.scale;
     }
+    if constexpr (Paired) {
+      const I terms = levels[0] * (levels[1] + 120) - 8 * levels[1];
+      input.starts[1] = input.starts[0] - lane_sums(terms & (lane_indices() < 4 * pairs))[0];
+    }
   }
 
-  template <Format Kind>
+  template <Format Kind, bool Many>
   [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned block, int row, Block& out) {
     const PackedBlock<Kind> packed(panel, block, row);
 #pragma GCC unroll 8
     for (int q = 0; q < 8; ++q)
       out.quads[q] = packed.quad(q) ^ (PackedBlock<Kind>::is_wide && signed_codes ? 0x80808080U : 0);
+    if constexpr (Many && Paired) {
+      U products{};
+#pragma GCC unroll 4
+      for (int q = 0; q < pairs; ++q) {
+        out.quads[q] += 0x78787878U;
+        out.quads[q + 4] = add_bytes(out.quads[q + 4], splat(0xf8f8f8f8U));
+        products = dot_bytes(products, out.quads[q], out.quads[q + 4]);
+      }
+      out.quads[8] = -products;
+    }
 #pragma GCC unroll 2
     for (int g = 0; g < Groups; ++g) {
       out.factors[0][g] = packed.scale(g);
@@ -76,33 +96,60 @@ struct ByteDot {
     }
   }
 
-  template <int Vectors, int Tokens>
+  template <int Vectors, int Tokens, class Ahead>
   [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
-                                          ReadAhead& ahead) {
+                                          Ahead& ahead) {
+    constexpr int size = Tokens * Vectors;
+    constexpr bool holds_sums = registers >= 32;
+    F held[size];
+#pragma GCC unroll 32
+    for (int i = 0; holds_sums && i < size; ++i) held[i] = load(sum_at<Vectors>(sums, i));
     for (; count > 0; --count, blocks += Vectors, ++inputs) {
       ahead.step();
 #pragma GCC unroll 2
       for (int g = 0; g < Groups; ++g) {
-        U dots[Tokens * Vectors];
-#pragma GCC unroll 8
-        for (int q = 0; q < 8 / Groups; ++q) {
+        U dots[size];
+        dot_group<Vectors, Tokens>(blocks, inputs, g, dots);
+        if (!holds_sums && Tokens > 1) reread_memory();
 #pragma GCC unroll 32
-          for (int i = 0; i < Tokens * Vectors; ++i) {
-            const Input& input = inputs[i / Vectors * chunk_blocks];
-            const int quad = g * 8 / Groups + q;
-            const U so_far = q > 0 ? dots[i] : Centred ? splat(input.starts[g]) : U{};
-            dots[i] = dot_bytes(so_far, blocks[i % Vectors].quads[quad], splat(input.quads[quad]));
-          }
-        }
-#pragma GCC unroll 32
-        for (int i = 0; i < Tokens * Vectors; ++i) {
+        for (int i = 0; i < size; ++i) {
           const Input& input = inputs[i / Vectors * chunk_blocks];
           const auto& factors = blocks[i % Vectors].factors;
-          float* const at = sums + i / Vectors * strip_rows + i % Vectors * lanes;
-          F sum = fma(to_float(total(dots[i])), factors[0][g] * input.scale, load(at));
+          F sum = holds_sums ? held[i] : load(sum_at<Vectors>(sums, i));
+          sum = fma(to_float(total(dots[i])), factors[0][g] * input.scale, sum);
           if constexpr (HasMinimum) sum = fma(factors[1][g], splat(input.totals[g]), sum);
-          store(at, sum);
+          held[i] = in_order(sum);
+          if (!holds_sums) store(sum_at<Vectors>(sums, i), held[i]);
         }
+      }
+    }
+#pragma GCC unroll 32
+    for (int i = 0; holds_sums && i < size; ++i) store(sum_at<Vectors>(sums, i), held[i]);
+  }
+
+  /// One group's integer sums. Quad `q` pairs with `q + 4`, and paired steps alternate with plain ones.
+  template <int Vectors, int Tokens>
+  [[gnu::always_inline]] static void dot_group(const Block* blocks, const Input* inputs, int group,
+                                               U (&dots)[Tokens * Vectors]) {
+    constexpr bool uses_pairs = Paired && Tokens > 1;
+    constexpr int paired_order[8] = {3, 0, 1, 7, 2};
+#pragma GCC unroll 8
+    for (int step = 0; step < 8 / Groups - (uses_pairs ? pairs : 0); ++step) {
+      const int q = uses_pairs ? paired_order[step] : group * 8 / Groups + step;
+#pragma GCC unroll 32
+      for (int i = 0; i < Tokens * Vectors; ++i) {
+        const Input& input = inputs[i / Vectors * chunk_blocks];
+        const U* const quads = blocks[i % Vectors].quads;
+        U so_far = step > 0 ? dots[i] : Centred ? splat(input.starts[group]) : U{};
+        if constexpr (uses_pairs) {
+          if (step == 0) so_far = quads[8] + input.starts[1];
+          if (q < pairs) {
+            dots[i] = in_order(dot_bytes(so_far, add_bytes(quads[q], splat(input.quads[q + 4])),
+                                         add_bytes(quads[q + 4], splat(input.quads[q]))));
+            continue;
+          }
+        }
+        dots[i] = in_order(dot_bytes(so_far, quads[q], splat(input.quads[q])));
       }
     }
   }
@@ -116,6 +163,7 @@ struct WordDot {
   static constexpr int cols = 32;
   static constexpr int chunk_blocks = 4;
   static constexpr int tile_tokens = 4;
+  static constexpr int vectors = tile_vectors;
 
   struct Input {
     std::uint32_t even[8];  ///< columns 0 and 2 of each quad
@@ -149,7 +197,7 @@ struct WordDot {
     input.start = -lane_sums<2>(terms)[0];
   }
 
-  template <Format Kind>
+  template <Format Kind, bool>
   [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned block, int row, Block& out) {
     const PackedBlock<Kind> packed(panel, block, row);
     Words squares{};
@@ -164,9 +212,9 @@ struct WordDot {
     out.scale = packed.scale(0);
   }
 
-  template <int Vectors, int Tokens>
+  template <int Vectors, int Tokens, class Ahead>
   [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
-                                          ReadAhead& ahead) {
+                                          Ahead& ahead) {
     for (; count > 0; --count, blocks += Vectors, ++inputs) {
       ahead.step();
       Words dots[Tokens * Vectors];
@@ -176,14 +224,15 @@ struct WordDot {
         for (int i = 0; i < Tokens * Vectors; ++i) {
           const Input& input = inputs[i / Vectors * chunk_blocks];
           const Block& block = blocks[i % Vectors];
-          dots[i] =
-              dot_words(q > 0 ? dots[i] : input.start - block.squares, add_words(block.even[q], splat(input.odd[q])),
-                        add_words(block.odd[q], splat(input.even[q])));
+          dots[i] = in_order(dot_words(q > 0 ? dots[i] : input.start - block.squares,
+                                       add_words(block.even[q], splat(input.odd[q])),
+                                       add_words(block.odd[q], splat(input.even[q]))));
         }
       }
+      if (Tokens > 1) reread_memory();
 #pragma GCC unroll 32
       for (int i = 0; i < Tokens * Vectors; ++i) {
-        float* const at = sums + i / Vectors * strip_rows + i % Vectors * lanes;
+        float* const at = sum_at<Vectors>(sums, i);
         store(at, fma(to_float(I(dots[i])), blocks[i % Vectors].scale * inputs[i / Vectors * chunk_blocks].scale,
                       load(at)));
       }

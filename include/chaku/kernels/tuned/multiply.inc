@@ -27,26 +27,21 @@ inline constexpr std::size_t block_bytes = UnitLayout(Kind).bytes * Dot::cols / 
 /// One token. Memory is the limit, so the weights go straight from it to the registers, in a few long streams.
 template <class Dot, Format Kind>
 void multiply_one(const Multiplication& job) {
-  constexpr std::size_t distance = 1024;
+  const std::size_t distance = 4096 / job.streams;
   const std::size_t bytes = panel_bytes(Kind, job.cols);
   const unsigned blocks = blocks_in<Dot>(job.cols);
-  // A float sum is one long chain of additions, so a single stream of them could not keep up.
-  const int streams = info(Kind).is_float() ? std::max(2, job.streams) : job.streams;
-  const int stream_panels = job.strips * strip_panels / streams;
+  const int stream_panels = job.strips * strip_panels / job.streams;
   const auto* inputs = reinterpret_cast<const typename Dot::Input*>(job.input);
   for (int first = 0; first < stream_panels; ++first) {
     for (unsigned block = 0; block < blocks; ++block) {
-      for (int stream = 0, index = first; stream < streams; ++stream, index += stream_panels) {
+      for (int stream = 0, index = first; stream < job.streams; ++stream, index += stream_panels) {
         const std::byte* panel = job.weights + index * bytes;
-#pragma GCC unroll 16
-        for (std::size_t line = 0; line < block_bytes<Dot, Kind>; line += line_bytes) {
-          prefetch(panel, block * block_bytes<Dot, Kind> + distance + line);
-        }
+        prefetch_run<block_bytes<Dot, Kind>>(panel, block * block_bytes<Dot, Kind> + distance);
 #pragma GCC unroll 4
         for (int row = 0; row < panel_rows; row += lanes) {
           typename Dot::Block weights;
-          ReadAhead none;
-          Dot::template unpack<Kind>(panel, block, row, weights);
+          NoReadAhead none;
+          Dot::template unpack<Kind, false>(panel, block, row, weights);
           Dot::template tile<1, 1>(&weights, inputs + block, 1, job.sums + index * panel_rows + row, none);
         }
       }
@@ -57,22 +52,24 @@ void multiply_one(const Multiplication& job) {
 /// Some columns of a strip, unpacked. It stays in the first-level cache while the tokens pass.
 template <class Dot>
 struct Chunk {
-  static constexpr int tile_rows = tile_vectors * lanes;
+  static constexpr int tile_rows = Dot::vectors * lanes;
   static constexpr int tiles = strip_rows / tile_rows;
 
-  typename Dot::Block blocks[tiles][Dot::chunk_blocks * tile_vectors];
+  typename Dot::Block blocks[tiles][Dot::chunk_blocks * Dot::vectors];
   int count;
 
   template <int Tokens>
-  [[gnu::noinline]] void multiply_tokens(const typename Dot::Input* inputs, float* sums, ReadAhead& shared) const {
-    ReadAhead ahead = shared;
+  [[gnu::noinline]] void multiply_tokens(const typename Dot::Input* inputs, float* sums, NextWeights& next) const {
+    constexpr std::size_t steps = tiles * Dot::chunk_blocks;
+    ReadAhead<Tokens * sizeof(*inputs) / tiles, Tokens * strip_rows * sizeof(float) / steps> ahead{
+        next, inputs + Tokens * Dot::chunk_blocks, sums + Tokens * strip_rows};
     for (int tile = 0; tile < tiles; ++tile) {
-      Dot::template tile<tile_vectors, Tokens>(blocks[tile], inputs, count, sums + tile * tile_rows, ahead);
+      Dot::template tile<Dot::vectors, Tokens>(blocks[tile], inputs, count, sums + tile * tile_rows, ahead);
     }
-    shared.at = ahead.at;
+    next.at = ahead.weights.at;
   }
 
-  void multiply(const typename Dot::Input* inputs, int tokens, float* sums, ReadAhead& ahead) const {
+  void multiply(const typename Dot::Input* inputs, int tokens, float* sums, NextWeights& ahead) const {
     while (tokens > 0) {
       const int taken = tokens == 8 ? 4 : std::min(tokens, Dot::tile_tokens);  // 4 + 4 is quicker than 6 + 2
       if (taken == Dot::tile_tokens) {
@@ -103,37 +100,40 @@ void multiply_many(const Multiplication& job) {
     chunk.count = std::min(Dot::chunk_blocks, blocks - first);
     for (int v = 0; v < strip_rows / lanes; ++v) {
       for (int block = 0; block < chunk.count; ++block) {
-        Dot::template unpack<Kind>(job.weights + v / panel_vectors * bytes, first + block, v % panel_vectors * lanes,
-                                   chunk.blocks[v / tile_vectors][block * tile_vectors + v % tile_vectors]);
+        Dot::template unpack<Kind, true>(job.weights + v / panel_vectors * bytes, first + block,
+                                         v % panel_vectors * lanes,
+                                         chunk.blocks[v / Dot::vectors][block * Dot::vectors + v % Dot::vectors]);
       }
     }
     const int next = first + chunk.count;
     const std::size_t start = next < blocks ? next * block_bytes<Dot, Kind> : strip_panels * bytes;
-    ReadAhead ahead{job.weights, bytes, start, start + chunk_bytes, pace};
+    NextWeights ahead{job.weights, bytes, start, start + chunk_bytes, pace};
     chunk.multiply(inputs + std::ptrdiff_t{first} * job.prepared, job.tokens, job.sums, ahead);
   }
 }
 
-/// The arithmetic that suits a format.
-template <Format Kind, bool HasBf16>
+/// The arithmetic that suits a format. Zen 4 and 5 have quick BF16 products, and pipes that add bytes but cannot
+/// multiply them; on Intel's cores neither pays.
+template <Format Kind, bool IsZen>
 constexpr auto dot_for() {
   constexpr FormatInfo spec = info(Kind);
   if constexpr (spec.is_float()) {
-    return FloatDot<(HasBf16 && Kind == Format::bf16)>();
+    return FloatDot<(IsZen && Kind == Format::bf16)>();
   } else if constexpr (sums_in_halves && PackedBlock<Kind>::is_wide) {
     return WordDot<>();
   } else {
-    return ByteDot<32 / spec.group, centre<Kind> != 0, spec.has_minimum>();
+    constexpr bool pairs = IsZen && spec.bits == 4 && !spec.nonlinear;
+    return ByteDot<32 / spec.group, centre<Kind> != 0, spec.has_minimum, pairs>();
   }
 }
 
 /// Turns a format known at run time into the code for it.
-template <bool HasBf16, class Indices>
+template <bool IsZen, class Indices>
 struct ByFormat;
-template <bool HasBf16, std::size_t... Index>
-struct ByFormat<HasBf16, std::index_sequence<Index...>> {
+template <bool IsZen, std::size_t... Index>
+struct ByFormat<IsZen, std::index_sequence<Index...>> {
   template <std::size_t Kind>
-  using Dot = decltype(dot_for<Format(Kind), HasBf16>());
+  using Dot = decltype(dot_for<Format(Kind), IsZen>());
 
   static std::size_t input_bytes(Format format, int tokens, int cols) {
     static constexpr std::array calls{input_size<Dot<Index>>...};

@@ -2,6 +2,8 @@
 
 inline constexpr int lanes = sizeof(F) / sizeof(float);
 inline constexpr int panel_vectors = panel_rows / lanes;
+/// The width of a tile of float sums, which has six rows.
+inline constexpr int tile_vectors = registers / 8;
 
 template <class Vector = F>
 [[gnu::always_inline]] inline Vector load(const void* from) {
@@ -26,6 +28,15 @@ template <class Vector = F>
 [[gnu::always_inline]] inline F splat(float x) { return x - F{}; }
 [[gnu::always_inline]] inline U splat(std::uint32_t x) { return x - U{}; }
 [[gnu::always_inline]] inline F to_float(I x) { return __builtin_convertvector(x, F); }
+
+[[gnu::always_inline]] inline I lane_indices() {
+  constexpr std::int32_t indices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<I>(indices);
+}
+[[gnu::always_inline]] inline U add_bytes(U a, U b) {
+  using Bytes = std::uint8_t __attribute__((vector_size(sizeof(U))));
+  return U(Bytes(a) + Bytes(b));
+}
 
 /// If `x` is NaN, so is the result.
 template <class Vector>
@@ -68,8 +79,16 @@ template <int Distance = 1, class Vector>
   return x < -60.0F ? F{} : F(U(series) + (U(n) << 23));
 }
 
+/// Keeps sums that live in memory there: g++ would hoist them out of a loop, only to spill them to the stack.
+[[gnu::always_inline]] inline void reread_memory() { asm volatile("" ::: "memory"); }
+
 /// The address is an integer because it may lie past the end of a buffer.
 [[gnu::always_inline]] inline void prefetch(const void* base, std::size_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+}
+template <std::size_t Bytes>
+[[gnu::always_inline]] inline void prefetch_run(const void* base, std::size_t offset) {
+#pragma GCC unroll 16
+  for (std::size_t line = 0; line < Bytes; line += line_bytes) prefetch(base, offset + line);
 }
