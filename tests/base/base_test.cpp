@@ -14,6 +14,7 @@
 #include "chaku/base/cpu_count.hpp"
 #include "chaku/base/half.hpp"
 #include "chaku/base/hash.hpp"
+#include "chaku/base/page_pool.hpp"
 #include "chaku/base/quantize.hpp"
 #include "chaku/base/thread_pool.hpp"
 #include "support/errors.hpp"
@@ -109,6 +110,23 @@ TEST(ThreadPool, RunsEachItemOnceAndOutlivesAThrow) {
         busy[thread] = false;
       });
       ASSERT_THAT(runs, testing::Each(1));
+    }
+  }
+}
+
+TEST(PagePool, GivesBlocksThatNeverOverlapAndReusesThoseReleased) {
+  for (const std::size_t bytes : {100, 700'000, 2'100'000}) {  // 64, 2 and 1 to a slab
+    const auto pool = std::make_shared<detail::PagePool>(bytes);
+    std::vector<std::shared_ptr<std::byte>> blocks(bytes == 100 ? 150 : 5);
+    for (auto& block : blocks) block = pool->take();
+    const std::byte* const released = blocks[1].get();
+    blocks[1] = nullptr;
+    blocks[1] = pool->take();
+    EXPECT_TRUE(bytes > detail::huge_page || blocks[1].get() == released);
+    for (std::size_t i = 0; i < blocks.size(); ++i) std::fill_n(blocks[i].get(), bytes, std::byte(i));
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      EXPECT_EQ(blocks[i].get()[0], std::byte(i));
+      EXPECT_EQ(blocks[i].get()[bytes - 1], std::byte(i));
     }
   }
 }

@@ -9,6 +9,7 @@
 namespace chaku::detail {
 
 inline constexpr std::size_t cache_line = 64;
+inline constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 /// Uninitialised memory that starts on a cache line, whatever the -m flags. A large one asks for huge pages, which
 /// makes loading a model quicker.
@@ -17,7 +18,6 @@ class Buffer {
   Buffer() = default;
 
   explicit Buffer(std::size_t bytes) : size_(bytes) {
-    constexpr std::size_t huge_page = std::size_t{2} << 20;
     const std::align_val_t alignment{bytes >= huge_page ? huge_page : cache_line};
     data_ = {static_cast<std::byte*>(::operator new(bytes, alignment)), Release{alignment}};
 #ifdef MADV_HUGEPAGE

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "chaku/base/buffer.hpp"
+#include "chaku/base/page_pool.hpp"
 #include "chaku/kernels/kernels.hpp"
 
 namespace chaku::detail {
@@ -20,7 +20,11 @@ inline constexpr int max_head_dim = 1024;
 /// one of them writes to it.
 class KvPages {
  public:
-  KvPages(int kv_heads, int head_dim, CacheType type) : kv_heads_(kv_heads), head_dim_(head_dim), type_(type) {}
+  KvPages(int kv_heads, int head_dim, CacheType type)
+      : kv_heads_(kv_heads),
+        head_dim_(head_dim),
+        type_(type),
+        pool_(std::make_shared<PagePool>(page_bytes() + slack_bytes())) {}
 
   int kv_heads() const { return kv_heads_; }
   int head_dim() const { return head_dim_; }
@@ -96,9 +100,11 @@ class KvPages {
  private:
   std::size_t head_bytes() const { return static_cast<std::size_t>(head_dim_) * element_bytes(type_); }
   std::size_t page_bytes() const { return 2 * position_bytes() * page_positions; }
+  /// Kernels read the last value up to a whole tile.
+  std::size_t slack_bytes() const { return (partial_tail(head_dim_) - head_dim_) * element_bytes(type_); }
 
   std::byte* part(int kv_head, int page) const {
-    return pages_[page]->data() + 2 * head_bytes() * page_positions * kv_head;
+    return pages_[page].get() + 2 * head_bytes() * page_positions * kv_head;
   }
   std::byte* key_at(int position, int kv_head) const {
     return part(kv_head, position / page_positions) + position % page_positions * element_bytes(type_);
@@ -119,12 +125,12 @@ class KvPages {
   }
 
   /// Kernels read whole pages and mask afterwards, so none is left unset.
-  std::shared_ptr<const Buffer> new_page(const Buffer* original) const {
-    const auto page = std::make_shared<const Buffer>(page_bytes() + widest_tile * element_bytes(type_));
+  std::shared_ptr<std::byte> new_page(const std::byte* original) const {
+    std::shared_ptr<std::byte> page = pool_->take();
     if (original != nullptr) {
-      std::memcpy(page->data(), original->data(), page->size());
+      std::memcpy(page.get(), original, pool_->bytes());
     } else {
-      std::memset(page->data(), 0, page->size());
+      std::memset(page.get(), 0, pool_->bytes());
     }
     return page;
   }
@@ -133,7 +139,8 @@ class KvPages {
   int head_dim_;
   CacheType type_;
   int size_ = 0;
-  std::vector<std::shared_ptr<const Buffer>> pages_;
+  std::shared_ptr<PagePool> pool_;
+  std::vector<std::shared_ptr<std::byte>> pages_;
 };
 
 }  // namespace chaku::detail
