@@ -238,6 +238,7 @@ def write_gguf(folder: Path, family: str, settings: Settings, kinds: list[Type],
 def write_ggufs(root: Path) -> None:
     for kind in TYPES:
         write_gguf(root / f"gguf_{kind.name.lower()}", "llama", WIDE, [kind])
+    write_gguf(root / "gguf_q4_0_layers", "llama", WIDE, [Type.Q8_0, *[Type.Q4_0] * 14, Type.Q8_0])
     write_gguf(root / "gguf_mixed_split", "llama", WIDE, TYPES, tensors_per_part=8)
     cases: dict[str, tuple[str, Settings]] = {
         "biases": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),

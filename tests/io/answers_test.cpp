@@ -4,8 +4,10 @@
 #include <cmath>
 #include <cstring>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "chaku/generate/score.hpp"
@@ -68,7 +70,8 @@ std::vector<std::string> generated_cases() {
       "tied_as_output", "mistral",          "qwen2",         "qwen2_window", "qwen3",
       "linear",         "linear_old",       "llama3",        "llama3_old",   "yarn",
       "yarn_old",       "yarn_tuned",       "yarn_mscale"};
-  for (const char* name : {"mixed_split", "biases", "tied", "linear", "llama3", "yarn", "mistral", "qwen2", "qwen3"}) {
+  for (const char* name :
+       {"q4_0_layers", "mixed_split", "biases", "tied", "linear", "llama3", "yarn", "mistral", "qwen2", "qwen3"}) {
     names.push_back(detail::concat("gguf_", name));
   }
   for (const detail::FormatInfo& format : detail::formats) names.push_back(detail::concat("gguf_", format.name));
@@ -103,19 +106,41 @@ TEST_P(GeneratedModel, DiffersByActivationRoundingAloneWhenTuned) {
 INSTANTIATE_TEST_SUITE_P(All, GeneratedModel, testing::ValuesIn(generated_cases()),
                          [](const auto& tested) { return tested.param; });
 
-// gguf_q8_0 and gguf_q4_0 hold the weights of gguf_f32 as the gguf package quantises them.
+// gguf_q8_0 and gguf_q4_0_layers hold the weights of gguf_f32 as the gguf package quantises them. The second has its
+// embedding and output matrices in Q8_0.
 TEST(QuantizeOnLoad, CostsWhatTheGgufPackagesQuantiserCosts) {
   REQUIRE_PATH(generated("models"));
   const Answer plain(generated("models/gguf_f32"));
-  for (const Format format : {Format::q8_0, Format::q4_0}) {
-    const Model theirs = load(generated(detail::concat("models/gguf_", to_string(format))), on("eigen"));
+  for (const auto& [format, name] : {std::pair(Format::q8_0, "gguf_q8_0"), {Format::q4_0, "gguf_q4_0_layers"}}) {
+    const Model theirs = load(generated("models") / name, on("eigen"));
     const Model ours = load(plain.model(), on("eigen", format));
-    EXPECT_LT(plain.logit_error(ours), 1.1 * plain.logit_error(theirs)) << to_string(format);
-    EXPECT_EQ(ours.weight_bytes(), theirs.weight_bytes());
+    EXPECT_LT(plain.logit_error(ours), 1.1 * plain.logit_error(theirs)) << name;
+    EXPECT_EQ(ours.weight_bytes(), theirs.weight_bytes()) << name;
   }
 }
 
-class RealModel : public testing::Test {
+TEST(QuantizeOnLoad, ConvertsBlocksOnlyToShrinkThem) {
+  REQUIRE_PATH(generated("models"));
+  const auto bytes = [](const char* name, std::optional<Format> quantize = {}) {
+    return load(generated("models") / name, on("eigen", quantize)).weight_bytes();
+  };
+  EXPECT_EQ(bytes("gguf_q8_0", Format::q4_0), bytes("gguf_q4_0_layers"));
+  for (const Format format : {Format::q4_0, Format::q8_0, Format::f16}) {
+    EXPECT_EQ(bytes("gguf_q4_k", format), bytes("gguf_q4_k")) << to_string(format);
+  }
+}
+
+// Of the matrices of llama_sharded, which are F16, only the two of o_proj have rows of 144 weights.
+TEST(QuantizeOnLoad, SparesRowsThatAreNotWholeBlocks) {
+  REQUIRE_PATH(generated("models"));
+  const Answer answer(generated("models/llama_sharded"));
+  const auto bytes = [&](Format format) { return load(answer.model(), on("eigen", format)).weight_bytes(); };
+  const std::size_t spared = 2 * detail::packed_bytes(Format::f16, 96, 144);
+  const std::size_t norms = sizeof(float) * 5 * 96;
+  EXPECT_EQ(bytes(Format::q8_0) - spared - norms, (bytes(Format::f16) - spared - norms) / 64 * 34);
+}
+
+class ReferenceCases : public testing::Test {
  protected:
   void SetUp() override {
     const std::filesystem::path reference = shared_data("reference/smollm2-135m-instruct.json");
@@ -139,7 +164,7 @@ class RealModel : public testing::Test {
   detail::Json cases;
 };
 
-TEST_F(RealModel, MatchesTransformersOnEigenAndStaysCloseWhenTunedOrQuantised) {
+TEST_F(ReferenceCases, MatchTransformersOnEigenAndStayCloseWhenTunedOrQuantised) {
   const Model exact = load(real_model_name, on("eigen"));
   const std::vector<Model> others{load(real_model_name), load(real_model_name, {.quantize = Format::q8_0})};
   std::vector<double> divergences(others.size());

@@ -365,7 +365,7 @@ TEST_F(BadFiles, MissingPartsAreNamed) {
   const std::string shard = "model-00002-of-00002.safetensors";
   expect_error(changed(sharded_folder(), shard, {}), bad_file, shard, "Download");
   expect_error(changed(sharded_folder(), "model.safetensors.index.json", {}), bad_file, "index.json", "Download");
-  expect_error(changed(tiny_folder(), "config.json", {}), bad_file, "config.json is missing", "Download");
+  expect_error(changed(tiny_folder(), "config.json", {}), bad_file, "config.json (in memory) is missing", "Download");
   expect_error(changed(tiny_folder(), "model.safetensors", {}), bad_file, "has no weights", "hf download");
   expect_error(tiny_folder(R"({"num_hidden_layers": 2})"), bad_file, "model.layers.1.input_layernorm.weight");
   const Folder split = split_folder();

@@ -11,10 +11,10 @@
 #include <string_view>
 
 /// Skips the test, visibly, if a file that is not part of the repository is absent. With CHAKU_NO_SKIP set it fails.
-#define REQUIRE_PATH(path)                                                      \
-  if (!std::filesystem::exists(path)) {                                         \
+#define REQUIRE_PATH(path)                                                     \
+  if (!std::filesystem::exists(path)) {                                        \
     if (std::getenv("CHAKU_NO_SKIP") != nullptr) FAIL() << "needs " << (path); \
-    GTEST_SKIP() << "needs " << (path);                                         \
+    GTEST_SKIP() << "needs " << (path);                                        \
   }
 
 namespace chaku::test {

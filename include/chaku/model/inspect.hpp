@@ -34,8 +34,8 @@ void look_at_layer(const Model& model, std::span<const Token> tokens, int layer,
   const Probe probe = [&](const LayerValues& values) {
     if (values.layer == layer) look(values, caches.back());
   };
-  while (const int count = std::min(options.chunk, session.size() - session.computed())) {
-    const Entry entry{caches, tokens.subspan(session.computed(), count), count};
+  while (const int count = std::min(options.chunk, session.size() - caches.back().size())) {
+    const Entry entry{caches, tokens.subspan(caches.back().size(), count), count};
     Pass pass(model.runtime());
     const Scratch hidden(pass, count, model.config().shape.hidden);
     network_of(model).forward(pass, {&entry, 1}, hidden, {}, &probe);

@@ -108,7 +108,7 @@ class Session {
   std::span<const Token> tokens() const { return tokens_; }
   int size() const { return static_cast<int>(tokens_.size()); }
   /// How many of the tokens are in the cache; the rest are pending.
-  int computed() const { return caches_.front().size(); }
+  int computed() const { return caches_.back().size(); }
   const Model& model() const { return model_; }
   /// As given, but with `context` filled in.
   const SessionOptions& options() const { return options_; }

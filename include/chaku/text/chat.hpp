@@ -97,8 +97,9 @@ class Chat {
  private:
   void set_system(const std::optional<std::string>& content) {
     if (!content) return;
-    if (messages_.empty() || messages_.front().role != Role::system)
+    if (messages_.empty() || messages_.front().role != Role::system) {
       messages_.insert(messages_.begin(), {Role::system});
+    }
     messages_.front().content = *content;
   }
 
@@ -119,15 +120,18 @@ class Chat {
   std::size_t keep_reply(int start, const Completion& reply) {
     TextStream stream = llm_.tokenizer().stream();
     std::size_t bytes = 0;
+    std::size_t kept_bytes = 0;
     int kept = 0;
     for (int i = 0; i < std::ssize(reply.tokens); ++i) {
       const std::size_t more = reply.tokens[i] < llm_.tokenizer().size() ? stream.push(reply.tokens[i]).size() : 0;
-      if (bytes + more > reply.text.size()) break;
       bytes += more;
-      if (more > 0) kept = i + 1;
+      if (bytes > reply.text.size()) break;
+      if (more == 0 || !TextStream(stream).finish().empty()) continue;
+      kept = i + 1;
+      kept_bytes = bytes;
     }
     session_.rewind(start + kept);
-    return bytes;
+    return kept_bytes;
   }
 
   void read_note(const std::string& text, const std::string& name) {

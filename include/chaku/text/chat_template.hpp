@@ -36,14 +36,15 @@ class ChatTemplate {
         marks_only({"im_start", "im_end", "endoftext", "begin_of_text"})) {
       return "chatml";
     }
-    if (says("<|end_header_id|>\n\n") && says("<|eot_id|>") &&
+    if (says("<|end_header_id|>\n\n") && says("<|eot_id|>") && says("Cutting Knowledge Date") == says("Today Date") &&
         marks_only(
             {"start_header_id", "end_header_id", "eot_id", "eom_id", "python_tag", "begin_of_text", "end_of_text"})) {
       return "llama3";
     }
     if (says("[INST]") && says("[/INST]") && marks_only({})) return says("<<SYS>>") ? "llama2" : "mistral";
-    if (does("'<|user|>\n'+message['content']+eos_token") && marks_only({"system", "user", "assistant"}))
+    if (does("'<|user|>\n'+message['content']+eos_token") && marks_only({"system", "user", "assistant"})) {
       return "zephyr";
+    }
     return {};
   }
 

@@ -57,8 +57,9 @@ class TokenizerGguf {
     reader.read_tokens();
     if (reader.result_.byte_level) {
       int rank = 0;
-      for (const std::string& merge : gguf.at<Strings>("tokenizer.ggml.merges"))
+      for (const std::string& merge : gguf.at<Strings>("tokenizer.ggml.merges")) {
         reader.result_.add_merge(merge, rank++);
+      }
     } else {
       reader.merge_by_scores();
     }

@@ -26,8 +26,12 @@ inline constexpr std::size_t max_split_patterns = 16;
 inline constexpr std::string_view space_mark = "\u2581";
 
 /// Files often leave a chat format's tokens unmarked, so the shape `<|name|>` makes an added token a control token too.
+/// DeepSeek writes it with wide bars. Without a name it is an operator, as in Haskell.
 inline bool is_spelled_as_control(std::string_view spelling) {
-  return spelling.starts_with("<|") && spelling.ends_with("|>");
+  const auto is_between = [&](std::string_view open, std::string_view close) {
+    return spelling.size() > open.size() + close.size() && spelling.starts_with(open) && spelling.ends_with(close);
+  };
+  return is_between("<|", "|>") || is_between("<\uFF5C", "\uFF5C>");
 }
 
 /// Which stretches of text, between added tokens, get a space in front.

@@ -1,0 +1,528 @@
+#!/usr/bin/env python3
+"""Write small tokenizers, and what `tokenizers` and transformers make of many texts with them, for tests/text.
+
+    pip install tokenizers sentencepiece transformers jinja2 gguf
+    make_tokenizers.py build/generated
+
+Under tokenizers/ it writes:
+
+    texts.json          the generated texts
+    NAME/               a tokenizer as a Hugging Face folder, most also as vocab.gguf, and answers.json
+    chats.json          chat templates, conversations, and the ids that apply_chat_template gives
+    chatN.gguf          a vocabulary with one of those templates
+"""
+
+import argparse
+import io
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+import gguf
+import sentencepiece
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
+from transformers import PreTrainedTokenizerFast
+
+TEXTS = 3000
+MARK = "\u2581"
+
+WORDS = (
+    "the quick brown fox jumps over a lazy dog I'm we'll DON'T it's They'RE camelCase snake_case x=f(y); // --> ... ?! "
+    "naïve cafe\u0301 Führer straße 'ſ İstanbul Ångström A\u030a \u212b q\u0307\u0323 привет Мир γειά שלום مرحبا "
+    "नमस्ते \u0958 สวัสดี 日本語 こんにちは 中文 한국어 \u1112\u1161\u11ab 🦙 👩‍👩‍👧 🇵🇪 ❤️ 👍🏽 ½ Ⅷ ² ٣٤ ３ € $ "
+    "<think> </think> <s <|im_ |> <0x41> \ufffd \ufeff \u200b \u180e " + MARK
+).split(" ")
+SPACES = [" "] * 12 + [
+    "",
+    "",
+    "\n",
+    "\r\n",
+    "\n\n",
+    "\t",
+    " \n ",
+    "\r",
+    "\xa0",
+    "\u3000",
+    "\u2028",
+    "\x85",
+    "\x1c",
+]
+CONTROLS = [
+    "<s>",
+    "</s>",
+    "<|im_start|>",
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|begin_of_text|>",
+    "[INST]",
+]
+# Only characters that Unicode 14 had, so that the libraries' versions do not matter.
+RANGES = [
+    (0, 0x17F),
+    (0x300, 0x36F),
+    (0x410, 0x44F),
+    (0x3041, 0x3096),
+    (0x4E00, 0x9FA5),
+    (0x1F600, 0x1F64F),
+]
+# These depend on whether a space follows a control token, which tokenizer.json says and GGUF does not.
+NOT_IN_GGUF = [("mistral", "llama2"), ("zephyr", "mistral")]
+
+CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+WHITE_SPACE = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+LLAMA3 = CONTRACTIONS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + WHITE_SPACE
+QWEN = CONTRACTIONS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + WHITE_SPACE
+TEKKEN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|"
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + WHITE_SPACE
+)
+
+
+def make_text(rng: random.Random, controls: bool) -> str:
+    parts = []
+    for _ in range(rng.randrange(12)):
+        kind = rng.random()
+        if kind < 0.1:
+            parts.append(str(rng.randrange(10 ** rng.randrange(1, 9))))
+        elif kind < 0.2:
+            parts.append(rng.choice(" \n\ta=") * rng.randrange(2, 20))
+        elif kind < 0.3:
+            parts.extend(
+                chr(rng.randint(*rng.choice(RANGES)))
+                for _ in range(rng.randrange(1, 5))
+            )
+        else:
+            parts.append(rng.choice(CONTROLS if controls and kind < 0.35 else WORDS))
+        parts.append(rng.choice(SPACES))
+    return "".join(parts[: len(parts) - rng.randrange(2)])
+
+
+def add_bos(tokenizer: Tokenizer, bos: str) -> None:
+    special = [(bos, tokenizer.token_to_id(bos))]
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=f"{bos} $A", special_tokens=special
+    )
+
+
+def train_sentencepiece(corpus: list[str]) -> dict[str, float]:
+    """The pieces with their scores, in the order of their ids."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(corpus),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=1200,
+        byte_fallback=True,
+        character_coverage=0.98,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        split_digits=True,
+        minloglevel=2,
+        num_threads=1,
+    )
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return {
+        pieces.id_to_piece(i): pieces.get_score(i) for i in range(pieces.vocab_size())
+    }
+
+
+def sentencepiece_tokenizer(
+    scores: dict[str, float], scheme: str, controls: tuple[str, ...] = ()
+) -> Tokenizer:
+    """`scheme` is Metaspace's, or "legacy" for the normalizer that Llama 2 came with."""
+    merges = [
+        (piece[:cut], piece[cut:])
+        for piece in sorted(scores, key=lambda piece: -scores[piece])
+        for cut in range(len(piece) - 1, 0, -1)
+        if piece[:cut] in scores and piece[cut:] in scores
+    ]
+    ids = {piece: i for i, piece in enumerate(scores)}
+    tokenizer = Tokenizer(
+        models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    )
+    if scheme == "legacy":
+        tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)]
+        )
+    else:
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(
+            prepend_scheme=scheme, split=scheme == "never"
+        )
+    steps = [decoders.Replace(MARK, " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(
+        steps + [decoders.Strip(" ", left=1)] * (scheme != "never")
+    )
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", *controls])
+    add_bos(tokenizer, "<s>")
+    return tokenizer
+
+
+def byte_level_tokenizer(
+    corpus: list[str],
+    split: Any,
+    controls: list[str],
+    ignore_merges: bool = False,
+    all_bytes: bool = True,
+) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE())
+    # Trained on unsplit text, the merges reach across words, so a wrong split shows in the ids.
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(
+        add_prefix_space=False, use_regex=False
+    )
+    alphabet = pre_tokenizers.ByteLevel.alphabet() if all_bytes else []
+    trainer = trainers.BpeTrainer(
+        vocab_size=1200, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(corpus if all_bytes else corpus[:60], trainer)
+    model = json.loads(tokenizer.to_str())["model"]
+    merges = [tuple(merge) for merge in model["merges"]]
+    if ignore_merges:  # leaves tokens that only a whole word can reach
+        del merges[::7]
+    tokenizer.model = models.BPE(model["vocab"], merges, ignore_merges=ignore_merges)
+    tokenizer.pre_tokenizer = split
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(controls)
+    return tokenizer
+
+
+def split_by(pattern: str) -> Any:
+    return pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(pattern), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+
+
+def write_gguf(
+    path: Path,
+    tokenizer: Tokenizer,
+    ends: tuple[str, str],
+    pre: str,
+    scores: dict[str, float],
+    template: str = "",
+) -> None:
+    """A vocabulary-only file, with the keys that llama.cpp's converter writes."""
+    added = tokenizer.get_added_tokens_decoder()
+    spellings = [tokenizer.id_to_token(i) for i in range(tokenizer.get_vocab_size())]
+    types = [gguf.TokenType.NORMAL] * len(spellings)
+    for i, token in added.items():
+        types[i] = (
+            gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED
+        )
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("llama" if pre == "default" else "gpt2")
+    writer.add_tokenizer_pre(pre)
+    if pre == "default":
+        types[0], types[3:259] = gguf.TokenType.UNKNOWN, [gguf.TokenType.BYTE] * 256
+        writer.add_token_scores(
+            [scores.get(spelling, -1000.0) for spelling in spellings]
+        )
+    else:
+        writer.add_token_merges(
+            [
+                " ".join(merge)
+                for merge in json.loads(tokenizer.to_str())["model"]["merges"]
+            ]
+        )
+    writer.add_token_list(spellings)
+    writer.add_token_types(types)
+    writer.add_bos_token_id(tokenizer.token_to_id(ends[0]))
+    writer.add_eos_token_id(tokenizer.token_to_id(ends[1]))
+    if template:
+        writer.add_chat_template(template)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, separators=(",", ":")), encoding="utf-8")
+
+
+def write_folder(
+    folder: Path, tokenizer: Tokenizer, ends: tuple[str, str], texts: list[str]
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    write_json(
+        folder / "tokenizer_config.json",
+        {"bos_token": ends[0], "eos_token": {"content": ends[1]}},
+    )
+    tokenizer.encode_special_tokens = True  # that is, as plain text
+    plain = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
+    tokenizer.encode_special_tokens = False
+    special = [
+        (i, tokenizer.encode(text, add_special_tokens=False).ids)
+        for i, text in enumerate(texts)
+        if any(control in text for control in CONTROLS)
+    ]
+    write_json(
+        folder / "answers.json",
+        {"ids": plain, "texts": tokenizer.decode_batch(plain), "special": special},
+    )
+
+
+def each_message(user: str, assistant: str, system: str = "''") -> str:
+    return (
+        "{% for message in messages %}{% if message['role'] == 'user' %}{{ "
+        + user
+        + " }}"
+        "{% elif message['role'] == 'assistant' %}{{ " + assistant + " }}"
+        "{% else %}{{ " + system + " }}{% endif %}{% endfor %}"
+    )
+
+
+def chat_templates() -> list[tuple[str, str, str]]:
+    """(format, tokenizer, template), for each variant that the published models' templates have."""
+    content = "message['content']"
+    turn = f"'<|im_start|>' + message['role'] + '\\n' + {content} + '<|im_end|>\\n'"
+    opening = (
+        "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+    )
+    chatml = each_message(turn, turn, turn) + opening
+    unless_system = "{% if messages[0]['role'] != 'system' %}"
+    default = (
+        unless_system
+        + "{{ '<|im_start|>system\\nYou\\'re a \"llama\".<|im_end|>\\n' }}{% endif %}"
+    )
+    answer = turn.replace(content, content + ".split('</think>')[-1].lstrip('\\n')")
+
+    header = f"'<|start_header_id|>' + message['role'] + '<|end_header_id|>\\n\\n' + {content} | trim + '<|eot_id|>'"
+    llama3_opening = "{{ '<|start_header_id|>assistant<|end_header_id|>\\n\\n' }}"
+    take_system = (
+        "{% if messages[0]['role'] == 'system' %}{% set system_message = messages[0]['content'] %}"
+        "{% set messages = messages[1:] %}{% endif %}"
+    )
+    dated = (
+        take_system + '{% set date_string = "26 Jul 2024" %}'
+        '{{ "<|start_header_id|>system<|end_header_id|>\\n\\n" }}{{ "Cutting Knowledge Date: December 2023\\n" }}'
+        '{{ "Today Date: " + date_string + "\\n\\n" }}{{ system_message | trim }}{{ "<|eot_id|>" }}'
+    )
+
+    def with_system(when: str, before: str, after: str) -> str:
+        return f"(('{before}' + system_message + '{after}' if {when} and system_message is defined else '') + {content})"
+
+    llama2_user = with_system("loop.first", "<<SYS>>\\n", "\\n<</SYS>>\\n\\n")
+    first, last = (
+        with_system("loop.first", "", "\\n\\n"),
+        with_system("loop.last", "", "\\n\\n"),
+    )
+    bos = "{{ bos_token }}"
+    zephyr = [
+        f"'<|{role}|>\\n' + {content} + eos_token + '\\n'"
+        for role in ("user", "assistant", "system")
+    ]
+    return [
+        ("chatml", "smollm", default + chatml),
+        ("chatml", "qwen", chatml),
+        ("chatml", "qwen", each_message(turn, answer, turn) + opening),
+        ("chatml", "llama2", bos + chatml),
+        (
+            "chatml",
+            "qwen",
+            chatml.replace("assistant\\n' }}", "assistant\\n<think>\\n' }}"),
+        ),
+        (
+            "llama3",
+            "llama3",
+            bos + each_message(header, header, header) + llama3_opening,
+        ),
+        (
+            "llama3",
+            "llama3",
+            bos + dated + each_message(header, header) + llama3_opening,
+        ),
+        (
+            "llama2",
+            "llama2",
+            take_system
+            + each_message(
+                f"bos_token + '[INST] ' + {llama2_user}.strip() + ' [/INST]'",
+                f"' ' + {content}.strip() + ' ' + eos_token",
+            ),
+        ),
+        (
+            "mistral",
+            "mistral",
+            bos
+            + take_system
+            + each_message(
+                f"' [INST] ' + {first} + ' [/INST]'", f"' ' + {content} + eos_token"
+            ),
+        ),
+        (
+            "mistral",
+            "llama2",
+            bos
+            + take_system
+            + each_message(
+                f"'[INST] ' + {first} + ' [/INST]'", f"{content} + eos_token + ' '"
+            ),
+        ),
+        (
+            "mistral",
+            "mistral3",
+            bos
+            + take_system
+            + each_message(
+                f"'[INST] ' + {last} + '[/INST]'", f"' ' + {content}|trim + eos_token"
+            ),
+        ),
+        (
+            "mistral",
+            "tekken",
+            bos
+            + each_message(
+                f"'[INST]' + {content} + '[/INST]'",
+                f"{content} + eos_token",
+                f"'[SYSTEM_PROMPT]' + {content} + '[/SYSTEM_PROMPT]'",
+            ),
+        ),
+        ("zephyr", "llama2", each_message(*zephyr) + "{{ '<|assistant|>\\n' }}"),
+        ("zephyr", "mistral", each_message(*zephyr) + "{{ '<|assistant|>\\n' }}"),
+    ]
+
+
+def chat_answers(
+    tokenizers: dict[str, Tokenizer], ends: dict[str, tuple[str, str]]
+) -> list[dict[str, Any]]:
+    turns = [
+        {"role": "system", "content": " Be brief.\n"},
+        {"role": "user", "content": "  naïve 🦙?\n"},
+        {"role": "assistant", "content": "<think>\nthe fox\n</think>\n\nA dog. "},
+        {"role": "user", "content": "\nand 1234"},
+    ]
+    answers = []
+    for name, which, template in chat_templates():
+        bos, eos = ends[which]
+        tokenizer = PreTrainedTokenizerFast(
+            tokenizer_object=tokenizers[which], bos_token=bos, eos_token=eos
+        )
+        chats = []
+        for messages in (turns[1:2], turns[:2], turns[1:], turns):
+            ids = tokenizer.apply_chat_template(
+                messages, chat_template=template, add_generation_prompt=True
+            )
+            chats.append({"messages": messages, "ids": ids["input_ids"]})
+        answers.append(
+            {"format": name, "tokenizer": which, "template": template, "chats": chats}
+        )
+    return answers
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("output", type=Path)
+    root = parser.parse_args().output / "tokenizers"
+    rng = random.Random(0)
+    corpus = [make_text(rng, controls=False) for _ in range(2000)]
+    texts = [make_text(rng, controls=True) for _ in range(TEXTS)]
+
+    scores = train_sentencepiece(corpus)
+    chatml = ["<|im_start|>", "<|im_end|>"]
+    llama3 = [
+        "<|begin_of_text|>",
+        "<|start_header_id|>",
+        "<|end_header_id|>",
+        "<|eot_id|>",
+    ]
+    mistral = [
+        "<s>",
+        "</s>",
+        "[INST]",
+        "[/INST]",
+        "[SYSTEM_PROMPT]",
+        "[/SYSTEM_PROMPT]",
+    ]
+    digits_first = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Digits(individual_digits=True),
+            pre_tokenizers.ByteLevel(add_prefix_space=False),
+        ]
+    )
+    tokenizers = {
+        "llama2": sentencepiece_tokenizer(scores, "legacy", tuple(chatml)),
+        "mistral": sentencepiece_tokenizer(scores, "first"),
+        "mistral3": sentencepiece_tokenizer(scores, "always", tuple(mistral)),
+        "no_prefix": sentencepiece_tokenizer(scores, "never"),
+        "llama3": byte_level_tokenizer(
+            corpus, split_by(LLAMA3), llama3, ignore_merges=True
+        ),
+        "tekken": byte_level_tokenizer(
+            corpus, split_by(TEKKEN), mistral, ignore_merges=True
+        ),
+        "qwen": byte_level_tokenizer(corpus, split_by(QWEN), chatml),
+        "smollm": byte_level_tokenizer(corpus, digits_first, chatml, all_bytes=False),
+        "gpt2": byte_level_tokenizer(
+            corpus, pre_tokenizers.ByteLevel(add_prefix_space=True), ["<s>", "</s>"]
+        ),
+    }
+    add_bos(tokenizers["llama3"], llama3[0])
+    add_bos(tokenizers["tekken"], "<s>")
+    tokenizers["qwen"].normalizer = normalizers.NFC()
+    tokenizers["qwen"].add_tokens(
+        [AddedToken(word, normalized=False) for word in ("<think>", "</think>")]
+    )
+    tokenizers["no_prefix"].add_tokens(
+        [
+            AddedToken("<think>", lstrip=True, normalized=False),
+            AddedToken("</think>", rstrip=True, normalized=True),
+        ]
+    )
+    ends = dict.fromkeys(tokenizers, ("<s>", "</s>"))
+    ends["llama3"] = (llama3[0], llama3[-1])
+    ends["qwen"] = ends["smollm"] = (chatml[0], chatml[1])
+    pre_names = {
+        "llama2": "default",
+        "llama3": "llama-bpe",
+        "tekken": "tekken",
+        "qwen": "qwen2",
+        "smollm": "smollm",
+    }
+
+    for name, tokenizer in tokenizers.items():
+        write_folder(root / name, tokenizer, ends[name], texts)
+        if name in pre_names:
+            write_gguf(
+                root / name / "vocab.gguf",
+                tokenizer,
+                ends[name],
+                pre_names[name],
+                scores,
+            )
+    write_json(root / "texts.json", texts)
+    chats = chat_answers(tokenizers, ends)
+    for i, variant in enumerate(chats):
+        name = variant["tokenizer"]
+        if (variant["format"], name) not in NOT_IN_GGUF:
+            variant["gguf"] = f"chat{i}.gguf"
+            pre = pre_names.get(name, "default")
+            write_gguf(
+                root / variant["gguf"],
+                tokenizers[name],
+                ends[name],
+                pre,
+                scores,
+                variant["template"],
+            )
+    write_json(root / "chats.json", chats)
+
+
+if __name__ == "__main__":
+    main()
