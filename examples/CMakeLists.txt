@@ -1,0 +1,20 @@
+find_package(CLI11 2.1 REQUIRED)
+
+file(GLOB common CONFIGURE_DEPENDS common/*.cpp)
+add_library(chaku_programs STATIC ${common})
+set_target_properties(chaku_programs PROPERTIES UNITY_BUILD ON)
+target_include_directories(chaku_programs PUBLIC .)
+target_link_libraries(chaku_programs PUBLIC chaku::text chaku_kernels PRIVATE CLI11::CLI11)
+
+foreach(program chat decode prefill tokenize)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE chaku_programs)
+  if(CHAKU_INSTALL)
+    install(PROGRAMS $<TARGET_FILE:${program}> TYPE BIN RENAME chaku-${program})
+  endif()
+endforeach()
+
+foreach(example hello fixed_shape layer_by_hand)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE chaku::text chaku_kernels)
+endforeach()

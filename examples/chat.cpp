@@ -6,13 +6,16 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "common/files.hpp"
 #include "common/flags.hpp"
 #include "common/loading.hpp"
+#include "common/stopwatch.hpp"
 #include "common/terminal.hpp"
 
 namespace programs {
@@ -75,7 +78,13 @@ void converse(const ChatFlags& flags) {
     report("Ctrl-C stops a reply; Ctrl-D leaves.");
   }
   catch_interrupts();
+  std::optional<Stopwatch> since_stop;
   while (true) {
+    if (interrupted && !interactive) {  // a pipe starts the next reply at once, so there is no prompt to leave at
+      if (since_stop && since_stop->lap() < 2) std::exit(128 + SIGINT);
+      since_stop.emplace();
+      report("(Ctrl-C again within two seconds to leave)");
+    }
     replying = interrupted = false;
     if (interactive) std::fputs("\n> ", stderr);
     try {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "chaku/text/chat_format.hpp"
@@ -70,7 +71,10 @@ void report_ending(const DecodeFlags& flags, const std::vector<Completion>& resu
   if (any_ended(chaku::StopReason::context_full))
     report(concat("stopped: the context of ", context, " tokens is full"));
   if (any_ended(chaku::StopReason::max_tokens)) report(concat("stopped at -n ", flags.reply.options.max_tokens));
-  if (flags.reply.options.speculate > 0) {
+  if (results.size() > 1 && flags.reply.options.sampling.temperature == 0) {
+    report("the continuations are all the same at a temperature of 0: try --temperature 0.8");
+  }
+  if (flags.reply.options.speculate > 0 && results.size() == 1) {
     report(
         concat("speculation: ", results.front().right_guesses, " of ", results.front().guesses, " guesses were right"));
   }

@@ -145,6 +145,7 @@ void print_json(const chaku::Model& model, const Text& text, const Findings& fin
                         {"mean_loss", findings.score.mean_loss()},
                         {"perplexity", findings.score.perplexity()},
                         {"backend", model.runtime().backend()}};
+  if (findings.score.losses.empty()) object["mean_loss"] = object["perplexity"] = nullptr;
   for (const auto& [id, probability] : findings.next)
     object["next"].push_back({{"id", id}, {"probability", probability}});
   for (const chaku::Step& step : steps) {

@@ -1,14 +1,40 @@
 find_package(GTest REQUIRED)
+include(GoogleTest)
 
-# One test program to each folder.
-foreach(room base kernels layers model io generate text programs)
-  file(GLOB sources CONFIGURE_DEPENDS ${room}/*_test.cpp)
-  if(sources)
-    add_executable(${room}_test ${sources})
-    target_include_directories(${room}_test PRIVATE .)
-    target_compile_definitions(${room}_test PRIVATE CHAKU_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                                                    CHAKU_BINARY_DIR="${PROJECT_BINARY_DIR}")
-    target_link_libraries(${room}_test PRIVATE chaku::text chaku_kernels GTest::gtest_main GTest::gmock)
-    add_test(NAME ${room} COMMAND ${room}_test)
-  endif()
-endforeach()
+# Makes a program of these folders' tests. Most of a file's compile time goes on the headers, so the program is one
+# translation unit, and two of its files cannot use one name.
+function(add_test_program name)
+  list(TRANSFORM ARGN APPEND /*_test.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_executable(${name} ${sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_include_directories(${name} PRIVATE .)
+  target_compile_definitions(${name} PRIVATE CHAKU_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                             CHAKU_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_link_libraries(${name} PRIVATE chaku_kernels GTest::gtest_main GTest::gmock)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+endfunction()
+
+add_test_program(core_test base kernels layers model)
+
+if(CHAKU_BUILD_PROGRAMS)
+  add_test_program(full_test io generate text programs)
+  target_link_libraries(full_test PRIVATE chaku::text)
+  add_dependencies(full_test chat decode prefill tokenize)
+endif()
+
+# Adds a test for each of a script's checks. ctest starts the scripts first, in the order in which they are added.
+set(cost 10000)
+macro(add_checks group script)
+  foreach(check ${ARGN})
+    add_test(NAME ${group}.${check} COMMAND ${PROJECT_SOURCE_DIR}/${script} ${check})
+    math(EXPR cost "${cost} - 1")
+    set_tests_properties(${group}.${check} PROPERTIES COST ${cost} TIMEOUT 1200)
+  endforeach()
+endmacro()
+
+if(CHAKU_CI)
+  add_checks(check .ci/check sanitizers tidy aarch64 threads nehalem style examples bench)
+  add_checks(package tests/package/run headers plain archive installed fetched docs macros wrong_shapes download)
+endif()

@@ -75,7 +75,8 @@ class CommandLine {
     });
   }
 
-  bool has(const char* name) const { return app_.count(name) > 0; }
+  std::size_t count(const char* name) const { return app_.count(name); }
+  bool has(const char* name) const { return count(name) > 0; }
 
   void parse(int argc, char** argv) {
     const std::string program = std::filesystem::path(argv[0]).filename().string();
@@ -127,7 +128,9 @@ void add_model_or_random(CommandLine& line, ModelFlags& model) {
   add_runtime(line, model);
 }
 
+/// With or without the brackets that --json and Python print.
 std::vector<chaku::Token> parse_ids(std::string_view list) {
+  if (list.starts_with('[') && list.ends_with(']')) list = list.substr(1, list.size() - 2);
   std::vector<chaku::Token> ids;
   for (std::size_t first = 0; first <= list.size();) {
     const std::size_t comma = std::min(list.find(',', first), list.size());
@@ -154,7 +157,7 @@ void add_input_and_output(CommandLine& line, Input& input, bool& json) {
 }
 
 void check_one_input(const CommandLine& line) {
-  require(line.has("--prompt") + line.has("--file") + line.has("--ids") == 1,
+  require(line.count("--prompt") + line.count("--file") + line.count("--ids") == 1,
           "give one input: -p TEXT, -f FILE or --ids 1,2,3");
 }
 

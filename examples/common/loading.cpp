@@ -39,8 +39,9 @@ chaku::Model load_model(const ModelFlags& flags) {
 }
 
 chaku::Cancel follow(const chaku::Session& session, ProgressBar& bar) {
-  return [&] {
-    if (session.computed() > 0) bar.show(static_cast<double>(session.computed()) / session.size());
+  return [&session, &bar, layers_begun = 0.0]() mutable {
+    const int chunks = (session.size() - 1) / session.options().chunk + 1;
+    bar.show(layers_begun++ / chunks / session.model().config().shape.layers);
     return false;
   };
 }

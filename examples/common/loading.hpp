@@ -19,7 +19,7 @@ std::optional<chaku::Tokenizer> open_model(const ModelFlags& flags, bool needed)
 /// Reads or makes the weights, with a progress bar.
 chaku::Model load_model(const ModelFlags& flags);
 
-/// A `Cancel` that never cancels, and moves `bar` on as the session's chunks are computed.
+/// A `Cancel` that never cancels, and moves `bar` on with each layer of a new session's prefill.
 chaku::Cancel follow(const chaku::Session& session, ProgressBar& bar);
 
 /// The back end and the threads, for a line of speeds.

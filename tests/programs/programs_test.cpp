@@ -1,0 +1,377 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "programs/process.hpp"
+#include "support/files.hpp"
+#include "support/real_model.hpp"
+#include "support/tiny_files.hpp"
+
+namespace chaku::test {
+namespace {
+
+using nlohmann::json;
+using testing::HasSubstr;
+using testing::Not;
+
+Command operator+(Command front, const Command& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+std::string output_of(const Command& command, std::string_view input = "") {
+  const Outcome outcome = run(command, input);
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  return outcome.out;
+}
+
+json json_of(const Command& command) { return json::parse(output_of(command + Command{"--json"})); }
+
+void expect_error(const Outcome& outcome, const std::string& words) {
+  EXPECT_EQ(outcome.status, 1) << words;
+  EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("error: "), HasSubstr(words)));
+}
+
+int occurrences(const std::string& text, const std::string& words) {
+  int count = 0;
+  for (std::size_t at = text.find(words); at != std::string::npos; at = text.find(words, at + 1)) ++count;
+  return count;
+}
+
+/// The rows of a .npy file that must hold a float32 matrix of this shape.
+std::vector<std::vector<float>> read_npy(const std::filesystem::path& path, std::size_t rows, std::size_t cols) {
+  const std::string bytes = read_file(path);
+  EXPECT_EQ(bytes.substr(0, 10), std::string("\x93NUMPY\1\0\x76\0", 10));
+  EXPECT_THAT(bytes.substr(10, 118), testing::StartsWith("{'descr': '<f4', 'fortran_order': False, 'shape': (" +
+                                                         std::to_string(rows) + ", " + std::to_string(cols) + ")}"));
+  if (bytes.size() != 128 + 4 * rows * cols) throw std::runtime_error("the size is wrong");
+  std::vector matrix(rows, std::vector<float>(cols));
+  for (std::size_t row = 0; row < rows; ++row) std::memcpy(matrix[row].data(), &bytes[128 + 4 * row * cols], 4 * cols);
+  return matrix;
+}
+
+/// A model of random weights with one token to a character. Greedy, it writes letters and never ends.
+class Programs : public testing::Test {
+ protected:
+  Programs() {
+    std::vector<TinyTensor> tensors = tiny_tensors();
+    std::fill_n(tensors.back().data.begin(), 9 * 32 * sizeof(float), '\0');
+    json config = tiny_config();
+    config["max_position_embeddings"] = 1'000'000;
+    json tokenizer = json::parse(R"({"model": {"type": "BPE", "merges": []}, "decoder": {"type": "ByteLevel"},
+      "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+      "post_processor": {"type": "TemplateProcessing", "special_tokens": {"<s>": {"ids": [1]}},
+                         "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]},
+      "added_tokens": [{"id": 0, "content": "<|im_start|>", "special": true}, {"id": 1, "content": "<s>", "special": true},
+                       {"id": 2, "content": "<|im_end|>", "special": true}]})");
+    // Space, LF, escape, <, > and &, as byte-level BPE spells them.
+    for (int id = 3; const char* piece : {"Ġ", "Ċ", "ě", "<", ">", "&"}) tokenizer["model"]["vocab"][piece] = id++;
+    for (int id = 9; const char letter : std::string("abcdehimnorstuy"))
+      tokenizer["model"]["vocab"][std::string{letter}] = id++;
+    write_file(model / "config.json", config.dump());
+    write_file(model / "model.safetensors", SafetensorsBuilder(tensors).bytes());
+    write_file(model / "tokenizer.json", tokenizer.dump());
+    write_file(model / "chat_template.jinja", "{{ '<|im_start|>' + role + content + '<|im_end|>' }}");
+  }
+
+  std::string file(std::string_view name, std::string_view contents) const {
+    write_file(folder / name, contents);
+    return folder / name;
+  }
+
+  const TempFolder folder;
+  const std::filesystem::path model = folder / "model";
+  const Command prefill{"prefill", "-m", model};
+  const Command decode{"decode", "-m", model};
+  const Command chat{"chat", "-m", model};
+  const Command tokenize{"tokenize", "-m", model};
+};
+
+TEST_F(Programs, TokenizeGoesBothWaysWithoutWeights) {
+  std::filesystem::remove(model / "model.safetensors");
+  EXPECT_EQ(json_of(tokenize + Command{"-p", "a b"}), json({{"ids", {1, 9, 3, 10}}, {"text", "a b"}}));
+  EXPECT_EQ(output_of(tokenize + Command{"--no-bos", "-p", "a<s>"}), "9,6,20,7\n");
+  EXPECT_EQ(output_of(tokenize + Command{"--no-bos", "--special", "-p", "a<s>"}), "9,1\n");
+  EXPECT_EQ(output_of(tokenize + Command{"--ids", "1, 9,010"}), "ab\n");
+  EXPECT_EQ(output_of(tokenize + Command{"--ids", "[1, 9, 10]"}), "ab\n");
+  EXPECT_EQ(output_of(tokenize + Command{"-f", "-"}, "ab"), "1,9,10\n");
+}
+
+TEST_F(Programs, AFileFromWindowsIsTheSameText) {
+  const std::string windows = file("año 1.txt", "\uFEFFa\r\nb\r\n");
+  EXPECT_EQ(json_of(prefill + Command{"-f", windows}), json_of(prefill + Command{"-p", "a\nb\n"}));
+}
+
+TEST_F(Programs, PrefillsLossesFollowFromItsLogits) {
+  const json result = json_of(prefill + Command{"-p", std::string(68, 'a') + "bc", "--eos", "--chunk", "66",
+                                                "--backend", "eigen", "--logits", folder / "logits.npy"});
+  const std::vector<int> ids = result["ids"];
+  ASSERT_EQ(ids.size(), 72);
+  EXPECT_EQ(ids.front(), 1);
+  EXPECT_EQ(ids.back(), 2);
+  const auto logits = read_npy(folder / "logits.npy", 72, 24);
+  ASSERT_EQ(result["losses"].size(), 71);
+  double total = 0;
+  for (int i = 0; i < 71; ++i) {
+    double sum = 0;
+    for (const double logit : logits[i]) sum += std::exp(logit);
+    const double loss = std::log(sum) - logits[i][ids[i + 1]];
+    EXPECT_NEAR(result["losses"][i], loss, 1e-5);
+    total += loss;
+  }
+  EXPECT_NEAR(result["mean_loss"], total / 71, 1e-5);
+  EXPECT_NEAR(std::log(double(result["perplexity"])), total / 71, 1e-5);
+  EXPECT_EQ(result["next"][0]["id"], std::ranges::max_element(logits[70]) - logits[70].begin());
+  EXPECT_EQ(result["backend"], "eigen");
+  EXPECT_EQ(json_of(prefill + Command{"--ids", "9"}).at("perplexity"), nullptr);
+}
+
+TEST_F(Programs, AttentionIsACausalTriangleWithEscapedLabels) {
+  const Command command = prefill + Command{"-p", "a<&\x1b\n", "--head", "3", "--attention"};
+  output_of(command + Command{folder / "map.npy"});
+  for (int seen = 1; const std::vector<float>& row : read_npy(folder / "map.npy", 6, 6)) {
+    EXPECT_NEAR(std::accumulate(row.begin(), row.begin() + seen, 0.0), 1, 1e-5);
+    EXPECT_EQ(std::count(row.begin() + seen, row.end(), 0), 6 - seen);
+    ++seen;
+  }
+  output_of(command + Command{folder / "map.svg"});
+  const std::string svg = read_file(folder / "map.svg");
+  for (const char* label : {">&lt;s&gt;<", ">a<", ">&lt;<", ">&amp;<", ">\\x1b<", ">\\n<"}) {
+    EXPECT_EQ(occurrences(svg, label), 2) << label;
+  }
+  EXPECT_EQ(occurrences(svg, "<rect"), 1 + 11 + 6 * 7 / 2);  // the page, the key and the triangle
+}
+
+TEST_F(Programs, OnlyATerminalGetsShadesAndABarAndItGetsNoEscapeCodeOfTheText) {
+  const Command command = prefill + Command{"-p", "a\033b"};
+  const Outcome piped = run(command);
+  EXPECT_THAT(piped.out, HasSubstr("perplexity"));
+  EXPECT_THAT(piped.out + piped.err, Not(HasSubstr("\x1b")));
+  const std::string shown = OnTerminal(command).read_until("perplexity");
+  EXPECT_THAT(shown, HasSubstr("loading [#########################] 100%"));
+  EXPECT_THAT(shown, testing::ContainsRegex("48;5;[0-9]+m\\\\x1b\x1b\\[0m"));
+  EXPECT_EQ(OnTerminal(tokenize + Command{"--ids", "9,5,10"}).read_until("\n"), "a\\x1bb\r\n");
+}
+
+TEST_F(Programs, DecodeStreamsTheTextOfItsIds) {
+  const Command command = decode + Command{"-p", "the sun", "-n", "30"};
+  const json result = json_of(command);
+  EXPECT_EQ(result["prompt_ids"], json({1, 21, 14, 13, 3, 20, 22, 17}));
+  std::string text;
+  for (const int id : result["ids"]) text += std::string("abcdehimnorstuy").at(id - 9);
+  ASSERT_EQ(text.size(), 30);
+  EXPECT_EQ(result["text"], text);
+  EXPECT_EQ(result["stop_reason"], "max_tokens");
+  for (const char* key : {"load_seconds", "prefill_tokens_per_second", "decode_tokens_per_second"}) {
+    EXPECT_GT(result.at(key), 0);
+  }
+  EXPECT_EQ(output_of(command), text + "\n");
+  EXPECT_EQ(output_of(command + Command{"--speculate", "4", "--threads", "3", "--chunk", "3"}), text + "\n");
+
+  const std::string stop = text.substr(9, 3);
+  const json stopped = json_of(command + Command{"--stop", stop, "--stop", "[x,a]"});
+  EXPECT_EQ(stopped["text"], text.substr(0, text.find(stop)));
+  EXPECT_EQ(stopped["stop_reason"], "stop_string");
+
+  const Outcome full = run(command + Command{"--context", "12"});
+  EXPECT_EQ(full.out, text.substr(0, 4) + "\n");
+  EXPECT_THAT(full.err, HasSubstr("context of 12 tokens is full"));
+}
+
+TEST_F(Programs, ParallelContinuationsAreThoseOfConsecutiveSeedsWithOrWithoutATokenizer) {
+  const Command command = decode + Command{"--ids", "1,9", "-n", "12", "--top-k", "20", "--ignore-eos"};
+  const json batch = json_of(command + Command{"--seed", "5", "--parallel", "3"});
+  EXPECT_EQ(batch["ids"], json_of(command + Command{"--seed", "5"})["ids"]);
+  EXPECT_EQ(batch["sequences"][2]["ids"], json_of(command + Command{"--seed", "7"})["ids"]);
+  EXPECT_NE(batch["sequences"][2]["ids"], batch["ids"]);
+
+  std::filesystem::remove(model / "tokenizer.json");
+  const auto list = [&](int i) { return batch["sequences"][i]["ids"].dump(); };
+  const std::string out = output_of(command + Command{"--seed", "5", "--parallel", "2"});
+  EXPECT_EQ(
+      out, list(0).substr(1, list(0).size() - 2) + "\n--- 2 of 2 ---\n" + list(1).substr(1, list(1).size() - 2) + "\n");
+  expect_error(run(decode + Command{"-p", "a"}), "tokenizer");
+}
+
+TEST_F(Programs, DecodeWrapsAChatAndKeepsItsMessagePlain) {
+  const std::vector<int> ids{0, 20, 23, 20, 21, 13, 16, 4,  10, 2,  4,   // system: b
+                             0, 22, 20, 13, 19, 4,  6,  20, 7,  2,  4,   // user: <s>
+                             0, 9,  20, 20, 15, 20, 21, 9,  17, 21, 4};  // assistant:
+  EXPECT_EQ(json_of(decode + Command{"--chat", "--system", "b", "-p", "<s>", "-n", "1"})["prompt_ids"], json(ids));
+}
+
+TEST_F(Programs, PipedChatPrintsOnlyRepliesAndSurvivesARestart) {
+  const Command capped = chat + Command{"-n", "20"};
+  const std::string replies = output_of(capped, "\uFEFFhi\r\n\r\nand then");
+  ASSERT_THAT(replies, testing::MatchesRegex("[a-y]{20}\n[a-y]{20}\n"));
+  EXPECT_EQ(replies.substr(0, 21), output_of(decode + Command{"--chat", "-p", "hi", "-n", "20"}));
+  EXPECT_NE(replies.substr(21), output_of(capped, "and then\n"));
+
+  const Command saving = capped + Command{"--session", folder / "talk"};
+  EXPECT_EQ(output_of(saving, "hi\n"), replies.substr(0, 21));
+  EXPECT_EQ(output_of(saving, "and then\n"), replies.substr(21));
+
+  const std::string cut = read_file(folder / "talk").substr(0, 500);
+  write_file(folder / "talk", cut);
+  expect_error(run(saving, "hi\n"), "cut off");
+  EXPECT_EQ(read_file(folder / "talk"), cut);
+}
+
+TEST_F(Programs, ChatReportsAFullContextAndKeepsWhatFitted) {
+  const Command command = chat + Command{"--session", folder / "talk", "--context"};
+  expect_error(run(command + Command{"30"}, std::string(40, 'a')), "context is full");
+  const Outcome cut = run(command + Command{"30"}, "hi\nnot read\n");
+  expect_error(cut, "cut the reply short. Raise --context");
+  const std::string first = output_of(chat + Command{"-n", "9"}, "hi\n");
+  EXPECT_EQ(cut.out, first);
+  EXPECT_EQ(first + output_of(command + Command{"99", "-n", "9"}, "more\n"),
+            output_of(chat + Command{"-n", "9"}, "hi\nmore\n"));
+}
+
+TEST_F(Programs, CtrlCStopsTheReplyAndKeepsTheConversation) {
+  const std::string opening = output_of(chat + Command{"-n", "8"}, "hi\n").substr(0, 8);
+  const Command command = chat + Command{"-n", "900000", "--session", folder / "talk"};
+  OnTerminal talk(command);
+  talk.read_until("\n> ");
+  talk.type("hi\n");
+  talk.read_until(opening);
+  talk.type("\3");
+  talk.read_until("(stopped)\r\n\r\n> ");
+  talk.type("\xff\n");
+  talk.read_until("not UTF-8");
+  talk.read_until("\n> ");
+  talk.type("\3");
+  talk.read_until("to leave)\r\n> ");
+  talk.type("\4");
+  EXPECT_EQ(talk.status(), 0);
+  EXPECT_THAT(read_file(folder / "talk"), HasSubstr(opening));
+  OnTerminal(command).read_until("Going on from 2 messages");
+}
+
+TEST_F(Programs, TwoCtrlCsLeaveAPipedChat) {
+  OnTerminal talk(chat + Command{"-n", "900000"}, file("messages", "hi\nhi\nhi\n"));
+  talk.read_until(output_of(chat + Command{"-n", "8"}, "hi\n").substr(0, 8));
+  talk.type("\3");
+  talk.read_until("to leave)\r\n");
+  talk.type("\3");
+  talk.read_until("(stopped)");
+  EXPECT_EQ(talk.status(), 130);
+}
+
+#ifdef __linux__
+TEST_F(Programs, ALineThatTheTerminalCutIsRefused) {
+  OnTerminal talk(chat);
+  talk.read_until("\n> ");
+  talk.type(std::string(5000, 'a') + "\n");
+  talk.read_until("the terminal cut the message short");
+}
+#endif
+
+TEST_F(Programs, EveryMistakeExitsWith1AndItsCause) {
+  const Command hi{"-p", "hi"};
+  const std::string kept = file("kept.npy", "old");
+  const std::vector<std::pair<Command, std::string>> cases{
+      {{"prefill"}, "give a model"},
+      {{"chat"}, "--model is required"},
+      {prefill, "give one input"},
+      {tokenize + hi + Command{"--ids", "1"}, "give one input"},
+      {prefill + hi + hi, "give one input"},
+      {prefill + hi + Command{"--fast"}, "--fast"},
+      {Command{"decode", "-m", folder / "absent.gguf"} + hi, "absent.gguf"},
+      {decode + Command{"-p", ""}, "the prompt is empty"},
+      {decode + Command{"-f", file("empty", "\uFEFF")}, "the prompt is empty"},
+      {decode + Command{"-p", "caf\xe9"}, "--prompt is not UTF-8"},
+      {decode + Command{"-f", file("latin", "caf\xe9")}, "latin is not UTF-8"},
+      {decode + Command{"-f", file("wide", std::string("h\0i\0", 4))}, "wide is not UTF-8"},
+      {decode + Command{"-f", folder / "absent"}, "absent cannot be opened"},
+      {decode + Command{"-f", model}, "model cannot be read"},
+      {decode + Command{"--ids", "1,,2"}, "--ids: '' is not a whole number"},
+      {decode + Command{"--ids", "1", "--chat"}, "a chat needs text"},
+      {decode + hi + Command{"-n", "-1"}, "'-1' is not a whole number"},
+      {decode + hi + Command{"--top-p", "2"}, "top-p must be"},
+      {decode + hi + Command{"--temperature", "warm"}, "--temperature"},
+      {decode + hi + Command{"--stop", ""}, "--stop is empty"},
+      {decode + hi + Command{"--backend", "gpu"}, "eigen"},
+      {decode + hi + Command{"--context", "2"}, "context is full"},
+      {{"prefill", "--random", "llama2-7b", "-p", "hi"}, "no tokenizer"},
+      {prefill + Command{"--ids", "24", "--logits", kept}, "24"},
+      {prefill + hi + Command{"--attention", kept, "--head", "4"}, "head"},
+      {prefill + hi + Command{"--attention", kept, "--layer", "1"}, "layer"},
+      {prefill + hi + Command{"--attention", "map.png"}, ".svg or .npy"},
+      {prefill + Command{"-p", std::string(1024, 'a'), "--attention", folder / "big.svg"}, "at most 1024 tokens"},
+      {prefill + hi + Command{"--logits", folder / "absent/x.npy"}, "x.npy cannot be written"},
+      {chat + Command{"--session", folder / "absent/talk"}, "talk cannot be written"},
+      {chat + Command{"--session", kept}, "not a chaku session file"}};
+  for (const auto& [command, words] : cases) {
+    const Outcome outcome = run(command);
+    expect_error(outcome, words);
+    EXPECT_EQ(outcome.out, "") << words;
+  }
+  EXPECT_EQ(read_file(kept), "old");
+  if (std::filesystem::exists("/dev/full")) expect_error(run(decode + hi, "", "/dev/full"), "standard output");
+}
+
+TEST_F(Programs, HelpAndTheManualNameTheSameFlags) {
+  const std::string manual = read_file(CHAKU_SOURCE_DIR "/docs/programs.md");
+  for (const char* program : {"prefill", "decode", "chat", "tokenize"}) {
+    std::istringstream help(output_of({program, "--help"}));
+    int flags = 0;
+    for (std::string line; std::getline(help, line);) {
+      if (!line.starts_with("  -") || line.starts_with("  -h")) continue;
+      const std::size_t first = line.find("--");
+      EXPECT_THAT(manual, HasSubstr(line.substr(first, line.find(' ', first) - first)));
+      ++flags;
+    }
+    EXPECT_GT(flags, 5) << program;
+  }
+}
+
+TEST(Trace, GivesTheShapesOfLlama2With32And8And1KvHeads) {
+  for (const auto& [variant, kv_heads] : {std::pair{"llama2-7b", 32}, {"llama2-7b-gqa", 8}, {"llama2-7b-mqa", 1}}) {
+    const std::string x = "[4, 4096]";
+    const std::string q = "[32, 4, 128]";
+    const std::string s = "[32, 4, 4]";
+    const std::string kv = "[" + std::to_string(kv_heads) + ", 4, 128], [" + std::to_string(kv_heads) + ", 4, 128]";
+    const std::string qkv = "[32, 4, 128], " + kv;
+    std::istringstream out(output_of({"prefill", "--random", variant, "--layers", "1", "--ids", "1,2,3,4", "--trace"}));
+    std::vector<std::string> shapes;
+    for (std::string line; std::getline(out, line) && !line.empty();) {
+      EXPECT_EQ(std::stoi(line), shapes.size());
+      shapes.push_back(line.substr(line.rfind("  [") + 2));
+    }
+    EXPECT_THAT(shapes, testing::ElementsAre(x, x, qkv, qkv, kv, s, s, s, q, x, x)) << variant;
+  }
+}
+
+TEST(RealModel, TheProgramsGiveTransformersLossesAndTokens) {
+  REQUIRE_PATH(real_model_folder());
+  REQUIRE_PATH(shared_data("reference/smollm2-135m-instruct.json"));
+  const json expected = json::parse(read_file(shared_data("reference/smollm2-135m-instruct.json")))["cases"][0];
+  const Command exact{"-m", real_model_name, "--backend", "eigen", "--cache", "f32", "-p", expected["prompt"]};
+  const json scored = json_of(Command{"prefill"} + exact);
+  EXPECT_EQ(scored["ids"], expected["ids"]);
+  EXPECT_THAT(scored["losses"].get<std::vector<double>>(),
+              testing::Pointwise(testing::DoubleNear(0.002), expected["losses"].get<std::vector<double>>()));
+  EXPECT_EQ(json_of(Command{"decode", "-n", "8"} + exact)["ids"],
+            json(expected["greedy_ids"].begin(), expected["greedy_ids"].begin() + 8));
+}
+
+TEST(RealModel, ChatAnswersAndRemembersAcrossARestart) {
+  REQUIRE_PATH(real_model_folder());
+  const TempFolder folder;
+  const Command chat{"chat", "-m", real_model_name, "-n", "24", "--speculate", "4", "--session", folder / "talk"};
+  EXPECT_THAT(output_of(chat, "My name is Ana. What is the capital of France?\n"), HasSubstr("Paris"));
+  EXPECT_THAT(output_of(chat, "What is my name?\n"), HasSubstr("Ana"));
+}
+
+}  // namespace
+}  // namespace chaku::test
