@@ -1,0 +1,21 @@
+# What find_package(chaku) reads. The one component is "text".
+include(CMakeFindDependencyMacro)
+if(NOT TARGET Eigen3::Eigen)
+  find_dependency(Eigen3 NO_MODULE)
+endif()
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_dependency(nlohmann_json 3.11)
+endif()
+find_dependency(Threads)
+
+include(${CMAKE_CURRENT_LIST_DIR}/chaku-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/chaku-text.cmake)
+
+foreach(chaku_component IN LISTS chaku_FIND_COMPONENTS)
+  if(TARGET chaku::${chaku_component})
+    set(chaku_${chaku_component}_FOUND ON)
+  elseif(chaku_FIND_REQUIRED_${chaku_component})
+    set(chaku_FOUND OFF)
+    set(chaku_NOT_FOUND_MESSAGE "There is no chaku::${chaku_component}. ${chaku_text_missing}")
+  endif()
+endforeach()

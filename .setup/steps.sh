@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# The set-up steps that examples/ask, tests/run and .ci/run share. They run in the repository's root, and write only to
+# standard error.
+
+# Installs those that are missing of the packages that any build needs, and of the Debian packages named.
+install_packages() {
+  local wanted=(g++ cmake ninja-build ca-certificates libeigen3-dev nlohmann-json3-dev libpcre2-dev libutf8proc-dev
+    libcli11-dev "$@")
+  if ! command -v apt-get > /dev/null; then
+    echo "This system has no apt, so nothing is installed. docs/install.md has its names for: ${wanted[*]}"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "${wanted[@]}"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2> /dev/null) =~ (^| )installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing with apt: ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo > /dev/null || { echo "There is no sudo: install them as root, and run this again." && return 1; }
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq || echo "Going on with the package lists that there are."
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+} >&2
+
+# Installs in build/venv. uv is several times quicker than pip at PyTorch.
+install_python_packages() {
+  if [[ ! -x build/venv/bin/uv ]]; then
+    python3 -m venv build/venv
+    build/venv/bin/pip install --quiet uv
+  fi
+  echo "Installing in build/venv: $*"
+  build/venv/bin/uv pip install --quiet --python build/venv "$@"
+} >&2
+
+# Fetches the small model, once. CMake reports each percent on a line of its own, and this draws those as a bar.
+download_model() {
+  local line name bar full='########################################'
+  cmake -P .cmake/download-model.cmake | while read -r line; do
+    if [[ $line =~ download\ ([0-9]+)% ]]; then
+      bar=${full:0:BASH_REMATCH[1] * ${#full} / 100}
+      printf '\r%-24s [%-40s] %3d%%' "$name" "$bar" "${BASH_REMATCH[1]}"
+      [[ $bar != "$full" ]] || echo
+    else
+      name=${line#-- }
+    fi
+  done
+} >&2
+
+# Configures build/ with these arguments. A build folder that exists keeps its generator.
+configure() {
+  CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -B build --log-level=WARNING "$@"
+} >&2
+
+cores() { nproc 2> /dev/null || getconf _NPROCESSORS_ONLN; }
