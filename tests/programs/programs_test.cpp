@@ -369,8 +369,9 @@ TEST(RealModel, ChatAnswersAndRemembersAcrossARestart) {
   REQUIRE_PATH(real_model_folder());
   const TempFolder folder;
   const Command chat{"chat", "-m", real_model_name, "-n", "24", "--speculate", "4", "--session", folder / "talk"};
-  EXPECT_THAT(output_of(chat, "My name is Ana. What is the capital of France?\n"), HasSubstr("Paris"));
-  EXPECT_THAT(output_of(chat, "What is my name?\n"), HasSubstr("Ana"));
+  // The replies are transformers'.
+  EXPECT_EQ(output_of(chat, "What is the capital of France?\n"), "The capital of France is Paris.\n");
+  EXPECT_EQ(output_of(chat, "And of Italy?\n"), "The capital of Italy is Rome.\n");
 }
 
 }  // namespace
