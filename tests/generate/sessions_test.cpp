@@ -144,7 +144,8 @@ TEST(Sessions, ThirtyTwoForksCostAboutOnePrompt) {
   for (Token i = 0; i < 32; ++i) forks[i].decode(i);
   std::size_t all = parent.cache_bytes();
   for (const Session& fork : forks) all += fork.cache_bytes();
-  EXPECT_LE(all, one_prompt + 32 * (one_prompt / 2000) * detail::page_positions * 1.05);  // a page each
+  const std::size_t page = one_prompt / 2000 * detail::page_positions;
+  EXPECT_LE(all, one_prompt + 32 * page * 1.05);
   EXPECT_TRUE(is_like_fresh(forks[31]));
 }
 

@@ -99,10 +99,7 @@ def make_text(rng: random.Random, controls: bool) -> str:
         elif kind < 0.2:
             parts.append(rng.choice(" \n\ta=") * rng.randrange(2, 20))
         elif kind < 0.3:
-            parts.extend(
-                chr(rng.randint(*rng.choice(RANGES)))
-                for _ in range(rng.randrange(1, 5))
-            )
+            parts.extend(chr(rng.randint(*rng.choice(RANGES))) for _ in range(rng.randrange(1, 5)))
         else:
             parts.append(rng.choice(CONTROLS if controls and kind < 0.35 else WORDS))
         parts.append(rng.choice(SPACES))
@@ -111,9 +108,7 @@ def make_text(rng: random.Random, controls: bool) -> str:
 
 def add_bos(tokenizer: Tokenizer, bos: str) -> None:
     special = [(bos, tokenizer.token_to_id(bos))]
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single=f"{bos} $A", special_tokens=special
-    )
+    tokenizer.post_processor = processors.TemplateProcessing(single=f"{bos} $A", special_tokens=special)
 
 
 def train_sentencepiece(corpus: list[str]) -> dict[str, float]:
@@ -134,14 +129,10 @@ def train_sentencepiece(corpus: list[str]) -> dict[str, float]:
         num_threads=1,
     )
     pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    return {
-        pieces.id_to_piece(i): pieces.get_score(i) for i in range(pieces.vocab_size())
-    }
+    return {pieces.id_to_piece(i): pieces.get_score(i) for i in range(pieces.vocab_size())}
 
 
-def sentencepiece_tokenizer(
-    scores: dict[str, float], scheme: str, controls: tuple[str, ...] = ()
-) -> Tokenizer:
+def sentencepiece_tokenizer(scores: dict[str, float], scheme: str, controls: tuple[str, ...] = ()) -> Tokenizer:
     """`scheme` is Metaspace's, or "legacy" for the normalizer that Llama 2 came with."""
     merges = [
         (piece[:cut], piece[cut:])
@@ -150,21 +141,13 @@ def sentencepiece_tokenizer(
         if piece[:cut] in scores and piece[cut:] in scores
     ]
     ids = {piece: i for i, piece in enumerate(scores)}
-    tokenizer = Tokenizer(
-        models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
-    )
+    tokenizer = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
     if scheme == "legacy":
-        tokenizer.normalizer = normalizers.Sequence(
-            [normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)]
-        )
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)])
     else:
-        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(
-            prepend_scheme=scheme, split=scheme == "never"
-        )
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=scheme == "never")
     steps = [decoders.Replace(MARK, " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence(
-        steps + [decoders.Strip(" ", left=1)] * (scheme != "never")
-    )
+    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * (scheme != "never"))
     tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", *controls])
     add_bos(tokenizer, "<s>")
     return tokenizer
@@ -179,13 +162,9 @@ def byte_level_tokenizer(
 ) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
     # Trained on unsplit text, the merges reach across words, so a wrong split shows in the ids.
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(
-        add_prefix_space=False, use_regex=False
-    )
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet() if all_bytes else []
-    trainer = trainers.BpeTrainer(
-        vocab_size=1200, initial_alphabet=alphabet, show_progress=False
-    )
+    trainer = trainers.BpeTrainer(vocab_size=1200, initial_alphabet=alphabet, show_progress=False)
     tokenizer.train_from_iterator(corpus if all_bytes else corpus[:60], trainer)
     model = json.loads(tokenizer.to_str())["model"]
     merges = [tuple(merge) for merge in model["merges"]]
@@ -217,27 +196,18 @@ def write_gguf(
 ) -> None:
     """A vocabulary-only file, with the keys that llama.cpp's converter writes."""
     added = tokenizer.get_added_tokens_decoder()
-    spellings = [tokenizer.id_to_token(i) for i in range(tokenizer.get_vocab_size())]
+    spellings = [str(tokenizer.id_to_token(i)) for i in range(tokenizer.get_vocab_size())]
     types = [gguf.TokenType.NORMAL] * len(spellings)
     for i, token in added.items():
-        types[i] = (
-            gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED
-        )
+        types[i] = gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("llama" if pre == "default" else "gpt2")
     writer.add_tokenizer_pre(pre)
     if pre == "default":
         types[0], types[3:259] = gguf.TokenType.UNKNOWN, [gguf.TokenType.BYTE] * 256
-        writer.add_token_scores(
-            [scores.get(spelling, -1000.0) for spelling in spellings]
-        )
+        writer.add_token_scores([scores.get(spelling, -1000.0) for spelling in spellings])
     else:
-        writer.add_token_merges(
-            [
-                " ".join(merge)
-                for merge in json.loads(tokenizer.to_str())["model"]["merges"]
-            ]
-        )
+        writer.add_token_merges([" ".join(merge) for merge in json.loads(tokenizer.to_str())["model"]["merges"]])
     writer.add_token_list(spellings)
     writer.add_token_types(types)
     writer.add_bos_token_id(tokenizer.token_to_id(ends[0]))
@@ -253,9 +223,7 @@ def write_json(path: Path, value: Any) -> None:
     path.write_text(json.dumps(value, separators=(",", ":")), encoding="utf-8")
 
 
-def write_folder(
-    folder: Path, tokenizer: Tokenizer, ends: tuple[str, str], texts: list[str]
-) -> None:
+def write_folder(folder: Path, tokenizer: Tokenizer, ends: tuple[str, str], texts: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"))
     write_json(
@@ -278,9 +246,7 @@ def write_folder(
 
 def each_message(user: str, assistant: str, system: str = "''") -> str:
     return (
-        "{% for message in messages %}{% if message['role'] == 'user' %}{{ "
-        + user
-        + " }}"
+        "{% for message in messages %}{% if message['role'] == 'user' %}{{ " + user + " }}"
         "{% elif message['role'] == 'assistant' %}{{ " + assistant + " }}"
         "{% else %}{{ " + system + " }}{% endif %}{% endfor %}"
     )
@@ -290,15 +256,10 @@ def chat_templates() -> list[tuple[str, str, str]]:
     """(format, tokenizer, template), for each variant that the published models' templates have."""
     content = "message['content']"
     turn = f"'<|im_start|>' + message['role'] + '\\n' + {content} + '<|im_end|>\\n'"
-    opening = (
-        "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
-    )
+    opening = "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
     chatml = each_message(turn, turn, turn) + opening
     unless_system = "{% if messages[0]['role'] != 'system' %}"
-    default = (
-        unless_system
-        + "{{ '<|im_start|>system\\nYou\\'re a \"llama\".<|im_end|>\\n' }}{% endif %}"
-    )
+    default = unless_system + "{{ '<|im_start|>system\\nYou\\'re a \"llama\".<|im_end|>\\n' }}{% endif %}"
     answer = turn.replace(content, content + ".split('</think>')[-1].lstrip('\\n')")
 
     header = f"'<|start_header_id|>' + message['role'] + '<|end_header_id|>\\n\\n' + {content} | trim + '<|eot_id|>'"
@@ -314,7 +275,8 @@ def chat_templates() -> list[tuple[str, str, str]]:
     )
 
     def with_system(when: str, before: str, after: str) -> str:
-        return f"(('{before}' + system_message + '{after}' if {when} and system_message is defined else '') + {content})"
+        system = f"'{before}' + system_message + '{after}' if {when} and system_message is defined else ''"
+        return f"(({system}) + {content})"
 
     llama2_user = with_system("loop.first", "<<SYS>>\\n", "\\n<</SYS>>\\n\\n")
     first, last = (
@@ -322,10 +284,7 @@ def chat_templates() -> list[tuple[str, str, str]]:
         with_system("loop.last", "", "\\n\\n"),
     )
     bos = "{{ bos_token }}"
-    zephyr = [
-        f"'<|{role}|>\\n' + {content} + eos_token + '\\n'"
-        for role in ("user", "assistant", "system")
-    ]
+    zephyr = [f"'<|{role}|>\\n' + {content} + eos_token + '\\n'" for role in ("user", "assistant", "system")]
     return [
         ("chatml", "smollm", default + chatml),
         ("chatml", "qwen", chatml),
@@ -358,29 +317,17 @@ def chat_templates() -> list[tuple[str, str, str]]:
         (
             "mistral",
             "mistral",
-            bos
-            + take_system
-            + each_message(
-                f"' [INST] ' + {first} + ' [/INST]'", f"' ' + {content} + eos_token"
-            ),
+            bos + take_system + each_message(f"' [INST] ' + {first} + ' [/INST]'", f"' ' + {content} + eos_token"),
         ),
         (
             "mistral",
             "llama2",
-            bos
-            + take_system
-            + each_message(
-                f"'[INST] ' + {first} + ' [/INST]'", f"{content} + eos_token + ' '"
-            ),
+            bos + take_system + each_message(f"'[INST] ' + {first} + ' [/INST]'", f"{content} + eos_token + ' '"),
         ),
         (
             "mistral",
             "mistral3",
-            bos
-            + take_system
-            + each_message(
-                f"'[INST] ' + {last} + '[/INST]'", f"' ' + {content}|trim + eos_token"
-            ),
+            bos + take_system + each_message(f"'[INST] ' + {last} + '[/INST]'", f"' ' + {content}|trim + eos_token"),
         ),
         (
             "mistral",
@@ -397,9 +344,7 @@ def chat_templates() -> list[tuple[str, str, str]]:
     ]
 
 
-def chat_answers(
-    tokenizers: dict[str, Tokenizer], ends: dict[str, tuple[str, str]]
-) -> list[dict[str, Any]]:
+def chat_answers(tokenizers: dict[str, Tokenizer], ends: dict[str, tuple[str, str]]) -> list[dict[str, Any]]:
     turns = [
         {"role": "system", "content": " Be brief.\n"},
         {"role": "user", "content": "  naïve 🦙?\n"},
@@ -409,25 +354,17 @@ def chat_answers(
     answers = []
     for name, which, template in chat_templates():
         bos, eos = ends[which]
-        tokenizer = PreTrainedTokenizerFast(
-            tokenizer_object=tokenizers[which], bos_token=bos, eos_token=eos
-        )
+        tokenizer = PreTrainedTokenizerFast(tokenizer_object=tokenizers[which], bos_token=bos, eos_token=eos)
         chats = []
         for messages in (turns[1:2], turns[:2], turns[1:], turns):
-            ids = tokenizer.apply_chat_template(
-                messages, chat_template=template, add_generation_prompt=True
-            )
+            ids = tokenizer.apply_chat_template(messages, chat_template=template, add_generation_prompt=True)
             chats.append({"messages": messages, "ids": ids["input_ids"]})
-        answers.append(
-            {"format": name, "tokenizer": which, "template": template, "chats": chats}
-        )
+        answers.append({"format": name, "tokenizer": which, "template": template, "chats": chats})
     return answers
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("output", type=Path)
     root = parser.parse_args().output / "tokenizers"
     rng = random.Random(0)
@@ -461,24 +398,16 @@ def main() -> None:
         "mistral": sentencepiece_tokenizer(scores, "first"),
         "mistral3": sentencepiece_tokenizer(scores, "always", tuple(mistral)),
         "no_prefix": sentencepiece_tokenizer(scores, "never"),
-        "llama3": byte_level_tokenizer(
-            corpus, split_by(LLAMA3), llama3, ignore_merges=True
-        ),
-        "tekken": byte_level_tokenizer(
-            corpus, split_by(TEKKEN), mistral, ignore_merges=True
-        ),
+        "llama3": byte_level_tokenizer(corpus, split_by(LLAMA3), llama3, ignore_merges=True),
+        "tekken": byte_level_tokenizer(corpus, split_by(TEKKEN), mistral, ignore_merges=True),
         "qwen": byte_level_tokenizer(corpus, split_by(QWEN), chatml),
         "smollm": byte_level_tokenizer(corpus, digits_first, chatml, all_bytes=False),
-        "gpt2": byte_level_tokenizer(
-            corpus, pre_tokenizers.ByteLevel(add_prefix_space=True), ["<s>", "</s>"]
-        ),
+        "gpt2": byte_level_tokenizer(corpus, pre_tokenizers.ByteLevel(add_prefix_space=True), ["<s>", "</s>"]),
     }
     add_bos(tokenizers["llama3"], llama3[0])
     add_bos(tokenizers["tekken"], "<s>")
     tokenizers["qwen"].normalizer = normalizers.NFC()
-    tokenizers["qwen"].add_tokens(
-        [AddedToken(word, normalized=False) for word in ("<think>", "</think>")]
-    )
+    tokenizers["qwen"].add_tokens([AddedToken(word, normalized=False) for word in ("<think>", "</think>")])
     tokenizers["no_prefix"].add_tokens(
         [
             AddedToken("<think>", lstrip=True, normalized=False),

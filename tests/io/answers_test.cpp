@@ -140,7 +140,7 @@ TEST(QuantizeOnLoad, SparesRowsThatAreNotWholeBlocks) {
   EXPECT_EQ(bytes(Format::q8_0) - spared - norms, (bytes(Format::f16) - spared - norms) / 64 * 34);
 }
 
-class ReferenceCases : public testing::Test {
+class RealModelCases : public testing::Test {
  protected:
   void SetUp() override {
     const std::filesystem::path reference = shared_data("reference/smollm2-135m-instruct.json");
@@ -164,7 +164,7 @@ class ReferenceCases : public testing::Test {
   detail::Json cases;
 };
 
-TEST_F(ReferenceCases, MatchTransformersOnEigenAndStayCloseWhenTunedOrQuantised) {
+TEST_F(RealModelCases, MatchTransformersOnEigenAndStayCloseWhenTunedOrQuantised) {
   const Model exact = load(real_model_name, on("eigen"));
   const std::vector<Model> others{load(real_model_name), load(real_model_name, {.quantize = Format::q8_0})};
   std::vector<double> divergences(others.size());
