@@ -1,5 +1,5 @@
 find_package(benchmark REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 
-add_executable(chaku_bench main.cpp layers.cpp models.cpp)
+add_executable(chaku_bench main.cpp layers.cpp memory.cpp models.cpp)
 target_link_libraries(chaku_bench PRIVATE chaku_kernels benchmark::benchmark CLI11::CLI11)

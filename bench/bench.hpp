@@ -30,6 +30,7 @@ struct Variant {
 inline constexpr std::array<Variant, 3> variants{{{"mha", 32}, {"gqa", 8}, {"mqa", 1}}};
 
 void register_layers(const Settings& settings, const chaku::Runtime& runtime);
+void register_memory(const chaku::Runtime& runtime);
 void register_models(const Settings& settings, const chaku::Runtime& runtime);
 
 inline void add(const std::string& name, const std::function<void(benchmark::State&)>& body) {

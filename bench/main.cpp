@@ -31,6 +31,7 @@ int main(int argc, char** argv) try {
     benchmark::AddCustomContext("format", format);
     benchmark::AddCustomContext("layers", std::to_string(settings.layers));
   }
+  bench::register_memory(chaku::Runtime({.threads = settings.threads}));
   for (const std::string_view backend : chaku::Runtime::backends()) {
     const chaku::Runtime runtime({.threads = settings.threads, .backend = std::string(backend)});
     if (settings.model.empty()) bench::register_layers(settings, runtime);

@@ -16,15 +16,15 @@ MEMORY = 16e9
 
 
 class Results:
-    """The runs of one back end, by benchmark name without it: ("decode", "gqa", 512)."""
+    """The runs of one back end, by benchmark name without it: ("decode", "gqa", 512, 1)."""
 
     def __init__(self, files: list[Path], backend: str) -> None:
         self.runs: dict[tuple[str | int, ...], list[dict[str, float]]] = defaultdict(list)
         for file in files:
             for run in json.loads(file.read_text())["benchmarks"]:
-                kind, variant, own_backend, *numbers = run["run_name"].removesuffix("/real_time").split("/")
-                if own_backend == backend and run["run_type"] == "iteration" and kind != "layer":
-                    self.runs[(kind, variant, *map(int, numbers))].append(run)
+                kind, variant, *rest = run["run_name"].removesuffix("/real_time").split("/")
+                if kind in ("decode", "sequences") and rest[0] == backend and run["run_type"] == "iteration":
+                    self.runs[(kind, variant, *map(int, rest[1:]))].append(run)
 
     def get(self, counter: str, *name: str | int) -> float:
         """The median over repetitions."""
@@ -33,15 +33,15 @@ class Results:
         return median(run[counter] for run in self.runs[name])
 
     def speeds(self, variant: str) -> list[float]:
-        return [self.get("tokens/s", "decode", variant, depth) for depth in DEPTHS]
+        return [self.get("tokens/s", "decode", variant, depth, 1) for depth in DEPTHS]
 
     def token_bytes(self, variant: str) -> float:
         """From a difference, as each cache also has a page for the new tokens."""
-        short, long = (self.get("cache_bytes", "decode", variant, depth) for depth in DEPTHS[:2])
+        short, long = (self.get("cache_bytes", "decode", variant, depth, 1) for depth in DEPTHS[:2])
         return (long - short) / (DEPTHS[1] - DEPTHS[0])
 
     def sequences_that_fit(self, variant: str) -> int:
-        weights = self.get("weight_bytes", "decode", variant, DEPTHS[0])
+        weights = self.get("weight_bytes", "decode", variant, DEPTHS[0], 1)
         return int((MEMORY - weights) // (4096 * self.token_bytes(variant)))
 
 

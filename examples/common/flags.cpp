@@ -108,8 +108,9 @@ void add_runtime(CommandLine& line, ModelFlags& model) {
   line.number("--threads", model.runtime.threads, "default: as many as this process has CPUs");
   line.choice("--backend", {backends.begin(), backends.end()}, "of those that this CPU runs, by default the first",
               [&](const std::string& name) { model.runtime.backend = name; });
-  line.choice("--quantize", {"q8_0", "q4_0"}, "quantise float weights as they load", [&](const std::string& name) {
-    model.quantize = name == "q8_0" ? chaku::Format::q8_0 : chaku::Format::q4_0;
+  line.choice("--quantize", {"q8_0", "q4_0", "bf16"}, "round the weights as they load", [&](const std::string& name) {
+    using enum chaku::Format;
+    model.quantize = name == "q8_0" ? q8_0 : name == "q4_0" ? q4_0 : bf16;
   });
   line.choice("--cache", {"f16", "f32"}, "the KV cache's type, by default the first", [&](const std::string& name) {
     model.session.cache = name == "f16" ? chaku::CacheType::f16 : chaku::CacheType::f32;

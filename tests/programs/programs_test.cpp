@@ -135,6 +135,19 @@ TEST_F(Programs, PrefillsLossesFollowFromItsLogits) {
   EXPECT_EQ(json_of(prefill + Command{"--ids", "9"}).at("perplexity"), nullptr);
 }
 
+TEST_F(Programs, QuantizeRoundsMoreWithFewerBits) {
+  const Command exact = prefill + Command{"-p", "the cat sat on the mat", "--backend", "eigen", "--cache", "f32"};
+  const std::vector<double> expected = json_of(exact)["losses"];
+  double last_error = 0;
+  for (const char* format : {"bf16", "q8_0", "q4_0"}) {
+    const std::vector<double> losses = json_of(exact + Command{"--quantize", format})["losses"];
+    double error = 0;
+    for (std::size_t i = 0; i < expected.size(); ++i) error += std::abs(losses.at(i) - expected[i]);
+    EXPECT_GT(error, last_error) << format;
+    last_error = error;
+  }
+}
+
 TEST_F(Programs, AttentionIsACausalTriangleWithEscapedLabels) {
   const Command command = prefill + Command{"-p", "a<&\x1b\n", "--head", "3", "--attention"};
   output_of(command + Command{folder / "map.npy"});

@@ -63,7 +63,7 @@ struct SegmentAttention {
 
 struct Kernels {
   std::string_view name;
-  /// How many far-apart panels one thread reads at once, for the most memory bandwidth: 2 on Zen 4 and 5, else 4.
+  /// How many far-apart panels one thread reads at once, for the most memory bandwidth: 1 on Zen 4 and 5, else 4.
   int streams;
 
   /// The size of `tokens` rows of activations in the form that weights of this format are multiplied with.

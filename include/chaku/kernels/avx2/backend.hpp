@@ -69,7 +69,7 @@ inline void offer(std::vector<Kernels>& backends) {
   __builtin_cpu_init();
   // Every CPU with these two has F16C, which not all compilers can ask about.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
-  backends.push_back(table<false>("avx2", __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") ? 2 : 4));
+  backends.push_back(table<false>("avx2", __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") ? 1 : 4));
 }
 
 }  // namespace chaku::detail::avx2

@@ -82,7 +82,7 @@ inline void offer(std::vector<Kernels>& backends) {
     return;
   }
   const bool is_zen = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
-  backends.push_back(is_zen ? table<true>("avx512", 2) : table<false>("avx512", 4));
+  backends.push_back(is_zen ? table<true>("avx512", 1) : table<false>("avx512", 4));
 }
 
 }  // namespace chaku::detail::avx512

@@ -24,10 +24,10 @@ void prepare_row(const float* x, int token, int tokens, int cols, std::byte* inp
 template <class Dot, Format Kind>
 inline constexpr std::size_t block_bytes = UnitLayout(Kind).bytes * Dot::cols / UnitLayout(Kind).cols;
 
-/// One token. Memory is the limit, so the weights go straight from it to the registers, in a few long streams.
+/// One token. Memory is the limit, so the weights go straight from it to the registers, in long streams.
 template <class Dot, Format Kind>
 void multiply_one(const Multiplication& job) {
-  const std::size_t distance = 4096 / job.streams;
+  const std::size_t distance = job.streams == 1 ? 7168 : 1024;  // of the prefetch
   const std::size_t bytes = panel_bytes(Kind, job.cols);
   const unsigned blocks = blocks_in<Dot>(job.cols);
   const int stream_panels = job.strips * strip_panels / job.streams;
