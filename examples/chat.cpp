@@ -4,24 +4,24 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "common/files.hpp"
 #include "common/flags.hpp"
 #include "common/loading.hpp"
-#include "common/stopwatch.hpp"
 #include "common/terminal.hpp"
 
 namespace programs {
 namespace {
 
 using chaku::detail::concat;
+using Clock = std::chrono::steady_clock;
 
 std::atomic<bool> replying = false;
 std::atomic<bool> interrupted = false;
@@ -78,20 +78,20 @@ void converse(const ChatFlags& flags) {
     report("Ctrl-C stops a reply; Ctrl-D leaves.");
   }
   catch_interrupts();
-  std::optional<Stopwatch> since_stop;
+  Clock::time_point leave_by;  // a pipe starts the next reply at once, so there is no prompt to leave at
   while (true) {
-    if (interrupted && !interactive) {  // a pipe starts the next reply at once, so there is no prompt to leave at
-      if (since_stop && since_stop->lap() < 2) std::exit(128 + SIGINT);
-      since_stop.emplace();
+    if (interrupted.exchange(false) && !interactive) {
+      if (Clock::now() < leave_by) std::exit(128 + SIGINT);
+      leave_by = Clock::now() + std::chrono::seconds(2);
       report("(Ctrl-C again within two seconds to leave)");
     }
-    replying = interrupted = false;
+    replying = false;
     if (interactive) std::fputs("\n> ", stderr);
     try {
       const auto message = read_line();
       if (!message) break;
       replying = true;
-      interrupted = false;
+      if (Clock::now() >= leave_by) interrupted = false;
       if (!chaku::detail::trim(*message).empty()) answer(flags, chat, *message);
     } catch (const chaku::Error& error) {
       std::string text = error.what();

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <string>
@@ -74,11 +75,14 @@ class OnTerminal {
 
   void type(std::string_view keys) const { EXPECT_EQ(write(terminal_, keys.data(), keys.size()), keys.size()); }
 
-  /// What it shows next, up to and with `words`. A minute's silence fails the test instead of hanging it.
+  /// What it shows next, up to and with `words`. If they never come, the test fails after a minute instead of hanging.
   std::string read_until(std::string_view words) const {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
     std::string shown;
     pollfd waiting{terminal_, POLLIN, 0};
-    for (char byte = 0; !shown.ends_with(words) && poll(&waiting, 1, 60'000) > 0 && read(terminal_, &byte, 1) == 1;) {
+    while (!shown.ends_with(words) && std::chrono::steady_clock::now() < deadline) {
+      char byte = 0;
+      if (poll(&waiting, 1, 60'000) <= 0 || read(terminal_, &byte, 1) != 1) break;
       shown += byte;
     }
     EXPECT_TRUE(shown.ends_with(words)) << "'" << words << "' never came after: " << shown;

@@ -276,7 +276,7 @@ TEST_F(Programs, TwoCtrlCsLeaveAPipedChat) {
   talk.type("\3");
   talk.read_until("to leave)\r\n");
   talk.type("\3");
-  talk.read_until("(stopped)");
+  ASSERT_THAT(talk.read_until("(stopped)"), testing::EndsWith("(stopped)"));
   EXPECT_EQ(talk.status(), 130);
 }
 
