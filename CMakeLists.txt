@@ -13,6 +13,7 @@ option(CHAKU_BUILD_BENCH "Build the benchmarks" OFF)
 option(CHAKU_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(CHAKU_WERROR "Make warnings errors in the programs, tests and benchmarks" OFF)
 option(CHAKU_CI "Add the checks of .ci/check and tests/package to the tests" OFF)
+set(CHAKU_KERNEL_OPTIONS "" CACHE STRING "More compiler options for the kernels of the programs, tests and benchmarks")
 
 # A parent project may bring its own copies.
 if(NOT TARGET Eigen3::Eigen)
@@ -51,6 +52,7 @@ if(CHAKU_BUILD_PROGRAMS OR CHAKU_BUILD_TESTS OR CHAKU_BUILD_BENCH)
   file(CONFIGURE OUTPUT kernels.cpp CONTENT "#include <chaku/kernels/tables.hpp>\n")
   add_library(chaku_kernels STATIC ${PROJECT_BINARY_DIR}/kernels.cpp)
   target_compile_definitions(chaku_kernels PUBLIC CHAKU_SEPARATE_KERNELS)
+  target_compile_options(chaku_kernels PRIVATE ${CHAKU_KERNEL_OPTIONS})
   target_link_libraries(chaku_kernels PUBLIC chaku::chaku)
 endif()
 
