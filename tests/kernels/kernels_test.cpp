@@ -75,7 +75,7 @@ TEST_P(Products, AreExactWhereActivationsNeedNoRounding) {
     const int cols = spec.is_float() ? 277 : spec.block == 32 ? 352 : 768;
     const Stored stored(format, 83, cols);
     const Linear<> layer(stored.affine());
-    for (const int tokens : {1, 2, 3, 8, 13}) {
+    for (const int tokens : {1, 2, 3, 8, 9, 13}) {
       const Matrix x = ternary(tokens, cols);
       EXPECT_TRUE(is_close(layer(runtime, x), reference::linear(exact(x), stored.values))) << tokens;
     }
@@ -89,13 +89,16 @@ TEST_P(Products, DoNotOverflowAtTheExtremes) {
     for (const int fill : {0x01, 0x7f, 0x80, 0xff}) {
       const Stored stored(format, 16, 256, fill);
       if (stored.values.isZero(0)) continue;
-      EXPECT_TRUE(is_close(Linear<>(stored.affine())(runtime, x), reference::linear(exact(x), stored.values))) << fill;
+      const Linear<> layer(stored.affine());
+      for (const Matrix& tokens : {Matrix(x.topRows(2)), Matrix(x.replicate(4, 1))}) {  // few, and many
+        EXPECT_TRUE(is_close(layer(runtime, tokens), reference::linear(exact(tokens), stored.values))) << fill;
+      }
     }
   });
 }
 
 TEST_P(Products, ErrByNoMoreThanTheRoundingOfEach32Activations) {
-  Matrix x = noise(5, 512, 3);
+  Matrix x = noise(11, 512, 3);
   x.col(40) *= 300;  // an outlier, which must cost only its own block
   for_each_format([&](Format format, const detail::FormatInfo& spec) {
     const Stored stored(format, 20, 512);
@@ -116,13 +119,13 @@ TEST_P(Products, GiveATokenTheSameBitsAloneAndOnAnyThreads) {
     const Linear<> layer(Stored(format, 130, 512).affine());
     const Matrix together = layer(runtime, x);
     EXPECT_TRUE(is_same(layer(many, x), together));
-    for (const int tokens : {1, 2, 4, 7})
+    for (const int tokens : {1, 2, 4, 7, 10})
       EXPECT_TRUE(is_same(layer(many, x.bottomRows(tokens)), together.bottomRows(tokens)));
   });
 }
 
 TEST_P(Products, CoverMoreTokensAndRowsThanOneTileHolds) {
-  for (const auto& [tokens, rows] : {std::pair{1101, 70}, {1, 9000}}) {
+  for (const auto& [tokens, rows] : {std::pair{1101, 70}, {1033, 70}, {1, 9000}}) {
     const Stored stored(Format::q4_0, rows, 32);
     const Matrix x = ternary(tokens, 32);
     EXPECT_TRUE(is_close(Linear<>(stored.affine())(with_threads(1), x), reference::linear(exact(x), stored.values)));
@@ -145,11 +148,11 @@ TEST_P(Products, ShareOneJobAcrossFormats) {
 }
 
 TEST_P(Products, KeepANanToItsOwnToken) {
-  Matrix x = noise(4, 256, 5);
+  Matrix x = noise(10, 256, 5);
   x(2, 77) = std::numeric_limits<float>::quiet_NaN();
   for_each_format([&](Format format, const detail::FormatInfo& /*spec*/) {
     const Matrix y = Linear<>(Stored(format, 16, 256).affine())(runtime, x);
-    for (int token = 0; token < 4; ++token) EXPECT_EQ(y.row(token).array().isNaN().count(), token == 2 ? 16 : 0);
+    for (int token = 0; token < 10; ++token) EXPECT_EQ(y.row(token).array().isNaN().count(), token == 2 ? 16 : 0);
   });
 }
 

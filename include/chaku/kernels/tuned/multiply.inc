@@ -20,20 +20,32 @@ void prepare_row(const float* x, int token, int tokens, int cols, std::byte* inp
   }
 }
 
+/// A block of the job's first token, among `prepared` tokens.
+template <class Dot>
+[[gnu::always_inline]] inline auto* inputs_at(const Multiplication& job, std::size_t prepared, unsigned block) {
+  const auto* inputs = reinterpret_cast<const typename Dot::Input*>(job.input) + job.first_token * Dot::chunk_blocks;
+  return inputs + block + (block - block % Dot::chunk_blocks) * (prepared - 1);
+}
+
 /// The mean size of one of `Dot`'s blocks in a panel.
 template <class Dot, Format Kind>
 inline constexpr std::size_t block_bytes = UnitLayout(Kind).bytes * Dot::cols / UnitLayout(Kind).cols;
 
-/// One token. Memory is the limit, so the weights go straight from it to the registers, in long streams.
-template <class Dot, Format Kind>
-void multiply_one(const Multiplication& job) {
+/// Up to this many tokens take about as long to multiply as the weights take to arrive.
+inline constexpr int few_tokens = lanes / 2;
+
+/// Memory is the limit, so the weights go straight from it to the registers, in long streams. Knowing that there is
+/// just `One` token saves AVX2 a twentieth of its time.
+template <class Dot, Format Kind, bool One>
+void multiply_few(const Multiplication& job) {
   const std::size_t distance = job.streams == 1 ? 7168 : 1024;  // of the prefetch
   const std::size_t bytes = panel_bytes(Kind, job.cols);
   const unsigned blocks = blocks_in<Dot>(job.cols);
   const int stream_panels = job.strips * strip_panels / job.streams;
-  const auto* inputs = reinterpret_cast<const typename Dot::Input*>(job.input);
+  const int tokens = One ? 1 : job.tokens;
   for (int first = 0; first < stream_panels; ++first) {
     for (unsigned block = 0; block < blocks; ++block) {
+      const auto* inputs = inputs_at<Dot>(job, One ? 1 : job.prepared, block);
       for (int stream = 0, index = first; stream < job.streams; ++stream, index += stream_panels) {
         const std::byte* panel = job.weights + index * bytes;
         prefetch_run<block_bytes<Dot, Kind>>(panel, block * block_bytes<Dot, Kind> + distance);
@@ -42,7 +54,10 @@ void multiply_one(const Multiplication& job) {
           typename Dot::Block weights;
           NoReadAhead none;
           Dot::template unpack<Kind, false>(panel, block, row, weights);
-          Dot::template tile<1, 1>(&weights, inputs + block, 1, job.sums + index * panel_rows + row, none);
+          for (int token = 0; token < tokens; ++token) {
+            Dot::template tile<1, 1>(&weights, inputs + token * Dot::chunk_blocks, 1,
+                                     job.sums + token * strip_rows + index * panel_rows + row, none);
+          }
         }
       }
     }
@@ -71,13 +86,12 @@ struct Chunk {
 
   void multiply(const typename Dot::Input* inputs, int tokens, float* sums, NextWeights& ahead) const {
     while (tokens > 0) {
-      const int taken = tokens == 8 ? 4 : std::min(tokens, Dot::tile_tokens);  // 4 + 4 is quicker than 6 + 2
-      if (taken == Dot::tile_tokens) {
-        multiply_tokens<Dot::tile_tokens>(inputs, sums, ahead);
-      } else if (taken == 4) {
-        multiply_tokens<4>(inputs, sums, ahead);
+      constexpr int short_tile = Dot::tile_tokens - 2;  // with the full one, it makes up any even number above 2
+      const int taken = tokens % Dot::tile_tokens == 0 ? Dot::tile_tokens : short_tile;
+      if (taken == short_tile) {
+        multiply_tokens<short_tile>(inputs, sums, ahead);
       } else {
-        multiply_tokens<2>(inputs, sums, ahead);
+        multiply_tokens<Dot::tile_tokens>(inputs, sums, ahead);
       }
       tokens -= taken;
       inputs += taken * Dot::chunk_blocks;
@@ -86,7 +100,7 @@ struct Chunk {
   }
 };
 
-/// Several tokens: each chunk is unpacked once for them all.
+/// More tokens: each chunk is unpacked once for them all.
 template <class Dot, Format Kind>
 void multiply_many(const Multiplication& job) {
   constexpr std::size_t chunk_bytes = Dot::chunk_blocks * block_bytes<Dot, Kind>;
@@ -94,7 +108,6 @@ void multiply_many(const Multiplication& job) {
   const int blocks = blocks_in<Dot>(job.cols);
   const std::size_t steps = ceil_div(job.tokens, Dot::tile_tokens) * Chunk<Dot>::tiles * Dot::chunk_blocks;
   const std::size_t pace = round_up<std::size_t>(ceil_div(chunk_bytes, steps), line_bytes);
-  const auto* inputs = reinterpret_cast<const typename Dot::Input*>(job.input) + job.first_token * Dot::chunk_blocks;
   Chunk<Dot> chunk;
   for (int first = 0; first < blocks; first += Dot::chunk_blocks) {
     chunk.count = std::min(Dot::chunk_blocks, blocks - first);
@@ -108,7 +121,7 @@ void multiply_many(const Multiplication& job) {
     const int next = first + chunk.count;
     const std::size_t start = next < blocks ? next * block_bytes<Dot, Kind> : strip_panels * bytes;
     NextWeights ahead{job.weights, bytes, start, start + chunk_bytes, pace};
-    chunk.multiply(inputs + std::ptrdiff_t{first} * job.prepared, job.tokens, job.sums, ahead);
+    chunk.multiply(inputs_at<Dot>(job, job.prepared, first), job.tokens, job.sums, ahead);
   }
 }
 
@@ -144,8 +157,9 @@ struct ByFormat<IsZen, std::index_sequence<Index...>> {
     calls[static_cast<int>(format)](x, token, tokens, cols, input);
   }
   static void multiply(const Multiplication& job) {
-    static constexpr std::array one{multiply_one<Dot<Index>, Format(Index)>...};
+    static constexpr std::array one{multiply_few<Dot<Index>, Format(Index), true>...};
+    static constexpr std::array few{multiply_few<Dot<Index>, Format(Index), false>...};
     static constexpr std::array many{multiply_many<Dot<Index>, Format(Index)>...};
-    (job.prepared == 1 ? one : many)[static_cast<int>(job.format)](job);
+    (job.prepared == 1 ? one : job.tokens <= few_tokens ? few : many)[static_cast<int>(job.format)](job);
   }
 };
