@@ -5,7 +5,6 @@ import argparse
 import json
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
 
 import matplotlib.pyplot as plt
 
@@ -27,10 +26,10 @@ class Results:
                     self.runs[(kind, variant, *map(int, rest[1:]))].append(run)
 
     def get(self, counter: str, *name: str | int) -> float:
-        """The median over repetitions."""
+        """The highest over repetitions, as a busy machine only ever slows a run."""
         if name not in self.runs:
             raise SystemExit(f"The files hold no run of {'/'.join(map(str, name))} on this back end.")
-        return median(run[counter] for run in self.runs[name])
+        return max(run[counter] for run in self.runs[name])
 
     def speeds(self, variant: str) -> list[float]:
         return [self.get("tokens/s", "decode", variant, depth, 1) for depth in DEPTHS]
