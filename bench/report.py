@@ -60,7 +60,7 @@ def print_grouping(results: Results) -> None:
 
 def print_sequences(results: Results) -> None:
     def cell(*name: str | int) -> str:
-        return f"{results.get('tokens/s', *name):.0f} ({results.get('cache_bytes', *name) / 1e9:.2f})"
+        return f"{results.get('tokens/s', *name):.0f} ({results.get('cache_bytes', *name) / 1e6:.0f})"
 
     rows = [
         [f"{variant.upper()} at {depth}"] + [cell("sequences", variant, depth, batch) for batch in BATCHES]
@@ -80,7 +80,7 @@ def draw(results: Results, path: Path) -> None:
     for variant, name, colour, marker in zip(VARIANTS, names, colours, "os^", strict=True):
         speed.plot(list(map(str, DEPTHS)), results.speeds(variant), color=colour, marker=marker, label=name)
     speed.set(title="Decode, tokens/s", xlabel="positions in the cache", ylim=(0, None))
-    speed.legend(frameon=False)
+    speed.legend(frameon=False, loc="lower left")
     size.bar_label(size.bar(names, [results.token_bytes(variant) / 1024 for variant in VARIANTS], color=colours))
     size.set(title="Cache a token, KiB", yticks=[])
     count.bar_label(count.bar(names, [results.sequences_that_fit(variant) for variant in VARIANTS], color=colours))
