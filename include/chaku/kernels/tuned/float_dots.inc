@@ -1,7 +1,7 @@
 // The arithmetic of float weights. Like those in integer_dots.inc, each struct here has:
 //
 //   cols, Input, prepare   a block's width; one token's activations for it; how to make them
-//   Block, unpack          one vector of rows of a block, ready for one token or many; how to get it from a panel
+//   Block, unpack          one vector of rows of a block, ready for few tokens or many; how to get it from a panel
 //   vectors, tile_tokens   the size of a tile
 //   tile                   sums[token][vector] += inputs[token][block] * blocks[block][vector], over `count` blocks
 

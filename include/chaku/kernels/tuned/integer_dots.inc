@@ -26,7 +26,7 @@ inline constexpr int centre = PackedBlock<Kind>::is_wide               ? (signed
 /// additions of bytes, by Winograd's identity
 ///   w0 x0 + w1 x1 = (w0 + x1) (w1 + x0) - w0 w1 - x0 x1
 /// whose last two terms are known in advance. For the factors to fit an unsigned and a signed byte, |x| is at most 120,
-/// w0 is the code plus 120, and w1 the code minus 8. The sum is exact, so a single token does without.
+/// w0 is the code plus 120, and w1 the code minus 8. The sum is exact, so `multiply_few` does without.
 template <int Groups, bool Centred, bool HasMinimum, bool Paired>
 struct ByteDot {
   static constexpr int cols = 32;
