@@ -13,7 +13,7 @@ option(CHAKU_BUILD_BENCH "Build the benchmarks" OFF)
 option(CHAKU_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(CHAKU_WERROR "Make warnings errors in the programs, tests and benchmarks" OFF)
 option(CHAKU_CI "Add the checks of .ci/check and tests/package to the tests" OFF)
-set(CHAKU_KERNEL_OPTIONS "" CACHE STRING "More compiler options for the kernels of the programs, tests and benchmarks")
+set(CHAKU_KERNEL_OPTIONS "" CACHE STRING "More compiler options for the kernels of chaku::compiled")
 
 # A parent project may bring its own copies.
 if(NOT TARGET Eigen3::Eigen)
@@ -24,6 +24,11 @@ if(NOT TARGET nlohmann_json::nlohmann_json)
 endif()
 find_package(Threads REQUIRED)
 
+if(CHAKU_BUILD_PROGRAMS OR CHAKU_BUILD_TESTS OR CHAKU_BUILD_BENCH)
+  set(CMAKE_CXX_EXTENSIONS OFF)
+  add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${CHAKU_WERROR}>:-Werror>)
+endif()
+
 include(GNUInstallDirs)
 add_library(chaku INTERFACE)
 add_library(chaku::chaku ALIAS chaku)
@@ -32,8 +37,10 @@ target_compile_features(chaku INTERFACE cxx_std_20)
 target_link_libraries(chaku INTERFACE Eigen3::Eigen nlohmann_json::nlohmann_json Threads::Threads)
 
 include(.cmake/chaku-text.cmake)
+set(chaku_sources ${PROJECT_SOURCE_DIR}/src)
+include(.cmake/chaku-compiled.cmake)
 if(TARGET chaku::text)
-  set_target_properties(chaku::text PROPERTIES IMPORTED_GLOBAL ON)
+  set_target_properties(chaku::text chaku::compiled PROPERTIES IMPORTED_GLOBAL ON)
 elseif(CHAKU_BUILD_PROGRAMS)
   message(FATAL_ERROR "${chaku_text_missing} Or leave out the programs, with -DCHAKU_BUILD_PROGRAMS=OFF.")
 else()
@@ -42,18 +49,6 @@ endif()
 
 if(CHAKU_INSTALL)
   include(.cmake/install.cmake)
-endif()
-
-if(CHAKU_BUILD_PROGRAMS OR CHAKU_BUILD_TESTS OR CHAKU_BUILD_BENCH)
-  set(CMAKE_CXX_EXTENSIONS OFF)
-  add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${CHAKU_WERROR}>:-Werror>)
-
-  # The kernels are compiled once for all of the project's own programs.
-  file(CONFIGURE OUTPUT kernels.cpp CONTENT "#include <chaku/kernels/tables.hpp>\n")
-  add_library(chaku_kernels STATIC ${PROJECT_BINARY_DIR}/kernels.cpp)
-  target_compile_definitions(chaku_kernels PUBLIC CHAKU_SEPARATE_KERNELS)
-  target_compile_options(chaku_kernels PRIVATE ${CHAKU_KERNEL_OPTIONS})
-  target_link_libraries(chaku_kernels PUBLIC chaku::chaku)
 endif()
 
 if(CHAKU_BUILD_PROGRAMS)

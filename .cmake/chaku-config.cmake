@@ -1,4 +1,4 @@
-# What find_package(chaku) reads. The one component is "text".
+# What find_package(chaku) reads. The components are "text" and "compiled".
 include(CMakeFindDependencyMacro)
 if(NOT TARGET Eigen3::Eigen)
   find_dependency(Eigen3 NO_MODULE)
@@ -10,6 +10,8 @@ find_dependency(Threads)
 
 include(${CMAKE_CURRENT_LIST_DIR}/chaku-targets.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/chaku-text.cmake)
+set(chaku_sources ${CMAKE_CURRENT_LIST_DIR}/src)
+include(${CMAKE_CURRENT_LIST_DIR}/chaku-compiled.cmake)
 
 foreach(chaku_component IN LISTS chaku_FIND_COMPONENTS)
   if(TARGET chaku::${chaku_component})

@@ -48,6 +48,17 @@ download_model() {
   done
 } >&2
 
+forbid_skips_if_possible() {
+  if [[ -d ../shared/data ]] && download_model; then export CHAKU_NO_SKIP=1; fi
+}
+
+# Ends a check as skipped, which is status 77 to CTest, if the model has not been downloaded.
+skip_without_model() {
+  build/examples/tokenize -m HuggingFaceTB/SmolLM2-135M-Instruct -p Hello > /dev/null && return
+  [[ -v CHAKU_NO_SKIP ]] && exit 1
+  exit 77
+}
+
 # Configures build/ with these arguments. A build folder that exists keeps its generator.
 configure() {
   CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -B build --log-level=WARNING "$@"

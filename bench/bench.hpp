@@ -10,8 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "chaku/kernels/kv_pages.hpp"
-#include "chaku/kernels/runtime.hpp"
+#include "chaku/layers/kv_cache.hpp"
 
 namespace bench {
 
@@ -46,13 +45,13 @@ inline void report(benchmark::State& state, int tokens, double multiply_adds, do
 }
 
 /// Appends random keys and values to an F16 cache, which is much quicker than computing a long prompt.
-inline void fill(chaku::detail::KvPages& cache, int positions) {
+inline void fill(chaku::KvCache<>& cache, int positions) {
   constexpr int run = 61;
-  std::vector<std::uint16_t> halves(run * cache.position_bytes() / 2);
+  std::vector<std::uint16_t> halves(run * cache.pages().position_bytes() / 2);
   std::minstd_rand bits(1);
   for (std::uint16_t& half : halves) half = 0x3800 | (bits() & 0x87ff);  // magnitudes from 0.5 to 2
   const auto* bytes = reinterpret_cast<const std::byte*>(halves.data());
-  while (const int count = std::min(run, positions - cache.size())) cache.import_rows(count, bytes, bytes);
+  while (const int count = std::min(run, positions - cache.size())) cache.pages().import_rows(count, bytes, bytes);
 }
 
 }  // namespace bench

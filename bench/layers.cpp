@@ -13,10 +13,9 @@
 namespace bench {
 namespace {
 
+using chaku::Pass;
+using chaku::Scratch;
 using chaku::detail::concat;
-using chaku::detail::Pass;
-using chaku::detail::Rows;
-using chaku::detail::Scratch;
 
 constexpr int hidden = 4096;
 constexpr int ffn = 11008;
@@ -30,7 +29,7 @@ struct Bench {
   }
 
   chaku::detail::Weights weights(int rows, int cols) {
-    return {chaku::detail::random_tensor({chaku::detail::Role::up, 0, false, rows, cols}, 0), format, pass.pool()};
+    return {chaku::detail::random_tensor({chaku::detail::PartKind::up, 0, false, rows, cols}, 0), format, pass.pool()};
   }
   chaku::Linear<> linear(int rows, int cols) { return chaku::Linear<>(chaku::detail::Affine{weights(rows, cols)}); }
 
@@ -58,20 +57,21 @@ void embedding(Bench& on) {
   std::vector<chaku::Token> ids(on.x.rows);
   on.time(0, on.activation_bytes() / 2, [&](std::size_t turn) {
     for (chaku::Token& id : ids) id = static_cast<chaku::Token>(++turn * 7919 % 32000);
-    layer.forward(on.pass, ids, on.y);
+    layer(on.pass, ids);
   });
 }
 
 void rms_norm(Bench& on) {
   const chaku::RmsNorm<hidden> layer(std::vector<float>(hidden, 1));
-  on.time(0, on.activation_bytes(), [&](std::size_t) { layer.forward(on.pass, on.x, on.y); });
+  on.time(0, on.activation_bytes(), [&](std::size_t) { layer(on.pass, on.x); });
 }
 
 void rope(Bench& on) {
   const chaku::Rope<128> layer;
-  const Scratch turns(on.pass, on.x.rows, 256);
-  layer.tabulate(on.pass, 100, turns);
-  on.time(0, on.activation_bytes(), [&](std::size_t) { layer.forward(on.pass, turns, on.x); });
+  const chaku::Sequence sequence{.rows = on.x.rows, .position = 100};
+  chaku::Batch batch({&sequence, 1});
+  layer.apply(on.pass, on.x, batch);  // makes the table, which a model's layers share
+  on.time(0, on.activation_bytes(), [&](std::size_t) { layer.apply(on.pass, on.x, batch); });
 }
 
 void linear(Bench& on) {
@@ -79,7 +79,7 @@ void linear(Bench& on) {
   std::vector<chaku::Linear<>> layers;
   while (std::ssize(layers) < on.copies(bytes)) layers.push_back(on.linear(hidden, hidden));
   on.time(1.0 * on.x.rows * hidden * hidden, bytes,
-          [&](std::size_t turn) { layers[turn % layers.size()].forward(on.pass, on.x, on.y); });
+          [&](std::size_t turn) { layers[turn % layers.size()](on.pass, on.x); });
 }
 
 void swiglu(Bench& on) {
@@ -88,7 +88,7 @@ void swiglu(Bench& on) {
   while (std::ssize(layers) < on.copies(bytes))
     layers.emplace_back(on.linear(ffn, hidden), on.linear(ffn, hidden), on.linear(hidden, ffn));
   on.time(3.0 * on.x.rows * hidden * ffn, bytes,
-          [&](std::size_t turn) { layers[turn % layers.size()].add_to(on.pass, on.x, on.y); });
+          [&](std::size_t turn) { on.y += layers[turn % layers.size()](on.pass, on.x); });
 }
 
 /// The tokens are the last of 4096 positions.
@@ -96,11 +96,12 @@ void attention(Bench& on, int kv_heads) {
   const int positions = std::max(4096, on.x.rows);
   const double bytes = 2.0 * 2 * positions * kv_heads * 128;
   const chaku::GroupedAttention<32, chaku::Dynamic, 128> layer(32, kv_heads, 128);
-  std::vector caches(on.copies(bytes), chaku::detail::KvPages(kv_heads, 128, chaku::CacheType::f16));
-  for (chaku::detail::KvPages& cache : caches) fill(cache, positions);
+  std::vector caches(on.copies(bytes), chaku::KvCache<>(kv_heads, 128));
+  for (chaku::KvCache<>& cache : caches) fill(cache, positions);
   on.time(2.0 * hidden * on.x.rows * (positions - (on.x.rows - 1) / 2.0), bytes, [&](std::size_t turn) {
-    const chaku::detail::Sequence sequence{&caches[turn % caches.size()], on.x.rows};
-    layer.forward(on.pass, {&sequence, 1}, on.x, on.y);
+    const chaku::Sequence sequence{
+        .rows = on.x.rows, .position = positions - on.x.rows, .cache = &caches[turn % caches.size()]};
+    layer(on.pass, on.x, chaku::Batch({&sequence, 1}));
   });
 }
 

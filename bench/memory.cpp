@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "bench.hpp"
-#include "chaku/kernels/pass.hpp"
+#include "chaku/executor/pass.hpp"
 
 namespace bench {
 namespace {
@@ -42,7 +42,7 @@ void register_memory(const chaku::Runtime& runtime) {
   for (const int streams : {1, 4}) {
     add(chaku::detail::concat("memory/", streams), [=](benchmark::State& state) {
       const std::byte* memory = written_memory();
-      chaku::detail::Pass pass(runtime);
+      chaku::Pass pass(runtime);
       while (state.KeepRunning()) {
         pass.pool().run(pieces, [&](int first, int last, int) {
           for (int piece = first; piece < last; ++piece) read_piece(memory + piece * piece_bytes, streams);

@@ -47,7 +47,9 @@ std::vector<chaku::Token> some_ids(const Model& model, int count) {
 Session session_at(const Model& model, int positions) {
   Session session(model);
   session.append(some_ids(model, positions));
-  for (chaku::detail::KvPages& cache : chaku::detail::SessionAccess::caches(session)) fill(cache, positions);
+  chaku::detail::SessionCache& cache = session.state().cache;
+  for (int layer = 0; layer < cache.layers(); ++layer) fill(*cache.layer(layer), positions);
+  cache.commit(positions);
   return session;
 }
 
@@ -59,7 +61,10 @@ double multiply_adds(const Model& model, double positions) {
 }
 
 /// The weights that each pass reads. An embedding of its own is not among them.
-double weight_bytes(const Model& model) { return static_cast<double>(chaku::detail::network_of(model).bytes_per_pass); }
+double weight_bytes(const Model& model) {
+  return static_cast<double>(model.weight_bytes() -
+                             (model.config().tied_output ? 0 : model.embedding().weight_bytes()));
+}
 
 void prefill(benchmark::State& state, const Model& model, int tokens) {
   const std::vector<chaku::Token> ids = some_ids(model, tokens);

@@ -9,18 +9,20 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 
 #include "common/files.hpp"
 #include "common/flags.hpp"
 #include "common/loading.hpp"
+#include "common/session_lock.hpp"
+#include "common/strings.hpp"
 #include "common/terminal.hpp"
 
 namespace programs {
 namespace {
 
-using chaku::detail::concat;
 using Clock = std::chrono::steady_clock;
 
 std::atomic<bool> replying = false;
@@ -64,12 +66,15 @@ void answer(const ChatFlags& flags, chaku::Chat& chat, const std::string& messag
   if (reason == chaku::StopReason::max_tokens) report(concat("(stopped at -n ", options.generation.max_tokens, ")"));
   if (!flags.session.empty()) chat.save(flags.session);
   if (reason == chaku::StopReason::context_full) {
-    chaku::detail::fail(chaku::ErrorCode::context_full, "the context is full at ", chat.session().options().context,
-                        " tokens, which cut the reply short");
+    throw chaku::Error(
+        chaku::ErrorCode::context_full,
+        concat("the context is full at ", chat.session().options().context, " tokens, which cut the reply short"));
   }
 }
 
 void converse(const ChatFlags& flags) {
+  // Static, so that `std::exit` removes it too.
+  static const auto lock = flags.session.empty() ? nullptr : std::make_unique<SessionLock>(flags.session);
   chaku::Chat chat = open_chat(flags);
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive) {
@@ -92,7 +97,7 @@ void converse(const ChatFlags& flags) {
       if (!message) break;
       replying = true;
       if (Clock::now() >= leave_by) interrupted = false;
-      if (!chaku::detail::trim(*message).empty()) answer(flags, chat, *message);
+      if (!trim(*message).empty()) answer(flags, chat, *message);
     } catch (const chaku::Error& error) {
       std::string text = error.what();
       if (error.code() == chaku::ErrorCode::context_full) {

@@ -1,6 +1,7 @@
 // Runs a prompt, and then streams the tokens that follow it.
 #include <algorithm>
 #include <cstddef>
+#include <exception>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
@@ -13,13 +14,13 @@
 #include "common/flags.hpp"
 #include "common/loading.hpp"
 #include "common/stopwatch.hpp"
+#include "common/strings.hpp"
 #include "common/terminal.hpp"
 
 namespace programs {
 namespace {
 
 using chaku::Completion;
-using chaku::detail::concat;
 
 std::vector<chaku::Token> prompt_ids(const DecodeFlags& flags, const std::optional<chaku::Tokenizer>& tokenizer) {
   if (!flags.input.text) return flags.input.ids;
@@ -109,14 +110,17 @@ void decode(const DecodeFlags& flags) {
                    {"prefill_tokens_per_second", prefill_speed},
                    {"decode_tokens_per_second", decode_speed}});
     for (const Completion& result : results) object["sequences"].push_back(to_json(result));
-    print(object.dump());
+    print_json_line(object);
   } else {
     for (std::size_t i = 1; i < results.size(); ++i) {
       print(concat("\n--- ", i + 1, " of ", results.size(), " ---\n",
                    tokenizer ? results[i].text : comma_list(results[i].tokens)));
     }
+    print("\n");
   }
-  print("\n");
+  for (const Completion& result : results) {
+    if (result.error) std::rethrow_exception(result.error);  // the other continuations have been printed
+  }
   report_ending(flags, results, session.options().context);
   report(concat("load ", fixed(load_seconds, 2), " s; prefill ", fixed(prefill_speed, 1), " tokens/s; decode ",
                 fixed(decode_speed, 1), " tokens/s (", describe_runtime(model), ")"));

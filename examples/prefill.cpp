@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <filesystem>
 #include <iomanip>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -10,20 +11,19 @@
 #include <vector>
 
 #include "chaku/generate/score.hpp"
-#include "chaku/model/inspect.hpp"
+#include "chaku/model/trace.hpp"
 #include "common/attention_map.hpp"
 #include "common/files.hpp"
 #include "common/flags.hpp"
 #include "common/loading.hpp"
 #include "common/stopwatch.hpp"
+#include "common/strings.hpp"
 #include "common/terminal.hpp"
 
 namespace programs {
 namespace {
 
 using chaku::Token;
-using chaku::detail::concat;
-using chaku::detail::require;
 
 constexpr int shown_candidates = 5;
 constexpr int darkest_loss = 9;
@@ -151,7 +151,7 @@ void print_json(const chaku::Model& model, const Text& text, const Findings& fin
   for (const chaku::Step& step : steps) {
     object["trace"].push_back({{"step", step.number}, {"name", step.name}, {"shapes", step.shapes}});
   }
-  print(object.dump() + '\n');
+  print_json_line(object);
 }
 
 Token end_token(const chaku::Model& model, const Text& text) {
@@ -160,7 +160,18 @@ Token end_token(const chaku::Model& model, const Text& text) {
   return *text.tokenizer->eos();
 }
 
+void check_no_input_is_overwritten(const PrefillFlags& flags) {
+  std::vector<std::filesystem::path> inputs;
+  if (!flags.model.name.empty()) inputs = chaku::ModelSource(flags.model.name).paths();
+  inputs.emplace_back(flags.input.file == "-" ? "/dev/stdin" : flags.input.file);
+  for (const std::filesystem::path& input : inputs) {
+    require(!is_same_file(input, flags.logits), "--logits would overwrite the input ", input.string());
+    require(!is_same_file(input, flags.attention), "--attention would overwrite the input ", input.string());
+  }
+}
+
 void prefill(const PrefillFlags& flags) {
+  check_no_input_is_overwritten(flags);
   Text text{open_model(flags.model, flags.input.text.has_value()), flags.input.ids};
   if (flags.input.text) text.ids = text.tokenizer->encode(*flags.input.text);
   require(!text.ids.empty(), "the prompt is empty: its text gives no token");
@@ -170,7 +181,8 @@ void prefill(const PrefillFlags& flags) {
   session.fork().append(text.ids);  // refuses a bad id or too long a text before any file is replaced
 
   if (!flags.attention.empty()) write_attention(flags, model, text);
-  const std::vector<chaku::Step> steps = flags.trace ? chaku::trace(model, text.ids) : std::vector<chaku::Step>();
+  const std::vector<chaku::Step> steps =
+      flags.trace ? chaku::trace(model, text.ids, flags.model.session) : std::vector<chaku::Step>();
   Stopwatch watch;
   const Findings findings = run_pass(flags, session, text.ids);
   const double speed = session.size() / watch.lap();

@@ -17,7 +17,7 @@ void tokenize(const TokenizeFlags& flags) {
       input.text ? tokenizer.encode(*input.text, {.bos = !flags.no_bos, .special = flags.special}) : input.ids;
   const std::string text = tokenizer.decode(ids, {.special = flags.special});
   if (flags.json) {
-    print(nlohmann::json{{"ids", ids}, {"text", text}}.dump() + '\n');
+    print_json_line({{"ids", ids}, {"text", text}});
   } else {
     print((input.text ? comma_list(ids) : text) + '\n');
   }

@@ -6,14 +6,11 @@
 #include <sstream>
 #include <vector>
 
-#include "chaku/text/unicode.hpp"
+#include "common/strings.hpp"
 #include "common/terminal.hpp"
 
 namespace programs {
 namespace {
-
-using chaku::detail::concat;
-using chaku::detail::replace_all;
 
 constexpr int cell = 20;
 constexpr int margin = 16;

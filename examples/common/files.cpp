@@ -7,11 +7,10 @@
 #include <utility>
 
 #include "chaku/text/unicode.hpp"
+#include "common/strings.hpp"
 
 namespace programs {
 namespace {
-
-using chaku::detail::require;
 
 /// Several times the text of a million tokens.
 constexpr std::size_t max_text_bytes = std::size_t{16} << 20;
@@ -30,10 +29,10 @@ std::string read_until(std::FILE* file, int last, const std::string& name) {
     text += static_cast<char>(byte);
   }
   check(std::ferror(file) == 0, name, " cannot be read");
-  chaku::detail::require_utf8(text, name);
+  chaku::require_utf8(text, name);
   require(text.find('\0') == std::string::npos, name, " is not UTF-8 text: it holds a zero byte, as UTF-16 does");
   if (text.starts_with("\uFEFF")) text.erase(0, 3);
-  return chaku::detail::replace_all(text, "\r\n", "\n");
+  return replace_all(text, "\r\n", "\n");
 }
 
 }  // namespace
@@ -55,6 +54,15 @@ std::optional<std::string> read_line() {
   return line;
 }
 
+bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second) {
+  namespace fs = std::filesystem;
+  if (first.empty() || second.empty()) return false;
+  std::error_code error;
+  if (fs::exists(first, error)) return fs::is_regular_file(first, error) && fs::equivalent(first, second, error);
+  const fs::path place = fs::weakly_canonical(fs::absolute(first), error);
+  return !error && place == fs::weakly_canonical(fs::absolute(second), error);
+}
+
 OutputFile::OutputFile(std::string path) : path_(std::move(path)), file_(std::fopen(path_.c_str(), "wb"), std::fclose) {
   check(file_ != nullptr, path_, " cannot be written");
 }
@@ -67,7 +75,7 @@ void OutputFile::write(std::string_view bytes) {
 void OutputFile::write_npy_header(long rows, long cols) {
   // The magic, version 1.0, and a length of 118 bytes for the dictionary, which puts the data at byte 128.
   std::string header("\x93NUMPY\x01\x00\x76\x00", 10);
-  header += chaku::detail::concat("{'descr': '<f4', 'fortran_order': False, 'shape': (", rows, ", ", cols, ")}");
+  header += concat("{'descr': '<f4', 'fortran_order': False, 'shape': (", rows, ", ", cols, ")}");
   header.resize(127, ' ');
   write(header + '\n');
 }

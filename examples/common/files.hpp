@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,6 +15,10 @@ std::string read_text(const std::string& path);
 
 /// The next line of standard input, cleaned in the same way and without its end; nothing after the last.
 std::optional<std::string> read_line();
+
+/// Whether two names lead to one regular file, through any links, or would once it is written. No file has an empty
+/// name.
+bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second);
 
 class OutputFile {
  public:

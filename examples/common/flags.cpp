@@ -10,13 +10,11 @@
 
 #include "chaku/text/unicode.hpp"
 #include "common/files.hpp"
+#include "common/strings.hpp"
 #include "common/terminal.hpp"
 
 namespace programs {
 namespace {
-
-using chaku::detail::concat;
-using chaku::detail::require;
 
 constexpr int no_limit = std::numeric_limits<int>::max();
 constexpr int max_parallel = 1024;
@@ -68,7 +66,8 @@ class CommandLine {
 
   CLI::Option* choice(const char* name, const std::vector<std::string>& names, const std::string& help,
                       const std::function<void(const std::string&)>& take) {
-    const std::string list = CLI::detail::join(names, ", ");
+    std::string list;
+    for (const std::string& item : names) list += (list.empty() ? "" : ", ") + item;
     return option(name, "NAME", help + ": " + list, [=](const std::string& text) {
       require(std::ranges::count(names, text) > 0, name, ": '", text, "' is not one of ", list);
       take(text);
@@ -135,14 +134,14 @@ std::vector<chaku::Token> parse_ids(std::string_view list) {
   std::vector<chaku::Token> ids;
   for (std::size_t first = 0; first <= list.size();) {
     const std::size_t comma = std::min(list.find(',', first), list.size());
-    ids.push_back(whole_number(chaku::detail::trim(list.substr(first, comma - first)), "--ids", 0, no_limit));
+    ids.push_back(whole_number(trim(list.substr(first, comma - first)), "--ids", 0, no_limit));
     first = comma + 1;
   }
   return ids;
 }
 
 std::string utf8(const std::string& text, const char* flag) {
-  chaku::detail::require_utf8(text, flag);
+  chaku::require_utf8(text, flag);
   return text;
 }
 
@@ -151,7 +150,7 @@ void add_input_and_output(CommandLine& line, Input& input, bool& json) {
   line.option("-p,--prompt", "TEXT", "UTF-8 text",
               [&](const std::string& text) { input.text = utf8(text, "--prompt"); });
   line.option("-f,--file", "FILE", "a file of UTF-8 text, or - for standard input",
-              [&](const std::string& path) { input.text = read_text(path); });
+              [&](const std::string& path) { input.text = read_text(input.file = path); });
   line.option("--ids", "1,2,3", "token ids", [&](const std::string& list) { input.ids = parse_ids(list); });
   line.group("Output");
   line.flag("--json", json, "print one JSON object");
@@ -195,7 +194,7 @@ void settle_sampling(const CommandLine& line, chaku::GenerateOptions& options) {
   if (!line.has("--temperature") && (line.has("--top-k") || line.has("--top-p") || line.has("--min-p"))) {
     options.sampling.temperature = 1;
   }
-  chaku::detail::validate(options);  // before the wait for a model
+  options.validate();  // before the wait for a model
 }
 
 }  // namespace
@@ -217,7 +216,7 @@ PrefillFlags parse_prefill(int argc, char** argv) {
   check_model_and_input(line, flags.input);
   require(flags.attention.empty() || flags.attention.ends_with(".svg") || flags.attention.ends_with(".npy"),
           "--attention: the name '", flags.attention, "' must end in .svg or .npy");
-  require(flags.logits.empty() || flags.logits != flags.attention, "--logits and --attention name the same file");
+  require(!is_same_file(flags.logits, flags.attention), "--logits and --attention name the same file");
   return flags;
 }
 

@@ -25,6 +25,7 @@ struct ModelFlags {
 struct Input {
   std::optional<std::string> text;
   std::vector<chaku::Token> ids;
+  std::string file;  ///< that the text is from, if any
 };
 
 struct ReplyFlags {

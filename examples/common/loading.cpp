@@ -3,6 +3,7 @@
 #include "chaku/io/load.hpp"
 #include "chaku/model/llama2.hpp"
 #include "chaku/model/random.hpp"
+#include "common/strings.hpp"
 
 namespace programs {
 
@@ -48,7 +49,7 @@ chaku::Cancel follow(const chaku::Session& session, ProgressBar& bar) {
 
 std::string describe_runtime(const chaku::Model& model) {
   const int threads = model.runtime().threads();
-  return chaku::detail::concat(model.runtime().backend(), ", ", threads, threads == 1 ? " thread" : " threads");
+  return concat(model.runtime().backend(), ", ", threads, threads == 1 ? " thread" : " threads");
 }
 
 }  // namespace programs

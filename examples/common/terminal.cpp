@@ -9,10 +9,11 @@
 #include <cstdlib>
 #include <iomanip>
 #include <new>
+#include <nlohmann/json.hpp>
 #include <system_error>
 #include <utility>
 
-#include "chaku/text/unicode.hpp"
+#include "common/strings.hpp"
 
 namespace programs {
 namespace {
@@ -29,12 +30,18 @@ std::string escaped(char byte) {
   return {'\\', 'x', digits[byte >> 4 & 15], digits[byte & 15]};
 }
 
+/// At once, as destructors in the JSON library allocate, and would abort the program on the way out.
+[[noreturn]] void exit_out_of_memory() {
+  std::fputs("error: out of memory. Try --quantize, a smaller model, a shorter text or a smaller --chunk\n", stderr);
+  std::_Exit(1);
+}
+
 }  // namespace
 
 std::string printable(std::string_view text, std::string_view kept) {
   std::string result;
   while (!text.empty()) {
-    const auto [code, size] = chaku::detail::first_character(text);
+    const auto [code, size] = first_character(text);
     const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0xfffe || code == 0xffff;
     const bool is_shown = !is_control || kept.find(text.front()) != std::string_view::npos;
     result += is_shown ? std::string(text.substr(0, size)) : escaped(text.front());
@@ -48,21 +55,23 @@ void print(std::string_view text) {
   write_out(is_terminal ? printable(text, "\n\t") : std::string(text));
 }
 
+void print_json_line(const nlohmann::json& value) {
+  write_out(value.dump(-1, ' ', /*ensure_ascii=*/isatty(STDOUT_FILENO) != 0) + '\n');
+}
+
 bool can_shade() { return isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr; }
 
 void print_shaded(std::string_view text, double heat) {
   constexpr std::array colours{231, 230, 229, 222, 215, 209, 203};  // of the 256 that terminals share
   const int colour = colours[static_cast<std::size_t>(std::clamp(heat, 0.0, 1.0) * (colours.size() - 1))];
   // A background that is still on at a line's end would fill the next line.
-  const std::string on = chaku::detail::concat("\x1b[38;5;16;48;5;", colour, "m");
-  write_out(on + chaku::detail::replace_all(printable(text, "\n\t"), "\n", "\\n\x1b[0m\n" + on) + "\x1b[0m");
+  const std::string on = concat("\x1b[38;5;16;48;5;", colour, "m");
+  write_out(on + replace_all(printable(text, "\n\t"), "\n", "\\n\x1b[0m\n" + on) + "\x1b[0m");
 }
 
 void report(std::string_view text) { std::fprintf(stderr, "%s\n", printable(text, "\n").c_str()); }
 
-std::string fixed(double value, int decimals) {
-  return chaku::detail::concat(std::fixed, std::setprecision(decimals), value);
-}
+std::string fixed(double value, int decimals) { return concat(std::fixed, std::setprecision(decimals), value); }
 
 std::string comma_list(std::span<const int> numbers, std::string_view comma) {
   std::string list;
@@ -84,11 +93,12 @@ void ProgressBar::show(double fraction) {
 }
 
 int run(const std::function<void()>& body) noexcept {
+  std::set_new_handler(exit_out_of_memory);
   try {
     body();
     return 0;
   } catch (const std::bad_alloc&) {
-    std::fputs("error: out of memory. Try --quantize, a smaller model, a shorter text or a smaller --chunk\n", stderr);
+    exit_out_of_memory();
   } catch (const std::exception& error) {
     report(std::string("error: ") + error.what());
   }

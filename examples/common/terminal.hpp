@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <nlohmann/json_fwd.hpp>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,9 @@ std::string printable(std::string_view text, std::string_view kept = "");
 
 /// Writes to standard output at once, made printable if that is a terminal. Throws if it cannot.
 void print(std::string_view text);
+
+/// Prints a line of JSON. On a terminal it is ASCII, so that control characters are spelled as JSON spells them.
+void print_json_line(const nlohmann::json& value);
 
 /// Whether standard output is a terminal whose user has not turned colour off.
 bool can_shade();

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "chaku/generate/score.hpp"
-#include "generate/toy_model.hpp"
 #include "support/errors.hpp"
+#include "support/toy_model.hpp"
 
 namespace chaku::test {
 namespace {

@@ -15,10 +15,10 @@
 #include "chaku/generate/generate.hpp"
 #include "chaku/generate/score.hpp"
 #include "chaku/io/session_file.hpp"
-#include "generate/toy_model.hpp"
 #include "support/allocations.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/toy_model.hpp"
 
 namespace chaku::test {
 namespace {

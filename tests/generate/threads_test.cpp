@@ -7,18 +7,10 @@
 #include <vector>
 
 #include "chaku/generate/generate.hpp"
-#include "generate/toy_model.hpp"
+#include "support/toy_model.hpp"
 
 namespace chaku::test {
 namespace {
-
-/// Wide enough that a pass is shared between the pool's threads.
-Model threaded_model(std::string_view backend = {}) {
-  Config config = toy_config();
-  config.shape.hidden = config.shape.ffn = 256;
-  config.shape.head_dim = 32;
-  return toy_model({.backend = backend, .threads = 3, .config = config});
-}
 
 /// Writes to pages that other forks share, both after and before the point of the fork.
 std::vector<Token> wander(Session session, int seed) {
@@ -33,7 +25,7 @@ std::vector<Token> wander(Session session, int seed) {
 
 TEST(Threads, ForksOfOneSessionRunOnSeparateThreadsAsTheyWouldAlone) {
   for (const std::string_view backend : Runtime::backends()) {
-    Session parent(threaded_model(backend));
+    Session parent(wide_toy_model(backend));
     parent.prefill(some_tokens(70));
     std::vector<std::vector<Token>> expected(4);
     for (int i = 0; i < 4; ++i) expected[i] = wander(parent.fork(), i);
@@ -49,13 +41,25 @@ TEST(Threads, ForksOfOneSessionRunOnSeparateThreadsAsTheyWouldAlone) {
   }
 }
 
+TEST(Threads, AForkTakenInMidPassRunsOnAnotherThread) {
+  Session session(wide_toy_model());
+  session.prefill(some_tokens(21));  // so that they share a page that both write to
+  std::vector<std::thread> threads;
+  session.prefill(some_tokens(20, 2), [&] {
+    threads.emplace_back([fork = session.fork()]() mutable { EXPECT_TRUE(is_like_fresh(fork)); });
+    return false;
+  });
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_TRUE(is_like_fresh(session));
+}
+
 TEST(Threads, TheFingerprintDoesNotDependOnTheirNumber) {
-  const Model model = threaded_model();
+  const Model model = wide_toy_model();
   EXPECT_EQ(model.fingerprint(), toy_model({.threads = 1, .config = model.config()}).fingerprint());
 }
 
 TEST(Threads, AnotherThreadCancelsALongPrefill) {
-  Session session = session_of(threaded_model(), some_tokens(150), {.chunk = 32});
+  Session session = session_of(wide_toy_model(), some_tokens(150), {.chunk = 32});
   std::atomic<bool> under_way = false;
   std::atomic<bool> stop = false;
   std::thread canceller([&] {

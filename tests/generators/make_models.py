@@ -3,12 +3,16 @@
 
     pip install torch transformers gguf
     make_models.py build/generated
+    make_models.py --small tests/answers
 
 Each case is a folder under models/. Beside the model's files it holds:
 
     answer.json     the model's path, the token ids, and the error that rounding the activations causes
     logits.f32      [positions, vocabulary]
     attention.f32   [positions, positions], for the last head of the last layer
+
+--small writes the few tiny cases that are committed, and blocks.json: a stored block of each type, and the weights
+that the gguf package decodes from it.
 """
 
 import argparse
@@ -29,6 +33,7 @@ from gguf import GGMLQuantizationType as Type
 Settings = dict[str, Any]
 
 POSITIONS = 333
+TINY_POSITIONS = 48
 SMALL: Settings = {
     "vocab_size": 101,
     "hidden_size": 96,
@@ -40,6 +45,8 @@ SMALL: Settings = {
     "rms_norm_eps": 1e-3,  # large enough for a wrong one to show
 }
 WIDE = SMALL | {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4}  # rows of whole K blocks
+TINY = SMALL | {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4}
+TINY_WIDE = TINY | {"hidden_size": 256, "num_hidden_layers": 1, "num_attention_heads": 2, "head_dim": 16}
 
 LINEAR: Settings = {"rope_type": "linear", "rope_theta": 5000.0, "factor": 4.0}
 LLAMA3: Settings = {
@@ -91,7 +98,8 @@ def round_activations(x: torch.Tensor, weights: Type) -> torch.Tensor:
 
 
 def write_answer(folder: Path, model: Any, path: str, type_of: Callable[[str], Type]) -> None:
-    ids = np.random.default_rng(zlib.crc32(folder.name.encode())).integers(0, model.config.vocab_size, POSITIONS)
+    positions = TINY_POSITIONS if model.config.vocab_size == TINY["vocab_size"] else POSITIONS
+    ids = np.random.default_rng(zlib.crc32(folder.name.encode())).integers(0, model.config.vocab_size, positions)
     exact = model(torch.tensor(ids)[None], output_attentions=True)
     exact.logits[0].numpy().tofile(folder / "logits.f32")
     exact.attentions[-1][0, -1].numpy().tofile(folder / "attention.f32")
@@ -254,17 +262,39 @@ def write_ggufs(root: Path) -> None:
     write_gguf(root / "gguf_tied", "llama", SMALL | {"tie_word_embeddings": True}, [Type.Q5_0, Type.Q8_0])
 
 
+def write_small(root: Path) -> None:
+    window = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
+    write_folder(
+        root / "tiny_llama3", "llama", TINY | {"rope_parameters": LLAMA3, "tie_word_embeddings": True}, Type.BF16
+    )
+    write_folder(root / "tiny_qwen2_yarn", "qwen2", TINY | {"rope_parameters": YARN}, Type.F16)
+    write_folder(root / "tiny_qwen3_window", "qwen3", TINY | window | {"head_dim": 8}, Type.F16)
+    # In the order embedding, Q, K, V, O, gate, up, down, output. Rows of O and of down hold only 32 weights.
+    kinds = [Type.Q3_K, Type.Q4_K, Type.Q2_K, Type.Q6_K, Type.Q4_0, Type.Q5_K, Type.IQ4_XS, Type.Q5_1, Type.Q8_0]
+    write_gguf(root / "tiny_gguf_mixed", "llama", TINY_WIDE | {"num_key_value_heads": 1}, kinds)
+
+    rng = np.random.default_rng(0)
+    lines = []
+    for kind in TYPES:
+        stored = encode(rng.normal(size=(1, max(32, gguf.GGML_QUANT_SIZES[kind][0]))).astype(np.float32), kind, rng)
+        weights = [float(f"{weight:.9g}") for weight in gguf.dequantize(stored, kind).ravel()]
+        lines.append(f'"{kind.name.lower()}": {json.dumps({"stored": stored.tobytes().hex(), "weights": weights})}')
+    (root.parent / "blocks.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    root = parser.parse_args().folder / "models"
+    parser.add_argument("--small", action="store_true")
+    arguments = parser.parse_args()
+    root = arguments.folder / "models"
     shutil.rmtree(root, ignore_errors=True)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
     with torch.no_grad():
-        write_folders(root)
-        write_ggufs(root)
+        for write in [write_small] if arguments.small else [write_folders, write_ggufs]:
+            write(root)
 
 
 if __name__ == "__main__":

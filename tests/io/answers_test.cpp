@@ -1,5 +1,5 @@
 // Whole models against transformers: the small ones of tests/generators/make_models.py, and a real one.
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <cmath>
 #include <cstring>
@@ -10,9 +10,11 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/blocks.hpp"
 #include "chaku/generate/score.hpp"
+#include "chaku/io/json.hpp"
 #include "chaku/io/load.hpp"
-#include "chaku/model/inspect.hpp"
+#include "chaku/model/trace.hpp"
 #include "support/files.hpp"
 #include "support/real_model.hpp"
 
@@ -78,11 +80,17 @@ std::vector<std::string> generated_cases() {
   return names;
 }
 
-class GeneratedModel : public testing::TestWithParam<std::string> {};
+/// The tiny cases are committed, and the others need the generator.
+class GeneratedModel : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override { REQUIRE_PATH(folder); }
+
+  const std::filesystem::path folder =
+      (GetParam().starts_with("tiny_") ? committed("models") : generated("models")) / GetParam();
+};
 
 TEST_P(GeneratedModel, MatchesTransformersOnEigen) {
-  REQUIRE_PATH(generated("models"));
-  const Answer answer(generated("models") / GetParam());
+  const Answer answer(folder);
   const Model model = load(answer.model(), on("eigen"));
   EXPECT_LT(answer.logit_error(model), float_error);
   const Shape& shape = model.config().shape;
@@ -94,8 +102,7 @@ TEST_P(GeneratedModel, MatchesTransformersOnEigen) {
 // weights, to BF16 for BF16, and to int8 with a scale to each 32 for blocks. A tuned back end's roundings are another
 // draw from the same distribution; over 333 positions the two norms differ by a few percent, so a quarter is ample.
 TEST_P(GeneratedModel, DiffersByActivationRoundingAloneWhenTuned) {
-  REQUIRE_PATH(generated("models"));
-  const Answer answer(generated("models") / GetParam());
+  const Answer answer(folder);
   const double bound = 1.25 * answer.json["rounding_error"].get<double>() + float_error;
   for (const std::string_view backend : Runtime::backends()) {
     if (backend == "eigen") continue;
@@ -105,6 +112,26 @@ TEST_P(GeneratedModel, DiffersByActivationRoundingAloneWhenTuned) {
 
 INSTANTIATE_TEST_SUITE_P(All, GeneratedModel, testing::ValuesIn(generated_cases()),
                          [](const auto& tested) { return tested.param; });
+
+INSTANTIATE_TEST_SUITE_P(Committed, GeneratedModel,
+                         testing::Values("tiny_llama3", "tiny_qwen2_yarn", "tiny_qwen3_window", "tiny_gguf_mixed"),
+                         [](const auto& tested) { return tested.param; });
+
+// tests/kernels checks the panels and every back end against `widen`.
+TEST(Blocks, OfEachFormatDecodeAsInTheGgufPackage) {
+  const detail::Json blocks = detail::Json::parse(read_file(committed("blocks.json")));
+  for (std::size_t index = 0; index < detail::formats.size(); ++index) {
+    const detail::Json& block = blocks.at(std::string(detail::formats[index].name));
+    const std::string hex = block["stored"];
+    std::vector<std::byte> stored(hex.size() / 2);
+    for (std::size_t i = 0; i < stored.size(); ++i) stored[i] = std::byte(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
+    const std::vector<float> expected = block["weights"];
+    std::vector<float> weights(expected.size());
+    ASSERT_EQ(stored.size(), detail::stored_bytes(static_cast<Format>(index), weights.size()));
+    detail::widen(static_cast<Format>(index), stored.data(), static_cast<int>(weights.size()), weights.data());
+    EXPECT_THAT(weights, testing::Pointwise(testing::FloatNear(1e-6F), expected)) << detail::formats[index].name;
+  }
+}
 
 // gguf_q8_0 and gguf_q4_0_layers hold the weights of gguf_f32 as the gguf package quantises them. The second has its
 // embedding and output matrices in Q8_0.

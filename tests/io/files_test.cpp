@@ -6,13 +6,17 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <limits>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "chaku/base/bytes.hpp"
+#include "chaku/io/json.hpp"
 #include "chaku/io/load.hpp"
+#include "support/allocations.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/tiny_files.hpp"
@@ -193,6 +197,81 @@ TEST(Load, AFileThatShrinksWhileItLoadsIsAnError) {
     return true;
   };
   EXPECT_THAT([&] { load(temp.path(), {.progress = shrink}); }, fails(bad_file, "cut off"));
+}
+
+TEST(Load, AFileThatIsOverwrittenWhileItLoadsIsAnErrorButOneThatIsReplacedIsNot) {
+  for (const Folder& folder : {tiny_folder(), only({})}) {
+    const TempFolder temp;
+    const std::filesystem::path path = temp / folder.rbegin()->first;
+    const auto overwrite = [&](double done) {
+      if (done > 0.5) std::fstream(path, std::ios::in | std::ios::out).seekp(-4, std::ios::end) << "1234";
+      return true;
+    };
+    write_folder(temp.path(), folder);
+    EXPECT_THAT([&] { load(temp.path(), {.progress = overwrite}); }, fails(bad_file, "was changed while"));
+
+    const auto replace = [&](double) {
+      write_file(temp / "new", "another model");
+      std::filesystem::rename(temp / "new", path);
+      return true;
+    };
+    write_folder(temp.path(), folder);
+    EXPECT_EQ(load(temp.path(), {.progress = replace}).fingerprint(), load(in_memory(folder)).fingerprint());
+  }
+}
+
+TEST(Load, AFailedAllocationAnywhereIsBadAlloc) {
+  const LoadOptions options{.quantize = Format::q8_0, .runtime = Runtime({.threads = 1})};
+  for (const Folder& folder : {sharded_folder(), split_folder()}) {
+    const TempFolder temp;
+    write_folder(temp.path(), folder);
+    std::uint64_t fingerprint = 0;
+    for_each_failed_allocation([&] { fingerprint = load(temp.path(), options).fingerprint(); });
+    EXPECT_EQ(fingerprint, load(temp.path(), options).fingerprint());
+  }
+}
+
+/// The tiny model, with `edit` applied to each weight of the tensors whose names hold `part`.
+std::vector<TinyTensor> with_weights(std::vector<TinyTensor> tensors, std::string_view part, const auto& edit) {
+  for (TinyTensor& tensor : tensors) {
+    for (std::size_t at = 0; tensor.hf_name.find(part) != std::string::npos && at < tensor.data.size(); at += 4) {
+      tensor.data.replace(at, 4, little_endian<float>(edit(at / 4, detail::read_as<float>(&tensor.data[at]))));
+    }
+  }
+  return tensors;
+}
+
+TEST(Load, AWeightThatIsNoNumberIsAnErrorThatNamesTheTensorOrTheLogits) {
+  for (const float bad : {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity(),
+                          -std::numeric_limits<float>::infinity()}) {
+    for (const char* name : {"model.layers.0.mlp.up_proj.weight", "lm_head.weight"}) {
+      const auto spoil = [&](std::size_t index, float weight) { return index == 100 ? bad : weight; };
+      const Folder folder = tiny_folder("{}", SafetensorsBuilder(with_weights(tiny_tensors(), name, spoil)));
+      for (const Format format : {Format::q8_0, Format::q4_0, Format::f16, Format::bf16}) {
+        EXPECT_THAT([&] { load(in_memory(folder), {.quantize = format}); }, fails(bad_file, name));
+      }
+      expect_error(folder, ErrorCode::bad_argument, "the logits hold a NaN or an infinity");
+      EXPECT_THAT(
+          [&] {
+            Session(load(in_memory(folder))).evaluate(std::vector<Token>{1, 2}, [](const Outputs&) {});
+          },
+          fails(ErrorCode::bad_argument, "the logits hold"));
+    }
+  }
+  const Folder huge =
+      tiny_folder("{}", SafetensorsBuilder(with_weights(tiny_tensors(), "up_proj", [](auto, float) { return 1e9F; })));
+  EXPECT_THAT([&] { load(in_memory(huge), {.quantize = Format::q8_0}); }, fails(bad_file, "too large for q8_0"));
+}
+
+TEST(Load, ValuesBeyondTheF16CacheAreAnErrorThatNamesTheRemedy) {
+  const auto times = [](float factor) { return [=](std::size_t, float weight) { return weight * factor; }; };
+  const auto tensors = with_weights(with_weights(tiny_tensors(), "v_proj", times(0x1p20F)), "o_proj", times(0x1p-20F));
+  const Folder folder = tiny_folder("{}", SafetensorsBuilder(tensors));
+  expect_error(folder, unsupported, "--cache f32");
+  const auto in_f32 = [](const Folder& files) -> Eigen::VectorXf {
+    return Session(load(in_memory(files)), {.cache = CacheType::f32}).prefill(std::vector<Token>{3, 1, 4});
+  };
+  EXPECT_EQ(in_f32(folder), in_f32(tiny_folder()));
 }
 
 TEST(Load, InspectForetellsTheMemory) {
@@ -415,6 +494,7 @@ TEST_F(BadFiles, AConfigIsNotTrusted) {
   for (const auto& [patch, words] : cases) expect_error(tiny_folder(patch), bad_file, words);
   const auto with_config = [](const std::string& text) { return changed(tiny_folder(), "config.json", text); };
   expect_error(with_config(R"({"model_type": "qw)"), bad_file, "not valid JSON");
+  expect_error(with_config(tiny_config().dump() + "\n}"), bad_file, "not valid JSON");
   expect_error(with_config(std::string(100000, '[')), bad_file, "limit of 64 levels");
   expect_error(with_config("[" + std::string(1 << 19, ',')), bad_file, "JSON values");
   for (const std::string name : {"../model.safetensors", "/model.safetensors", "a\x1b[2J", ""}) {

@@ -1,4 +1,5 @@
-// Matrix products in every format, and the choice of a back end. tests/io checks `widen` against the gguf package.
+// Matrix products in every format, and the choice of a back end. tests/io/answers_test.cpp checks `widen` against the
+// gguf package.
 #include <gmock/gmock.h>
 
 #include <cstdlib>
@@ -7,6 +8,8 @@
 #include <random>
 #include <vector>
 
+#include "chaku/base/blocks.hpp"
+#include "chaku/base/quantize.hpp"
 #include "chaku/layers/linear.hpp"
 #include "support/errors.hpp"
 #include "support/reference.hpp"
@@ -134,16 +137,13 @@ TEST_P(Products, CoverMoreTokensAndRowsThanOneTileHolds) {
 
 TEST_P(Products, ShareOneJobAcrossFormats) {
   const std::array stored{Stored(Format::q4_k, 200, 256), Stored(Format::q6_k, 30, 256), Stored(Format::q4_k, 70, 256)};
-  const std::array affines{stored[0].affine(), stored[1].affine(), stored[2].affine()};
+  const std::array layers{Linear<>(stored[0].affine()), Linear<>(stored[1].affine()), Linear<>(stored[2].affine())};
   for (const int tokens : {1, 5}) {
     Matrix x = ternary(tokens, 256);
-    std::array outs{Matrix(tokens, 200), Matrix(tokens, 30), Matrix(tokens, 70)};
-    const auto rows = detail::rows_of<Dynamic>;
     const Runtime single = with_threads(1);
-    detail::Pass pass(single);
-    detail::multiply<3>(pass, rows(x), {affines.data(), &affines[1], &affines[2]},
-                        {rows(outs[0]), rows(outs[1]), rows(outs[2])});
-    for (int i = 0; i < 3; ++i) EXPECT_TRUE(is_close(outs[i], reference::linear(exact(x), stored[i].values)));
+    Pass pass(single);
+    const auto outs = project(pass, {x.data(), tokens, 256}, layers[0], layers[1], layers[2]);
+    for (int i = 0; i < 3; ++i) EXPECT_TRUE(is_close(outs[i].matrix(), reference::linear(exact(x), stored[i].values)));
   }
 }
 
@@ -163,7 +163,9 @@ TEST(Weights, GiveBackEachStoredRow) {
     const Stored stored(format, 19, spec.is_float() ? 259 : 512);
     const detail::Weights weights = stored.affine().weights;
     Matrix rows(weights.rows(), weights.cols());
-    for (int row = 0; row < weights.rows(); ++row) weights.read_row(row, &rows(row, 0));
+    for (const auto& [first, count] : {std::pair{0, 1}, {1, 17}, {18, 1}})
+      weights.read_rows(first, count, &rows(first, 0));
+    EXPECT_EQ(Linear<>(stored.affine()).weight(), rows);
     EXPECT_TRUE(is_close(rows, exact(stored.values), 1e-7));
   });
 }

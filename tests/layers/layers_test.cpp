@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <limits>
 #include <vector>
 
 #include "chaku/layers/embedding.hpp"
@@ -122,15 +123,31 @@ TEST_P(Layers, AttentionMatchesItsFormulaForAnyGroupWidthAndLength) {
   }
 }
 
-TEST_P(Layers, AttentionSurvivesHugeScoresAndTheF16CacheSaturates) {
+TEST_P(Layers, AttentionSurvivesHugeScores) {
   Matrix k = noise(200, 8, 1);
-  k.row(150).setConstant(1e6F);
+  k.row(150).setConstant(65504);
   const Matrix v = noise(200, 8, 2);
   KvCache<1, 8> cache;
   cache.append(runtime, k, v);
   EXPECT_EQ(cache.keys()(150, 0), 65504);
   EXPECT_TRUE(
       is_close(GroupedAttention<1, 1, 8>()(runtime, Matrix::Ones(1, 8), cache), exact(cache.values().row(150))));
+}
+
+TEST_P(Layers, AnF16CacheRefusesWhatItCannotHoldAndStaysAsItWas) {
+  for (const int column : {0, 17, 20}) {  // in whole vectors, and in the tail
+    const Matrix small = noise(3, 21, 1);
+    Matrix large = small;
+    large(2, column) = -65600;
+    KvCache<1, 21> cache;
+    cache.append(runtime, small, small);
+    EXPECT_THAT([&] { cache.append(runtime, large, small); }, fails(ErrorCode::unsupported, "--cache f32"));
+    EXPECT_THAT([&] { cache.append(runtime, small, large); }, fails(ErrorCode::unsupported, "--cache f32"));
+    KvCache<1, 21>(CacheType::f32).append(runtime, large, large);
+    large(2, column) = std::numeric_limits<float>::quiet_NaN();
+    EXPECT_THAT([&] { cache.append(runtime, large, small); }, fails(ErrorCode::bad_argument, "NaN"));
+    EXPECT_EQ(cache.size(), 3);
+  }
 }
 
 TEST_P(Layers, ACacheCopySharesPagesUntilItWrites) {

@@ -3,13 +3,14 @@
 #include <span>
 #include <vector>
 
-#include "chaku/model/inspect.hpp"
 #include "chaku/model/llama2.hpp"
 #include "chaku/model/memory.hpp"
 #include "chaku/model/random.hpp"
 #include "chaku/model/session.hpp"
+#include "chaku/model/trace.hpp"
 #include "support/allocations.hpp"
 #include "support/errors.hpp"
+#include "support/layer_weights.hpp"
 #include "support/reference.hpp"
 
 namespace chaku::test {
@@ -35,38 +36,6 @@ Matrix all_logits(const Model& model, std::span<const Token> ids, int chunk = 51
   session.evaluate(ids, [&](const Outputs& out) { logits.middleRows(out.position, out.logits.rows()) = out.logits; });
   return logits;
 }
-
-/// One layer's weights, of the shape `small`.
-struct LayerWeights {
-  Matrix attention_norm = noise(1, 64, 1), ffn_norm = noise(1, 64, 2), q_norm = noise(1, 16, 3, 2),
-         k_norm = noise(1, 16, 4, 2);
-  Matrix q = weight_noise(96, 64, 5), k = weight_noise(32, 64, 6), v = weight_noise(32, 64, 7),
-         o = weight_noise(64, 96, 8);
-  Matrix gate = weight_noise(96, 64, 9), up = weight_noise(96, 64, 10), down = weight_noise(64, 96, 11);
-
-  DecoderLayer<> layer() const {
-    return {.attention_norm = RmsNorm<>(attention_norm),
-            .q_proj = Linear<>(q),
-            .k_proj = Linear<>(k),
-            .v_proj = Linear<>(v),
-            .q_norm = RmsNorm<>(q_norm),
-            .k_norm = RmsNorm<>(k_norm),
-            .rope = Rope<>({}, 16),
-            .attention = {6, static_cast<int>(k.rows()) / 16, 16},
-            .o_proj = Linear<>(o),
-            .ffn_norm = RmsNorm<>(ffn_norm),
-            .ffn = {gate, up, down}};
-  }
-
-  Exact expected(Exact x) const {
-    using namespace reference;
-    const Exact normed = rms_norm(x, attention_norm);
-    const Exact queries = rope(rms_norm(linear(normed, q), q_norm), 16, 0);
-    const Exact keys = rope(rms_norm(linear(normed, k), k_norm), 16, 0);
-    x += linear(attention(queries, keys, linear(normed, v), 16), o);
-    return x + swiglu(rms_norm(x, ffn_norm), gate, up, down);
-  }
-};
 
 class Models : public OnEachBackend {
  protected:
@@ -157,6 +126,16 @@ TEST(Decode, AllocatesNothingButCachePages) {
   }
 }
 
+TEST(Allocations, ThoseOfEigenAreCountedAndCanFail) {
+  const std::size_t before = allocated_bytes();
+  EXPECT_EQ(noise(10, 25, 1).size(), 250);
+  EXPECT_GE(allocated_bytes() - before, 1000);
+  int failures = 0;
+  Matrix made;
+  for_each_failed_allocation([&] { made = noise(10, 25, 1); }, [&] { ++failures; });
+  EXPECT_EQ(failures, 1);
+}
+
 TEST(Cache, HoldsOnlyTheKvHeads) {
   Session session(random_model({.shape = small}));
   session.prefill(text(17));
@@ -174,8 +153,8 @@ TEST(Session, BadInputThrowsAndLeavesItUsable) {
   EXPECT_THAT([&] { session.decode(90); }, fails(ErrorCode::bad_argument, "90 is outside the vocabulary"));
   EXPECT_THAT([&] { session.prefill(text(5)); }, fails(ErrorCode::context_full, "9 tokens"));
   EXPECT_EQ(session.logits(), logits);
-  const Cancel computes = [&] { return Session(model).decode(1).size() == 0; };
-  EXPECT_THAT([&] { session.prefill(text(2), computes); }, fails(ErrorCode::bad_argument, "cancel callback"));
+  const Cancel computes = [&] { return session.decode(1).size() == 0; };
+  EXPECT_THAT([&] { session.prefill(text(2), computes); }, fails(ErrorCode::bad_argument, "cannot change or run"));
   EXPECT_EQ(session.size(), 4);
   EXPECT_TRUE(session.logits().isApprox(logits, 1e-3F));
 }

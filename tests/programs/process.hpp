@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <poll.h>
-#include <sys/wait.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/child.hpp"
 #include "support/files.hpp"
 
 namespace chaku::test {
@@ -22,8 +23,9 @@ namespace chaku::test {
 /// A program's name in build/examples, then its arguments.
 using Command = std::vector<std::string>;
 
-/// Starts `command` in a session of its own, with these files as its standard input, output and error.
-inline pid_t start(Command command, const std::array<std::string, 3>& files) {
+/// Starts `command` in a session of its own, with these files as its standard input, output and error, and perhaps a
+/// limit on its address space.
+inline pid_t start(Command command, const std::array<std::string, 3>& files, rlim_t bytes = 0) {
   command.front() = CHAKU_BINARY_DIR "/examples/" + command.front();
   std::vector<char*> arguments;
   for (std::string& argument : command) arguments.push_back(argument.data());
@@ -33,15 +35,9 @@ inline pid_t start(Command command, const std::array<std::string, 3>& files) {
   setsid();  // a terminal that it opens becomes its own, and sends it Ctrl-C
   unsetenv("NO_COLOR");
   for (int stream = 0; stream < 3; ++stream) dup2(open(files[stream].c_str(), O_RDWR | O_CREAT, 0600), stream);
+  if (const rlimit limit{bytes, bytes}; bytes > 0) setrlimit(RLIMIT_AS, &limit);
   execv(arguments.front(), arguments.data());
   _exit(127);
-}
-
-/// The exit status, or minus the signal that ended it.
-inline int wait_for_exit(pid_t child) {
-  int status = 0;
-  waitpid(child, &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
 }
 
 struct Outcome {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <filesystem>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <sstream>
@@ -333,6 +334,59 @@ TEST_F(Programs, EveryMistakeExitsWith1AndItsCause) {
   if (std::filesystem::exists("/dev/full")) expect_error(run(decode + hi, "", "/dev/full"), "standard output");
 }
 
+TEST_F(Programs, NoOutputOverwritesAnInput) {
+  const std::string text = file("text.npy", "hi");
+  const std::string weights = read_file(model / "model.safetensors");
+  const std::string gguf = file("tiny.gguf", GgufBuilder().bytes());
+  std::filesystem::create_symlink(text, folder / "link.npy");
+  for (const char* flag : {"--logits", "--attention"}) {
+    for (const std::string& name : {text, (folder / "link.npy").string(), (model / "../text.npy").string()}) {
+      expect_error(run(prefill + Command{"-f", text, flag, name}), "would overwrite the input");
+    }
+  }
+  for (const char* name : {"model.safetensors", "config.json", "tokenizer.json"}) {
+    expect_error(run(prefill + Command{"-p", "hi", "--logits", model / name}), "would overwrite the input");
+  }
+  expect_error(run({"prefill", "-m", gguf, "--ids", "1", "--logits", gguf}), "would overwrite the input");
+  expect_error(run(prefill + Command{"-p", "hi", "--logits", folder / "a.npy", "--attention", folder / "./a.npy"}),
+               "same file");
+  EXPECT_EQ(wait_for_exit(start(prefill + Command{"-f", "-", "--logits", text}, {text, "/dev/null", "/dev/null"})), 1);
+  EXPECT_EQ(read_file(text), "hi");
+  EXPECT_EQ(read_file(model / "model.safetensors"), weights);
+  for (int again = 0; again < 2; ++again) output_of(prefill + Command{"-p", "hi", "--logits", model / "logits.npy"});
+}
+
+TEST_F(Programs, ASecondChatOnOneSessionFileIsTold) {
+  std::filesystem::create_symlink("talk", folder / "link");
+  OnTerminal first(chat + Command{"-n", "4", "--session", folder / "talk"});
+  first.read_until("\n> ");
+  first.type("hi\n");
+  first.read_until("-n 4)\r\n\r\n> ");
+  for (const char* name : {"talk", "link"}) {
+    expect_error(run(chat + Command{"-n", "4", "--session", folder / name}, "hi\n"), "in use by another chat");
+  }
+  first.type("\4");
+  EXPECT_EQ(first.status(), 0);
+  output_of(chat + Command{"-n", "4", "--session", folder / "talk"}, "hi\n");
+  EXPECT_THAT(names_in(folder.path()), testing::ElementsAre("link", "model", "talk"));
+}
+
+TEST_F(Programs, JsonOnATerminalIsValidWhateverTheText) {
+  json tokenizer = json::parse(read_file(model / "tokenizer.json"));
+  tokenizer["model"]["vocab"]["ġ"] = 24;  // DEL, as byte-level BPE spells it
+  write_file(model / "tokenizer.json", tokenizer.dump());
+  EXPECT_EQ(json::parse(OnTerminal(tokenize + Command{"-p", "a\x7f\x1b", "--json"}).read_until("\n"))["text"],
+            "a\x7f\x1b");
+}
+
+TEST_F(Programs, DamagedWeightsGiveNoText) {
+  std::vector<TinyTensor> tensors = tiny_tensors();
+  tensors.back().data.replace(2000, 4, little_endian(std::numeric_limits<float>::infinity()));
+  write_file(model / "model.safetensors", SafetensorsBuilder(tensors).bytes());
+  expect_error(run(decode + Command{"-p", "hi"}), "the logits hold");
+  expect_error(run(decode + Command{"-p", "hi", "--quantize", "q8_0"}), "lm_head.weight");
+}
+
 TEST_F(Programs, HelpAndTheManualNameTheSameFlags) {
   const std::string manual = read_file(CHAKU_SOURCE_DIR "/docs/programs.md");
   for (const char* program : {"prefill", "decode", "chat", "tokenize"}) {
@@ -377,6 +431,22 @@ TEST(RealModel, TheProgramsGiveTransformersLossesAndTokens) {
   EXPECT_EQ(json_of(Command{"decode", "-n", "8"} + exact)["ids"],
             json(expected["greedy_ids"].begin(), expected["greedy_ids"].begin() + 8));
 }
+
+#ifdef __linux__
+TEST(RealModel, RunningOutOfMemoryIsAnErrorAndNoSignal) {
+  REQUIRE_PATH(real_model_folder());
+  int refusals = 0;
+  for (rlim_t megabytes = 12; megabytes < 40; megabytes += 2) {
+    const TempFolder folder;
+    const int status = wait_for_exit(start({"tokenize", "-m", real_model_name, "-p", "hi"},
+                                           {"/dev/null", "/dev/null", folder / "err"}, megabytes << 20));
+    if (status == 0) continue;
+    expect_error({status, "", read_file(folder / "err")}, "out of memory");
+    ++refusals;
+  }
+  EXPECT_GT(refusals, 0);
+}
+#endif
 
 TEST(RealModel, ChatAnswersAndRemembersAcrossARestart) {
   REQUIRE_PATH(real_model_folder());

@@ -3,12 +3,14 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <string>
 #include <string_view>
+#include <vector>
 
 /// Skips the test, visibly, if a file that is not part of the repository is absent. With CHAKU_NO_SKIP set it fails.
 #define REQUIRE_PATH(path)                                                     \
@@ -22,6 +24,11 @@ namespace chaku::test {
 /// A file of the public test data that may lie beside the repository.
 inline std::filesystem::path shared_data(std::string_view name) {
   return std::filesystem::path(CHAKU_SOURCE_DIR) / "../shared/data" / name;
+}
+
+/// A file of the small answers that are committed, which tests/generators/make_models.py writes with --small.
+inline std::filesystem::path committed(std::string_view name) {
+  return std::filesystem::path(CHAKU_SOURCE_DIR) / "tests/answers" / name;
 }
 
 /// A file that a script in tests/generators writes.
@@ -38,6 +45,14 @@ inline std::string read_file(const std::filesystem::path& path) {
 inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
   std::filesystem::create_directories(path.parent_path());
   std::ofstream(path, std::ios::binary) << bytes;
+}
+
+/// The names in a folder, sorted.
+inline std::vector<std::string> names_in(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) names.push_back(entry.path().filename());
+  std::sort(names.begin(), names.end());
+  return names;
 }
 
 /// An empty folder that is removed with this object. Its name has a space and an accent, as users' do.

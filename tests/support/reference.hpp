@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "chaku/base/matrix.hpp"
-#include "chaku/kernels/runtime.hpp"
+#include "chaku/executor/runtime.hpp"
 #include "chaku/layers/rope_config.hpp"
 
 // Each layer as a plain loop in double precision, straight from its formula.
@@ -82,14 +82,15 @@ inline Exact rms_norm(Exact x, const Matrix& gain, double eps = 1e-5) {
   return x;
 }
 
-inline Exact rope(const Exact& x, int head_dim, int position, RopePairing pairing = RopePairing::halves) {
+inline Exact rope(const Exact& x, int head_dim, int position, RopePairing pairing = RopePairing::halves,
+                  double theta = 10000) {
   Exact y = x;
   for (int t = 0; t < x.rows(); ++t) {
     for (int pair = 0; pair < x.cols() / 2; ++pair) {
       const int i = pair % (head_dim / 2);
       const int a = pairing == RopePairing::halves ? 2 * pair - i : 2 * pair;
       const int b = pairing == RopePairing::halves ? a + head_dim / 2 : a + 1;
-      const double angle = (position + t) / std::pow(10000.0, 2.0 * i / head_dim);
+      const double angle = (position + t) / std::pow(theta, 2.0 * i / head_dim);
       y(t, a) = x(t, a) * std::cos(angle) - x(t, b) * std::sin(angle);
       y(t, b) = x(t, a) * std::sin(angle) + x(t, b) * std::cos(angle);
     }

@@ -6,14 +6,16 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "generate/toy_model.hpp"
+#include "support/allocations.hpp"
 #include "support/errors.hpp"
 #include "support/real_model.hpp"
+#include "support/toy_model.hpp"
 #include "text/small_tokenizer.hpp"
 
 namespace chaku::test {
@@ -337,6 +339,62 @@ TEST(RealModel, ChatsAsTransformersDoes) {
   EXPECT_EQ(reply.tokens, Tokens(reference["greedy_ids"].begin(), reference["greedy_ids"].begin() + 13));
   EXPECT_EQ(reply.text, "The sky is blue because of a process called Rayleigh scattering.");
   EXPECT_EQ(tokens_of(chat.session()), joined(reference["ids"], reply.tokens));
+}
+
+TEST(ChatCallbacks, ACopyOrASaveDuringAReplyHoldsTheConversationBeforeIt) {
+  const LanguageModel llm = small_llm();
+  const TempFolder folder;
+  const TextOptions brief{.generation = {.max_tokens = 4}};
+  Chat chat(llm);
+  chat.reply("a", {}, brief);
+  Chat before = chat;
+  std::vector<Chat> copies;
+  TextOptions options = brief;
+  options.generation.cancel = [&] {
+    copies.push_back(chat);
+    chat.save(folder / "talk");
+    copies.push_back(Chat::restore(llm, folder / "talk"));
+    EXPECT_THAT([&] { chat.reply("b"); }, fails(ErrorCode::bad_argument, "cannot change the chat"));
+    EXPECT_THAT([&] { chat = before; }, fails(ErrorCode::bad_argument, "cannot change the chat"));
+    return false;
+  };
+  chat.reply("b", {}, options);
+  before.reply("ab", {}, brief);
+  ASSERT_GT(copies.size(), 6);
+  for (Chat& copy : copies) {
+    copy.reply("ab", {}, brief);
+    ASSERT_EQ(tokens_of(copy.session()), tokens_of(before.session()));
+    ASSERT_EQ(copy.messages().size(), 4);
+  }
+}
+
+TEST(ChatAllocations, AFailedOneAnywhereIsBadAllocAndLosesNothing) {
+  const TempFolder folder;
+  write_file(folder / "tokenizer.json", small_tokenizer_json().dump());
+  write_file(folder / "tokenizer_config.json",
+             R"({"chat_template": [{"name": "default", "template": "<|im_start|><|im_end|>"}]})");
+  std::optional<Tokenizer> tokenizer;
+  for_each_failed_allocation([&] { tokenizer = Tokenizer::load(folder.path()); });
+
+  const LanguageModel llm = small_llm(*tokenizer);
+  const TextOptions brief{.generation = {.max_tokens = 4}};
+  Chat chat(llm);
+  Chat other(llm, {.system = "another conversation"});
+  chat.reply("a", {}, brief);
+  chat.save(folder / "talk");
+  const std::string file = read_file(folder / "talk");
+  const Tokens tokens = tokens_of(chat.session());
+  const auto is_as_it_was = [&] {
+    ASSERT_EQ(tokens_of(chat.session()), tokens);
+    ASSERT_EQ(chat.messages().size(), 2);
+    ASSERT_EQ(read_file(folder / "talk"), file);
+    ASSERT_EQ(names_in(folder.path()).size(), 3);
+  };
+  for_each_failed_allocation([&] { chat.save(folder / "talk"); }, is_as_it_was);
+  for_each_failed_allocation([&] { chat = Chat::restore(llm, folder / "talk"); }, is_as_it_was);
+  for_each_failed_allocation([&] { other.reply("b", {}, brief); }, [&] { ASSERT_EQ(other.session().size(), 0); });
+  for_each_failed_allocation([&] { chat = other; }, is_as_it_was);
+  EXPECT_EQ(chat.messages().size(), 3);
 }
 
 }  // namespace

@@ -5,7 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "chaku/io/json.hpp"
 #include "chaku/text/chat_format.hpp"
+#include "chaku/text/tokenizers/bpe.hpp"
+#include "chaku/text/tokenizers/byte_level.hpp"
 #include "support/files.hpp"
 
 namespace chaku::test {

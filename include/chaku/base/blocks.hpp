@@ -14,7 +14,7 @@ namespace chaku::detail {
 
 /// One block. Group `g` has the scale `factor * scales[g]` and the minimum `-minimum_factor * minimums[g]`; a block
 /// of 32 is one group, whose scale and minimum are the two factors themselves.
-struct Block {
+struct DecodedBlock {
   std::uint16_t factor;          ///< F16
   std::uint16_t minimum_factor;  ///< F16
   std::array<std::int8_t, 16> scales;
@@ -47,7 +47,7 @@ inline void gather_fifth_bits(const std::uint8_t* bytes, std::uint8_t* codes) {
 }
 
 /// The start of a Q4_K or Q5_K block: two factors, then eight 6-bit scales and minimums in twelve bytes.
-inline void decode_k_header(const std::uint8_t* bytes, Block& block) {
+inline void decode_k_header(const std::uint8_t* bytes, DecodedBlock& block) {
   block.factor = read_as<std::uint16_t>(bytes);
   block.minimum_factor = read_as<std::uint16_t>(bytes + 2);
   const std::uint8_t* six = bytes + 4;
@@ -59,7 +59,7 @@ inline void decode_k_header(const std::uint8_t* bytes, Block& block) {
   }
 }
 
-inline void decode_block(Format format, const std::byte* stored, Block& block) {
+inline void decode_block(Format format, const std::byte* stored, DecodedBlock& block) {
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(stored);
   const auto half_at = [&](int offset) { return read_as<std::uint16_t>(bytes + offset); };
   std::uint8_t* codes = block.codes.data();
@@ -141,7 +141,7 @@ inline void widen(Format format, const std::byte* stored, int count, float* out)
       out[i] = format == Format::f16 ? f16_to_float(half) : bf16_to_float(half);
     }
   } else {
-    Block block{};
+    DecodedBlock block{};
     for (int first = 0; first < count; first += spec.block, stored += spec.block_bytes) {
       decode_block(format, stored, block);
       for (int g = 0; g < spec.block / spec.group; ++g) {

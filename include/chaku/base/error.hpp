@@ -1,11 +1,13 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
-#include <locale>
-#include <sstream>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
+
+#include "chaku/base/concat.hpp"
 
 namespace chaku {
 
@@ -16,6 +18,7 @@ enum class ErrorCode {
   bad_argument,  ///< The caller passed a value that is out of range or of the wrong shape.
   context_full,  ///< The tokens do not fit in the session's context.
   cancelled,     ///< The caller's callback asked to stop.
+  system_limit,  ///< The system refused to start a thread.
 };
 
 /// What chaku throws. The message names the file, field or limit at fault.
@@ -31,29 +34,33 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-/// The parts as one string, whatever the process's locale.
-template <class... Parts>
-std::string concat(const Parts&... parts) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  (text << ... << parts);
-  return text.str();
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(ErrorCode code, std::initializer_list<Piece> message) {
+  throw Error(code, join(message));
 }
 
-template <class... Parts>
-[[noreturn]] void fail(ErrorCode code, const Parts&... parts) {
-  throw Error(code, concat(parts...));
+/// Throws an `Error` whose message is the pieces, as `concat` joins them.
+template <class... Pieces>
+[[noreturn, gnu::always_inline]] inline void fail(ErrorCode code, const Pieces&... pieces) {
+  throw_error(code, {pieces...});
 }
 
 /// Throws `bad_argument` unless `condition` holds.
-template <class... Parts>
-void require(bool condition, const Parts&... parts) {
-  if (!condition) fail(ErrorCode::bad_argument, parts...);
+template <class... Pieces>
+[[gnu::always_inline]] inline void require(bool condition, const Pieces&... pieces) {
+  if (!condition) throw_error(ErrorCode::bad_argument, {pieces...});
+}
+
+/// The enumerator as an index into a table of `count` rows. A value that was cast from another number throws.
+template <class Enum>
+constexpr std::size_t index_of(Enum value, std::size_t count, const char* type) {
+  const auto index = static_cast<std::size_t>(value);
+  if (index >= count) fail(ErrorCode::bad_argument, static_cast<int>(value), " is not a value of ", type);
+  return index;
 }
 
 /// Throws `bad_argument` unless `value` is a number in [lowest, highest]. It looks at the bits, as -ffast-math lets a
 /// compiler assume that there is no NaN.
-inline void require_within(const char* name, double value, double lowest, double highest) {
+[[gnu::noinline]] inline void require_within(const char* name, double value, double lowest, double highest) {
   const bool is_finite = (std::bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU;
   require(is_finite && value >= lowest && value <= highest, name, " must be from ", lowest, " to ", highest, ", not ",
           value);

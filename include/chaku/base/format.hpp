@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "chaku/base/error.hpp"
+
 namespace chaku {
 
 /// How a weight matrix is stored: as floats, or as blocks of small integers with scales.
@@ -62,6 +64,8 @@ constexpr std::size_t stored_bytes(Format format, std::size_t weights) {
 }  // namespace detail
 
 /// The format's lower-case name, such as "q4_0".
-constexpr std::string_view to_string(Format format) { return detail::info(format).name; }
+constexpr std::string_view to_string(Format format) {
+  return detail::formats[detail::index_of(format, detail::formats.size(), "Format")].name;
+}
 
 }  // namespace chaku

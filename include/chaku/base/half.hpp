@@ -8,6 +8,8 @@
 // subnormal float, which a process linked with -ffast-math would flush to zero.
 namespace chaku::detail {
 
+inline constexpr float largest_f16 = 65504;
+
 inline float f16_to_float(std::uint16_t half) {
   const std::uint32_t magnitude = half & 0x7fffU;
   const std::uint32_t subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(int(magnitude)) * 0x1p-24F);

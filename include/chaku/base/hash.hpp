@@ -11,7 +11,7 @@
 namespace chaku::detail {
 
 /// XXH64. Session files store its values, so it cannot be `std::hash`, and `chaku.hpp` has nothing to link.
-inline std::uint64_t hash(std::span<const std::byte> bytes, std::uint64_t seed = 0) {
+[[gnu::noinline]] inline std::uint64_t hash(std::span<const std::byte> bytes, std::uint64_t seed = 0) {
   using Word = std::uint64_t;
   constexpr std::array<Word, 5> prime{0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63,
                                       0x27D4EB2F165667C5};

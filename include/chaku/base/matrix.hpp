@@ -18,6 +18,9 @@ using Activations =
 /// A row-major matrix of floats.
 using Matrix = Activations<Dynamic>;
 
+/// A column of floats: a gain or a bias.
+using Vector = Activations<1>;
+
 /// A read-only view of rows that the library owns.
 using MatrixView = Eigen::Map<const Matrix>;
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstddef>
@@ -9,12 +11,13 @@
 #include <mutex>
 
 #include "chaku/base/buffer.hpp"
+#include "chaku/base/per_process.hpp"
 #include "chaku/base/types.hpp"
 
 namespace chaku::detail {
 
-/// Hands out blocks of one size, cut from huge pages: attention reads a little of each of many blocks, and with small
-/// pages it waits for their addresses to be translated. A slab is freed with its last block.
+/// A slab allocator for cache pages of one size. Attention reads a little of each of many pages, and would wait for TLB
+/// misses, so a slab is one of the system's huge pages. A slab is freed with its last page.
 class PagePool : public std::enable_shared_from_this<PagePool> {
  public:
   explicit PagePool(std::size_t bytes)
@@ -24,37 +27,45 @@ class PagePool : public std::enable_shared_from_this<PagePool> {
 
   std::size_t bytes() const { return bytes_; }
 
-  /// An uninitialised block, which any thread may release.
+  /// An uninitialised page, which any thread may release.
   std::shared_ptr<std::byte> take() {
-    std::unique_lock lock(mutex_);
-    if (slabs_.empty() || slabs_.front().free == 0) slabs_.push_front({Buffer(slab_bytes_), all_free_});
-    const auto slab = slabs_.begin();
+    auto& [mutex, slabs] = state_.get();
+    std::unique_lock lock(mutex);
+    if (slabs.empty() || slabs.front().free == 0) slabs.push_front({Buffer(slab_bytes_), all_free_});
+    const auto slab = slabs.begin();
     const int index = std::countr_zero(slab->free);
     slab->free &= slab->free - 1;
-    if (slab->free == 0) slabs_.splice(slabs_.end(), slabs_, slab);
+    if (slab->free == 0) slabs.splice(slabs.end(), slabs, slab);
     lock.unlock();  // the deleter runs at once if the pointer cannot be made
     return {slab->memory.data() + index * bytes_,
-            [pool = shared_from_this(), slab, index](std::byte*) { pool->release(slab, index); }};
+            [pool = shared_from_this(), slab, index, process = ::getpid()](std::byte*) {
+              if (process == ::getpid()) pool->release(slab, index);  // a forked child leaves its parent's slabs alone
+            }};
   }
 
  private:
   struct Slab {
     Buffer memory;
-    std::uint64_t free;  ///< a bit to each block
+    std::uint64_t free;  ///< a bit to each page
+  };
+
+  struct State {
+    std::mutex mutex;
+    std::list<Slab> slabs;  // the full ones last
   };
 
   void release(std::list<Slab>::iterator slab, int index) {
-    const std::lock_guard lock(mutex_);
+    auto& [mutex, slabs] = state_.get();
+    const std::lock_guard lock(mutex);
     slab->free |= std::uint64_t{1} << index;
-    slabs_.splice(slabs_.begin(), slabs_, slab);
-    if (slab->free == all_free_) slabs_.pop_front();
+    slabs.splice(slabs.begin(), slabs, slab);
+    if (slab->free == all_free_) slabs.pop_front();
   }
 
   std::size_t bytes_;
   std::size_t slab_bytes_;
   std::uint64_t all_free_;
-  std::mutex mutex_;
-  std::list<Slab> slabs_;  // the full ones last
+  PerProcess<State> state_;
 };
 
 }  // namespace chaku::detail

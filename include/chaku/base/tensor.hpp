@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <string>
 
 #include "chaku/base/format.hpp"
 
@@ -14,6 +15,7 @@ struct Tensor {
   int cols = 0;
   /// Copies `count` rows, from `first` on, to `out`. Several threads call it at once.
   std::function<void(int first, int count, std::byte* out)> read;
+  std::string name = "the matrix";  ///< for messages
 
   std::size_t row_bytes() const { return stored_bytes(format, cols); }
   std::size_t bytes() const { return rows * row_bytes(); }

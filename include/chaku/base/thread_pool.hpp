@@ -1,17 +1,21 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "chaku/base/buffer.hpp"
 #include "chaku/base/cpu_count.hpp"
+#include "chaku/base/error.hpp"
 
 namespace chaku::detail {
 
@@ -20,9 +24,13 @@ namespace chaku::detail {
 class ThreadPool {
  public:
   /// The caller of `run` is one of the `threads`.
-  explicit ThreadPool(int threads) : threads_(threads), spins_(threads > usable_cpus() ? 0 : 1000) {
+  explicit ThreadPool(int threads) : threads_(threads), spins_(threads > 1 && threads <= usable_cpus() ? 1000 : 0) {
     try {
       for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+    } catch (const std::system_error& error) {
+      stop();
+      fail(ErrorCode::system_limit, "the system refused to start thread ", workers_.size() + 2, " of ", threads, " (",
+           error.what(), "): raise the limit on processes or on memory, or ask for fewer threads");
     } catch (...) {
       stop();
       throw;
@@ -34,21 +42,19 @@ class ThreadPool {
 
   int threads() const { return threads_; }
 
+  /// Whether the calling thread is one of those that the pool started.
+  bool is_worker() const {
+    const auto is_caller = [](const std::thread& worker) { return worker.get_id() == std::this_thread::get_id(); };
+    return std::any_of(workers_.begin(), workers_.end(), is_caller);
+  }
+
   /// Calls `body(first, last, thread)` on ranges that cover [0, items), and rethrows one of their exceptions. The
   /// ranges shrink towards the end, so that cores of different speeds finish together.
   template <class Body>
   void run(int items, const Body& body) {
-    if (items <= 0) return;
-    if (items == 1 || threads_ == 1) return body(0, items, 0);
-    job_ = {items, &body, [](const void* erased, int first, int last, int thread) {
-              (*static_cast<const Body*>(erased))(first, last, thread);
-            }};
-    unfinished_.store(items, std::memory_order_relaxed);
-    unclaimed_ = items;
-    if (sleepers_ > 0) wake_all();
-    work(0);
-    for (int turn = 0; unfinished_.load(std::memory_order_acquire) > 0;) relax(turn);
-    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+    run({items, &body, [](const void* erased, int first, int last, int thread) {
+           (*static_cast<const Body*>(erased))(first, last, thread);
+         }});
   }
 
  private:
@@ -57,6 +63,18 @@ class ThreadPool {
     const void* body;
     void (*call)(const void*, int, int, int);
   };
+
+  [[gnu::noinline]] void run(const Job& job) {
+    if (job.items <= 0) return;
+    if (job.items == 1 || threads_ == 1) return job.call(job.body, 0, job.items, 0);
+    job_ = job;
+    unfinished_.store(job.items, std::memory_order_relaxed);
+    unclaimed_ = job.items;
+    if (sleepers_ > 0 && ::getpid() == process_) wake_all();  // a child forked in mid-pass has no workers to wake
+    work(0);
+    for (int tries = 0; unfinished_.load(std::memory_order_acquire) > 0;) relax(tries);
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
 
   void work(int thread) {
     for (int left = unclaimed_; left > 0; left = unclaimed_) {
@@ -77,8 +95,8 @@ class ThreadPool {
     const auto wanted = [this] { return unclaimed_ > 0 || stopping_; };
     while (!stopping_) {
       work(thread);
-      const auto bedtime = Clock::now() + std::chrono::milliseconds(2);  // longer than sampling a token takes
-      for (int turn = 0; !wanted() && (turn < spins_ || Clock::now() < bedtime);) relax(turn);
+      const auto deadline = Clock::now() + std::chrono::milliseconds(2);  // longer than sampling a token takes
+      for (int tries = 0; !wanted() && (tries < spins_ || Clock::now() < deadline);) relax(tries);
       if (wanted()) continue;
       std::unique_lock lock(mutex_);
       ++sleepers_;
@@ -87,10 +105,10 @@ class ThreadPool {
     }
   }
 
-  /// One turn of a wait: a short spin at first, later a chance for other threads to run.
-  void relax(int& turn) const {
-    if (turn == spins_) return std::this_thread::yield();
-    ++turn;
+  /// One round of a busy wait: a short spin at first, later a chance for other threads to run.
+  void relax(int& tries) const {
+    if (tries == spins_) return std::this_thread::yield();
+    ++tries;
 #if defined(__x86_64__)
     asm volatile("pause");
 #elif defined(__aarch64__)
@@ -111,6 +129,7 @@ class ThreadPool {
 
   const int threads_;
   const int spins_;
+  const pid_t process_ = ::getpid();
   std::vector<std::thread> workers_;
   std::mutex mutex_;
   std::condition_variable wake_;

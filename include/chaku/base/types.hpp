@@ -15,8 +15,6 @@ enum class CacheType { f16, f32 };
 
 namespace detail {
 
-constexpr int element_bytes(CacheType type) { return type == CacheType::f16 ? 2 : 4; }
-
 template <class Integer>
 constexpr Integer ceil_div(Integer value, Integer step) {
   return (value + step - 1) / step;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <exception>
 #include <functional>
+#include <iterator>
 #include <limits>
 #include <span>
 #include <string_view>
@@ -22,11 +24,14 @@ struct GenerateOptions {
   std::vector<Token> end_tokens{};  ///< empty for the model's
   bool ignore_end_tokens = false;
   bool log_probabilities = false;  ///< report them; they are the model's own, before any penalty, edit or temperature
-  int speculate = 0;               ///< the most guesses to check in one pass; it changes the speed and not the output
+  int speculate = 0;               ///< the most guesses in a pass, up to 63; it changes the speed and not the output
   /// Called before each choice, after the penalty, with the whole text so far. Minus infinity masks a token.
   std::function<void(std::span<const Token> text, std::span<float> logits)> edit_logits{};
   /// Polled between layers, on the generating thread; have it read an atomic flag to cancel from another.
   Cancel cancel{};
+
+  /// Throws `bad_argument` if an option is out of range. Generation does so too; this can say so before a model loads.
+  void validate() const;
 };
 
 namespace detail {
@@ -43,6 +48,8 @@ inline void validate(const GenerateOptions& options) {
 
 }  // namespace detail
 
+inline void GenerateOptions::validate() const { detail::validate(*this); }
+
 /// A token that has just been chosen.
 struct NewToken {
   Token id = 0;
@@ -50,7 +57,7 @@ struct NewToken {
   bool is_end = false;        ///< it is an end token, and so the last
 };
 
-/// Sees each new token, and returns false to make it the last. It must not use the session that is generating.
+/// Sees each new token, and returns false to make it the last. It may read, fork or save the session.
 using OnToken = std::function<bool(const NewToken&)>;
 
 /// Why generation stopped.
@@ -61,13 +68,14 @@ enum class StopReason {
   stop_string,  ///< only where text is generated
   callback,     ///< the callback returned false
   cancelled,
+  error,  ///< of this sequence, in a batch that went on without it
 };
 
 /// The reason's name as it is spelled above.
 constexpr std::string_view to_string(StopReason reason) {
-  constexpr std::string_view names[] = {"end_token",   "max_tokens", "context_full",
-                                        "stop_string", "callback",   "cancelled"};
-  return names[static_cast<int>(reason)];
+  constexpr std::string_view names[] = {"end_token", "max_tokens", "context_full", "stop_string",
+                                        "callback",  "cancelled",  "error"};
+  return names[detail::index_of(reason, std::size(names), "StopReason")];
 }
 
 /// What was generated.
@@ -75,8 +83,9 @@ struct Generation {
   std::vector<Token> tokens{};             ///< the new ones, with the end token if there was one
   std::vector<float> log_probabilities{};  ///< one a token, if the options ask for them
   StopReason stop_reason = StopReason::max_tokens;
-  int guesses = 0;        ///< tokens that speculation checked
-  int right_guesses = 0;  ///< each saved a pass
+  int guesses = 0;             ///< tokens that speculation checked
+  int right_guesses = 0;       ///< each saved a pass
+  std::exception_ptr error{};  ///< set if the stop reason is `error`
 };
 
 }  // namespace chaku

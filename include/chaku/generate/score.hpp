@@ -24,8 +24,8 @@ struct Score {
 
 namespace detail {
 
-/// Scores `tokens` as the session's continuation, appending the first `run` of them: all, or all but the last.
-inline Score score(Session& session, std::span<const Token> tokens, std::size_t run, const Cancel& cancel) {
+/// Scores `tokens` as the session's continuation, appending the first `count` of them: all, or all but the last.
+inline Score score(Session& session, std::span<const Token> tokens, std::size_t count, const Cancel& cancel) {
   require(!tokens.empty(), "there is nothing to score: give at least one token");
   const std::vector<Token> targets(tokens.begin(), tokens.end());  // `tokens` may be a view of the session's own
   Score result;
@@ -38,7 +38,7 @@ inline Score score(Session& session, std::span<const Token> tokens, std::size_t 
       result.losses.push_back(-log_probability(logits, targets[next++]));
     }
   };
-  if (run > 0) session.evaluate(std::span(targets).first(run), add_losses, cancel);
+  if (count > 0) session.evaluate(std::span(targets).first(count), add_losses, cancel);
   return result;
 }
 

@@ -14,7 +14,7 @@
 #include "chaku/base/matrix.hpp"
 
 // Passes over one position's logits. They compare bits, because -ffast-math may drop a comparison with an infinity,
-// and they work in blocks of a fixed length, which compilers vectorise at -O2.
+// and they work in runs of a fixed length, which compilers vectorise at -O2.
 namespace chaku {
 namespace detail {
 
@@ -45,30 +45,30 @@ inline float decay(float x) {
   return series * std::bit_cast<float>((127 - whole) << 23 & keep);
 }
 
-inline constexpr std::size_t logit_block = 64;
-using LogitBlock = std::array<float, logit_block>;
+inline constexpr std::size_t logit_run = 64;
+using LogitRun = std::array<float, logit_run>;
 
 /// The logits from `first` on, padded with minus infinity.
-inline LogitBlock block_at(std::span<const float> logits, std::size_t first) {
-  LogitBlock block;
-  if (first + logit_block <= logits.size()) {
-    std::memcpy(block.data(), &logits[first], sizeof block);
+inline LogitRun run_at(std::span<const float> logits, std::size_t first) {
+  LogitRun run;
+  if (first + logit_run <= logits.size()) {
+    std::memcpy(run.data(), &logits[first], sizeof run);
   } else {
-    std::array<std::uint32_t, logit_block> padding;
+    std::array<std::uint32_t, logit_run> padding;
     padding.fill(0xff800000U);
     std::memcpy(padding.data(), &logits[first], (logits.size() - first) * sizeof(float));
-    std::memcpy(block.data(), padding.data(), sizeof block);
+    std::memcpy(run.data(), padding.data(), sizeof run);
   }
-  return block;
+  return run;
 }
 
 /// The first token with the largest logit.
 inline Token likeliest(std::span<const float> logits) {
   std::int32_t best = -infinity_bits;
   std::size_t token = 0;
-  for (std::size_t first = 0; first < logits.size(); first += logit_block) {
+  for (std::size_t first = 0; first < logits.size(); first += logit_run) {
     std::int32_t top = -infinity_bits;
-    for (const float logit : block_at(logits, first)) top = std::max(top, order_of(logit));
+    for (const float logit : run_at(logits, first)) top = std::max(top, order_of(logit));
     if (top > best) {
       best = top;
       token = first;
@@ -80,14 +80,14 @@ inline Token likeliest(std::span<const float> logits) {
   return static_cast<Token>(token);
 }
 
-/// The sum of e^((logit - top) * scale). If `terms` is not null it gets them, padded with zeros to whole blocks.
+/// The sum of e^((logit - top) * scale). If `terms` is not null it gets them, padded with zeros to whole runs.
 inline double sum_of_exponentials(std::span<const float> logits, float top, float scale, float* terms = nullptr) {
-  std::array<double, logit_block> sums{};
-  for (std::size_t first = 0; first < logits.size(); first += logit_block) {
-    LogitBlock block = block_at(logits, first);
-    for (float& value : block) value = decay((value - top) * scale);
-    for (std::size_t i = 0; i < logit_block; ++i) sums[i] += block[i];
-    if (terms != nullptr) std::memcpy(terms + first, block.data(), sizeof block);
+  std::array<double, logit_run> sums{};
+  for (std::size_t first = 0; first < logits.size(); first += logit_run) {
+    LogitRun run = run_at(logits, first);
+    for (float& value : run) value = decay((value - top) * scale);
+    for (std::size_t i = 0; i < logit_run; ++i) sums[i] += run[i];
+    if (terms != nullptr) std::memcpy(terms + first, run.data(), sizeof run);
   }
   double sum = 0;
   for (const double part : sums) sum += part;

@@ -24,9 +24,9 @@ inline constexpr std::string_view would_answer_wrongly =
   fail(ErrorCode::unsupported, file, ": ", what, " is not supported. ", remedy);
 }
 
-template <class... Parts>
-[[noreturn]] void reject_damaged(const File& file, const Parts&... parts) {
-  file.reject("is damaged: ", parts..., ". Download or convert it again");
+template <class... Pieces>
+[[noreturn, gnu::always_inline]] inline void reject_damaged(const File& file, const Pieces&... pieces) {
+  file.reject("is damaged: ", pieces..., ". Download or convert it again");
 }
 
 /// Text from a file, made fit for a message: short, and printable ASCII only.

@@ -23,8 +23,11 @@ struct Family {
   int default_context;
   int default_head_dim = 0;  ///< 0 for hidden / heads
   Window window = Window::never;
-  bool qkv_bias = false;
+  bool qkv_bias = false;        ///< always there
+  bool attention_bias = false;  ///< the class has this switch, for biases on Q, K, V and O
+  bool mlp_bias = false;        ///< and this one, for those of the FFN
   bool qk_norm = false;
+  bool heads_divide_hidden = false;  ///< transformers refuses the config otherwise
   /// The GGUF converter reorders the rows of Q and K for some families. Unset if GGUF has no such architecture.
   std::optional<RopePairing> gguf_pairing = RopePairing::halves;
 };
@@ -33,6 +36,9 @@ inline constexpr std::array<Family, 4> families{{
     {.name = "llama",
      .class_name = "LlamaForCausalLM",
      .default_context = 2048,
+     .attention_bias = true,
+     .mlp_bias = true,
+     .heads_divide_hidden = true,
      .gguf_pairing = RopePairing::neighbours},
     {.name = "mistral",
      .class_name = "MistralForCausalLM",
@@ -49,6 +55,7 @@ inline constexpr std::array<Family, 4> families{{
      .default_context = 32768,
      .default_head_dim = 128,
      .window = Family::Window::on_request,
+     .attention_bias = true,
      .qk_norm = true},
 }};
 

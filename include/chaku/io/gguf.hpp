@@ -114,13 +114,13 @@ class Gguf {
     return sizes[static_cast<std::size_t>(type)];
   }
 
-  template <class... Parts>
-  [[noreturn]] void damaged(const Parts&... parts) const {
-    reject_damaged(file_, parts...);
+  template <class... Pieces>
+  [[noreturn, gnu::always_inline]] void damaged(const Pieces&... pieces) const {
+    reject_damaged(file_, pieces...);
   }
 
   /// Reads the header's next `count` bytes into memory, and returns their offset.
-  std::size_t advance_all(std::uint64_t count) {
+  std::size_t consume(std::uint64_t count) {
     if (!file_.holds(end_, count)) reject_cut_off(file_, "its header");
     if (end_ + count > max_gguf_header_bytes)
       damaged("its header is over the limit of ", max_gguf_header_bytes, " bytes");
@@ -140,7 +140,7 @@ class Gguf {
 
   template <class T>
   T take() {
-    return peek<T>(advance_all(sizeof(T)));
+    return peek<T>(consume(sizeof(T)));
   }
 
   std::size_t take_count(std::size_t limit, const char* what) {
@@ -151,7 +151,7 @@ class Gguf {
 
   std::string take_name() {
     const std::size_t length = take_count(0xffff, "bytes in a name");
-    const std::size_t offset = advance_all(length);
+    const std::size_t offset = consume(length);
     return header_.substr(offset, length);
   }
 
@@ -166,7 +166,7 @@ class Gguf {
       reject_known_impostor(file_);
       file_.reject("is not a GGUF file. Give a .gguf file, or a folder with config.json and safetensors files");
     }
-    advance_all(4);
+    consume(4);
     const auto version = take<std::uint32_t>();
     if (version == 2U << 24 || version == 3U << 24) {
       fail(ErrorCode::unsupported, file_.name(), " is a big-endian GGUF file. Download the little-endian one");
@@ -186,8 +186,8 @@ class Gguf {
         fail(ErrorCode::unsupported, file_.name(), ": ", printable(key), " is a list of lists, which is not supported");
       }
     }
-    value.offset = advance_all(value.count * size_of(value.type));
-    for (std::size_t i = 0; value.type == Type::string && i < value.count; ++i) advance_all(take<std::uint64_t>());
+    value.offset = consume(value.count * size_of(value.type));
+    for (std::size_t i = 0; value.type == Type::string && i < value.count; ++i) consume(take<std::uint64_t>());
     if (!values_.emplace(key, value).second) damaged("the key ", printable(key), " appears twice");
   }
 

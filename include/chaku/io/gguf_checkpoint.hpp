@@ -14,15 +14,10 @@
 #include "chaku/io/checkpoint.hpp"
 #include "chaku/io/gguf.hpp"
 #include "chaku/io/gguf_config.hpp"
-#include "chaku/io/model_source.hpp"
+#include "chaku/io/model_files.hpp"
 
 // Opens a GGUF model, in one file or split into several.
 namespace chaku::detail {
-
-inline constexpr PartNames gguf_names{
-    "blk.",
-    {"token_embd", "attn_norm", "attn_q", "attn_k", "attn_v", "attn_output", "attn_q_norm", "attn_k_norm", "ffn_norm",
-     "ffn_gate", "ffn_up", "ffn_down", "output_norm", "output"}};
 
 /// ggml's types by number, under the names that `Format` gives them. Those that were withdrawn have none.
 inline constexpr auto ggml_types = std::to_array<std::string_view>(

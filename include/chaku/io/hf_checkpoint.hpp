@@ -10,19 +10,13 @@
 
 #include "chaku/io/checkpoint.hpp"
 #include "chaku/io/hf_config.hpp"
-#include "chaku/io/model_source.hpp"
+#include "chaku/io/model_files.hpp"
 #include "chaku/io/safetensors.hpp"
 
 // Opens a Hugging Face folder: config.json, and safetensors in one file or in shards.
 namespace chaku::detail {
 
 inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
-
-inline constexpr PartNames hf_names{
-    "model.layers.",
-    {"model.embed_tokens", "input_layernorm", "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj",
-     "self_attn.o_proj", "self_attn.q_norm", "self_attn.k_norm", "post_attention_layernorm", "mlp.gate_proj",
-     "mlp.up_proj", "mlp.down_proj", "model.norm", "lm_head"}};
 
 /// Says what a folder holds in place of transformers' safetensors.
 [[noreturn]] inline void reject_folder_without_weights(const ModelFiles& files) {
@@ -46,7 +40,8 @@ inline constexpr PartNames hf_names{
 }
 
 inline std::set<std::string> read_shard_names(const File& index) {
-  const Json json = read_json(index, max_config_values);
+  const JsonDocument document = read_json(index, max_config_values);
+  const Json& json = document.root;
   if (!json.contains("weight_map")) reject_damaged(index, "it has no weight_map");
   const JsonObject map(json["weight_map"], index.name() + ", weight_map");
   std::set<std::string> names;
@@ -85,10 +80,10 @@ inline Checkpoint open_hf_checkpoint(const ModelFiles& files) {
   if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
   const File config_file = files.open("config.json");
   const std::optional<File> generation_file = files.find("generation_config.json");
-  const Json json = read_json(config_file, max_config_values);
-  const Json generation = generation_file ? read_json(*generation_file, max_config_values) : Json::object();
+  const JsonDocument json = read_json(config_file, max_config_values);
+  const JsonDocument generation = generation_file ? read_json(*generation_file, max_config_values) : JsonDocument();
   Config config =
-      read_hf_config({json, config_file.name()}, {generation, generation_file.value_or(config_file).name()});
+      read_hf_config({json.root, config_file.name()}, {generation.root, generation_file.value_or(config_file).name()});
 
   TensorTable tensors(files.name());
   for (const std::string& name : find_weight_files(files)) add_safetensors(tensors, files.open(name));

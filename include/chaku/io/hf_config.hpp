@@ -18,6 +18,9 @@
 // Reads config.json and generation_config.json as transformers does.
 namespace chaku::detail {
 
+/// In the order of `RopeScaling`.
+inline constexpr std::array<std::string_view, 4> hf_rope_types{"default", "linear", "llama3", "yarn"};
+
 [[noreturn]] inline void refuse_setting(const JsonObject& settings, const std::string& key) {
   refuse(settings.name(), settings.show(key), would_answer_wrongly);
 }
@@ -97,10 +100,9 @@ inline RopeConfig read_hf_rope(const JsonObject& model, int context) {
 
   const std::string kind_key = json.has("rope_type") ? "rope_type" : "type";
   const std::string kind = json.get<std::string>(kind_key).value_or("default");
-  constexpr std::array<std::string_view, 4> kinds{"default", "linear", "llama3", "yarn"};  // as in RopeScaling
-  const auto found = std::find(kinds.begin(), kinds.end(), kind);
-  if (found == kinds.end()) refuse_setting(json, kind_key);
-  rope.scaling = static_cast<RopeScaling>(found - kinds.begin());
+  const auto found = std::find(hf_rope_types.begin(), hf_rope_types.end(), kind);
+  if (found == hf_rope_types.end()) refuse_setting(json, kind_key);
+  rope.scaling = static_cast<RopeScaling>(found - hf_rope_types.begin());
 
   constexpr auto known =
       std::to_array<std::string_view>({"type", "rope_type", "rope_theta", "factor", "original_max_position_embeddings",

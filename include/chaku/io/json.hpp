@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "chaku/base/error.hpp"
 #include "chaku/base/file.hpp"
@@ -12,6 +14,31 @@
 namespace chaku::detail {
 
 using Json = nlohmann::json;
+
+/// Owns a JSON value. The JSON library allocates as it destroys a container that holds anything, and so ends the
+/// process when memory has run out. This empties each container first. Build the value in place, for the same reason.
+struct JsonDocument {
+  JsonDocument() = default;
+  JsonDocument(JsonDocument&&) = default;
+  ~JsonDocument() { dismantle(root); }
+
+  Json root = Json::object();
+
+ private:
+  static void dismantle(Json& value) noexcept {
+    if (auto* const array = value.get_ptr<Json::array_t*>()) {
+      for (Json& item : *array) dismantle(item);
+    } else if (auto* const object = value.get_ptr<Json::object_t*>()) {
+      for (auto& item : *object) dismantle(item.second);
+    }
+    value.clear();
+  }
+};
+
+/// The string that `value` is, or else nothing. Comparing a value with a literal would allocate in a noexcept function.
+inline std::string_view string_in(const Json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>() : std::string_view();
+}
 
 inline constexpr std::size_t max_json_bytes = std::size_t{64} << 20;
 inline constexpr int max_json_depth = 64;
@@ -48,11 +75,19 @@ inline std::string json_message(const Json::exception& error) {
 }
 
 /// Parses a JSON object from UTF-8, with or without a byte order mark. `name` is the file's, for messages.
-inline Json parse_json(std::string_view text, const std::string& name, std::size_t max_values = max_json_values) {
+inline JsonDocument parse_json(std::string_view text, const std::string& name,
+                               std::size_t max_values = max_json_values) {
   check_json_limits(text, name, max_values);
   try {
-    Json json = Json::parse(text.begin(), text.end());
-    if (!json.is_object()) fail(ErrorCode::bad_file, name, " does not hold a JSON object");
+    JsonDocument json;
+    std::istringstream stream{std::string(text)};
+    stream >> json.root;  // unlike `Json::parse`, this builds the value where it is to stay
+    if (!json.root.is_object()) fail(ErrorCode::bad_file, name, " does not hold a JSON object");
+    const std::size_t rest = text.find_first_not_of(" \t\r\n", static_cast<std::size_t>(stream.tellg()));
+    if (rest != std::string_view::npos && text[rest] != '\0') {
+      fail(ErrorCode::bad_file, name, " is not valid JSON (more follows at byte ", rest,
+           "). Mend it, or download it again");
+    }
     return json;
   } catch (const Json::exception& error) {
     fail(ErrorCode::bad_file, name, " is not valid JSON (", json_message(error), "). Mend it, or download it again");
@@ -60,7 +95,7 @@ inline Json parse_json(std::string_view text, const std::string& name, std::size
 }
 
 /// The JSON object that is the whole of `file`.
-inline Json read_json(const File& file, std::size_t max_values = max_json_values) {
+inline JsonDocument read_json(const File& file, std::size_t max_values = max_json_values) {
   reject_known_impostor(file);
   return parse_json(file.contents(max_json_bytes), file.name(), max_values);
 }

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "chaku/io/gguf_checkpoint.hpp"
-#include "chaku/io/hf_checkpoint.hpp"
+#include "chaku/base/compiled.hpp"
 #include "chaku/io/model_source.hpp"
 #include "chaku/model/decoder.hpp"
 #include "chaku/model/load_options.hpp"
@@ -15,18 +14,14 @@ namespace chaku {
 
 namespace detail {
 
-inline Checkpoint open_checkpoint(const ModelSource& source) {
-  const ModelFiles& files = files_of(source);
-  return files.is_gguf() ? open_gguf_checkpoint(files) : open_hf_checkpoint(files);
-}
+CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& options, const Shape& fixed);
 
 }  // namespace detail
 
 /// Loads a model. `D` may be a decoder of fixed sizes, which refuses a model of another shape and names the field.
 template <class D = Decoder<>>
 D load(const ModelSource& source, const LoadOptions& options = {}) {
-  const detail::Checkpoint checkpoint = detail::open_checkpoint(source);
-  return D(checkpoint.config, checkpoint.source, options);
+  return D(detail::load_model(source, options, D::shape));
 }
 
 /// What can be known of a model without reading its weights.
@@ -45,15 +40,10 @@ struct ModelInfo {
 };
 
 /// Checks a model's files as `load` does, but reads only their headers. Of the options, only `quantize` matters.
-inline ModelInfo inspect(const ModelSource& source, const LoadOptions& options = {}) {
-  const detail::Checkpoint checkpoint = detail::open_checkpoint(source);
-  ModelInfo info{checkpoint.config};
-  for (const detail::Part& part : detail::parts_of(info.config)) {
-    const Format format = detail::format_after_load(part, checkpoint.source(part).format, options.quantize);
-    info.weight_bytes +=
-        part.is_matrix() ? detail::packed_bytes(format, part.rows, part.cols) : sizeof(float) * part.cols;
-  }
-  return info;
-}
+CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& options = {});
 
 }  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/io/load.ipp"
+#endif

@@ -1,146 +1,22 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <filesystem>
-#include <map>
-#include <optional>
+#include <memory>
 #include <span>
-#include <string>
-#include <string_view>
-#include <system_error>
-#include <utility>
 #include <vector>
 
-#include "chaku/base/file.hpp"
-#include "chaku/io/hub_cache.hpp"
+#include "chaku/base/compiled.hpp"
+#include "chaku/io/memory_files.hpp"
 
 namespace chaku {
 
 class ModelSource;
 
-/// A model's files in the caller's memory, by the names that they have in its folder.
-using MemoryFiles = std::map<std::string, std::span<const std::byte>>;
-
 namespace detail {
 
-/// The name of a part of a split GGUF: STEM-00002-of-00003.gguf.
-struct SplitName {
-  std::string stem;
-  int count;
-
-  static std::optional<SplitName> parse(std::string_view name) {
-    constexpr std::string_view pattern = "-#####-of-#####.gguf";
-    const auto matches = [](char wanted, char c) { return wanted == '#' ? c >= '0' && c <= '9' : c == wanted; };
-    if (name.size() < pattern.size()) return std::nullopt;
-    const std::string_view tail = name.substr(name.size() - pattern.size());
-    if (!std::equal(pattern.begin(), pattern.end(), tail.begin(), matches)) return std::nullopt;
-    return SplitName{std::string(name.substr(0, name.size() - tail.size())),
-                     std::stoi(std::string(tail.substr(10, 5)))};
-  }
-
-  /// `number` counts from 1.
-  std::string part(int number) const {
-    const auto five_digits = [](int value) { return std::to_string(100000 + value).substr(1); };
-    return stem + "-" + five_digits(number) + "-of-" + five_digits(count) + ".gguf";
-  }
-};
-
-/// The files of one model, on disk or in memory: a GGUF with its other parts, or a Hugging Face folder.
-class ModelFiles {
- public:
-  explicit ModelFiles(const std::filesystem::path& name) : folder_(find_model_path(name)) {
-    std::error_code ignored;
-    if (!std::filesystem::is_directory(*folder_, ignored)) {
-      chosen_ = folder_->filename().string();
-      folder_ = folder_->parent_path();
-    }
-    classify();
-  }
-
-  explicit ModelFiles(MemoryFiles files, std::string chosen = {})
-      : memory_(std::move(files)), chosen_(std::move(chosen)) {
-    classify();
-  }
-
-  bool is_gguf() const { return !gguf_.empty(); }
-  /// The GGUF file; of a split one the first part, which holds the metadata.
-  File gguf_file() const { return open(gguf_); }
-  const std::string& gguf_name() const { return gguf_; }
-  /// The file in the folder that the caller named, if any.
-  const std::string& chosen() const { return chosen_; }
-
-  /// What messages call the model: its GGUF file or its folder.
-  std::string name() const { return is_gguf() ? path_of(gguf_) : folder_name(); }
-
-  std::optional<File> find(const std::string& name) const {
-    if (!folder_) {
-      const auto found = memory_.find(name);
-      if (found == memory_.end()) return std::nullopt;
-      return File(path_of(name), found->second);
-    }
-    std::error_code ignored;  // a link that leads nowhere is found, so that the message names it
-    if (!std::filesystem::exists(std::filesystem::symlink_status(*folder_ / name, ignored))) return std::nullopt;
-    return File(*folder_ / name);
-  }
-
-  /// As `find`, but a missing file throws `bad_file`.
-  File open(const std::string& name) const {
-    std::optional<File> file = find(name);
-    if (!file) fail(ErrorCode::bad_file, path_of(name), " is missing. Download all of the model's files");
-    return std::move(*file);
-  }
-
-  /// The names that end in `suffix`, sorted, without hidden files.
-  std::vector<std::string> list(std::string_view suffix) const {
-    std::vector<std::string> names;
-    for (const auto& entry : memory_) names.push_back(entry.first);
-    std::error_code error;
-    for (std::filesystem::directory_iterator at(folder_ ? folder_name() : "", error), end; !error && at != end;
-         at.increment(error)) {
-      names.push_back(at->path().filename().string());
-    }
-    std::erase_if(names, [&](const std::string& name) { return name.starts_with('.') || !name.ends_with(suffix); });
-    std::sort(names.begin(), names.end());
-    return names;
-  }
-
- private:
-  std::string folder_name() const {
-    return !folder_ ? "the model in memory" : folder_->empty() ? "." : folder_->string();
-  }
-  std::string path_of(const std::string& name) const {
-    return folder_ ? (*folder_ / name).string() : name + " (in memory)";
-  }
-
-  static std::string first_part(const std::string& name) {
-    const auto split = SplitName::parse(name);
-    return split ? split->part(1) : name;
-  }
-
-  /// A named file that is no part of a folder's model is taken for a GGUF, whose reader says what else it is.
-  void classify() {
-    if (!chosen_.empty()) {
-      if (!chosen_.ends_with(".json") && !chosen_.ends_with(".safetensors")) gguf_ = first_part(chosen_);
-      return;
-    }
-    if (!list(".safetensors").empty()) return;
-    std::vector<std::string> models = list(".gguf");
-    std::transform(models.begin(), models.end(), models.begin(), first_part);
-    models.erase(std::unique(models.begin(), models.end()), models.end());
-    if (models.size() > 1) {
-      fail(ErrorCode::bad_file, folder_name(), " holds ", models.size(), " GGUF models. Name one, such as ",
-           path_of(models.front()));
-    }
-    if (!models.empty()) gguf_ = models.front();
-  }
-
-  std::optional<std::filesystem::path> folder_;  // unset for files in memory
-  MemoryFiles memory_;
-  std::string chosen_;
-  std::string gguf_;
-};
+class ModelFiles;
 
 /// How the readers see a source: `is_gguf()` and `gguf_file()`, or else `find("tokenizer.json")`.
 inline const ModelFiles& files_of(const ModelSource& source);
@@ -153,21 +29,33 @@ class ModelSource {
   /// A GGUF file, a Hugging Face folder or a file in one, or a name in the Hugging Face cache: "owner/repository" or
   /// "owner/repository/file.gguf". Throws `bad_file` if there is no such thing.
   template <std::convertible_to<std::filesystem::path> Name>
-  ModelSource(const Name& name) : files_(std::filesystem::path(name)) {}
+  ModelSource(const Name& name) : files_(on_disk(name)) {}
 
   /// The bytes of a GGUF file.
   template <std::convertible_to<std::span<const std::byte>> Bytes>
-  ModelSource(const Bytes& gguf) : files_({{"model.gguf", gguf}}, "model.gguf") {}
+  ModelSource(const Bytes& gguf) : files_(in_memory(gguf)) {}
 
   /// The files of a Hugging Face folder, or the parts of a split GGUF.
-  ModelSource(MemoryFiles files) : files_(std::move(files)) {}
+  CHAKU_INLINE ModelSource(MemoryFiles files);
+
+  /// The files on disk that the model and its tokenizer may be read from, and that a program should not overwrite.
+  CHAKU_INLINE std::vector<std::filesystem::path> paths() const;
 
  private:
+  using Files = std::shared_ptr<const detail::ModelFiles>;
+
   friend const detail::ModelFiles& detail::files_of(const ModelSource&);
 
-  detail::ModelFiles files_;
+  CHAKU_INLINE static Files on_disk(const std::filesystem::path& name);
+  CHAKU_INLINE static Files in_memory(std::span<const std::byte> gguf);
+
+  Files files_;
 };
 
-inline const detail::ModelFiles& detail::files_of(const ModelSource& source) { return source.files_; }
+inline const detail::ModelFiles& detail::files_of(const ModelSource& source) { return *source.files_; }
 
 }  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/io/model_source.ipp"
+#endif

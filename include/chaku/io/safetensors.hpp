@@ -43,12 +43,12 @@ inline Format safetensors_format(const File& file, const std::string& tensor, co
 
 inline void add_safetensors(TensorTable& table, const File& file) {
   const std::string text = read_safetensors_header(file);
-  const Json header = parse_json(text, file.name(), max_safetensors_values);
-  for (const auto& item : header.items()) {
+  const JsonDocument header = parse_json(text, file.name(), max_safetensors_values);
+  for (const auto& item : header.root.items()) {
     if (item.key().ends_with(".qweight")) refuse(file.name(), "a GPTQ or AWQ checkpoint", use_plain_weights);
   }
   std::vector<StoredTensor> tensors;
-  for (const auto& item : header.items()) {
+  for (const auto& item : header.root.items()) {
     if (item.key() == "__metadata__") continue;
     const JsonObject entry(item.value(), concat(file.name(), ", tensor ", printable(item.key())));
     const Format format = safetensors_format(file, item.key(), entry.at<std::string>("dtype"));

@@ -1,33 +1,20 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <set>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "chaku/base/file.hpp"
 #include "chaku/base/tensor.hpp"
 #include "chaku/io/diagnose.hpp"
-#include "chaku/model/parts.hpp"
+#include "chaku/io/part_names.hpp"
 
 namespace chaku::detail {
-
-/// What a file format calls each part.
-struct PartNames {
-  std::string_view layer_prefix;
-  std::array<std::string_view, 14> roles;  ///< in the order of `Role`
-
-  std::string operator()(const Part& part) const {
-    const std::string layer = part.layer < 0 ? "" : concat(layer_prefix, part.layer, ".");
-    return concat(layer, roles[static_cast<std::size_t>(part.role)], part.is_bias ? ".bias" : ".weight");
-  }
-};
 
 /// A tensor as a header describes it. Nothing here is trusted.
 struct StoredTensor {
@@ -106,7 +93,8 @@ class TensorTable {
     return {entry.format, rows, cols,
             [file = entry.file, offset = entry.offset, row_bytes](int first, int count, std::byte* out) {
               file.read(offset + first * row_bytes, count * row_bytes, out);
-            }};
+            },
+            concat(entry.file.name(), ": the tensor ", name)};
   }
 
   /// Checks that the tensors are exactly the parts of a model with this config. One that is left over stands for a

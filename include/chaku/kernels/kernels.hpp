@@ -12,7 +12,8 @@
 // What a back end provides. Only pointers and sizes cross this boundary, and each call runs on one thread.
 namespace chaku::detail {
 
-/// `sums += input * weights^T`, for some strips of a matrix and some of the prepared tokens.
+/// A GEMM, or for one token a GEMV: `sums += input * weights^T`, for some strips of a matrix and some of the prepared
+/// tokens.
 struct Multiplication {
   Format format;
   const std::byte* weights;  ///< the first strip
@@ -26,7 +27,7 @@ struct Multiplication {
   int streams;  ///< `Kernels::streams`
 };
 
-/// A cache page holds, for each KV head, K as [head_dim][position] and then V as [position][head_dim].
+/// The positions in a cache page, whose contents cache_layout.hpp describes.
 inline constexpr int page_positions = 16;
 /// Attention takes the cache in segments that start at multiples of this, whatever the queries. So a query's sums
 /// have one order, however the work is divided.
@@ -36,8 +37,9 @@ inline constexpr int segment_positions = segment_pages * page_positions;
 inline constexpr int widest_tile = 64;
 inline constexpr int tallest_tile = 6;
 
-/// A partial result is one query's attention over some positions: [sum of weight * V, padded][highest score][sum of
-/// weights], where a weight is exp(score - highest score). If the sum of weights is 0, the rest is unset.
+/// A partial result is the state of an online softmax, for one query's attention over some positions: [sum of weight *
+/// V, padded][highest score][sum of weights], where a weight is exp(score - highest score). If the sum of weights is 0,
+/// the rest is unset.
 constexpr int partial_tail(int head_dim) { return round_up(head_dim, widest_tile); }
 constexpr int partial_size(int head_dim) { return partial_tail(head_dim) + 16; }
 
@@ -77,17 +79,17 @@ struct Kernels {
   void (*merge)(float* totals, const float* partials, int rows, int head_dim);
 
   void (*rms_norm)(const float* x, const float* gain, float eps, int width, float* out);
-  /// `x = x * cos + partner(x) * sin` on each head. `turn` is [cos, sin][head_dim], with the signs in `sin`.
-  void (*rotate)(float* x, int heads, int head_dim, const float* turn, bool neighbours);
+  /// RoPE: `x = x * cos + partner(x) * sin` on each head. `cos_sin` is [2][head_dim], with the signs in the sines.
+  void (*rotate)(float* x, int heads, int head_dim, const float* cos_sin, bool neighbours);
   /// `out = silu(gate) * up`
   void (*swiglu)(const float* gate, const float* up, int count, float* out);
   void (*add)(const float* x, int count, float* out);
   void (*scale)(const float* x, float factor, int count, float* out);
-  /// Rounds, and saturates at the largest finite F16.
-  void (*to_f16)(const float* x, int count, std::uint16_t* out);
+  /// Rounds to F16. Returns false if a value is a NaN or beyond F16's range.
+  bool (*to_f16)(const float* x, int count, std::uint16_t* out);
 };
 
-#ifdef CHAKU_SEPARATE_KERNELS
+#if defined(CHAKU_SEPARATE_KERNELS) || defined(CHAKU_COMPILED)
 /// The back ends that this CPU runs, best first. The one file that includes <chaku/kernels/tables.hpp> defines it.
 std::vector<Kernels> separately_compiled_backends();
 #endif

@@ -26,10 +26,9 @@ inline std::vector<Kernels> detect_backends() {
   return backends;
 }
 
-#ifdef CHAKU_SEPARATE_KERNELS
-std::vector<Kernels> separately_compiled_backends() {
-  return detect_backends();
-}  // NOLINT(misc-definitions-in-headers)
+#if defined(CHAKU_SEPARATE_KERNELS) || defined(CHAKU_COMPILED)
+// NOLINTNEXTLINE(misc-definitions-in-headers)
+std::vector<Kernels> separately_compiled_backends() { return detect_backends(); }
 #endif
 
 }  // namespace chaku::detail

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 
-#include "chaku/kernels/pass.hpp"
-#include "chaku/layers/sizes.hpp"
+#include "chaku/layers/linear.hpp"
 
 namespace chaku {
 
@@ -27,6 +28,11 @@ class Embedding {
   explicit Embedding(const Eigen::MatrixBase<Table>& table, Format format = Format::f32)
       : Embedding(detail::weights_of<Vocab, Hidden>(table, format)) {}
 
+  /// Between fixed and dynamic sizes.
+  template <int OtherVocab, int OtherHidden>
+    requires(detail::may_equal(Vocab, OtherVocab) && detail::may_equal(Hidden, OtherHidden))
+  Embedding(const Embedding<OtherVocab, OtherHidden>& other) : Embedding(other.table()) {}
+
   explicit Embedding(detail::Weights table) : table_(std::move(table)) {
     detail::check_size("the height of Embedding's table", vocab(), Vocab);
     detail::check_size("the width of Embedding's table", hidden(), Hidden);
@@ -34,18 +40,29 @@ class Embedding {
 
   int vocab() const { return table_.rows(); }
   int hidden() const { return table_.cols(); }
+  Format format() const { return table_.format(); }
+  /// A copy of the table, widened to floats: [vocab, hidden].
+  Matrix weight() const { return detail::to_eigen(table_); }
+  std::size_t weight_bytes() const { return table_.bytes(); }
+  std::uint64_t fingerprint() const { return as_linear().fingerprint(); }
+
+  /// A tied output matrix, which shares the table.
+  Linear<Hidden, Vocab> as_linear() const { return Linear<Hidden, Vocab>(detail::Affine{table_}); }
 
   Activations<Hidden> operator()(const Runtime& runtime, std::span<const Token> ids) const {
-    Activations<Hidden> x(detail::check_size("the count of ids", std::ssize(ids)), hidden());
+    Pass pass(runtime);
+    detail::check_size("the count of ids", std::ssize(ids));
+    return (*this)(pass, ids).matrix();
+  }
+
+  Scratch operator()(Pass& pass, std::span<const Token> ids) const {
     for (const Token id : ids) detail::check_token(id, vocab());
-    detail::Pass pass(runtime);
-    forward(pass, ids, detail::rows_of<Hidden>(x));
+    Scratch x(pass, static_cast<int>(ids.size()), hidden());
+    pass.for_each(x.rows, detail::panel_rows * x.cols, [&](int row) { table_.read_rows(ids[row], 1, x.row(row)); });
     return x;
   }
 
-  void forward(detail::Pass& pass, std::span<const Token> ids, detail::Rows x) const {
-    pass.each(x.rows, detail::panel_rows * x.cols, [&](int row) { table_.read_row(ids[row], x.row(row)); });
-  }
+  const detail::Weights& table() const { return table_; }
 
  private:
   detail::Weights table_;

@@ -1,8 +1,11 @@
 #pragma once
 
-#include <span>
+#include <algorithm>
+#include <cstdint>
 
-#include "chaku/layers/kv_cache.hpp"
+#include "chaku/base/fingerprint.hpp"
+#include "chaku/executor/attention.hpp"
+#include "chaku/layers/batch.hpp"
 
 namespace chaku {
 
@@ -31,10 +34,19 @@ class GroupedAttention {
     detail::require(window >= 0, "a sliding window cannot be negative, as ", window, " is");
   }
 
+  /// Between fixed and dynamic sizes.
+  template <int OtherHeads, int OtherKvHeads, int OtherDim>
+    requires(detail::may_equal(Heads, OtherHeads) && detail::may_equal(KvHeads, OtherKvHeads) &&
+             detail::may_equal(HeadDim, OtherDim))
+  GroupedAttention(const GroupedAttention<OtherHeads, OtherKvHeads, OtherDim>& other)
+      : GroupedAttention(other.heads(), other.kv_heads(), other.head_dim(), other.window()) {}
+
   int heads() const { return heads_; }
   int kv_heads() const { return kv_heads_; }
   int head_dim() const { return head_dim_; }
   int window() const { return window_; }
+  CacheShape cache_shape() const { return {kv_heads_, head_dim_}; }
+  std::uint64_t fingerprint() const { return fingerprint_of(heads_, kv_heads_, head_dim_, window_); }
 
   /// `q`, after RoPE, and the result are [tokens, heads * head_dim]. The tokens are the cache's last positions.
   template <class Queries, int CacheHeads, int CacheDim>
@@ -42,25 +54,42 @@ class GroupedAttention {
                                       const KvCache<CacheHeads, CacheDim>& cache) const {
     static_assert(detail::may_equal(CacheHeads, KvHeads) && detail::may_equal(CacheDim, HeadDim),
                   "the cache must be a KvCache<KvHeads, HeadDim> of this attention's sizes");
-    detail::check_size("the cache's kv_heads", cache.kv_heads(), kv_heads_);
-    detail::check_size("the cache's head_dim", cache.head_dim(), head_dim_);
-    detail::require(q.rows() <= cache.size(), "there are ", q.rows(), " queries, but the cache holds ", cache.size(),
-                    " positions: append the new tokens' keys and values first");
     auto queries = detail::input_of<fixed_width>(q, heads_ * head_dim_);
-    Activations<fixed_width> out(queries.rows(), queries.cols());
-    // Attention only reads the cache.
-    const detail::Sequence sequence{const_cast<detail::KvPages*>(&cache.pages()), static_cast<int>(q.rows())};
-    detail::Pass pass(runtime);
-    forward(pass, {&sequence, 1}, detail::rows_of<fixed_width>(queries), detail::rows_of<fixed_width>(out));
+    const auto tokens = static_cast<int>(queries.rows());
+    const detail::Queries sequence = queries_of(cache.pages(), 0, std::max(0, cache.size() - tokens), tokens);
+    Activations<fixed_width> out(tokens, queries.cols());
+    Pass pass(runtime);
+    detail::paged_attention(pass, {&sequence, 1}, window_, detail::rows_of<fixed_width>(queries),
+                            detail::rows_of<fixed_width>(out));
     return out;
   }
 
-  void forward(detail::Pass& pass, std::span<const detail::Sequence> sequences, detail::Rows q,
-               detail::Rows out) const {
-    detail::AttentionJob(pass, sequences, window_, q, out).run();
+  /// The same for the rows of `batch`, each over its own sequence's cache, once `batch.append` has added them to it.
+  Scratch operator()(Pass& pass, const Rows& q, const Batch& batch) const {
+    Scratch out(pass, batch.rows(), heads_ * head_dim_);
+    detail::check_shape("Q", q, out.rows, out.cols);
+    detail::List<detail::Queries> sequences(pass, batch.sequences().size());
+    for (const Sequence& sequence : batch.sequences()) {
+      if (sequence.has_failed()) {
+        std::fill(out.row(sequence.row), out.row(sequence.row + sequence.rows), 0.0F);
+        continue;
+      }
+      detail::require(sequence.cache != nullptr, "a layer that uses a cache must give its sizes, with cache_shape()");
+      sequences.push_back(queries_of(sequence.cache->pages(), sequence.row, sequence.position, sequence.rows));
+    }
+    detail::paged_attention(pass, sequences, window_, q, out);
+    return out;
   }
 
  private:
+  detail::Queries queries_of(const detail::KvPages& cache, int row, int position, int tokens) const {
+    detail::check_size("the cache's kv_heads", cache.kv_heads(), kv_heads_);
+    detail::check_size("the cache's head_dim", cache.head_dim(), head_dim_);
+    detail::require(position + tokens <= cache.size(), "the queries reach position ", position + tokens - 1,
+                    ", but the cache holds ", cache.size(), " positions: append the new tokens' keys and values first");
+    return {&cache, row, position, tokens};
+  }
+
   int heads_;
   int kv_heads_;
   int head_dim_;

@@ -1,27 +1,21 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
+#include <utility>
 
-#include "chaku/kernels/attention.hpp"
+#include "chaku/executor/kv_pages.hpp"
+#include "chaku/executor/scratch.hpp"
 #include "chaku/layers/sizes.hpp"
 
 namespace chaku {
 
-namespace detail {
+/// The sizes of the cache that a layer needs. Zeros mean none.
+struct CacheShape {
+  int kv_heads = 0;
+  int head_dim = 0;
 
-/// The cached keys or values from position `first` on, widened: [positions, kv_heads * head_dim].
-inline void read_cache(const KvPages& cache, int first, bool values, Rows out) {
-  std::vector<std::byte> stored(2 * cache.position_bytes());
-  std::byte* const value = stored.data() + cache.position_bytes();
-  for (int row = 0; row < out.rows; ++row) {
-    cache.export_rows(first + row, 1, stored.data(), value);
-    widen(cache.type() == CacheType::f16 ? Format::f16 : Format::f32, values ? value : stored.data(), out.cols,
-          out.row(row));
-  }
-}
-
-}  // namespace detail
+  bool operator==(const CacheShape&) const = default;
+};
 
 /// One layer's keys and values, for the KV heads alone. It grows a page at a time, and a copy shares the pages until
 /// either writes to one.
@@ -35,28 +29,34 @@ class KvCache {
 
   KvCache(int kv_heads, int head_dim, CacheType type = CacheType::f16)
       : pages_(detail::check_size("KvCache's kv_heads", kv_heads, KvHeads),
-               detail::check_size("KvCache's head_dim", head_dim, HeadDim), type) {
-    detail::require_within("KvCache's kv_heads", kv_heads, 1, detail::max_heads);
-    detail::require_within("KvCache's head_dim", head_dim, 1, detail::max_head_dim);
-  }
+               detail::check_size("KvCache's head_dim", head_dim, HeadDim), type) {}
+
+  explicit KvCache(detail::KvPages&& pages) noexcept : pages_(std::move(pages)) {}
 
   int kv_heads() const { return pages_.kv_heads(); }
   int head_dim() const { return pages_.head_dim(); }
+  CacheShape shape() const { return {kv_heads(), head_dim()}; }
+  CacheType type() const { return pages_.type(); }
   /// The number of positions.
   int size() const { return pages_.size(); }
   /// The pages' memory. One that n caches share counts 1/n.
   std::size_t bytes() const { return static_cast<std::size_t>(pages_.share_of_bytes()); }
 
-  /// `k`, after RoPE, and `v` are [tokens, kv_heads * head_dim].
+  /// `k`, after RoPE, and `v` are [tokens, kv_heads * head_dim]. A value beyond the range of the cache's type throws,
+  /// and nothing is appended.
   template <class Keys, class Values>
   void append(const Runtime& runtime, const Eigen::MatrixBase<Keys>& k, const Eigen::MatrixBase<Values>& v) {
     auto new_keys = detail::input_of<fixed_width>(k, width());
     auto new_values = detail::input_of<fixed_width>(v, width());
-    const detail::Sequence sequence{&pages_,
-                                    detail::check_size("the count of values", v.rows(), static_cast<int>(k.rows()))};
-    detail::Pass pass(runtime);
-    detail::append_to_caches(pass, {&sequence, 1}, detail::rows_of<fixed_width>(new_keys),
-                             detail::rows_of<fixed_width>(new_values));
+    detail::check_size("the count of values", v.rows(), static_cast<int>(k.rows()));
+    Pass pass(runtime);
+    append(pass, detail::rows_of<fixed_width>(new_keys), detail::rows_of<fixed_width>(new_values));
+  }
+
+  void append(Pass& pass, const Rows& k, const Rows& v) {
+    detail::check_shape("K", k, k.rows, width());
+    detail::check_shape("V", v, k.rows, width());
+    pages_.append(pass, k, v);
   }
 
   /// Keeps the first `length` positions.
@@ -77,7 +77,7 @@ class KvCache {
 
   Activations<fixed_width> read(bool values) const {
     Activations<fixed_width> rows(size(), width());
-    detail::read_cache(pages_, 0, values, detail::rows_of<fixed_width>(rows));
+    pages_.read(0, values, detail::rows_of<fixed_width>(rows));
     return rows;
   }
 

@@ -1,11 +1,38 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <tuple>
 #include <utility>
 
-#include "chaku/kernels/products.hpp"
+#include "chaku/base/fingerprint.hpp"
+#include "chaku/executor/products.hpp"
 #include "chaku/layers/sizes.hpp"
 
 namespace chaku {
+
+/// The last product of a block, which is computed where it is used. `x += product` adds it to `x` as it is computed,
+/// and wherever rows are wanted it becomes a `Scratch`. It must not outlive its `Linear`.
+class LazyProduct {
+ public:
+  LazyProduct(Scratch input, const detail::Affine& affine) : input_(std::move(input)), affine_(&affine) {}
+
+  operator Scratch() const {
+    Scratch y(input_.pass(), input_.rows, affine_->weights.rows());
+    detail::multiply(input_.pass(), input_, {&affine_, 1}, {static_cast<const Rows*>(&y), 1});
+    return y;
+  }
+
+  friend void operator+=(const Rows& x, const LazyProduct& y) {
+    detail::check_shape("what a product is added to", x, y.input_.rows, y.affine_->weights.rows());
+    detail::multiply_add(y.input_.pass(), y.input_, *y.affine_, x);
+  }
+
+ private:
+  Scratch input_;
+  const detail::Affine* affine_;
+};
 
 /// `y = x W^T + b`, from [tokens, In] to [tokens, Out]. Copies share the weights.
 template <int In = Dynamic, int Out = Dynamic>
@@ -22,31 +49,59 @@ class Linear {
   Linear(const Eigen::MatrixBase<Weight>& weight, const Eigen::MatrixBase<Bias>& bias, Format format = Format::f32)
       : Linear(detail::Affine{detail::weights_of<Out, In>(weight, format), detail::vector_of<Out>(bias)}) {}
 
+  /// Between fixed and dynamic sizes.
+  template <int OtherIn, int OtherOut>
+    requires(detail::may_equal(In, OtherIn) && detail::may_equal(Out, OtherOut))
+  Linear(const Linear<OtherIn, OtherOut>& other) : Linear(other.affine()) {}
+
   explicit Linear(detail::Affine affine) : affine_(std::move(affine)) {
     detail::check_size("the width of Linear's weight", in(), In);
     detail::check_size("the height of Linear's weight", out(), Out);
-    if (!affine_.bias.empty()) detail::check_size("the length of Linear's bias", std::ssize(affine_.bias), out());
+    if (!affine_.bias.empty()) detail::check_size("the length of Linear's bias", affine_.bias.size(), out());
   }
 
   int in() const { return affine_.weights.cols(); }
   int out() const { return affine_.weights.rows(); }
+  Format format() const { return affine_.weights.format(); }
+  /// A copy, widened to floats: [out, in].
+  Matrix weight() const { return detail::to_eigen(affine_.weights); }
+  /// A copy; empty if there is none.
+  Vector bias() const { return detail::to_eigen(affine_.bias); }
+  std::size_t weight_bytes() const { return affine_.weights.bytes() + affine_.bias.values().size_bytes(); }
+  std::uint64_t fingerprint() const {
+    return fingerprint_of(in(), out(), affine_.weights.digest(), affine_.bias.values());
+  }
 
   template <class Input>
   Activations<Out> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {
     Activations<In> input = detail::input_of<In>(x, in());
-    Activations<Out> y(input.rows(), out());
-    detail::Pass pass(runtime);
-    forward(pass, detail::rows_of<In>(input), detail::rows_of<Out>(y));
-    return y;
+    Pass pass(runtime);
+    return (*this)(pass, detail::rows_of<In>(input)).matrix();
   }
 
-  void forward(detail::Pass& pass, detail::Rows x, detail::Rows y) const {
-    detail::multiply<1>(pass, x, {&affine_}, {y});
+  Scratch operator()(Pass& pass, const Rows& x) const { return std::move(project(pass, x, *this).front()); }
+
+  /// The same, to end a block with.
+  LazyProduct lazy(Scratch x) const {
+    detail::check_shape("Linear's input", x, x.rows, in());
+    return {std::move(x), affine_};
   }
+
   const detail::Affine& affine() const { return affine_; }
 
  private:
   detail::Affine affine_;
 };
+
+/// Up to four `Linear`s of one input, as one job for the threads: `auto [q, k, v] = project(pass, x, wq, wk, wv)`.
+template <int... In, int... Out>
+std::array<Scratch, sizeof...(In)> project(Pass& pass, const Rows& x, const Linear<In, Out>&... linears) {
+  static_assert(sizeof...(In) >= 1 && sizeof...(In) <= detail::max_fused_matrices, "project takes one to four Linears");
+  (detail::check_shape("Linear's input", x, x.rows, linears.in()), ...);
+  std::array<Scratch, sizeof...(In)> ys{Scratch(pass, x.rows, linears.out())...};
+  const auto views = std::apply([](const auto&... y) { return std::array{Rows(y)...}; }, ys);
+  detail::multiply(pass, x, std::array{&linears.affine()...}, views);
+  return ys;
+}
 
 }  // namespace chaku

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <utility>
 #include <vector>
 
-#include "chaku/kernels/pass.hpp"
+#include "chaku/base/fingerprint.hpp"
+#include "chaku/executor/scratch.hpp"
 #include "chaku/layers/sizes.hpp"
 
 namespace chaku {
 
-/// `y = x / sqrt(mean(x^2) + eps) * gain`, on each row of [tokens, Width].
+/// `y = x / sqrt(mean(x^2) + eps) * gain`, on each row of [tokens, Width]. Copies share the gain.
 template <int Width = Dynamic>
 class RmsNorm {
   static_assert(detail::is_size(Width), "RmsNorm's width must be positive or Dynamic");
@@ -18,32 +21,58 @@ class RmsNorm {
   explicit RmsNorm(const Eigen::MatrixBase<Gain>& gain, float eps = 1e-5F)
       : RmsNorm(detail::vector_of<Width>(gain), eps) {}
 
-  explicit RmsNorm(std::vector<float> gain, float eps = 1e-5F) : gain_(std::move(gain)), eps_(eps) {
-    detail::check_size("the length of RmsNorm's gain", std::ssize(gain_), Width);
+  explicit RmsNorm(const std::vector<float>& gain, float eps = 1e-5F) : RmsNorm(detail::WeightVector(gain), eps) {}
+
+  /// Between fixed and dynamic sizes.
+  template <int OtherWidth>
+    requires(detail::may_equal(Width, OtherWidth))
+  RmsNorm(const RmsNorm<OtherWidth>& other) : RmsNorm(other.gain(), other.eps()) {}
+
+  RmsNorm(detail::WeightVector gain, float eps) : gain_(std::move(gain)), eps_(eps) {
+    detail::check_size("the length of RmsNorm's gain", width(), Width);
     detail::require_within("RmsNorm's eps", eps, 0, 1);
   }
 
-  int width() const { return static_cast<int>(gain_.size()); }
+  int width() const { return gain_.size(); }
+  float eps() const { return eps_; }
+  /// A copy of the gain.
+  Vector weight() const { return detail::to_eigen(gain_); }
+  std::size_t weight_bytes() const { return gain_.values().size_bytes(); }
+  std::uint64_t fingerprint() const { return fingerprint_of(gain_.values(), eps_); }
 
   template <class Input>
   Activations<Width> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {
     Activations<Width> y = detail::input_of<Width>(x, width());
-    detail::Pass pass(runtime);
-    forward(pass, detail::rows_of<Width>(y), detail::rows_of<Width>(y));
+    Pass pass(runtime);
+    apply(pass, detail::rows_of<Width>(y));
     return y;
   }
 
-  /// A row of `x` may hold several heads of this width. `y` may be `x`.
-  void forward(detail::Pass& pass, detail::Rows x, detail::Rows y) const {
-    pass.each(x.rows, x.cols, [&](int row) {
+  Scratch operator()(Pass& pass, const Rows& x) const {
+    Scratch y(pass, x.rows, width());
+    detail::check_shape("RmsNorm's input", x, y.rows, y.cols);
+    normalise(pass, x, y);
+    return y;
+  }
+
+  /// In place. A row of `x` may hold several heads of this width, and each is normalised on its own.
+  void apply(Pass& pass, const Rows& x) const {
+    detail::require(x.cols % width() == 0, "a width of ", x.cols, " is no multiple of RmsNorm's, ", width());
+    normalise(pass, x, x);
+  }
+
+  const detail::WeightVector& gain() const { return gain_; }
+
+ private:
+  void normalise(Pass& pass, const Rows& x, const Rows& y) const {
+    pass.for_each(x.rows, x.cols, [&](int row) {
       for (int at = 0; at < x.cols; at += width()) {
-        pass.kernels().rms_norm(x.row(row) + at, gain_.data(), eps_, width(), y.row(row) + at);
+        pass.kernels().rms_norm(x.row(row) + at, gain_.values().data(), eps_, width(), y.row(row) + at);
       }
     });
   }
 
- private:
-  std::vector<float> gain_;
+  detail::WeightVector gain_;
   float eps_;
 };
 

@@ -2,71 +2,99 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
-#include "chaku/kernels/pass.hpp"
+#include "chaku/base/fingerprint.hpp"
+#include "chaku/layers/batch.hpp"
 #include "chaku/layers/rope_config.hpp"
-#include "chaku/layers/sizes.hpp"
 
 namespace chaku {
 
-/// Rotary position embedding: turns each pair of a head's dimensions by the position times the pair's frequency.
+/// Rotary position embedding: rotates each pair of a head's dimensions by the position times the pair's frequency.
 template <int HeadDim = Dynamic>
 class Rope {
   static_assert(HeadDim == Dynamic || (HeadDim > 0 && HeadDim % 2 == 0), "RoPE turns pairs, so HeadDim must be even");
 
  public:
-  explicit Rope(const RopeConfig& config = {}, int head_dim = HeadDim)
-      : neighbours_(config.pairing == RopePairing::neighbours) {
+  explicit Rope(const RopeConfig& config = {}, int head_dim = HeadDim) : config_(config) {
     detail::validate(config, detail::check_size("Rope's head_dim", head_dim, HeadDim));
     frequencies_ = detail::rope_frequencies(config, head_dim);
     amplitude_ = detail::rope_amplitude(config);
+    fingerprint_ =
+        fingerprint_of(head_dim, config.theta, config.pairing, config.scaling, config.factor, config.original_context,
+                       config.low_freq_factor, config.high_freq_factor, config.beta_fast, config.beta_slow,
+                       config.truncate, config.attention_factor, config.frequency_divisors);
   }
 
+  /// Between fixed and dynamic sizes.
+  template <int OtherDim>
+    requires(detail::may_equal(HeadDim, OtherDim))
+  Rope(const Rope<OtherDim>& other) : Rope(other.config(), other.head_dim()) {}
+
   int head_dim() const { return 2 * static_cast<int>(frequencies_.size()); }
+  const RopeConfig& config() const { return config_; }
+  std::uint64_t fingerprint() const { return fingerprint_; }
 
   /// `x` is [tokens, heads * head_dim], for any number of heads. Its first row is at `position`.
   template <class Input, int Width = Input::ColsAtCompileTime>
   Activations<Width> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x, int position = 0) const {
     static_assert(Width == Dynamic || Width % HeadDim == 0, "the input's width must be a whole number of heads");
-    detail::require(x.cols() % head_dim() == 0, "a width of ", x.cols(), " is no whole number of heads of ",
-                    head_dim());
     detail::require(position >= 0, "a position cannot be negative, as ", position, " is");
     Activations<Width> y = detail::input_of<Width>(x, Dynamic);
-    detail::Pass pass(runtime);
-    const detail::Scratch turns(pass, static_cast<int>(y.rows()), 2 * head_dim());
-    tabulate(pass, position, turns);
-    forward(pass, turns, detail::rows_of<Width>(y));
+    const Sequence sequence{.rows = static_cast<int>(y.rows()), .position = position};
+    Pass pass(runtime);
+    Batch batch({&sequence, 1});
+    apply(pass, detail::rows_of<Width>(y), batch);
     return y;
   }
 
-  /// Fills `turns` for the positions from `position` on. Angles are doubles: a float one is off by 0.004 at 100,000.
-  void tabulate(detail::Pass& pass, int position, detail::Rows turns) const {
-    const int pairs = head_dim() / 2;
-    pass.each(turns.rows, std::size_t{64} * pairs, [&](int row) {
-      float* const cos = turns.row(row);
-      float* const sin = cos + head_dim();
-      for (int pair = 0; pair < pairs; ++pair) {
-        const double angle = (static_cast<double>(position) + row) * frequencies_[pair];
-        const int first = neighbours_ ? 2 * pair : pair;
-        const int second = neighbours_ ? first + 1 : first + pairs;
-        cos[first] = cos[second] = static_cast<float>(amplitude_ * std::cos(angle));
-        sin[second] = static_cast<float>(amplitude_ * std::sin(angle));
-        sin[first] = -sin[second];
-      }
-    });
-  }
-
-  void forward(detail::Pass& pass, detail::Rows turns, detail::Rows x) const {
-    pass.each(x.rows, x.cols, [&](int row) {
-      pass.kernels().rotate(x.row(row), x.cols / head_dim(), head_dim(), turns.row(row), neighbours_);
+  /// In place, on the rows of `batch`, each at its own position.
+  void apply(Pass& pass, const Rows& x, Batch& batch) const {
+    detail::require(x.cols % head_dim() == 0, "a width of ", x.cols, " is no whole number of heads of ", head_dim());
+    detail::check_shape("Rope's input", x, batch.rows(), x.cols);
+    const Rows& cos_sin = table(pass, batch);
+    pass.for_each(x.rows, x.cols, [&](int row) {
+      pass.kernels().rotate(x.row(row), x.cols / head_dim(), head_dim(), cos_sin.row(row), pairs_neighbours());
     });
   }
 
  private:
-  bool neighbours_;
+  bool pairs_neighbours() const { return config_.pairing == RopePairing::neighbours; }
+
+  /// For each of the batch's rows, the cosines and then the sines: [rows, 2 * head_dim].
+  const Rows& table(Pass& pass, Batch& batch) const {
+    auto& [entries, made] = batch.rope_tables();
+    for (const auto& entry : entries) {
+      if (entry && entry->fingerprint == fingerprint_) return entry->table;
+    }
+    Scratch cos_sin(pass, batch.rows(), 2 * head_dim());
+    for (const Sequence& sequence : batch.sequences()) {
+      pass.for_each(sequence.rows, std::size_t{32} * head_dim(), [&](int row) {
+        tabulate(static_cast<double>(sequence.position) + row, cos_sin.row(sequence.row + row));
+      });
+    }
+    return entries[made++ % entries.size()].emplace(detail::RopeTables::Entry{fingerprint_, std::move(cos_sin)}).table;
+  }
+
+  /// Angles are doubles: a float one is off by 0.004 at position 100,000.
+  void tabulate(double position, float* cos) const {
+    const int pairs = head_dim() / 2;
+    float* const sin = cos + head_dim();
+    for (int pair = 0; pair < pairs; ++pair) {
+      const double angle = position * frequencies_[pair];
+      const int first = pairs_neighbours() ? 2 * pair : pair;
+      const int second = pairs_neighbours() ? first + 1 : first + pairs;
+      cos[first] = cos[second] = static_cast<float>(amplitude_ * std::cos(angle));
+      sin[second] = static_cast<float>(amplitude_ * std::sin(angle));
+      sin[first] = -sin[second];
+    }
+  }
+
+  RopeConfig config_;
   std::vector<double> frequencies_;
   double amplitude_ = 1;
+  std::uint64_t fingerprint_ = 0;
 };
 
 }  // namespace chaku

@@ -33,12 +33,16 @@ struct RopeConfig {
   bool truncate = true;                      ///< yarn: round the ramp's ends outwards to whole pairs
   std::optional<double> attention_factor{};  ///< multiplies Q and K; unset, 0.1 ln(factor) + 1 for yarn, else 1
   std::vector<float> frequency_divisors{};   ///< one a pair, for files that store their scaling as a table
+
+  bool operator==(const RopeConfig&) const = default;
 };
 
 namespace detail {
 
 inline void validate(const RopeConfig& rope, int head_dim) {
   require(head_dim % 2 == 0, "RoPE turns pairs, so head_dim must be even, not ", head_dim);
+  index_of(rope.pairing, 2, "RopePairing");
+  index_of(rope.scaling, 4, "RopeScaling");
   require_within("RoPE's theta", rope.theta, 1.001, 1e15);
   require_within("RoPE's factor", rope.factor, 1e-3, 1e6);
   require_within("RoPE's attention_factor", rope.attention_factor.value_or(1), 1e-3, 1e3);

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cstring>
+#include <span>
 #include <string_view>
-#include <vector>
 
 #include "chaku/base/error.hpp"
 #include "chaku/base/matrix.hpp"
-#include "chaku/base/rows.hpp"
 #include "chaku/base/weights.hpp"
+#include "chaku/executor/rows.hpp"
 
 // How the layers check their sizes, at compile time where those are known, and take Eigen's matrices.
 namespace chaku::detail {
@@ -17,7 +16,7 @@ constexpr bool may_equal(int a, int b) { return a == Dynamic || b == Dynamic || 
 constexpr int times(int a, int b) { return a == Dynamic || b == Dynamic ? Dynamic : a * b; }
 
 /// Returns `actual`, unless it is not positive or is not what `expected` allows.
-inline int check_size(std::string_view what, Eigen::Index actual, int expected = Dynamic) {
+[[gnu::noinline]] inline int check_size(std::string_view what, Eigen::Index actual, int expected = Dynamic) {
   require(actual != Dynamic, what, " is Dynamic, so it must be given to the constructor");
   require(actual > 0 && actual < 1 << 30, what, " must be positive and below 2^30, not ", actual);
   require(may_equal(static_cast<int>(actual), expected), what, " is ", actual, ", but must be ", expected);
@@ -40,11 +39,21 @@ Activations<Width> input_of(const Eigen::MatrixBase<Derived>& x, int width) {
 }
 
 template <int Size, class Derived>
-std::vector<float> vector_of(const Eigen::MatrixBase<Derived>& values) {
+WeightVector vector_of(const Eigen::MatrixBase<Derived>& values) {
   static_assert(may_equal(Derived::SizeAtCompileTime, Size), "the vector has the wrong length for this layer");
   require(values.rows() == 1 || values.cols() == 1, "a gain or a bias must be one row or one column");
   const Matrix copy = values;
-  return {copy.data(), copy.data() + copy.size()};
+  return WeightVector(std::span(copy.data(), copy.size()));
+}
+
+inline Vector to_eigen(const WeightVector& vector) {
+  return Eigen::Map<const Vector>(vector.values().data(), vector.size());
+}
+
+inline Matrix to_eigen(const Weights& weights) {
+  Matrix matrix(weights.rows(), weights.cols());
+  weights.read_rows(0, weights.rows(), matrix.data());
+  return matrix;
 }
 
 template <int Height, int Width, class Derived>
@@ -52,13 +61,8 @@ Weights weights_of(const Eigen::MatrixBase<Derived>& matrix, Format format) {
   static_assert(may_equal(Derived::RowsAtCompileTime, Height) && may_equal(Derived::ColsAtCompileTime, Width),
                 "the matrix has the wrong shape for this layer: weights are [out, in], and a table [vocab, hidden]");
   const Matrix copy = matrix;
-  const auto read = [&](int first, int count, std::byte* out) {
-    std::memcpy(out, &copy(first, 0), sizeof(float) * count * copy.cols());
-  };
-  ThreadPool caller(1);
-  return {{Format::f32, check_size("the count of rows", copy.rows()), check_size("the width", copy.cols()), read},
-          format,
-          caller};
+  return Weights::from_floats(copy.data(), check_size("the count of rows", copy.rows()),
+                              check_size("the width", copy.cols()), format);
 }
 
 }  // namespace chaku::detail

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <utility>
 
 #include "chaku/layers/linear.hpp"
 
 namespace chaku {
 
-/// The feed-forward network, `y = down(silu(gate(x)) * up(x))`, on [tokens, Hidden].
+/// The feed-forward block, `y = down(silu(gate(x)) * up(x))`, on [tokens, Hidden].
 template <int Hidden = Dynamic, int Ffn = Dynamic>
 class SwiGlu {
  public:
@@ -24,22 +26,32 @@ class SwiGlu {
          Format format = Format::f32)
       : SwiGlu(Linear<Hidden, Ffn>(gate, format), Linear<Hidden, Ffn>(up, format), Linear<Ffn, Hidden>(down, format)) {}
 
+  /// Between fixed and dynamic sizes.
+  template <int OtherHidden, int OtherFfn>
+    requires(detail::may_equal(Hidden, OtherHidden) && detail::may_equal(Ffn, OtherFfn))
+  SwiGlu(const SwiGlu<OtherHidden, OtherFfn>& other) : SwiGlu(other.gate(), other.up(), other.down()) {}
+
   int hidden() const { return gate_.in(); }
   int ffn() const { return gate_.out(); }
+  const Linear<Hidden, Ffn>& gate() const { return gate_; }
+  const Linear<Hidden, Ffn>& up() const { return up_; }
+  const Linear<Ffn, Hidden>& down() const { return down_; }
+  std::size_t weight_bytes() const { return gate_.weight_bytes() + up_.weight_bytes() + down_.weight_bytes(); }
+  std::uint64_t fingerprint() const { return fingerprint_of(gate_, up_, down_); }
 
   template <class Input>
   Activations<Hidden> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {
     Activations<Hidden> input = detail::input_of<Hidden>(x, hidden());
-    Activations<Hidden> y = Activations<Hidden>::Zero(input.rows(), hidden());
-    detail::Pass pass(runtime);
-    add_to(pass, detail::rows_of<Hidden>(input), detail::rows_of<Hidden>(y));
-    return y;
+    Pass pass(runtime);
+    const Scratch y = (*this)(pass, detail::rows_of<Hidden>(input));
+    return y.matrix();
   }
 
-  void add_to(detail::Pass& pass, detail::Rows x, detail::Rows y) const {
-    const detail::Scratch gated(pass, x.rows, ffn());
+  LazyProduct operator()(Pass& pass, const Rows& x) const {
+    detail::check_shape("SwiGlu's input", x, x.rows, hidden());
+    Scratch gated(pass, x.rows, ffn());
     detail::multiply_gated(pass, x, gate_.affine(), up_.affine(), gated);
-    detail::multiply_add(pass, gated, down_.affine(), y);
+    return down_.lazy(std::move(gated));
   }
 
  private:

@@ -22,7 +22,7 @@ struct Shape {
   constexpr bool operator==(const Shape&) const = default;
 };
 
-/// Everything about a model but its weights. A family is a setting of these switches.
+/// Everything about a model of `DecoderLayer`s but its weights.
 struct Config {
   Shape shape{};
   std::string family = "llama";

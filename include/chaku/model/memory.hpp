@@ -3,20 +3,17 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "chaku/model/model.hpp"
 #include "chaku/model/validate.hpp"
 
 namespace chaku {
 
-/// The memory of a session's cache at `positions` tokens, over all layers and in whole pages.
-inline std::size_t cache_bytes(const Config& config, int positions, CacheType type = CacheType::f16) {
-  detail::validate(config);
-  detail::require(positions >= 0, "a count of positions cannot be negative, as ", positions, " is");
-  const Shape& shape = config.shape;
-  return 2 * detail::KvPages(shape.kv_heads, shape.head_dim, type).position_bytes() * shape.layers *
-         detail::round_up<std::size_t>(positions, detail::page_positions);
-}
-
 namespace detail {
+
+inline std::size_t positions_in_whole_pages(int positions) {
+  require(positions >= 0, "a count of positions cannot be negative, as ", positions, " is");
+  return round_up<std::size_t>(positions, page_positions);
+}
 
 /// An estimate of the scratch memory of a pass over `tokens` tokens, and of its logits.
 inline std::size_t scratch_bytes(const Config& config, int tokens) {
@@ -30,4 +27,18 @@ inline std::size_t scratch_bytes(const Config& config, int tokens) {
 }
 
 }  // namespace detail
+
+/// The memory of a session's cache at `positions` tokens, over all layers and in whole pages.
+inline std::size_t cache_bytes(const Model& model, int positions, CacheType type = CacheType::f16) {
+  return detail::network_of(model).empty_cache(type).position_bytes() * detail::positions_in_whole_pages(positions);
+}
+
+/// The same for a model that is yet to be made, whose layers are all alike.
+inline std::size_t cache_bytes(const Config& config, int positions, CacheType type = CacheType::f16) {
+  detail::validate(config);
+  const Shape& shape = config.shape;
+  return 2 * detail::KvPages(shape.kv_heads, shape.head_dim, type).position_bytes() * shape.layers *
+         detail::positions_in_whole_pages(positions);
+}
+
 }  // namespace chaku

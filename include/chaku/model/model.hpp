@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <span>
-#include <utility>
+#include <optional>
+#include <type_traits>
+#include <vector>
 
-#include "chaku/kernels/runtime.hpp"
-#include "chaku/model/batch.hpp"
-#include "chaku/model/config.hpp"
+#include "chaku/base/compiled.hpp"
+#include "chaku/model/network.hpp"
 
 namespace chaku {
 
@@ -19,36 +19,17 @@ using Cancel = std::function<bool()>;
 class Model;
 
 namespace detail {
-
-/// A decoder, whatever its compile-time sizes.
-class Network {
- public:
-  Network(Config settings, Runtime threads) : config(std::move(settings)), runtime(std::move(threads)) {}
-  Network(const Network&) = delete;
-  Network& operator=(const Network&) = delete;
-  virtual ~Network() = default;
-
-  /// The one forward pass. It appends each entry's tokens to its caches, and writes the wanted tokens' last hidden
-  /// states to `hidden`, in order. If it throws, the caches are as they were.
-  virtual void forward(Pass& pass, std::span<const Entry> entries, Rows hidden, const Cancel& cancel,
-                       const Probe* probe) const = 0;
-  /// From hidden states to logits.
-  virtual void project(Pass& pass, Rows hidden, Rows logits) const = 0;
-
-  Config config;
-  Runtime runtime;
-  std::size_t weight_bytes = 0;
-  std::size_t bytes_per_pass = 0;  ///< the weights but for an untied embedding, of which a pass reads little
-  std::uint64_t fingerprint = 0;
-};
-
 inline const Network& network_of(const Model& model);
+}
 
-}  // namespace detail
-
-/// Any `Decoder`. It is immutable, so threads may share it, and a copy is another handle on the same weights.
+/// Any `Decoder`: an embedding, a list of layers, a norm and an output matrix. It is immutable, so threads may share
+/// it, and a copy is another handle on the same weights. Its parts, and the models that `with_` functions make, share
+/// the weights too.
 class Model {
  public:
+  CHAKU_INLINE explicit Model(detail::Stack stack);
+
+  /// Where layers differ, the sizes and the RoPE are those of the first `DecoderLayer`.
   const Config& config() const { return network_->config; }
   const Runtime& runtime() const { return network_->runtime; }
   /// The memory that the weights take.
@@ -56,14 +37,47 @@ class Model {
   /// A hash of the weights and of the settings that change results. It is the same on every CPU and back end.
   std::uint64_t fingerprint() const { return network_->fingerprint; }
 
+  Embedding<> embedding() const { return network_->embedding; }
+  std::vector<AnyLayer> layers() const { return network_->layers; }
+  /// The norm after the last layer.
+  RmsNorm<> norm() const { return network_->norm; }
+  /// From that norm's result to the logits.
+  Linear<> output() const { return network_->output; }
+
+  /// Layer `index`, counted from 0. Throws unless it is an `L`; a `DecoderLayer` comes at any shape that fits it.
+  template <class L = DecoderLayer<>>
+  L layer(int index) const {
+    check_layer(index);
+    const auto* held =
+        network_->layers[index].get_if<std::conditional_t<detail::is_decoder_layer<L>, DecoderLayer<>, L>>();
+    detail::require(held != nullptr, "layer ", index,
+                    " is not of the type that was asked for: name it, as in layer<T>(", index,
+                    "), or take it from layers()");
+    return *held;
+  }
+
+  /// Each gives a model with that one part replaced, and leaves this one as it is. Hooks stay where they are, unless
+  /// `with_layers` leaves no layer there. A tied output keeps the old table when the embedding is replaced.
+  [[nodiscard]] CHAKU_INLINE Model with_layer(int index, AnyLayer layer) const;
+  [[nodiscard]] CHAKU_INLINE Model with_layers(std::vector<AnyLayer> layers) const;
+  [[nodiscard]] CHAKU_INLINE Model with_embedding(Embedding<> embedding) const;
+  [[nodiscard]] CHAKU_INLINE Model with_norm(RmsNorm<> norm) const;
+  [[nodiscard]] CHAKU_INLINE Model with_output(Linear<> output) const;
+
+  /// A model that calls `hook` after layer `index`, for each sequence of each pass, on the thread that runs the pass.
+  /// `fingerprint` is `fingerprint_of` all that the hook computes with. Without one, a saved session opens only with
+  /// this very hook, and so not after a restart.
+  [[nodiscard]] CHAKU_INLINE Model with_hook(int index, Hook hook, std::optional<std::uint64_t> fingerprint = {}) const;
+  /// The same for a hook that only reads. The model computes what this one does, and has its fingerprint.
+  [[nodiscard]] CHAKU_INLINE Model with_observer(int index, Observer observer) const;
+
   /// Whether two handles are copies of one.
   bool operator==(const Model&) const = default;
 
- protected:
-  explicit Model(std::shared_ptr<const detail::Network> network) : network_(std::move(network)) {}
-
  private:
   friend const detail::Network& detail::network_of(const Model& model);
+
+  CHAKU_INLINE void check_layer(int index) const;
 
   std::shared_ptr<const detail::Network> network_;
 };
@@ -71,3 +85,7 @@ class Model {
 inline const detail::Network& detail::network_of(const Model& model) { return *model.network_; }
 
 }  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/model/model.ipp"
+#endif

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <utility>
 #include <vector>
 
 #include "chaku/base/tensor.hpp"
@@ -9,20 +8,38 @@
 
 namespace chaku::detail {
 
-/// The role of a tensor in a decoder.
-enum class Role { embedding, attention_norm, q, k, v, o, q_norm, k_norm, ffn_norm, gate, up, down, final_norm, output };
+/// Which tensor of a decoder a part is. Seeded random models depend on these numbers.
+enum class PartKind {
+  embedding,
+  attention_norm,
+  q,
+  k,
+  v,
+  o,
+  q_norm,
+  k_norm,
+  ffn_norm,
+  gate,
+  up,
+  down,
+  final_norm,
+  output
+};
+inline constexpr int part_kinds = 14;
 
 /// One tensor that a config calls for, and its shape. A vector (a norm's gain, a bias) is one row.
 struct Part {
-  Role role;
+  PartKind kind;
   int layer;  ///< -1 outside the layers
   bool is_bias;
   int rows;
   int cols;
 
+  bool operator==(const Part&) const = default;
+
   bool is_matrix() const {
-    return !is_bias && role != Role::attention_norm && role != Role::q_norm && role != Role::k_norm &&
-           role != Role::ffn_norm && role != Role::final_norm;
+    return !is_bias && kind != PartKind::attention_norm && kind != PartKind::q_norm && kind != PartKind::k_norm &&
+           kind != PartKind::ffn_norm && kind != PartKind::final_norm;
   }
 };
 
@@ -35,28 +52,28 @@ inline std::vector<Part> parts_of(const Config& config) {
   const int q_width = shape.heads * shape.head_dim;
   const int kv_width = shape.kv_heads * shape.head_dim;
   std::vector<Part> parts;
-  const auto add = [&](Role role, int layer, int rows, int cols, bool with_bias = false) {
-    parts.push_back({role, layer, false, rows, cols});
-    if (with_bias) parts.push_back({role, layer, true, 1, rows});
+  const auto add = [&](PartKind kind, int layer, int rows, int cols, bool with_bias = false) {
+    parts.push_back({kind, layer, false, rows, cols});
+    if (with_bias) parts.push_back({kind, layer, true, 1, rows});
   };
-  add(Role::embedding, -1, shape.vocab, shape.hidden);
+  add(PartKind::embedding, -1, shape.vocab, shape.hidden);
   for (int layer = 0; layer < shape.layers; ++layer) {
-    add(Role::attention_norm, layer, 1, shape.hidden);
-    add(Role::q, layer, q_width, shape.hidden, config.qkv_bias);
-    add(Role::k, layer, kv_width, shape.hidden, config.qkv_bias);
-    add(Role::v, layer, kv_width, shape.hidden, config.qkv_bias);
-    add(Role::o, layer, shape.hidden, q_width, config.o_bias);
+    add(PartKind::attention_norm, layer, 1, shape.hidden);
+    add(PartKind::q, layer, q_width, shape.hidden, config.qkv_bias);
+    add(PartKind::k, layer, kv_width, shape.hidden, config.qkv_bias);
+    add(PartKind::v, layer, kv_width, shape.hidden, config.qkv_bias);
+    add(PartKind::o, layer, shape.hidden, q_width, config.o_bias);
     if (config.qk_norm) {
-      add(Role::q_norm, layer, 1, shape.head_dim);
-      add(Role::k_norm, layer, 1, shape.head_dim);
+      add(PartKind::q_norm, layer, 1, shape.head_dim);
+      add(PartKind::k_norm, layer, 1, shape.head_dim);
     }
-    add(Role::ffn_norm, layer, 1, shape.hidden);
-    add(Role::gate, layer, shape.ffn, shape.hidden, config.ffn_bias);
-    add(Role::up, layer, shape.ffn, shape.hidden, config.ffn_bias);
-    add(Role::down, layer, shape.hidden, shape.ffn, config.ffn_bias);
+    add(PartKind::ffn_norm, layer, 1, shape.hidden);
+    add(PartKind::gate, layer, shape.ffn, shape.hidden, config.ffn_bias);
+    add(PartKind::up, layer, shape.ffn, shape.hidden, config.ffn_bias);
+    add(PartKind::down, layer, shape.hidden, shape.ffn, config.ffn_bias);
   }
-  add(Role::final_norm, -1, 1, shape.hidden);
-  if (!config.tied_output) add(Role::output, -1, shape.vocab, shape.hidden);
+  add(PartKind::final_norm, -1, 1, shape.hidden);
+  if (!config.tied_output) add(PartKind::output, -1, shape.vocab, shape.hidden);
   return parts;
 }
 

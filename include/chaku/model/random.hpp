@@ -7,10 +7,12 @@
 #include <optional>
 #include <span>
 
+#include "chaku/model/assemble.hpp"
 #include "chaku/model/decoder.hpp"
 
 namespace chaku {
 
+/// How `random_model` makes its weights.
 struct RandomOptions {
   Format format = Format::f16;  ///< as `LoadOptions::quantize`
   int layers = 0;               ///< if not 0, in place of the config's; the decoder's must then be that or `Dynamic`
@@ -27,7 +29,7 @@ inline Tensor random_tensor(const Part& part, std::uint64_t seed) {
   const float reach = part.is_matrix() ? std::sqrt(3.0F / static_cast<float>(part.cols)) : 0.25F;
   const auto read = [=](int first, int count, std::byte* out) {
     for (int row = first; row < first + count; ++row) {
-      const std::array<std::int32_t, 4> key{static_cast<int>(part.role), part.layer, part.is_bias ? 1 : 0, row};
+      const std::array<std::int32_t, 4> key{static_cast<int>(part.kind), part.layer, part.is_bias ? 1 : 0, row};
       std::uint64_t state = hash(std::as_bytes(std::span(key)), seed);
       for (int col = 0; col < part.cols; ++col, out += sizeof(float)) {
         state = state * 6364136223846793005U + 1442695040888963407U;
@@ -45,7 +47,7 @@ template <class D = Decoder<>>
 D random_model(Config config, const RandomOptions& options = {}) {
   if (options.layers != 0) config.shape.layers = options.layers;
   const auto source = [&](const detail::Part& part) { return detail::random_tensor(part, options.seed); };
-  return D(config, source, {.quantize = options.format, .runtime = options.runtime});
+  return D(Model(detail::assemble(config, source, {.quantize = options.format, .runtime = options.runtime}, D::shape)));
 }
 
 /// The same for a decoder of fixed sizes, with Llama 2's settings: `random_model<Llama2_7B_Gqa>()`.

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "chaku/base/error.hpp"
-#include "chaku/kernels/kv_pages.hpp"
+#include "chaku/executor/kv_pages.hpp"
 #include "chaku/model/config.hpp"
 
 namespace chaku::detail {
@@ -28,18 +28,27 @@ inline constexpr std::array<ShapeField, 7> shape_fields{{
     {"ffn", &Shape::ffn, 1 << 19},
 }};
 
-/// Throws unless a decoder can have this config, and its shape is one that `fixed` allows.
-inline void validate(const Config& config, const Shape& fixed = {}) {
+/// Throws unless each size that both shapes give is the same. `owner` is "the model's" or the like.
+inline void check_fixed_sizes(const Shape& shape, const Shape& fixed, std::string_view owner) {
+  for (const auto& [name, size, limit] : shape_fields) {
+    require(fixed.*size == Dynamic || shape.*size == Dynamic || fixed.*size == shape.*size, owner, " ", name, " is ",
+            shape.*size, ", but this Decoder's is fixed at ", fixed.*size, ": use Decoder<> for a model of any shape");
+  }
+}
+
+inline void validate_context(int context) {
+  require(context >= 1 && context <= max_context, "the context must be from 1 to ", max_context, ", not ", context);
+}
+
+/// Throws unless a decoder can have this config.
+inline void validate(const Config& config) {
   const Shape& shape = config.shape;
   for (const auto& [name, size, limit] : shape_fields) {
     require(shape.*size >= 1 && shape.*size <= limit, name, " must be from 1 to ", limit, ", not ", shape.*size);
-    require(fixed.*size == Dynamic || fixed.*size == shape.*size, "the model's ", name, " is ", shape.*size,
-            ", but this Decoder's is fixed at ", fixed.*size, ": use Decoder<> for a model of any shape");
   }
   require(shape.heads % shape.kv_heads == 0, "heads, ", shape.heads, ", must be a multiple of kv_heads, ",
           shape.kv_heads);
-  require(config.context >= 1 && config.context <= max_context, "the context must be from 1 to ", max_context, ", not ",
-          config.context);
+  validate_context(config.context);
   require_within("norm_eps", config.norm_eps, 0, 1);
   validate(config.rope, shape.head_dim);
   require(config.sliding_windows.empty() || std::ssize(config.sliding_windows) == shape.layers, "there are ",

@@ -34,25 +34,24 @@ struct ChatLayout {
   ChatPrompt operator()(std::span<const Message> messages) const {
     ChatPrompt prompt;
     std::optional<std::string_view> system_text = default_system;
-    if (!messages.empty() && messages.front().role == chaku::Role::system) {
+    if (!messages.empty() && messages.front().role == Role::system) {
       system_text = messages.front().content;
       messages = messages.subspan(1);
     }
     if (system_text && system_place == SystemPlace::own_turn) write(prompt, system, *system_text);
     for (std::size_t i = 0; i < messages.size(); ++i) {
       const auto& [role, content] = messages[i];
-      require(
-          system_place == SystemPlace::own_turn || role == (i % 2 == 0 ? chaku::Role::user : chaku::Role::assistant),
-          "in this chat format, user and assistant must alternate after the system message");
+      require(system_place == SystemPlace::own_turn || role == (i % 2 == 0 ? Role::user : Role::assistant),
+              "in this chat format, user and assistant must alternate after the system message");
       const bool holds_system = system_place == SystemPlace::first_user_turn
                                     ? i == 0
                                     : system_place == SystemPlace::last_user_turn && i + 1 == messages.size();
-      if (role == chaku::Role::assistant) {
+      if (role == Role::assistant) {
         write(prompt, assistant, drop_reasoning ? without_reasoning(content) : content);
       } else if (system_text && holds_system) {
         write(prompt, user, concat(system.before, *system_text, system.after, content));
       } else {
-        write(prompt, role == chaku::Role::user ? user : system, content);
+        write(prompt, role == Role::user ? user : system, content);
       }
     }
     return prompt.markup(reply_opening);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "chaku/base/error.hpp"
 #include "chaku/text/unicode.hpp"
 
 namespace chaku {
@@ -16,7 +17,8 @@ enum class Role { system, user, assistant };
 
 /// The role's name as it is spelled above.
 constexpr std::string_view to_string(Role role) {
-  return role == Role::system ? "system" : role == Role::user ? "user" : "assistant";
+  constexpr std::string_view names[] = {"system", "user", "assistant"};
+  return names[detail::index_of(role, std::size(names), "Role")];
 }
 
 /// One turn of a conversation.

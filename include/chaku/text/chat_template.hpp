@@ -109,13 +109,13 @@ class ChatTemplate {
 
   ChatLayout own_turns(const std::string& before_role, std::string_view after_role, const std::string& end,
                        bool trim) const {
-    const auto frame = [&](chaku::Role role) {
+    const auto frame = [&](Role role) {
       return ChatLayout::Frame{concat(before_role, to_string(role), after_role), end, trim};
     };
-    return {.system = frame(chaku::Role::system),
-            .user = frame(chaku::Role::user),
-            .assistant = frame(chaku::Role::assistant),
-            .reply_opening = frame(chaku::Role::assistant).before,
+    return {.system = frame(Role::system),
+            .user = frame(Role::user),
+            .assistant = frame(Role::assistant),
+            .reply_opening = frame(Role::assistant).before,
             .default_system = assigned_system()};
   }
 

@@ -9,11 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/compiled.hpp"
 #include "chaku/base/types.hpp"
 #include "chaku/io/model_source.hpp"
-#include "chaku/text/encoder.hpp"
-#include "chaku/text/read_gguf_vocabulary.hpp"
-#include "chaku/text/read_json_vocabulary.hpp"
 #include "chaku/text/text_stream.hpp"
 
 namespace chaku {
@@ -29,25 +27,13 @@ struct EncodeOptions {
 class Tokenizer {
  public:
   /// Reads a GGUF file's tokenizer, or a folder's tokenizer.json. Neither needs to come with weights.
-  static Tokenizer load(const ModelSource& source) {
-    const detail::ModelFiles& files = detail::files_of(source);
-    return Tokenizer(files.is_gguf() ? detail::read_gguf_vocabulary(files.gguf_file())
-                                     : detail::read_json_vocabulary(files));
-  }
+  CHAKU_INLINE static Tokenizer load(const ModelSource& source);
 
   /// Throws `bad_argument` unless `text` is UTF-8.
-  std::vector<Token> encode(std::string_view text, const EncodeOptions& options = {}) const {
-    const detail::Encoder encoder{*vocabulary_, [&](std::size_t, std::size_t) { return options.special; }};
-    return encoder.encode(text, options.bos && vocabulary_->add_bos);
-  }
+  CHAKU_INLINE std::vector<Token> encode(std::string_view text, const EncodeOptions& options = {}) const;
 
   /// The text of `tokens`, always UTF-8. Throws `bad_argument` for an id outside the vocabulary.
-  std::string decode(std::span<const Token> tokens, const DecodeOptions& options = {}) const {
-    TextStream parts = stream(options);
-    std::string text;
-    for (const Token token : tokens) text += parts.push(token);
-    return text + parts.finish();
-  }
+  CHAKU_INLINE std::string decode(std::span<const Token> tokens, const DecodeOptions& options = {}) const;
 
   /// Decodes token by token. If they continue the text of the tokens `before`, the first keeps its leading space.
   TextStream stream(DecodeOptions options = {}, std::span<const Token> before = {}) const {
@@ -55,25 +41,28 @@ class Tokenizer {
   }
 
   /// The bytes that one token stands for, which may be part of a character; of a control token, its spelling.
-  std::string_view bytes(Token token) const { return vocabulary_->at(token).bytes; }
+  CHAKU_INLINE std::string_view bytes(Token token) const;
 
   /// The token that the tokenizer's file spells so, such as "<|im_end|>".
-  std::optional<Token> find(std::string_view spelling) const { return vocabulary_->find(spelling); }
+  CHAKU_INLINE std::optional<Token> find(std::string_view spelling) const;
 
   /// The number of ids. A model may have more logits than this.
-  int size() const { return static_cast<int>(vocabulary_->entries.size()); }
+  CHAKU_INLINE int size() const;
   /// The BOS token, whether or not the model asks for it.
-  std::optional<Token> bos() const { return vocabulary_->bos; }
+  CHAKU_INLINE std::optional<Token> bos() const;
   /// The EOS token that the tokenizer's files name. `LanguageModel::end_tokens` has all that end a reply.
-  std::optional<Token> eos() const { return vocabulary_->eos; }
+  CHAKU_INLINE std::optional<Token> eos() const;
 
  private:
   friend class ChatFormat;
 
-  explicit Tokenizer(detail::Vocabulary vocabulary)
-      : vocabulary_(std::make_shared<const detail::Vocabulary>(std::move(vocabulary))) {}
+  CHAKU_INLINE explicit Tokenizer(detail::Vocabulary vocabulary);
 
   std::shared_ptr<const detail::Vocabulary> vocabulary_;
 };
 
 }  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/text/tokenizer.ipp"
+#endif

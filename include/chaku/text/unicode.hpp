@@ -48,15 +48,6 @@ inline std::size_t utf8_prefix(std::string_view text) {
 
 inline bool is_utf8(std::string_view text) { return utf8_prefix(text) == text.size(); }
 
-inline void require_utf8(std::string_view text, std::string_view what) {
-  const std::size_t at = utf8_prefix(text);
-  if (at == text.size()) return;
-  const bool utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
-  fail(ErrorCode::bad_argument, what,
-       " is not UTF-8: ", utf16 ? "it has the byte order mark of UTF-16" : "it is invalid", " at byte ", at, " (line ",
-       1 + std::count(text.begin(), text.begin() + at, '\n'), "). Convert it to UTF-8");
-}
-
 /// Whether more bytes could complete `bytes` to a character.
 inline bool is_partial_character(std::string_view bytes) {
   // Every range of continuation bytes that UTF-8 allows holds the lowest one or the highest.
@@ -137,3 +128,21 @@ inline std::string nfc(std::string_view text) {
 }
 
 }  // namespace chaku::detail
+
+namespace chaku {
+
+/// Throws `bad_argument`, with the byte and the line, unless `text` is UTF-8. `what` names the text in the message.
+inline void require_utf8(std::string_view text, std::string_view what) {
+  const std::size_t at = detail::utf8_prefix(text);
+  if (at == text.size()) return;
+  const bool utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
+  detail::fail(ErrorCode::bad_argument, what,
+               " is not UTF-8: ", utf16 ? "it has the byte order mark of UTF-16" : "it is invalid", " at byte ", at,
+               " (line ", 1 + std::count(text.begin(), text.begin() + at, '\n'), "). Convert it to UTF-8");
+}
+
+namespace detail {
+using chaku::require_utf8;
+}
+
+}  // namespace chaku

@@ -52,13 +52,14 @@ inline U look_up(const void* table, U codes) {
   return U(_mm512_shuffle_epi8(four, __m512i(codes)));
 }
 
-// In assembly, as g++ 12 puts register moves around these two intrinsics.
+// In assembly, as g++ 12 puts register moves around these two intrinsics. The braces hold the operands in AT&T's
+// order and then in Intel's, for -masm=intel.
 inline U dot_bytes(U sum, U codes, U x) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(x));
+  asm("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(codes), "v"(x));
   return sum;
 }
 inline F dot_bf16(F sum, U pairs, U x) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(pairs), "v"(x));
+  asm("vdpbf16ps {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(pairs), "v"(x));
   return sum;
 }
 inline I total(U sum) { return I(sum); }

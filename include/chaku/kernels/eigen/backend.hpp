@@ -8,8 +8,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "chaku/base/finite.hpp"
 #include "chaku/base/matrix.hpp"
-#include "chaku/base/panel.hpp"
+#include "chaku/base/packing.hpp"
+#include "chaku/kernels/cache_layout.hpp"
 #include "chaku/kernels/kernels.hpp"
 
 // The portable back end and the reference: weights and cache pages are widened to F32, and Eigen does the rest.
@@ -17,10 +19,12 @@ namespace chaku::detail::eigen {
 
 using Array = Eigen::Map<Eigen::ArrayXf>;
 using ConstArray = Eigen::Map<const Eigen::ArrayXf>;
-using Block = Eigen::Map<Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
-using ConstBlock = Eigen::Map<const Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
+using Strided = Eigen::Map<Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
+using ConstStrided = Eigen::Map<const Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
 
-inline void add_product(Block sums, const ConstBlock& left, const ConstBlock& right) { sums.noalias() += left * right; }
+inline void add_product(Strided sums, const ConstStrided& left, const ConstStrided& right) {
+  sums.noalias() += left * right;
+}
 
 inline std::size_t input_bytes(Format /*format*/, int tokens, int cols) { return sizeof(float) * tokens * cols; }
 
@@ -45,7 +49,7 @@ inline void attend(const SegmentAttention& job) {
   const int head_dim = job.head_dim;
   const auto within = [&](int position) { return std::clamp(position - job.position, 0, segment_positions); };
   const int length = within(job.visible[job.rows - 1].last);
-  const Format format = job.type == CacheType::f16 ? Format::f16 : Format::f32;
+  const Format format = layout_of(job.type).format;
   Matrix keys(head_dim, segment_positions);
   Matrix values(segment_positions, head_dim);
   for (int position = 0; position < length; position += page_positions) {
@@ -58,7 +62,7 @@ inline void attend(const SegmentAttention& job) {
   Matrix scores = Matrix::Zero(job.rows, length);
   add_product({scores.data(), job.rows, length, length}, {job.queries, job.rows, head_dim, head_dim},
               {keys.data(), head_dim, length, segment_positions});
-  Block partials(job.partials, job.rows, partial_size(head_dim), partial_size(head_dim));
+  Strided partials(job.partials, job.rows, partial_size(head_dim), partial_size(head_dim));
   partials.setZero();
   for (int row = 0; row < job.rows; ++row) {
     const int first = within(job.visible[row].first);
@@ -96,14 +100,14 @@ inline void rms_norm(const float* x, const float* gain, float eps, int width, fl
   Array(out, width) = row / std::sqrt(row.square().mean() + eps) * ConstArray(gain, width);
 }
 
-inline void rotate(float* x, int heads, int head_dim, const float* turn, bool neighbours) {
+inline void rotate(float* x, int heads, int head_dim, const float* cos_sin, bool neighbours) {
   for (int head = 0; head < heads; ++head, x += head_dim) {
     for (int pair = 0; pair < head_dim / 2; ++pair) {
       const int i = neighbours ? 2 * pair : pair;
       const int j = neighbours ? i + 1 : i + head_dim / 2;
       const float first = x[i];
-      x[i] = first * turn[i] + x[j] * turn[head_dim + i];
-      x[j] = x[j] * turn[j] + first * turn[head_dim + j];
+      x[i] = first * cos_sin[i] + x[j] * cos_sin[head_dim + i];
+      x[j] = x[j] * cos_sin[j] + first * cos_sin[head_dim + j];
     }
   }
 }
@@ -119,7 +123,10 @@ inline void scale(const float* x, float factor, int count, float* out) {
   Array(out, count) = ConstArray(x, count) * factor;
 }
 
-inline void to_f16(const float* x, int count, std::uint16_t* out) { std::transform(x, x + count, out, float_to_f16); }
+inline bool to_f16(const float* x, int count, std::uint16_t* out) {
+  std::transform(x, x + count, out, float_to_f16);
+  return all_within({x, x + count}, largest_f16);
+}
 
 inline void offer(std::vector<Kernels>& backends) {
   backends.push_back(

@@ -45,7 +45,15 @@ inline U dot_bytes(U sum, U codes, U x) {
 #ifdef __ARM_FEATURE_DOTPROD
   return U(vdotq_s32(int32x4_t(sum), int8x16_t(codes), int8x16_t(x)));
 #else
-  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(codes), "w"(x));
+  // `sdot %0.4s, %1.16b, %2.16b` by its encoding, with a symbol for each register's number. The assembler takes the
+  // mnemonic only after an `.arch`, which would stay in force for the rest of the user's file.
+  asm inline(
+      ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+      ".set .Lchaku_v\\n, \\n\n"
+      ".endr\n"
+      ".inst 0x4e809400 | .Lchaku_%0 | (.Lchaku_%1 << 5) | (.Lchaku_%2 << 16)"
+      : "+w"(sum)
+      : "w"(codes), "w"(x));
   return sum;
 #endif
 }

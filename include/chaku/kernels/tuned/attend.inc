@@ -1,5 +1,6 @@
-// Attention over one segment, a few queries at a time. The queries are the heads of a group and the tokens alike, so
-// K and V come from memory once for all of them. While K is in use V is on its way, and while V is, the next K.
+// FlashAttention's inner step: one segment, a few queries at a time. The queries are the heads of a group and the
+// tokens alike, so K and V come from memory once for all of them. While K is in use V is on its way, and while V is,
+// the next K.
 
 [[gnu::always_inline]] inline F load_cached(const float* from) { return load(from); }
 [[gnu::always_inline]] inline F load_cached(const std::uint16_t* from) { return load_f16(from); }
@@ -28,7 +29,7 @@ class AttentionTile {
 
   [[gnu::noinline]] void run() {
     score();
-    for (int row = 0; row < Rows; ++row) soften(row);
+    for (int row = 0; row < Rows; ++row) softmax(row);
     mix();
   }
 
@@ -64,9 +65,9 @@ class AttentionTile {
     }
   }
 
-  /// Masks a row of scores and turns it into weights.
-  void soften(int row) {
-    constexpr float hidden = -1e30F;
+  /// Masks a row of scores and takes their exponentials. The division by their sum waits for the last segment.
+  void softmax(int row) {
+    constexpr float masked = -1e30F;
     float* scores = scores_[row];
     const int begin = first_ / page_positions * page_positions;
     const int end = round_up(last_, lanes);
@@ -77,9 +78,9 @@ class AttentionTile {
       if (row < rows_) partial(row)[partial_tail(job_.head_dim) + 1] = 0;
       return;
     }
-    std::fill(scores + begin, scores + first, hidden);
-    std::fill(scores + last, scores + end, hidden);
-    F highest = splat(hidden);
+    std::fill(scores + begin, scores + first, masked);
+    std::fill(scores + last, scores + end, masked);
+    F highest = splat(masked);
     for (int i = begin; i < end; i += lanes) highest = at_least(highest, load(scores + i));
     highest = lane_maximum(highest);
     F total{};
@@ -145,9 +146,11 @@ void attend_rows(const SegmentAttention& job) {
 }
 
 inline void attend(const SegmentAttention& job) {
-  (job.type == CacheType::f16 ? attend_rows<std::uint16_t> : attend_rows<float>)(job);
+  static constexpr std::array by_layout{attend_rows<std::uint16_t>, attend_rows<float>};  // as in `cache_layouts`
+  by_layout[static_cast<int>(job.type)](job);
 }
 
+/// The online softmax: two partial results become one.
 inline void merge(float* totals, const float* partials, int rows, int head_dim) {
   const int tail = partial_tail(head_dim);
   const int size = partial_size(head_dim);

@@ -1,9 +1,10 @@
-// The arithmetic of float weights. Like those in integer_dots.inc, each struct here has:
+// The arithmetic of float weights. Like ByteDot and WordDot in integer_dots.inc, it has:
 //
-//   cols, Input, prepare   a block's width; one token's activations for it; how to make them
-//   Block, unpack          one vector of rows of a block, ready for few tokens or many; how to get it from a panel
+//   cols, Input, prepare   a fragment's width; one token's activations for it; how to make them
+//   Fragment, unpack       `cols` columns of one vector of rows, ready to multiply; how to get them from a panel
+//   slice_fragments        the width of a slice
 //   vectors, tile_tokens   the size of a tile
-//   tile                   sums[token][vector] += inputs[token][block] * blocks[block][vector], over `count` blocks
+//   tile                   sums[token][vector] += inputs[token][f] * fragments[f][vector], for each f below `count`
 
 /// Where sum `i` of a tile lies.
 template <int Vectors>
@@ -16,14 +17,14 @@ template <bool Pairs>
 struct FloatDot {
   static constexpr int cols = 8;
   static constexpr int steps = Pairs ? cols / 2 : cols;
-  static constexpr int chunk_blocks = 64 / steps;
+  static constexpr int slice_fragments = 64 / steps;
   static constexpr int tile_tokens = 6;
   static constexpr int vectors = tile_vectors;
 
   struct Input {
     std::conditional_t<Pairs, std::uint32_t, float> values[steps];
   };
-  struct Block {
+  struct Fragment {
     std::conditional_t<Pairs, U, F> values[steps];
   };
 
@@ -43,9 +44,9 @@ struct FloatDot {
   }
 
   template <Format Kind, bool>
-  [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned block, int row, Block& out) {
+  [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned fragment, int row, Fragment& out) {
     constexpr UnitLayout layout(Kind);
-    const std::byte* unit = panel + std::size_t{block} * layout.bytes;
+    const std::byte* unit = panel + std::size_t{fragment} * layout.bytes;
 #pragma GCC unroll 8
     for (int k = 0; k < steps; ++k) {
       if constexpr (Kind == Format::f16) {
@@ -60,22 +61,22 @@ struct FloatDot {
   }
 
   template <int Vectors, int Tokens, class Ahead>
-  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
+  [[gnu::always_inline]] static void tile(const Fragment* fragments, const Input* inputs, int count, float* sums,
                                           Ahead& ahead) {
     F tile[Tokens * Vectors];
 #pragma GCC unroll 32
     for (int i = 0; i < Tokens * Vectors; ++i) tile[i] = load(sum_at<Vectors>(sums, i));
-    for (; count > 0; --count, blocks += Vectors, ++inputs) {
+    for (; count > 0; --count, fragments += Vectors, ++inputs) {
       ahead.step();
 #pragma GCC unroll 8
       for (int k = 0; k < steps; ++k) {
 #pragma GCC unroll 32
         for (int i = 0; i < Tokens * Vectors; ++i) {
-          const auto x = splat(inputs[i / Vectors * chunk_blocks].values[k]);
+          const auto x = splat(inputs[i / Vectors * slice_fragments].values[k]);
           if constexpr (Pairs) {
-            tile[i] = in_order(dot_bf16(tile[i], blocks[i % Vectors].values[k], x));
+            tile[i] = in_order(dot_bf16(tile[i], fragments[i % Vectors].values[k], x));
           } else {
-            tile[i] = in_order(fma(blocks[i % Vectors].values[k], x, tile[i]));
+            tile[i] = in_order(fma(fragments[i % Vectors].values[k], x, tile[i]));
           }
         }
       }

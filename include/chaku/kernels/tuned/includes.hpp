@@ -4,6 +4,7 @@
 // be compiled for that instruction set, and the linker could give that copy to code for any CPU.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstddef>
@@ -14,5 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/bytes.hpp"
+#include "chaku/base/half.hpp"
 #include "chaku/base/panel.hpp"
 #include "chaku/kernels/kernels.hpp"

@@ -1,60 +1,134 @@
 // The arithmetic of block formats: exact integer sums over a group, scaled and added in F32. Activations have a scale
 // to each 32 values, since real models have outliers.
 
-inline constexpr int block_vectors = 32 / lanes;
+inline constexpr int fragment_vectors = 32 / lanes;
 
 /// Rounds 32 activations to integers within `limit`, and returns their scale, which is NaN if one of them is.
-[[gnu::always_inline]] inline float round_block(const float* x, float limit, I (&levels)[block_vectors]) {
+[[gnu::always_inline]] inline float round_fragment(const float* x, float limit, I (&levels)[fragment_vectors]) {
   I magnitudes{};
 #pragma GCC unroll 8
-  for (int v = 0; v < block_vectors; ++v) magnitudes = at_least(magnitudes, load<I>(x + v * lanes) & 0x7fffffff);
+  for (int v = 0; v < fragment_vectors; ++v) magnitudes = at_least(magnitudes, load<I>(x + v * lanes) & 0x7fffffff);
   const float largest = F(lane_maximum(magnitudes))[0];
   const float inverse = largest > 1e-30F ? limit / largest : 0;
 #pragma GCC unroll 8
-  for (int v = 0; v < block_vectors; ++v) levels[v] = nearest(load(x + v * lanes) * inverse);
+  for (int v = 0; v < fragment_vectors; ++v) levels[v] = nearest(load(x + v * lanes) * inverse);
   return largest / limit;
 }
 
 /// What `ByteDot` takes from each code, by starting a sum at `-centre * sum(x)`. With that, a group's sum fits a
 /// 16-bit half for codes of up to 5 bits, or of 6 in groups of 16; it may wrap around on the way.
 template <Format Kind>
-inline constexpr int centre = PackedBlock<Kind>::is_wide               ? (signed_codes ? 0 : 128)
+inline constexpr int centre = PackedFragment<Kind>::is_wide            ? (signed_codes ? 0 : 128)
                               : sums_in_halves && info(Kind).bits == 5 ? 16
                                                                        : info(Kind).zero_point;
 
-/// Codes times 8-bit activations. If `Paired`, for 4-bit codes, some pairs of quads take one multiplication and two
-/// additions of bytes, by Winograd's identity
+/// A group's integer sums, with one multiplication to each quad.
+struct PlainSteps {
+  static constexpr int limit = 127;  ///< of a rounded activation
+  static constexpr int extra = 0;    ///< words that it adds to an input, and vectors to a fragment
+
+  template <class Input>
+  [[gnu::always_inline]] static void prepare(const I (& /*levels*/)[fragment_vectors], Input& /*input*/) {}
+  template <class Fragment>
+  [[gnu::always_inline]] static void unpack(Fragment& /*out*/) {}
+
+  template <class Dot, int Vectors, int Tokens>
+  [[gnu::always_inline]] static void sum(const typename Dot::Fragment* fragments, const typename Dot::Input* inputs,
+                                         int group, U (&dots)[Tokens * Vectors]) {
+#pragma GCC unroll 8
+    for (int step = 0; step < 8 / Dot::groups; ++step) {
+      const int q = group * 8 / Dot::groups + step;
+#pragma GCC unroll 32
+      for (int i = 0; i < Tokens * Vectors; ++i) {
+        const auto& input = inputs[i / Vectors * Dot::slice_fragments];
+        const U so_far = step > 0 ? dots[i] : Dot::centred ? splat(input.starts[group]) : U{};
+        dots[i] = in_order(dot_bytes(so_far, fragments[i % Vectors].quads[q], splat(input.quads[q])));
+      }
+    }
+  }
+};
+
+/// The same sums for 4-bit codes on Zen 4 and 5, which have pipes that add bytes but cannot multiply them. Quad `q`
+/// pairs with `q + 4`, and a pair takes one multiplication and two additions of bytes, by Winograd's identity
 ///   w0 x0 + w1 x1 = (w0 + x1) (w1 + x0) - w0 w1 - x0 x1
 /// whose last two terms are known in advance. For the factors to fit an unsigned and a signed byte, |x| is at most 120,
-/// w0 is the code plus 120, and w1 the code minus 8. The sum is exact, so `multiply_few` does without.
-template <int Groups, bool Centred, bool HasMinimum, bool Paired>
+/// w0 is the code plus 120, and w1 the code minus 8. The sum is exact, so a single token takes the plain steps.
+struct WinogradSteps {
+  static constexpr int limit = 120;
+  static constexpr int extra = 1;
+  static constexpr int pairs = 3;  ///< more would leave the multipliers waiting for the adders
+
+  /// The extra start holds the terms in x alone.
+  template <class Input>
+  [[gnu::always_inline]] static void prepare(const I (&levels)[fragment_vectors], Input& input) {
+    const I terms = levels[0] * (levels[1] + 120) - 8 * levels[1];
+    input.starts[1] = input.starts[0] - lane_sums(terms & (lane_indices() < 4 * pairs))[0];
+  }
+
+  /// The extra quad is minus the sum of w0 w1.
+  template <class Fragment>
+  [[gnu::always_inline]] static void unpack(Fragment& out) {
+    U products{};
+#pragma GCC unroll 4
+    for (int q = 0; q < pairs; ++q) {
+      out.quads[q] += 0x78787878U;
+      out.quads[q + 4] = add_bytes(out.quads[q + 4], splat(0xf8f8f8f8U));
+      products = dot_bytes(products, out.quads[q], out.quads[q + 4]);
+    }
+    out.quads[8] = -products;
+  }
+
+  template <class Dot, int Vectors, int Tokens>
+  [[gnu::always_inline]] static void sum(const typename Dot::Fragment* fragments, const typename Dot::Input* inputs,
+                                         int group, U (&dots)[Tokens * Vectors]) {
+    if constexpr (Tokens == 1) return PlainSteps::sum<Dot, Vectors, Tokens>(fragments, inputs, group, dots);
+    constexpr int order[8 - pairs] = {3, 0, 1, 7, 2};  // paired steps alternate with plain ones
+#pragma GCC unroll 8
+    for (int step = 0; step < 8 - pairs; ++step) {
+      const int q = order[step];
+#pragma GCC unroll 32
+      for (int i = 0; i < Tokens * Vectors; ++i) {
+        const auto& input = inputs[i / Vectors * Dot::slice_fragments];
+        const U* const quads = fragments[i % Vectors].quads;
+        const U so_far = step > 0 ? dots[i] : quads[8] + input.starts[1];
+        dots[i] = in_order(q < pairs ? dot_bytes(so_far, add_bytes(quads[q], splat(input.quads[q + 4])),
+                                                 add_bytes(quads[q + 4], splat(input.quads[q])))
+                                     : dot_bytes(so_far, quads[q], splat(input.quads[q])));
+      }
+    }
+  }
+};
+
+/// Codes times 8-bit activations. `Steps` says how a group's integer sums are made.
+template <int Groups, bool Centred, bool HasMinimum, class Steps>
 struct ByteDot {
+  static constexpr int groups = Groups;
+  static constexpr bool centred = Centred;
   static constexpr int cols = 32;
-  static constexpr int chunk_blocks = 8;
+  static constexpr int slice_fragments = 8;
   static constexpr int tile_tokens = 6;
   static constexpr int vectors = 2;
-  static constexpr int pairs = Paired ? 3 : 0;  ///< more would leave the multipliers waiting for the adders
 
   struct Input {
     std::uint32_t quads[8];
     float scale;
-    std::uint32_t starts[Groups + Paired];  ///< the last is for the paired form
-    float totals[Groups];                   ///< of the rounded activations, which the minimums multiply
+    std::uint32_t starts[Groups + Steps::extra];
+    float totals[Groups];  ///< of the rounded activations, which the minimums multiply
   };
-  struct Block {
-    U quads[8 + Paired];                    ///< the last is minus the sum of w0 w1
+  struct Fragment {
+    U quads[8 + Steps::extra];
     F factors[HasMinimum ? 2 : 1][Groups];  ///< scales, then minimums
   };
 
   template <Format Kind>
   static void prepare(const float* x, int /*count*/, Input& input) {
-    I levels[block_vectors];
-    input.scale = round_block(x, Paired ? 120 : 127, levels);
+    I levels[fragment_vectors];
+    input.scale = round_fragment(x, Steps::limit, levels);
     U sums[Groups] = {};
 #pragma GCC unroll 8
-    for (int v = 0; v < block_vectors; ++v) {
+    for (int v = 0; v < fragment_vectors; ++v) {
       store_i8(&input.quads[v * lanes / 4], levels[v]);
-      sums[v * Groups / block_vectors] += U(levels[v]);
+      sums[v * Groups / fragment_vectors] += U(levels[v]);
     }
 #pragma GCC unroll 2
     for (int g = 0; g < Groups; ++g) {
@@ -64,28 +138,16 @@ struct ByteDot {
       input.starts[g] = sums_in_halves ? (starts[0] & 0xffffU) | starts[2] << 16 : starts[0] + starts[2];
       input.totals[g] = static_cast<float>(static_cast<std::int32_t>(halves[0] + halves[2])) * input.scale;
     }
-    if constexpr (Paired) {
-      const I terms = levels[0] * (levels[1] + 120) - 8 * levels[1];
-      input.starts[1] = input.starts[0] - lane_sums(terms & (lane_indices() < 4 * pairs))[0];
-    }
+    Steps::prepare(levels, input);
   }
 
   template <Format Kind, bool Many>
-  [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned block, int row, Block& out) {
-    const PackedBlock<Kind> packed(panel, block, row);
+  [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned fragment, int row, Fragment& out) {
+    const PackedFragment<Kind> packed(panel, fragment, row);
 #pragma GCC unroll 8
     for (int q = 0; q < 8; ++q)
-      out.quads[q] = packed.quad(q) ^ (PackedBlock<Kind>::is_wide && signed_codes ? 0x80808080U : 0);
-    if constexpr (Many && Paired) {
-      U products{};
-#pragma GCC unroll 4
-      for (int q = 0; q < pairs; ++q) {
-        out.quads[q] += 0x78787878U;
-        out.quads[q + 4] = add_bytes(out.quads[q + 4], splat(0xf8f8f8f8U));
-        products = dot_bytes(products, out.quads[q], out.quads[q + 4]);
-      }
-      out.quads[8] = -products;
-    }
+      out.quads[q] = packed.quad(q) ^ (PackedFragment<Kind>::is_wide && signed_codes ? 0x80808080U : 0);
+    if constexpr (Many) Steps::unpack(out);
 #pragma GCC unroll 2
     for (int g = 0; g < Groups; ++g) {
       out.factors[0][g] = packed.scale(g);
@@ -97,24 +159,24 @@ struct ByteDot {
   }
 
   template <int Vectors, int Tokens, class Ahead>
-  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
+  [[gnu::always_inline]] static void tile(const Fragment* fragments, const Input* inputs, int count, float* sums,
                                           Ahead& ahead) {
     constexpr int size = Tokens * Vectors;
     constexpr bool holds_sums = registers >= 32;
     F held[size];
 #pragma GCC unroll 32
     for (int i = 0; holds_sums && i < size; ++i) held[i] = load(sum_at<Vectors>(sums, i));
-    for (; count > 0; --count, blocks += Vectors, ++inputs) {
+    for (; count > 0; --count, fragments += Vectors, ++inputs) {
       ahead.step();
 #pragma GCC unroll 2
       for (int g = 0; g < Groups; ++g) {
         U dots[size];
-        dot_group<Vectors, Tokens>(blocks, inputs, g, dots);
+        Steps::template sum<ByteDot, Vectors, Tokens>(fragments, inputs, g, dots);
         if (!holds_sums && Tokens > 1) reread_memory();
 #pragma GCC unroll 32
         for (int i = 0; i < size; ++i) {
-          const Input& input = inputs[i / Vectors * chunk_blocks];
-          const auto& factors = blocks[i % Vectors].factors;
+          const Input& input = inputs[i / Vectors * slice_fragments];
+          const auto& factors = fragments[i % Vectors].factors;
           F sum = holds_sums ? held[i] : load(sum_at<Vectors>(sums, i));
           sum = fma(to_float(total(dots[i])), factors[0][g] * input.scale, sum);
           if constexpr (HasMinimum) sum = fma(factors[1][g], splat(input.totals[g]), sum);
@@ -126,33 +188,6 @@ struct ByteDot {
 #pragma GCC unroll 32
     for (int i = 0; holds_sums && i < size; ++i) store(sum_at<Vectors>(sums, i), held[i]);
   }
-
-  /// One group's integer sums. Quad `q` pairs with `q + 4`, and paired steps alternate with plain ones.
-  template <int Vectors, int Tokens>
-  [[gnu::always_inline]] static void dot_group(const Block* blocks, const Input* inputs, int group,
-                                               U (&dots)[Tokens * Vectors]) {
-    constexpr bool uses_pairs = Paired && Tokens > 1;
-    constexpr int paired_order[8] = {3, 0, 1, 7, 2};
-#pragma GCC unroll 8
-    for (int step = 0; step < 8 / Groups - (uses_pairs ? pairs : 0); ++step) {
-      const int q = uses_pairs ? paired_order[step] : group * 8 / Groups + step;
-#pragma GCC unroll 32
-      for (int i = 0; i < Tokens * Vectors; ++i) {
-        const Input& input = inputs[i / Vectors * chunk_blocks];
-        const U* const quads = blocks[i % Vectors].quads;
-        U so_far = step > 0 ? dots[i] : Centred ? splat(input.starts[group]) : U{};
-        if constexpr (uses_pairs) {
-          if (step == 0) so_far = quads[8] + input.starts[1];
-          if (q < pairs) {
-            dots[i] = in_order(dot_bytes(so_far, add_bytes(quads[q], splat(input.quads[q + 4])),
-                                         add_bytes(quads[q + 4], splat(input.quads[q]))));
-            continue;
-          }
-        }
-        dots[i] = in_order(dot_bytes(so_far, quads[q], splat(input.quads[q])));
-      }
-    }
-  }
 };
 
 /// Wide codes times 15-bit activations, where bytes would overflow a 16-bit sum. Winograd's identity
@@ -161,7 +196,7 @@ struct ByteDot {
 template <class Words = U>  // a template, so that back ends without these operations never compile it
 struct WordDot {
   static constexpr int cols = 32;
-  static constexpr int chunk_blocks = 4;
+  static constexpr int slice_fragments = 4;
   static constexpr int tile_tokens = 4;
   static constexpr int vectors = tile_vectors;
 
@@ -171,7 +206,7 @@ struct WordDot {
     float scale;
     std::uint32_t start;
   };
-  struct Block {
+  struct Fragment {
     Words even[8];
     Words odd[8];
     Words squares;  ///< the sum of w0 w1
@@ -180,11 +215,11 @@ struct WordDot {
 
   template <Format>
   static void prepare(const float* x, int /*count*/, Input& input) {
-    I levels[block_vectors];
-    input.scale = round_block(x, 16383, levels);
+    I levels[fragment_vectors];
+    input.scale = round_fragment(x, 16383, levels);
     Words terms{};  // summed over the even lanes, 128 sum(x) + sum(x0 x1)
 #pragma GCC unroll 8
-    for (int v = 0; v < block_vectors; ++v) {
+    for (int v = 0; v < fragment_vectors; ++v) {
       const auto own = Words(levels[v]);
       terms += 128 * (own + swapped<1>(own)) + own * swapped<1>(own);
       const Words words = (own & 0xffffU) | swapped<2>(own) << 16;
@@ -198,8 +233,8 @@ struct WordDot {
   }
 
   template <Format Kind, bool>
-  [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned block, int row, Block& out) {
-    const PackedBlock<Kind> packed(panel, block, row);
+  [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned fragment, int row, Fragment& out) {
+    const PackedFragment<Kind> packed(panel, fragment, row);
     Words squares{};
 #pragma GCC unroll 8
     for (int q = 0; q < 8; ++q) {
@@ -213,27 +248,27 @@ struct WordDot {
   }
 
   template <int Vectors, int Tokens, class Ahead>
-  [[gnu::always_inline]] static void tile(const Block* blocks, const Input* inputs, int count, float* sums,
+  [[gnu::always_inline]] static void tile(const Fragment* fragments, const Input* inputs, int count, float* sums,
                                           Ahead& ahead) {
-    for (; count > 0; --count, blocks += Vectors, ++inputs) {
+    for (; count > 0; --count, fragments += Vectors, ++inputs) {
       ahead.step();
       Words dots[Tokens * Vectors];
 #pragma GCC unroll 8
       for (int q = 0; q < 8; ++q) {
 #pragma GCC unroll 32
         for (int i = 0; i < Tokens * Vectors; ++i) {
-          const Input& input = inputs[i / Vectors * chunk_blocks];
-          const Block& block = blocks[i % Vectors];
-          dots[i] = in_order(dot_words(q > 0 ? dots[i] : input.start - block.squares,
-                                       add_words(block.even[q], splat(input.odd[q])),
-                                       add_words(block.odd[q], splat(input.even[q]))));
+          const Input& input = inputs[i / Vectors * slice_fragments];
+          const Fragment& fragment = fragments[i % Vectors];
+          dots[i] = in_order(dot_words(q > 0 ? dots[i] : input.start - fragment.squares,
+                                       add_words(fragment.even[q], splat(input.odd[q])),
+                                       add_words(fragment.odd[q], splat(input.even[q]))));
         }
       }
       if (Tokens > 1) reread_memory();
 #pragma GCC unroll 32
       for (int i = 0; i < Tokens * Vectors; ++i) {
         float* const at = sum_at<Vectors>(sums, i);
-        store(at, fma(to_float(I(dots[i])), blocks[i % Vectors].scale * inputs[i / Vectors * chunk_blocks].scale,
+        store(at, fma(to_float(I(dots[i])), fragments[i % Vectors].scale * inputs[i / Vectors * slice_fragments].scale,
                       load(at)));
       }
     }

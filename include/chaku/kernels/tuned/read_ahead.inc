@@ -1,6 +1,6 @@
 // What a tile asks memory for while it works, a few lines at each of its steps.
 
-/// The bytes [at, end) of each of a strip's panels, which the next chunk will unpack.
+/// The bytes [at, end) of each of a strip's panels, which the next slice will unpack.
 struct NextWeights {
   const std::byte* strip;
   std::size_t panel_bytes;

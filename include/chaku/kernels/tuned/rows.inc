@@ -11,22 +11,22 @@ inline void rms_norm(const float* x, const float* gain, float eps, int width, fl
     store(out + i, load(x + i, width - i) * scale * load(gain + i, width - i), width - i);
 }
 
-[[gnu::always_inline]] inline F turned(F x, F partner, const float* cos, int head_dim, int count) {
+[[gnu::always_inline]] inline F rotated(F x, F partner, const float* cos, int head_dim, int count) {
   return fma(x, load(cos, count), partner * load(cos + head_dim, count));
 }
 
-inline void rotate(float* x, int heads, int head_dim, const float* turn, bool neighbours) {
+inline void rotate(float* x, int heads, int head_dim, const float* cos_sin, bool neighbours) {
   const int half = head_dim / 2;
   for (int head = 0; head < heads; ++head, x += head_dim) {
     for (int i = 0; neighbours && i < head_dim; i += lanes) {
       const F pairs = load(x + i, head_dim - i);
-      store(x + i, turned(pairs, swapped<1>(pairs), turn + i, head_dim, head_dim - i), head_dim - i);
+      store(x + i, rotated(pairs, swapped<1>(pairs), cos_sin + i, head_dim, head_dim - i), head_dim - i);
     }
     for (int i = 0; !neighbours && i < half; i += lanes) {
       const F low = load(x + i, half - i);
       const F high = load(x + half + i, half - i);
-      store(x + i, turned(low, high, turn + i, head_dim, half - i), half - i);
-      store(x + half + i, turned(high, low, turn + half + i, head_dim, half - i), half - i);
+      store(x + i, rotated(low, high, cos_sin + i, head_dim, half - i), half - i);
+      store(x + half + i, rotated(high, low, cos_sin + half + i, head_dim, half - i), half - i);
     }
   }
 }
@@ -46,9 +46,14 @@ inline void scale(const float* x, float factor, int count, float* out) {
   for (int i = 0; i < count; i += lanes) store(out + i, load(x + i, count - i) * factor, count - i);
 }
 
-inline void to_f16(const float* x, int count, std::uint16_t* out) {
+inline bool to_f16(const float* x, int count, std::uint16_t* out) {
+  I magnitudes{};  // as bits, in which a NaN is above every number
   int i = 0;
-  for (; i + lanes <= count; i += lanes)
-    store_f16(out + i, at_most(at_least(load(x + i), splat(-65504.0F)), splat(65504.0F)));
+  for (; i + lanes <= count; i += lanes) {
+    magnitudes = at_least(magnitudes, load<I>(x + i) & 0x7fffffff);
+    store_f16(out + i, load(x + i));
+  }
+  if (i < count) magnitudes = at_least(magnitudes, I(load(x + i, count - i)) & 0x7fffffff);
   for (; i < count; ++i) out[i] = float_to_f16(x[i]);
+  return lane_maximum(magnitudes)[0] <= std::bit_cast<std::int32_t>(largest_f16);
 }

@@ -2,14 +2,14 @@
 
 /// 32 columns of one vector of a panel's rows.
 template <Format Kind>
-class PackedBlock {
+class PackedFragment {
  public:
   static constexpr FormatInfo spec = info(Kind);
   /// Whether the levels need all eight bits of a byte.
   static constexpr bool is_wide = spec.bits == 8 || spec.nonlinear;
 
-  [[gnu::always_inline]] PackedBlock(const std::byte* panel, unsigned block, int row)
-      : unit_(panel + std::size_t{block / blocks} * layout.bytes), block_(block % blocks), row_(row) {}
+  [[gnu::always_inline]] PackedFragment(const std::byte* panel, unsigned fragment, int row)
+      : unit_(panel + std::size_t{fragment / fragments} * layout.bytes), fragment_(fragment % fragments), row_(row) {}
 
   /// Four columns, one to a byte: codes, or for a wide format the levels plus 128.
   [[gnu::always_inline]] U quad(int index) const {
@@ -35,22 +35,22 @@ class PackedBlock {
 
  private:
   static constexpr UnitLayout layout{Kind};
-  static constexpr unsigned blocks = spec.block / 32;
+  static constexpr unsigned fragments = spec.block / 32;
 
   /// A quad's `Bits` bits from bit `From` up, in their place. They start at line `From`.
   template <int Bits, int From>
   [[gnu::always_inline]] U field(int quad) const {
     const U line =
-        load<U>(unit_ + layout.codes + (block_ * spec.bits + From + quad * Bits / 8) * line_bytes + 4 * row_);
+        load<U>(unit_ + layout.codes + (fragment_ * spec.bits + From + quad * Bits / 8) * line_bytes + 4 * row_);
     const int at = quad * Bits % 8;
     return (at > From ? line >> (at - From) : line << (From - at)) & (quad_mask(Bits) << From);
   }
 
   [[gnu::always_inline]] I small_integers(int offset, int group) const {
-    return load_i8(unit_ + offset + (block_ * (32 / spec.group) + group) * panel_rows + row_);
+    return load_i8(unit_ + offset + (fragment_ * (32 / spec.group) + group) * panel_rows + row_);
   }
 
   const std::byte* unit_;
-  std::size_t block_;
+  std::size_t fragment_;
   std::size_t row_;
 };

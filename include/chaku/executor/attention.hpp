@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/executor/kv_pages.hpp"
+#include "chaku/executor/scratch.hpp"
+
+namespace chaku::detail {
+
+/// Consecutive rows of Q that belong to one sequence.
+struct Queries {
+  const KvPages* cache;
+  int row;
+  int position;  ///< of the first, in the cache
+  int tokens;
+};
+
+/// Causal attention over paged caches, which are all of one shape. `q` and `out` are [tokens, heads * head_dim]. A
+/// query sees `window` positions, or with 0 all up to its own.
+CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, int window, const Rows& q,
+                                  const Rows& out);
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/executor/attention.ipp"
+#endif

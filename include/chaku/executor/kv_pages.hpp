@@ -1,0 +1,89 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/executor/pass.hpp"
+#include "chaku/executor/rows.hpp"
+#include "chaku/kernels/cache_layout.hpp"
+
+namespace chaku::detail {
+
+class PagePool;
+
+inline constexpr int max_heads = 1024;
+inline constexpr int max_head_dim = 1024;
+
+/// The storage of a `KvCache`: a list of pages, as in PagedAttention. Copies share the pages, with copy on write, and
+/// the pool that new ones come from.
+class KvPages {
+ public:
+  CHAKU_INLINE KvPages(int kv_heads, int head_dim, CacheType type);
+  KvPages(const KvPages&) = default;
+  KvPages(KvPages&&) noexcept = default;
+  /// If this throws, the pages are as they were.
+  KvPages& operator=(const KvPages& other) { return *this = KvPages(other); }
+  KvPages& operator=(KvPages&&) noexcept = default;
+
+  int kv_heads() const { return kv_heads_; }
+  int head_dim() const { return head_dim_; }
+  CacheType type() const { return layout_->type; }
+  int size() const { return size_; }
+  /// Of one position's keys; its values take as much again.
+  std::size_t position_bytes() const { return head_bytes() * kv_heads_; }
+  /// The pages' memory, each divided by the number of its owners.
+  CHAKU_INLINE double share_of_bytes() const;
+
+  /// One head's part of a page; past the end, of the last page.
+  const std::byte* head(int kv_head, int page) const {
+    return part(kv_head, std::min(page, (size_ - 1) / page_positions));
+  }
+
+  /// Keeps at most `length` positions.
+  CHAKU_INLINE void truncate(int length) noexcept;
+
+  /// Rounds `k` and `v`, [tokens, kv_heads * head_dim], to the cache's type, and appends them. If this throws, the
+  /// size is as it was.
+  CHAKU_INLINE void append(Pass& pass, const Rows& k, const Rows& v);
+
+  /// Widens the keys or the values from position `first` on, into [positions, kv_heads * head_dim].
+  CHAKU_INLINE void read(int first, bool values, const Rows& out) const;
+
+  /// Copies positions out in the cache's type, as [count][kv_heads][head_dim].
+  CHAKU_INLINE void export_rows(int first, int count, std::byte* keys, std::byte* values) const;
+  /// Appends what `export_rows` wrote.
+  CHAKU_INLINE void import_rows(int count, const std::byte* keys, const std::byte* values);
+
+ private:
+  std::size_t head_bytes() const { return head_dim_ * layout_->value_bytes(); }
+  std::size_t page_bytes() const { return 2 * position_bytes() * page_positions; }
+
+  std::byte* part(int kv_head, int page) const {
+    return pages_[page].get() + 2 * head_bytes() * page_positions * kv_head;
+  }
+  std::byte* key_at(int position, int kv_head) const {
+    return part(kv_head, position / page_positions) + position % page_positions * layout_->value_bytes();
+  }
+  std::byte* value_at(int position, int kv_head) const {
+    return part(kv_head, position / page_positions) + (page_positions + position % page_positions) * head_bytes();
+  }
+
+  CHAKU_INLINE void grow(int count);
+  CHAKU_INLINE std::shared_ptr<std::byte> new_page(const std::byte* original) const;
+
+  int kv_heads_;
+  int head_dim_;
+  const CacheLayout* layout_;
+  int size_ = 0;
+  std::shared_ptr<PagePool> pool_;
+  std::vector<std::shared_ptr<std::byte>> pages_;
+};
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/executor/kv_pages.ipp"
+#endif

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/base/weights.hpp"
+#include "chaku/executor/scratch.hpp"
+
+// Matrix products: GEMM for many tokens and GEMV for one. The callers have checked the shapes.
+namespace chaku::detail {
+
+/// `y = x * weights^T + bias`
+struct Affine {
+  Weights weights;
+  WeightVector bias{};  ///< empty for none
+};
+
+inline constexpr std::size_t max_fused_matrices = 4;
+
+/// `outs[i] = affines[i](x)`, as one job.
+CHAKU_INLINE void multiply(Pass& pass, const Rows& x, std::span<const Affine* const> affines,
+                           std::span<const Rows> outs);
+
+/// `out += affine(x)`
+CHAKU_INLINE void multiply_add(Pass& pass, const Rows& x, const Affine& affine, const Rows& out);
+
+/// `out = silu(gate(x)) * up(x)`
+CHAKU_INLINE void multiply_gated(Pass& pass, const Rows& x, const Affine& gate, const Affine& up, const Rows& out);
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/executor/products.ipp"
+#endif

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chaku/base/arena.hpp"
+#include "chaku/base/compiled.hpp"
+#include "chaku/base/error.hpp"
+#include "chaku/base/per_process.hpp"
+#include "chaku/base/queue_lock.hpp"
+#include "chaku/base/thread_pool.hpp"
+#include "chaku/kernels/kernels.hpp"
+
+namespace chaku {
+
+class Pass;
+
+/// How a `Runtime` is set up.
+struct RuntimeOptions {
+  int threads = 0;        ///< 0 for as many as the affinity mask and the cgroup's quota allow
+  std::string backend{};  ///< empty for the one that CHAKU_BACKEND names or, without that, the best
+};
+
+namespace detail {
+
+/// What a pass has to itself, while it holds the lock.
+struct Workspace {
+  explicit Workspace(int threads) : pool(threads) {}
+
+  ThreadPool pool;
+  Arena arena;
+  QueueLock lock;
+  bool in_loop = false;  ///< `Pass::for_each` is running
+};
+
+}  // namespace detail
+
+/// Threads, scratch memory and a back end. Copies share them, and passes from several threads take turns. The child of
+/// a `fork()` may go on using it, and starts threads of its own.
+class Runtime {
+ public:
+  CHAKU_INLINE explicit Runtime(const RuntimeOptions& options = {});
+
+  int threads() const { return state_->threads; }
+  std::string_view backend() const { return state_->kernels.name; }
+
+  /// The back ends that this CPU runs, best first. The last is always "eigen".
+  CHAKU_INLINE static std::vector<std::string_view> backends();
+
+ private:
+  friend class Pass;
+
+  struct State {
+    detail::Kernels kernels{};
+    int threads = 0;
+    detail::PerProcess<detail::Workspace> workspace;
+  };
+
+  CHAKU_INLINE detail::Workspace& workspace() const;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/executor/runtime.ipp"
+#endif

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "chaku/base/cpu_count.hpp"
+#include "chaku/executor/runtime.hpp"
+
+#if !defined(CHAKU_SEPARATE_KERNELS) && !defined(CHAKU_COMPILED)
+#include "chaku/kernels/tables.hpp"
+#endif
+
+namespace chaku {
+namespace detail {
+
+inline constexpr int max_threads = 1024;
+
+inline std::vector<Kernels> available_backends() {
+#if defined(CHAKU_SEPARATE_KERNELS) || defined(CHAKU_COMPILED)
+  return separately_compiled_backends();
+#else
+  return detect_backends();
+#endif
+}
+
+inline Kernels choose_backend(std::string_view name) {
+  const char* const forced = name.empty() ? std::getenv("CHAKU_BACKEND") : nullptr;
+  if (forced != nullptr) name = forced;
+  std::string names;
+  for (const Kernels& kernels : available_backends()) {
+    if (name.empty() || name == kernels.name) return kernels;
+    names += concat(names.empty() ? "" : ", ", kernels.name);
+  }
+  fail(ErrorCode::bad_argument, forced != nullptr ? "CHAKU_BACKEND: " : "", "there is no back end \"", name,
+       "\" on this CPU, which runs ", names);
+}
+
+}  // namespace detail
+
+CHAKU_INLINE Runtime::Runtime(const RuntimeOptions& options) : state_(std::make_shared<State>()) {
+  detail::require(options.threads >= 0 && options.threads <= detail::max_threads, "threads must be from 1 to ",
+                  detail::max_threads, ", or 0 for the default, not ", options.threads);
+  state_->kernels = detail::choose_backend(options.backend);
+  state_->threads = options.threads > 0 ? options.threads : detail::usable_cpus();
+  workspace();  // starts the threads, so that a refusal shows here
+}
+
+CHAKU_INLINE std::vector<std::string_view> Runtime::backends() {
+  std::vector<std::string_view> names;
+  for (const detail::Kernels& kernels : detail::available_backends()) names.push_back(kernels.name);
+  return names;
+}
+
+CHAKU_INLINE detail::Workspace& Runtime::workspace() const { return state_->workspace.get(state_->threads); }
+
+}  // namespace chaku

@@ -1,0 +1,215 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <new>
+#include <utility>
+
+#include "chaku/generate/generate.hpp"
+
+namespace chaku {
+namespace detail {
+
+/// Whether chaku itself throws exceptions of this one's type.
+inline bool is_library_error(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const Error&) {
+    return true;
+  } catch (const std::bad_alloc&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+}  // namespace detail
+
+CHAKU_INLINE Generator::Generator(Session& session, GenerateOptions options, OnToken on_token)
+    : session_(&session), options_(std::move(options)), on_token_(std::move(on_token)), sampler_(options_.sampling) {
+  const Config& config = session.model().config();
+  detail::require(session.size() > 0, "the prompt is empty: give at least one token");
+  options_.validate();
+  for (const Token token : options_.end_tokens) detail::check_token(token, config.shape.vocab);
+  if (options_.end_tokens.empty()) options_.end_tokens = config.end_tokens;
+  if (options_.ignore_end_tokens) options_.end_tokens.clear();
+  reserve(std::min(tokens_left(), 4096));
+  stop_if_due();
+}
+
+CHAKU_INLINE int Generator::tokens_left() const {
+  return std::min(options_.max_tokens - count(), session_->options().context - session_->size());
+}
+
+CHAKU_INLINE void Generator::reserve(std::size_t tokens) {
+  if (options_.log_probabilities) result_.log_probabilities.reserve(tokens);
+  result_.tokens.reserve(tokens);
+}
+
+CHAKU_INLINE void Generator::stop(StopReason reason) {
+  if (!done_) result_.stop_reason = reason;
+  done_ = true;
+}
+
+/// At the limit on new tokens, or on the context.
+CHAKU_INLINE void Generator::stop_if_due() {
+  if (tokens_left() == 0) stop(count() == options_.max_tokens ? StopReason::max_tokens : StopReason::context_full);
+}
+
+template <class Work>
+void Generator::attempt(const Work& work) {
+  try {
+    if (!done_) work();
+  } catch (...) {
+    result_.error = std::current_exception();
+    result_.stop_reason = StopReason::error;
+    done_ = error_is_new_ = true;
+  }
+}
+
+CHAKU_INLINE void Generator::run_pass(std::span<Generator> generators) {
+  const auto is_running = [](const Generator& generator) { return !generator.done_; };
+  const auto first = std::find_if(generators.begin(), generators.end(), is_running);
+  if (first == generators.end()) return;
+  std::vector<Session*>& batch = first->batch_;
+  batch.clear();
+  for (Generator& generator : generators) {
+    if (is_running(generator)) batch.push_back(generator.session_);
+    generator.draft_.clear();
+  }
+  detail::check_batch(batch);
+
+  Pass pass(first->session_->model().runtime());
+  detail::List<Generator*> waiting(pass, batch.size());
+  detail::List<detail::Request> requests(pass, batch.size());
+  for (Generator& generator : generators) {
+    if (generator.done_ || generator.session_->state().has_logits) continue;
+    waiting.push_back(&generator);
+    requests.push_back(generator.request(batch.size() == 1));
+  }
+  detail::run_step(pass, requests);
+  for (int i = 0; i < waiting.size(); ++i) {
+    waiting[i]->result_.guesses += requests[i].session->cache.guesses();
+    waiting[i]->attempt([&] {
+      try {
+        if (requests[i].error) std::rethrow_exception(requests[i].error);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::cancelled) throw;
+        waiting[i]->stop(StopReason::cancelled);
+      }
+    });
+  }
+}
+
+CHAKU_INLINE detail::Request Generator::request(bool may_guess) {
+  if (may_guess && options_.speculate > 0 && session_->computed() == session_->size() - 1) {
+    draft_.push_back(session_->tokens().back());
+    drafter_.guess(session_->tokens(), std::min({options_.speculate, most_guesses, tokens_left() - 1}), draft_);
+  }
+  return {.session = &session_->state(), .cancel = &options_.cancel, .draft = draft_, .outputs = &guess_logits_};
+}
+
+/// Takes a token if the session has logits, and one more for each guess that turns out right. Each is chosen from the
+/// session just as it would be without speculation, so callbacks cannot tell the difference.
+CHAKU_INLINE void Generator::take_tokens() {
+  for (int guess = 1; session_->state().has_logits; ++guess) {
+    const NewToken token = choose();
+    session_->append(token.id);
+    emit(token);
+    if (!accept_guess(guess)) break;
+  }
+  session_->state().cache.roll_back();
+}
+
+/// It also makes sure that `emit` can record the token without allocating.
+CHAKU_INLINE NewToken Generator::choose() {
+  if (result_.tokens.size() == result_.tokens.capacity()) reserve(2 * result_.tokens.size() + 1);
+  const std::span<const Token> text = session_->tokens();
+  const Logits logits = session_->logits();
+  const bool edits = options_.repetition_penalty != 1 || options_.edit_logits;
+  const Token id = sampler_(edits ? edited(text, logits) : logits, text.size());
+  if (options_.speculate > 0) drafter_.learn(text, id);
+  return {id, options_.log_probabilities ? log_probability(logits, id) : 0,
+          std::find(options_.end_tokens.begin(), options_.end_tokens.end(), id) != options_.end_tokens.end()};
+}
+
+CHAKU_INLINE Logits Generator::edited(std::span<const Token> text, const Logits& logits) {
+  edited_.assign(logits.data(), logits.data() + logits.size());
+  const float penalty = options_.repetition_penalty;
+  const auto window = static_cast<std::size_t>(options_.repetition_window);
+  for (const Token token : window > 0 && window < text.size() ? text.last(window) : text) {
+    edited_[token] = logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty;
+  }
+  if (options_.edit_logits) {
+    const detail::Busy busy(session_->state().busy);
+    options_.edit_logits(text, edited_);
+  }
+  return {edited_.data(), logits.size()};
+}
+
+/// Records a token that the session has just got, and shows it to the caller.
+CHAKU_INLINE void Generator::emit(const NewToken& token) {
+  result_.tokens.push_back(token.id);
+  if (options_.log_probabilities) result_.log_probabilities.push_back(token.log_probability);
+  if (token.is_end) stop(StopReason::end_token);
+  if (on_token_ && !on_token_(token)) stop(StopReason::callback);
+  stop_if_due();
+}
+
+/// If the session's one pending token is `draft_[index]`, the pass has computed it already: this commits its position,
+/// and gives the session its logits.
+CHAKU_INLINE bool Generator::accept_guess(int index) {
+  if (done_ || index >= std::ssize(draft_)) return false;
+  if (options_.cancel && options_.cancel()) stop(StopReason::cancelled);
+  detail::SessionState& session = session_->state();
+  if (done_ || session.cache.guesses() == 0 || session.size() != session.cache.size() + 1 ||
+      session.tokens.back() != draft_[index]) {
+    return false;
+  }
+  const auto logits = std::span(guess_logits_).subspan((index - 1) * session.logits.size(), session.logits.size());
+  detail::check_logits(logits);
+  std::copy(logits.begin(), logits.end(), session.logits.begin());
+  session.cache.commit(1, session.cache.guesses() - 1);
+  session.has_logits = true;
+  ++result_.right_guesses;
+  return true;
+}
+
+CHAKU_INLINE bool step(std::span<Generator> generators) {
+  const auto is_running = [](const Generator& generator) { return !generator.done(); };
+  const auto has_failed = [](const Generator& generator) { return generator.result().error != nullptr; };
+  bool has_token = false;
+  do {
+    for (Generator& generator : generators) {
+      generator.attempt([&] {
+        generator.stop_if_due();
+        const Cancel& cancel = generator.options_.cancel;
+        if (!generator.done_ && cancel && cancel()) generator.stop(StopReason::cancelled);
+      });
+    }
+    Generator::run_pass(generators);
+    std::exception_ptr error;
+    for (Generator& generator : generators) {
+      const int count = generator.count();
+      generator.attempt([&] { generator.take_tokens(); });
+      has_token = has_token || generator.count() > count;
+      if (!std::exchange(generator.error_is_new_, false) || error) continue;
+      if (!detail::is_library_error(generator.result_.error) ||
+          std::all_of(generators.begin(), generators.end(), has_failed)) {
+        error = generator.result_.error;
+      }
+    }
+    if (error) std::rethrow_exception(error);
+  } while (!has_token && std::any_of(generators.begin(), generators.end(), is_running));
+  return std::any_of(generators.begin(), generators.end(), is_running);
+}
+
+CHAKU_INLINE Generation generate(Session& session, const GenerateOptions& options, const OnToken& on_token) {
+  // By reference, so that a callback with a state of its own is not copied.
+  Generator generator(session, options, on_token ? OnToken(std::cref(on_token)) : OnToken());
+  while (step({&generator, 1})) {
+  }
+  return generator.result();
+}
+
+}  // namespace chaku

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "chaku/io/gguf_checkpoint.hpp"
+#include "chaku/io/hf_checkpoint.hpp"
+#include "chaku/io/load.hpp"
+#include "chaku/model/assemble.hpp"
+#include "chaku/model/format_after_load.hpp"
+
+namespace chaku {
+
+namespace detail {
+
+inline Checkpoint open_checkpoint(const ModelSource& source) {
+  const ModelFiles& files = files_of(source);
+  return files.is_gguf() ? open_gguf_checkpoint(files) : open_hf_checkpoint(files);
+}
+
+/// They are read now, as a model's files may go once it has loaded.
+inline CompanionFiles read_companion_files(const ModelFiles& files) {
+  CompanionFiles companions;
+  if (files.is_gguf()) return companions;
+  try {
+    for (const std::string_view name : companion_names) {
+      if (const auto file = files.find(std::string(name))) {
+        companions.contents.emplace(name, file->contents(max_json_bytes));
+      }
+    }
+  } catch (const Error& error) {
+    return {.problem = error.what()};
+  }
+  return companions;
+}
+
+CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& options, const Shape& fixed) {
+  const Checkpoint checkpoint = open_checkpoint(source);
+  auto companions = std::make_shared<const CompanionFiles>(read_companion_files(files_of(source)));
+  Stack stack = assemble(checkpoint.config, checkpoint.source, options, fixed);
+  stack.files = std::move(companions);
+  return Model(std::move(stack));
+}
+
+}  // namespace detail
+
+CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& options) {
+  const detail::Checkpoint checkpoint = detail::open_checkpoint(source);
+  ModelInfo info{checkpoint.config};
+  for (const detail::Part& part : detail::parts_of(info.config)) {
+    const Format format = detail::format_after_load(part, checkpoint.source(part).format, options.quantize);
+    info.weight_bytes +=
+        part.is_matrix() ? detail::packed_bytes(format, part.rows, part.cols) : sizeof(float) * part.cols;
+  }
+  return info;
+}
+
+}  // namespace chaku

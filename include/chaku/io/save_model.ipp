@@ -1,0 +1,150 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "chaku/base/atomic_folder.hpp"
+#include "chaku/base/quantize.hpp"
+#include "chaku/io/part_names.hpp"
+#include "chaku/io/save_model.hpp"
+#include "chaku/io/write_hf_config.hpp"
+
+namespace chaku {
+namespace detail {
+
+/// Streams a stack's tensors into model.safetensors.
+class SafetensorsWriter {
+ public:
+  /// `config` is the stack's `hf_settings`.
+  SafetensorsWriter(const Stack& stack, const Config& config, const SaveOptions& options)
+      : options_(options),
+        reordered_head_dim_(stack.config.rope.pairing != config.rope.pairing ? config.shape.head_dim : 0) {
+    if (options.format) {
+      const std::string_view name = to_string(*options.format);
+      if (!info(*options.format).is_float()) refuse_to_save(concat("its types are f32, f16 and bf16, not ", name));
+    }
+    const std::vector<FilledPart> filled = filled_parts(stack);
+    auto next = filled.begin();
+    for (const Part& part : parts_of(config)) {
+      if (next != filled.end() && next->part == part) {
+        const Format held = next->matrix != nullptr ? next->matrix->format() : next->vector->format();
+        tensors_.push_back({*next++, options.format.value_or(info(held).is_float() ? held : Format::f32)});
+      } else {  // a bias that the family has and the layer lacks, in its matrix's type
+        tensors_.push_back({{part, nullptr, nullptr}, tensors_.back().format});
+      }
+    }
+    // The file may have no gaps, so this is how each tensor comes to be aligned.
+    std::stable_partition(tensors_.begin(), tensors_.end(), [](const Out& out) { return out.format == Format::f32; });
+  }
+
+  /// The narrowest type that holds every tensor.
+  Format dtype() const {
+    const auto is_alike = [&](const Out& out) { return out.format == tensors_.front().format; };
+    return std::all_of(tensors_.begin(), tensors_.end(), is_alike) ? tensors_.front().format : Format::f32;
+  }
+
+  void write(AtomicFolder& folder) {
+    folder.begin_file("model.safetensors");
+    const double total = write_header(folder);
+    double done = 0;
+    const auto report = [&] {
+      if (options_.progress && !options_.progress(done / total)) fail(ErrorCode::cancelled, "the save was cancelled");
+    };
+    report();
+    for (const Out& out : tensors_) {
+      write_tensor(folder, out);
+      done += static_cast<double>(out.bytes());
+      report();
+    }
+  }
+
+ private:
+  struct Out : FilledPart {
+    Format format;
+
+    std::size_t bytes() const { return part.rows * stored_bytes(format, part.cols); }
+  };
+
+  /// Returns the size of the data that it describes.
+  double write_header(AtomicFolder& folder) const {
+    JsonDocument header;
+    (header.root["__metadata__"] = Json::object())["format"] = "pt";
+    std::uint64_t offset = 0;
+    for (const Out& out : tensors_) {
+      Json& entry = header.root[hf_names(out.part)] = Json::object();
+      entry["dtype"] = upper_case(std::string(to_string(out.format)));
+      Json& shape = entry["shape"] = Json::array();
+      if (out.part.is_matrix()) shape.push_back(out.part.rows);
+      shape.push_back(out.part.cols);
+      Json& span = entry["data_offsets"] = Json::array();
+      span.push_back(offset);
+      span.push_back(offset += out.bytes());
+    }
+    std::string text = header.root.dump();
+    text.resize(round_up<std::size_t>(text.size(), 8), ' ');
+    const std::uint64_t length = text.size();
+    folder.write(std::as_bytes(std::span(&length, 1)));
+    folder.write(std::as_bytes(std::span(text)));
+    return static_cast<double>(offset);
+  }
+
+  /// A vector is taken as a column here, so that its values are reordered just as its matrix's rows are.
+  void write_tensor(AtomicFolder& folder, const Out& out) const {
+    const Part& part = out.part;
+    const int rows = part.is_matrix() ? part.rows : part.cols;
+    const int cols = part.is_matrix() ? part.cols : 1;
+    const bool is_rotated = part.kind == PartKind::q || part.kind == PartKind::k || part.kind == PartKind::q_norm ||
+                            part.kind == PartKind::k_norm;
+    const bool reorders = is_rotated && reordered_head_dim_ > 0;
+    const int height = reorders ? reordered_head_dim_ : part.is_matrix() ? strip_rows : rows;
+    const std::string name = hf_names(part);
+    const std::size_t row_bytes = stored_bytes(out.format, cols);
+    std::vector<float> floats(static_cast<std::size_t>(height) * cols);
+    std::vector<std::byte> bytes(height * row_bytes);
+    for (int first = 0; first < rows; first += height) {
+      const int count = std::min(height, rows - first);
+      if (out.matrix != nullptr) out.matrix->read_rows(first, count, floats.data());
+      if (out.vector != nullptr) std::copy_n(&out.vector->values()[first], count, floats.data());
+      check_in_range(out.format, std::span(floats).first(count * cols), name, ErrorCode::bad_argument);
+      for (int row = 0; row < count; ++row) {
+        const int to = reorders ? row % 2 * (height / 2) + row / 2 : row;  // neighbours 2i, 2i + 1 go to i, i + half
+        narrow(out.format, &floats[row * cols], cols, &bytes[to * row_bytes]);
+      }
+      folder.write(std::span(bytes).first(count * row_bytes));
+    }
+  }
+
+  const SaveOptions& options_;
+  int reordered_head_dim_;  // 0 unless RoPE pairs neighbours, and transformers halves
+  std::vector<Out> tensors_;
+};
+
+}  // namespace detail
+
+CHAKU_INLINE void save_model(const Model& model, const std::filesystem::path& folder, const SaveOptions& options) {
+  const detail::Stack& stack = detail::network_of(model);
+  const Config config = detail::hf_settings(stack);
+  detail::SafetensorsWriter weights(stack, config, options);
+  if (stack.files != nullptr && !stack.files->problem.empty()) {
+    detail::fail(ErrorCode::bad_file, "the tokenizer's files cannot be saved: when the model was loaded, ",
+                 stack.files->problem);
+  }
+
+  detail::AtomicFolder out(folder);
+  const auto write_text = [&](const std::string& name, const std::string& text) {
+    out.begin_file(name);
+    out.write(std::as_bytes(std::span(text)));
+  };
+  write_text("config.json", detail::write_hf_config(config, weights.dtype()));
+  if (stack.files != nullptr) {
+    for (const auto& [name, text] : stack.files->contents) write_text(name, text);
+  }
+  weights.write(out);
+  out.commit();
+}
+
+}  // namespace chaku

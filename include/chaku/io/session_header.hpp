@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+// The format is described in docs/session-file.md.
+namespace chaku::detail {
+
+struct SessionHeader {
+  std::array<char, 8> magic{'C', 'H', 'A', 'K', 'U', 'S', 'E', 'S'};
+  std::uint32_t version = 1;
+  std::uint32_t value_bytes = 0;  ///< 2 for an F16 cache, 4 for F32
+  std::uint64_t fingerprint = 0;
+  std::uint32_t layers = 0;
+  std::uint32_t kv_heads = 0;
+  std::uint32_t head_dim = 0;
+  std::uint32_t tokens = 0;
+  std::uint32_t cached = 0;
+  std::uint32_t note_bytes = 0;
+};
+static_assert(sizeof(SessionHeader) == 48 && std::endian::native == std::endian::little);
+
+/// The positions in one record of the cache, which is all of it that is held at once.
+inline constexpr int session_record_positions = 64;
+inline constexpr std::size_t max_session_note_bytes = std::size_t{1} << 30;
+
+}  // namespace chaku::detail

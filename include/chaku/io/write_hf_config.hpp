@@ -1,0 +1,76 @@
+#pragma once
+
+#include <string>
+
+#include "chaku/io/hf_config.hpp"
+#include "chaku/io/hf_settings.hpp"
+
+namespace chaku::detail {
+
+/// In the spelling of transformers 4, which 5 reads too.
+inline void write_hf_rope(const RopeConfig& rope, Json& model) {
+  model["rope_theta"] = rope.theta;
+  if (rope.scaling == RopeScaling::none) return;
+  Json& json = model["rope_scaling"] = Json::object();
+  json["rope_type"] = hf_rope_types[static_cast<int>(rope.scaling)];
+  json["factor"] = rope.factor;
+  if (rope.scaling != RopeScaling::linear) json["original_max_position_embeddings"] = rope.original_context;
+  if (rope.scaling == RopeScaling::llama3) {
+    json["low_freq_factor"] = rope.low_freq_factor;
+    json["high_freq_factor"] = rope.high_freq_factor;
+  } else if (rope.scaling == RopeScaling::yarn) {
+    json["beta_fast"] = rope.beta_fast;
+    json["beta_slow"] = rope.beta_slow;
+    json["truncate"] = rope.truncate;
+    if (rope.attention_factor) json["attention_factor"] = *rope.attention_factor;
+  }
+}
+
+inline void write_hf_windows(const Config& config, const Family& family, Json& json) {
+  if (family.window == Family::Window::never) return;
+  const int window = shared_window(config);
+  json["sliding_window"] = window != 0 ? Json(window) : Json();
+  if (family.window != Family::Window::on_request) return;
+  json["use_sliding_window"] = window != 0;
+  Json& types = json["layer_types"] = Json::array();
+  for (int layer = 0; layer < config.shape.layers; ++layer) {
+    types.push_back(window_of(config, layer) != 0 ? "sliding_attention" : "full_attention");
+  }
+}
+
+/// The text of config.json, for a config that `hf_settings` gave and weights that all fit in `dtype`.
+inline std::string write_hf_config(const Config& config, Format dtype) {
+  const Family& family = find_family("", config.family);
+  const Shape& shape = config.shape;
+  JsonDocument document;
+  Json& json = document.root;
+  (json["architectures"] = Json::array()).push_back(family.class_name);
+  json["model_type"] = family.name;
+  json["torch_dtype"] = dtype == Format::f16 ? "float16" : dtype == Format::bf16 ? "bfloat16" : "float32";
+  json["vocab_size"] = shape.vocab;
+  json["hidden_size"] = shape.hidden;
+  json["num_hidden_layers"] = shape.layers;
+  json["num_attention_heads"] = shape.heads;
+  json["num_key_value_heads"] = shape.kv_heads;
+  json["head_dim"] = shape.head_dim;
+  json["intermediate_size"] = shape.ffn;
+  json["hidden_act"] = "silu";
+  json["max_position_embeddings"] = config.context;
+  json["rms_norm_eps"] = config.norm_eps;
+  json["tie_word_embeddings"] = config.tied_output;
+  if (family.attention_bias) json["attention_bias"] = config.o_bias;
+  if (family.mlp_bias) json["mlp_bias"] = config.ffn_bias;
+  write_hf_rope(config.rope, json);
+  write_hf_windows(config, family, json);
+  json["bos_token_id"] = config.bos_token ? Json(*config.bos_token) : Json();
+  Json& ends = json["eos_token_id"];
+  if (config.end_tokens.size() == 1) {
+    ends = config.end_tokens.front();
+  } else if (!config.end_tokens.empty()) {
+    ends = Json::array();
+    for (const Token token : config.end_tokens) ends.push_back(token);
+  }
+  return json.dump(2) + '\n';
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <span>
+
+#include "chaku/layers/kv_cache.hpp"
+
+namespace chaku {
+
+/// One sequence's part of a batch: consecutive rows of the activations, at consecutive positions.
+struct Sequence {
+  int row = 0;  ///< the first
+  int rows = 0;
+  int position = 0;                     ///< of the first row
+  KvCache<>* cache = nullptr;           ///< for the layer that is running; null if it asks for none
+  std::span<const Token> tokens{};      ///< one a row; empty if the layer runs alone
+  std::exception_ptr* error = nullptr;  ///< where a failure of this sequence goes; if null, it is thrown
+
+  bool has_failed() const { return error != nullptr && *error != nullptr; }
+};
+
+namespace detail {
+
+/// RoPE's tables for a batch's positions. Layers whose `Rope`s are alike share one.
+struct RopeTables {
+  struct Entry {
+    std::uint64_t fingerprint;
+    Scratch table;
+  };
+
+  std::array<std::optional<Entry>, 4> entries{};
+  std::size_t made = 0;  ///< past four, the oldest gives way
+};
+
+}  // namespace detail
+
+/// The sequences whose rows a layer is given, in order. Matrices and norms take all the rows at once; RoPE, the cache
+/// and attention need this to tell them apart. It must not outlive the pass.
+class Batch {
+ public:
+  explicit Batch(std::span<const Sequence> sequences) : sequences_(sequences) {}
+
+  std::span<const Sequence> sequences() const { return sequences_; }
+  int rows() const { return sequences_.empty() ? 0 : sequences_.back().row + sequences_.back().rows; }
+
+  /// Calls `body(sequence)` for each that has not failed. If it throws, that sequence fails and the others go on.
+  template <class Body>
+  void for_each_sequence(const Body& body) const {
+    for (const Sequence& sequence : sequences_) {
+      try {
+        if (!sequence.has_failed()) body(sequence);
+      } catch (...) {
+        if (sequence.error == nullptr) throw;
+        *sequence.error = std::current_exception();
+      }
+    }
+  }
+
+  /// Appends each sequence's rows of `k`, after RoPE, and of `v` to its cache. Both are [rows, kv_heads * head_dim].
+  void append(Pass& pass, const Rows& k, const Rows& v) {
+    detail::check_shape("K", k, rows(), k.cols);
+    detail::check_shape("V", v, rows(), k.cols);
+    for_each_sequence([&](const Sequence& sequence) {
+      detail::require(sequence.cache != nullptr, "a layer that uses a cache must give its sizes, with cache_shape()");
+      detail::require(sequence.cache->size() == sequence.position, "a layer must append to its cache once in a pass");
+      sequence.cache->append(pass, k.middle(sequence.row, sequence.rows), v.middle(sequence.row, sequence.rows));
+    });
+  }
+
+  detail::RopeTables& rope_tables() { return rope_tables_; }
+
+ private:
+  std::span<const Sequence> sequences_;
+  detail::RopeTables rope_tables_;
+};
+
+}  // namespace chaku

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "chaku/layers/grouped_attention.hpp"
+#include "chaku/layers/linear.hpp"
+#include "chaku/layers/rms_norm.hpp"
+#include "chaku/layers/rope.hpp"
+
+namespace chaku {
+
+/// Any type that holds the parts of an attention block under these names, as `DecoderLayer` does: four `Linear`s, two
+/// optional `RmsNorm`s, a `Rope` and a `GroupedAttention`.
+template <class Parts>
+concept AttentionParts = requires(const Parts& parts) {
+  parts.q_proj;
+  parts.k_proj;
+  parts.v_proj;
+  parts.q_norm;
+  parts.k_norm;
+  parts.rope;
+  parts.attention;
+  parts.o_proj;
+};
+
+/// The attention block, from [tokens, hidden] to the same shape. The numbers are the steps of docs/attention.md.
+LazyProduct self_attention(Pass& pass, const AttentionParts auto& parts, const Rows& x, Batch& batch) {
+  const auto [q, k, v] = project(pass, x, parts.q_proj, parts.k_proj, parts.v_proj);  // 2
+  if (parts.q_norm) parts.q_norm->apply(pass, q);
+  if (parts.k_norm) parts.k_norm->apply(pass, k);
+  parts.rope.apply(pass, q, batch);  // 3
+  parts.rope.apply(pass, k, batch);
+  batch.append(pass, k, v);                                   // 4
+  return parts.o_proj.lazy(parts.attention(pass, q, batch));  // 5 to 8, then 9
+}
+
+/// Only what `self_attention` does to the caches, for tokens whose own output nobody needs.
+void cache_keys_and_values(Pass& pass, const AttentionParts auto& parts, const Rows& x, Batch& batch) {
+  const auto [k, v] = project(pass, x, parts.k_proj, parts.v_proj);
+  if (parts.k_norm) parts.k_norm->apply(pass, k);
+  parts.rope.apply(pass, k, batch);
+  batch.append(pass, k, v);
+}
+
+}  // namespace chaku

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/model/session_cache.hpp"
+#include "chaku/model/stack.hpp"
+
+namespace chaku::detail {
+
+/// A stack whose parts fit each other, and what follows from them. A `Model` is a handle on one.
+struct Network : Stack {
+  /// Of `stack.config`, it keeps what the parts cannot say: the family, the context and the special tokens.
+  CHAKU_INLINE explicit Network(Stack stack);
+
+  /// Throws unless the sizes are ones that `fixed` allows.
+  CHAKU_INLINE void check_fits(const Shape& fixed) const;
+
+  const SessionCache& empty_cache(CacheType type) const {
+    return empty_caches[index_of(type, empty_caches.size(), "CacheType")];
+  }
+
+  std::size_t weight_bytes = 0;
+  std::uint64_t fingerprint = 0;
+  /// One of each type. Sessions begin as copies, so the pages that one frees serve all the others.
+  std::vector<SessionCache> empty_caches;
+};
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/model/network.ipp"
+#endif

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <exception>
+#include <span>
+#include <vector>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/model/session_state.hpp"
+
+// The one way in to the network. Prefill, decode, batches, generation, speculation and scoring all call `run_step`.
+namespace chaku::detail {
+
+/// What one session, which has no logits yet, asks of a step: that its pending tokens be computed. If the last of them
+/// is, the session gets its logits.
+struct Request {
+  SessionState* session;
+  const Cancel* cancel = nullptr;  ///< polled between layers; it ends this request alone
+
+  /// For speculation: the session's one pending token, then guesses at what follows. Those that run stay uncommitted
+  /// in the cache, and `outputs` gets the logits after each.
+  std::span<const Token> draft{};
+  /// For scoring, if not -1: `outputs` gets the hidden states from this position on, and no logits are computed.
+  int hidden_from = -1;
+  std::vector<float>* outputs = nullptr;
+
+  /// Set by the step if this request failed or was cancelled. Its tokens then stay pending.
+  std::exception_ptr error{};
+};
+
+/// One pass over sessions of one model. Its budget of tokens is the smallest of their chunks: each gets a row, and
+/// those that need more share the rest evenly. If this throws, as it does when `cancel` says so, no session has moved.
+CHAKU_INLINE void run_step(Pass& pass, std::span<Request> requests, const Cancel& cancel = {});
+
+/// Throws unless they are all finite.
+CHAKU_INLINE void check_logits(std::span<const float> logits);
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/model/scheduler.ipp"
+#endif

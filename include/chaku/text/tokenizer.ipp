@@ -1,0 +1,44 @@
+#pragma once
+
+#include "chaku/io/model_files.hpp"
+#include "chaku/text/tokenizer.hpp"
+#include "chaku/text/tokenizers/encoder.hpp"
+#include "chaku/text/tokenizers/read_gguf_vocabulary.hpp"
+#include "chaku/text/tokenizers/read_json_vocabulary.hpp"
+
+namespace chaku {
+
+CHAKU_INLINE Tokenizer::Tokenizer(detail::Vocabulary vocabulary)
+    : vocabulary_(std::make_shared<const detail::Vocabulary>(std::move(vocabulary))) {}
+
+CHAKU_INLINE Tokenizer Tokenizer::load(const ModelSource& source) {
+  const detail::ModelFiles& files = detail::files_of(source);
+  return Tokenizer(files.is_gguf() ? detail::read_gguf_vocabulary(files.gguf_file())
+                                   : detail::read_json_vocabulary(files));
+}
+
+CHAKU_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  const detail::Encoder encoder{*vocabulary_, [&](std::size_t, std::size_t) { return options.special; }};
+  return encoder.encode(text, options.bos && vocabulary_->add_bos);
+}
+
+CHAKU_INLINE std::string Tokenizer::decode(std::span<const Token> tokens, const DecodeOptions& options) const {
+  TextStream parts = stream(options);
+  std::string text;
+  for (const Token token : tokens) text += parts.push(token);
+  return text + parts.finish();
+}
+
+CHAKU_INLINE std::string_view Tokenizer::bytes(Token token) const { return vocabulary_->at(token).bytes; }
+
+CHAKU_INLINE std::optional<Token> Tokenizer::find(std::string_view spelling) const {
+  return vocabulary_->find(spelling);
+}
+
+CHAKU_INLINE int Tokenizer::size() const { return static_cast<int>(vocabulary_->entries.size()); }
+
+CHAKU_INLINE std::optional<Token> Tokenizer::bos() const { return vocabulary_->bos; }
+
+CHAKU_INLINE std::optional<Token> Tokenizer::eos() const { return vocabulary_->eos; }
+
+}  // namespace chaku

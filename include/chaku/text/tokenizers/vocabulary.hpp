@@ -1,0 +1,175 @@
+#pragma once
+
+#include <charconv>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/base/error.hpp"
+#include "chaku/base/types.hpp"
+#include "chaku/text/tokenizers/added_tokens.hpp"
+#include "chaku/text/tokenizers/bpe.hpp"
+#include "chaku/text/tokenizers/byte_level.hpp"
+#include "chaku/text/tokenizers/pattern.hpp"
+#include "chaku/text/unicode.hpp"
+
+namespace chaku::detail {
+
+inline constexpr int max_tokenizer_tokens = 1 << 22;
+inline constexpr std::size_t max_token_bytes = 2048;
+inline constexpr std::size_t max_split_patterns = 16;
+
+/// How SentencePiece spells a space.
+inline constexpr std::string_view space_mark = "\u2581";
+
+/// Files often leave a chat format's tokens unmarked, so the shape `<|name|>` makes an added token a control token too.
+/// DeepSeek writes it with wide bars. Without a name it is an operator, as in Haskell.
+inline bool is_spelled_as_control(std::string_view spelling) {
+  const auto is_between = [&](std::string_view open, std::string_view close) {
+    return spelling.size() > open.size() + close.size() && spelling.starts_with(open) && spelling.ends_with(close);
+  };
+  return is_between("<|", "|>") || is_between("<\uFF5C", "\uFF5C>");
+}
+
+/// Which stretches of text, between added tokens, get a space in front.
+enum class SpacePrefix {
+  none,
+  first,     // the one that opens the text, unless it has one
+  each,      // each, unless it has one
+  always,    // each, even if it has one
+  unstated,  // GGUF does not say: `always`, but `each` in a chat, where a template may write the space itself
+};
+
+/// A whole tokenizer, whichever file it came from. The readers set the rules first, and then add the tokens.
+struct Vocabulary {
+  struct Entry {
+    std::string bytes{};  // what the token decodes to
+    bool control = false;
+  };
+
+  bool byte_level = false;  // else SentencePiece
+  bool nfc = false;
+  bool marks_in_normalizer = false;  // spaces become marks before `normalized_tokens` are looked for, not after
+  SpacePrefix space_prefix = SpacePrefix::none;
+  bool strip_first_space = false;  // when decoding
+  std::vector<Pattern> patterns{};
+  bool cut_at_marks = false;  // each mark opens a word
+  bool marks_lead = true;     // no piece has a mark after another character, so no merge joins two words
+  bool add_bos = false;
+  std::optional<Token> bos{};
+  std::optional<Token> eos{};
+  std::string chat_template{};
+
+  std::vector<Entry> entries{};  // by id
+  Bpe bpe{};
+  AddedTokens raw_tokens{};         // looked for in the text as given
+  AddedTokens normalized_tokens{};  // and in what the normalizer makes of the rest
+
+  std::string normalize(std::string_view text, bool prefix) const {
+    std::string result = nfc ? detail::nfc(text) : std::string(text);
+    if (!marks_in_normalizer) return result;
+    return std::string(prefix ? space_mark : "") + replace_all(result, " ", space_mark);
+  }
+
+  void add_pattern(std::string_view source) {
+    if (patterns.size() == max_split_patterns) {
+      fail(ErrorCode::unsupported, "there are more than ", max_split_patterns, " split patterns");
+    }
+    patterns.emplace_back(source);
+  }
+
+  /// A token that BPE can make.
+  void add_piece(Token id, std::string_view spelling) {
+    entry(id, spelling).bytes = byte_level ? letters_to_bytes(spelling) : sentencepiece_bytes(spelling);
+    bpe.add_piece(spelling, id);
+    if (byte_level) return;
+    while (spelling.starts_with(space_mark)) spelling.remove_prefix(space_mark.size());
+    if (contains(spelling, space_mark)) marks_lead = false;
+  }
+
+  void add_token(AddedToken token, bool normalized) {
+    if (!is_utf8(token.spelling)) fail(ErrorCode::bad_file, "the added token ", token.id, " is not UTF-8");
+    if (token.spelling.empty()) return add_unused(token.id);
+    // A control token must be found wherever a chat format puts it, so it is never normalized.
+    normalized = normalized && !token.control;
+    if (normalized) token.spelling = normalize(token.spelling, space_prefix == SpacePrefix::always);
+    entry(token.id, token.spelling) = {
+        byte_level || token.control ? token.spelling : replace_all(token.spelling, space_mark, " "), token.control};
+    (normalized ? normalized_tokens : raw_tokens).add(std::move(token));
+  }
+
+  /// A token that is never made and decodes to nothing.
+  void add_unused(Token id) { entry(id, {}) = {}; }
+
+  /// Merges with a control token are left out, so BPE never makes one.
+  void add_merge(std::string_view left, std::string_view right, int rank) {
+    if (bpe.add_merge(left, right, rank)) return;
+    if (find_added(left) || find_added(right) || find_added(std::string(left).append(right))) return;
+    fail(ErrorCode::bad_file, "merge ", rank, " joins or makes a token that is not in the vocabulary");
+  }
+
+  /// A merge as most files list them: `left right`.
+  void add_merge(std::string_view pair, int rank) {
+    const std::size_t space = pair.find(' ', 1);
+    if (space == std::string_view::npos) fail(ErrorCode::bad_file, "merge ", rank, " is not a pair of tokens");
+    add_merge(pair.substr(0, space), pair.substr(space + 1), rank);
+  }
+
+  std::optional<Token> find_added(std::string_view spelling) const {
+    for (const AddedTokens* tokens : {&raw_tokens, &normalized_tokens}) {
+      const AddedToken* token = tokens->longest_prefix(spelling);
+      if (token != nullptr && token->spelling == spelling) return token->id;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Token> find(std::string_view spelling) const {
+    const auto added = find_added(spelling);
+    return added ? added : bpe.find(spelling);
+  }
+
+  const Entry& at(Token id) const {
+    require(id >= 0 && id < std::ssize(entries), "the token id ", id, " is outside the tokenizer's vocabulary of ",
+            entries.size());
+    return entries[id];
+  }
+
+ private:
+  Entry& entry(Token id, std::string_view spelling) {
+    if (id < 0 || id >= max_tokenizer_tokens) {
+      fail(ErrorCode::bad_file, "the token id ", id, " is outside the limit of 0 to ", max_tokenizer_tokens - 1);
+    }
+    if (spelling.size() > max_token_bytes) {
+      fail(ErrorCode::bad_file, "token ", id, " is longer than the limit of ", max_token_bytes, " bytes");
+    }
+    if (id >= std::ssize(entries)) entries.resize(id + 1);
+    return entries[id];
+  }
+
+  std::string sentencepiece_bytes(std::string_view spelling) const {
+    unsigned char byte = 0;
+    if (bpe.byte_fallback && spelling.size() == 6) {
+      std::from_chars(&spelling[3], &spelling[5], byte, 16);
+      if (spelling == byte_piece(byte)) return {static_cast<char>(byte)};
+    }
+    return replace_all(spelling, space_mark, " ");
+  }
+};
+
+/// Runs `read`, and puts the file's name before the message of an Error that lacks it.
+template <class Read>
+Vocabulary naming_file(const std::string& name, const Read& read) {
+  try {
+    Vocabulary vocabulary = read();
+    if (vocabulary.entries.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
+    return vocabulary;
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(name)) throw;
+    fail(error.code(), name, ": ", error.what());
+  }
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,2 @@
+// The back ends, for chaku::compiled.
+#include "chaku/kernels/tables.hpp"

@@ -1,0 +1,183 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <iterator>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chaku/base/hash.hpp"
+#include "chaku/io/session_header.hpp"
+#include "chaku/text.hpp"
+#include "fuzz/seeds.hpp"
+
+// The fuzzers' targets. Any input must either work or throw chaku::Error.
+namespace chaku::fuzz {
+
+using test::bytes_of;
+
+inline void check(bool condition, const char* claim) {
+  if (condition) return;
+  std::cerr << "it is false that " << claim << '\n';
+  std::abort();
+}
+
+template <class Action>
+void unless_refused(const Action& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    for (const char c : std::string_view(error.what())) check(c != '\x1b', "no message holds an escape code");
+  }
+}
+
+/// Deals the input's parts to `names` in turn.
+inline MemoryFiles deal(std::string_view input, const Inputs& names) {
+  MemoryFiles files;
+  for (const std::string& name : names) {
+    const std::string_view part = input.substr(0, input.find('\0'));
+    files[name] = bytes_of(part);
+    if (part.size() == input.size()) break;
+    input.remove_prefix(part.size() + 1);
+  }
+  return files;
+}
+
+inline Model load_on_one_thread(const ModelSource& source) {
+  static const Runtime runtime({.threads = 1});
+  return load(source, {.runtime = runtime});
+}
+
+inline void run_model(const ModelSource& source) {
+  const ModelInfo info = inspect(source);
+  check(info.memory_bytes(info.config.context) > info.weight_bytes, "a session needs memory");
+  Session(load_on_one_thread(source)).prefill(std::vector<Token>{0, 0, 0});
+}
+
+inline void fuzz_gguf(std::string_view input) {
+  unless_refused([&] { run_model(bytes_of(input)); });
+  run_model(bytes_of(std::string(input) + weights()));
+}
+
+/// The input is the start of a file, or only its JSON, whose length then need not be guessed.
+inline void fuzz_safetensors(std::string_view input) {
+  static const std::string config = test::tiny_config().dump();
+  const std::string length = input.starts_with('{') ? test::little_endian<std::uint64_t>(input.size()) : "";
+  const std::string file = length + std::string(input) + weights();
+  run_model(MemoryFiles{{"config.json", bytes_of(config)}, {"model.safetensors", bytes_of(file)}});
+}
+
+inline void fuzz_config(std::string_view input) {
+  static const std::string file = test::SafetensorsBuilder().bytes();
+  MemoryFiles files = deal(input, {"config.json", "generation_config.json", "model.safetensors.index.json"});
+  files["a.safetensors"] = bytes_of(file);
+  run_model(files);
+}
+
+inline void run_tokenizer(const Tokenizer& tokenizer) {
+  for (const std::string& text : text_seeds()) tokenizer.decode(tokenizer.encode(text, {.special = true}));
+  for (Token token = std::max(0, tokenizer.size() - 16); token < tokenizer.size(); ++token)
+    tokenizer.decode({&token, 1});
+  ChatFormat(tokenizer).encode(std::vector<Message>(1));
+}
+
+inline Tokenizer tokenizer_from_json(std::string_view input) {
+  return Tokenizer::load(deal(input, {"tokenizer.json", "tokenizer_config.json"}));
+}
+
+inline void fuzz_tokenizer_json(std::string_view input) { run_tokenizer(tokenizer_from_json(input)); }
+inline void fuzz_tokenizer_gguf(std::string_view input) { run_tokenizer(Tokenizer::load(bytes_of(input))); }
+
+inline void fuzz_text(std::string_view input) {
+  static const std::vector<Tokenizer> tokenizers{
+      tokenizer_from_json(tokenizer_json_seeds()[0]), Tokenizer::load(bytes_of(tokenizer_gguf_seeds()[0])),
+      tokenizer_from_json(tokenizer_json_seeds()[1]), Tokenizer::load(bytes_of(tokenizer_gguf_seeds()[1]))};
+  std::vector<Token> any_bytes;
+  for (const char byte : input) any_bytes.push_back(3 + static_cast<unsigned char>(byte));
+  for (const Tokenizer& tokenizer : tokenizers) {
+    const std::string text = tokenizer.decode(any_bytes);
+    check(!json(text).dump().empty(), "decoded text is UTF-8");  // dump throws unless it is
+    tokenizer.decode(tokenizer.encode(text, {.special = true}));
+  }
+  for (std::size_t i = 0; i < tokenizers.size(); ++i) {
+    const std::vector<Token> tokens = tokenizers[i].encode(input, {.bos = false});
+    for (const Token token : tokens) check(token >= 3, "plain text gives no control token");
+    if (i >= 2) check(tokenizers[i].decode(tokens) == input, "byte-level tokens give the text back");
+  }
+}
+
+inline const Model& tiny_model() {
+  static const Model model = load_on_one_thread(bytes_of(G().bytes()));
+  return model;
+}
+
+inline Inputs session_seeds() {
+  const auto path = std::filesystem::temp_directory_path() / detail::concat("chaku-fuzz-", getpid(), ".session");
+  Inputs seeds;
+  for (const CacheType cache : {CacheType::f16, CacheType::f32}) {
+    Session session(tiny_model(), {.cache = cache});
+    session.prefill(std::vector<Token>(cache == CacheType::f16 ? 66 : 2, 5));
+    session.append(7);
+    save_session(session, path, "note");
+    std::ifstream in(path, std::ios::binary);
+    seeds.emplace_back(std::istreambuf_iterator<char>(in), std::istreambuf_iterator<char>());
+  }
+  std::filesystem::remove(path);
+  return seeds;
+}
+
+/// Mends the checksums and the length, which would otherwise stop every mutation at the door.
+inline std::string sealed(std::string file) {
+  detail::SessionHeader header;
+  file.resize(1 << 16);
+  std::memcpy(&header, file.data(), sizeof header);
+  std::size_t end = 0;
+  std::uint64_t checksum = 0;
+  const auto seal = [&](std::uint64_t size) {
+    if (size + sizeof checksum > file.size() - end) return false;
+    checksum = detail::hash(bytes_of(file).subspan(end, size), checksum);
+    std::memcpy(file.data() + end + size, &checksum, sizeof checksum);
+    end += size + sizeof checksum;
+    return true;
+  };
+  const Shape& shape = tiny_model().config().shape;
+  const std::uint64_t position_bytes = std::uint64_t{2} * shape.kv_heads * shape.head_dim * header.value_bytes;
+  const std::uint64_t step = detail::session_record_positions;
+  bool fits = seal(sizeof header) && seal(header.note_bytes) && seal(header.tokens * sizeof(Token));
+  for (std::uint64_t first = 0; fits && first < header.cached; first += step) {
+    fits = seal(std::min(step, header.cached - first) * position_bytes);
+  }
+  return file.substr(0, end);
+}
+
+inline void fuzz_session(std::string_view input) {
+  unless_refused([&] { restore_session(tiny_model(), bytes_of(input)); });
+  restore_session(tiny_model(), bytes_of(sealed(std::string(input)))).session.decode(1);
+}
+
+struct Target {
+  void (*run)(std::string_view);
+  Inputs (*seeds)();
+};
+
+inline const std::map<std::string, Target>& targets() {
+  static const std::map<std::string, Target> all{{"gguf", {fuzz_gguf, gguf_seeds}},
+                                                 {"safetensors", {fuzz_safetensors, safetensors_seeds}},
+                                                 {"config", {fuzz_config, config_seeds}},
+                                                 {"tokenizer_json", {fuzz_tokenizer_json, tokenizer_json_seeds}},
+                                                 {"tokenizer_gguf", {fuzz_tokenizer_gguf, tokenizer_gguf_seeds}},
+                                                 {"text", {fuzz_text, text_seeds}},
+                                                 {"session", {fuzz_session, session_seeds}}};
+  return all;
+}
+
+}  // namespace chaku::fuzz
