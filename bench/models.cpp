@@ -108,6 +108,35 @@ void step(benchmark::State& state, const Model& model, int positions, int tokens
          weight_bytes(model) + static_cast<double>(session.cache_bytes()));
 }
 
+/// Llama's layer as a user would write it again, from the public classes.
+struct OwnLayer {
+  chaku::DecoderLayer<> parts;
+
+  chaku::CacheShape cache_shape() const { return parts.cache_shape(); }
+  std::size_t weight_bytes() const { return parts.weight_bytes(); }
+  void fill_cache(chaku::Pass& pass, chaku::Rows x, chaku::Batch& batch) const { parts.fill_cache(pass, x, batch); }
+
+  void forward(chaku::Pass& pass, chaku::Rows x, chaku::Batch& batch) const {
+    const auto [q, k, v] = project(pass, parts.attention_norm(pass, x), parts.q_proj, parts.k_proj, parts.v_proj);
+    if (parts.q_norm) parts.q_norm->apply(pass, q);
+    if (parts.k_norm) parts.k_norm->apply(pass, k);
+    parts.rope.apply(pass, q, batch);
+    parts.rope.apply(pass, k, batch);
+    batch.append(pass, k, v);
+    x += parts.o_proj(pass, parts.attention(pass, q, batch));
+    x += parts.ffn(pass, parts.ffn_norm(pass, x));
+  }
+};
+
+/// The same benchmark, with each of the model's layers in an `OwnLayer`.
+auto with_own_layers(auto body) {
+  return [body](benchmark::State& state, const Model& model, auto... sizes) {
+    std::vector<chaku::AnyLayer> layers = model.layers();
+    for (int index = 0; index < std::ssize(layers); ++index) layers[index] = OwnLayer{model.layer(index)};
+    body(state, model.with_layers(layers), sizes...);
+  };
+}
+
 }  // namespace
 
 void register_models(const Settings& settings, const chaku::Runtime& runtime) {
@@ -123,6 +152,8 @@ void register_models(const Settings& settings, const chaku::Runtime& runtime) {
     };
     add_model("prefill", prefill, settings.tokens);
     for (const int positions : {1, 512, 1024, 2048, 4096, 8192, 16384}) add_model("decode", decode, positions, 1);
+    add_model("prefill_own_layers", with_own_layers(prefill), settings.tokens);
+    add_model("decode_own_layers", with_own_layers(decode), 1, 1);
     for (const int tokens : {1, 2, 4, 8, 16}) add_model("step", step, 256, tokens);
     for (const int positions : {256, 2048}) {
       for (const int sequences : {1, 2, 4, 8, 16, 32}) add_model("sequences", decode, positions, sequences);

@@ -89,6 +89,7 @@ class Composed : public OnEachBackend {
 
   Decoder<> mixed() const {
     std::vector<DecoderLayer<>> layers;
+    layers.reserve(stack.size());
     for (const LayerWeights& weights : stack) layers.push_back(weights.layer());
     return {Embedding<>(table), layers, RmsNorm<>(gain), Linear<>(head), {.runtime = runtime}};
   }
