@@ -15,7 +15,7 @@
 
 namespace chaku::detail {
 
-CHAKU_INLINE int cgroup_cpus(const std::filesystem::path& root) {
+[[gnu::cold]] CHAKU_INLINE int cgroup_cpus(const std::filesystem::path& root) {
   const auto open = [](const std::filesystem::path& path) {
     std::ifstream in(path);
     in.imbue(std::locale::classic());

@@ -22,7 +22,7 @@ inline std::vector<Kernels> available_backends() {
 #endif
 }
 
-inline Kernels choose_backend(std::string_view name) {
+[[gnu::cold]] inline Kernels choose_backend(std::string_view name) {
   const char* const forced = name.empty() ? std::getenv("CHAKU_BACKEND") : nullptr;
   if (forced != nullptr) name = forced;
   std::string names;

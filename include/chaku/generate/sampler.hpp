@@ -55,10 +55,11 @@ class Sampler {
 
   CHAKU_INLINE void list_candidates(float lightest);
 
-  /// Keeps tokens, likeliest first and at least one, until their `measure` reaches `budget`.
+  enum class Measure { count, weight };
+
+  /// Keeps tokens, likeliest first and at least one, until their count or their weight reaches `budget`.
   /// A histogram over the weights' leading bits finds the bin in which that happens, so only that bin is sorted.
-  template <class Measure>
-  void keep_likeliest(std::span<const float> logits, double budget, const Measure& measure);
+  CHAKU_INLINE void keep_likeliest(std::span<const float> logits, double budget, Measure by);
 
   double kept_weight() const {
     double sum = 0;

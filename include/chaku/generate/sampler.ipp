@@ -11,8 +11,8 @@
 
 namespace chaku {
 
-template <class Measure>
-void Sampler::keep_likeliest(std::span<const float> logits, double budget, const Measure& measure) {
+CHAKU_INLINE void Sampler::keep_likeliest(std::span<const float> logits, double budget, Measure by) {
+  const auto measure = [by](float weight) { return by == Measure::count ? 1.0 : weight; };
   constexpr auto bin_of = [](float weight) { return std::bit_cast<std::uint32_t>(weight) >> 19; };
   std::array<double, bin_of(1) + 1> bins{};
   for (const Token token : kept_) bins[bin_of(weights_[token])] += measure(weights_[token]);
@@ -38,9 +38,9 @@ CHAKU_INLINE Token Sampler::operator()(const Eigen::Ref<const Eigen::VectorXf>& 
   tied_.reserve(values.size());
   const double all = detail::sum_of_exponentials(values, values[best], 1 / options_.temperature, weights_.data());
   list_candidates(lightest_candidate(all));
-  if (options_.top_k > 0) keep_likeliest(values, options_.top_k, [](float) { return 1.0; });
+  if (options_.top_k > 0) keep_likeliest(values, options_.top_k, Measure::count);
   if (options_.top_p < 1) {
-    keep_likeliest(values, options_.top_p * (options_.top_k > 0 ? kept_weight() : all), std::identity());
+    keep_likeliest(values, options_.top_p * (options_.top_k > 0 ? kept_weight() : all), Measure::weight);
   }
   if (options_.min_p > 0) std::erase_if(kept_, [&](Token token) { return weights_[token] < options_.min_p; });
 

@@ -52,7 +52,7 @@ inline std::string in_quotes(std::string_view text) { return '"' + printable(tex
 
 /// Throws if the file's first bytes show it to be one of the things that people get in place of a model's file.
 /// Readers call this once they have failed to recognise the file themselves.
-inline void reject_known_impostor(const File& file) {
+[[gnu::cold]] inline void reject_known_impostor(const File& file) {
   using namespace std::string_view_literals;
   const std::string head = file.head(512);
   std::string_view text = head;

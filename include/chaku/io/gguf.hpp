@@ -161,7 +161,7 @@ class Gguf {
     return static_cast<Type>(type);
   }
 
-  void read_version() {
+  [[gnu::cold]] void read_version() {
     if (file_.head(4) != "GGUF") {
       reject_known_impostor(file_);
       file_.reject("is not a GGUF file. Give a .gguf file, or a folder with config.json and safetensors files");
@@ -177,7 +177,7 @@ class Gguf {
     }
   }
 
-  void read_key() {
+  [[gnu::cold]] void read_key() {
     const std::string key = take_name();
     Value value{take_type(), false, 1, 0};
     if (value.type == Type::array) {
@@ -191,7 +191,7 @@ class Gguf {
     if (!values_.emplace(key, value).second) damaged("the key ", printable(key), " appears twice");
   }
 
-  void read_tensor_info() {
+  [[gnu::cold]] void read_tensor_info() {
     TensorInfo tensor{take_name(), {}, 0, 0};
     const auto rank = take<std::uint32_t>();
     if (rank > 4) damaged("the tensor ", printable(tensor.name), " has ", rank, " dimensions");

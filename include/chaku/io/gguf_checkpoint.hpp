@@ -26,7 +26,7 @@ inline constexpr auto ggml_types = std::to_array<std::string_view>(
      "iq2_s", "iq4_xs", "i8",    "i16",  "i32",  "i64",     "f64",    "iq1_m",   "bf16",  "",       "",
      "",      "tq1_0",  "tq2_0", "",     "",     "",        "mxfp4",  "nvfp4",   "q1_0"});
 
-inline Format gguf_format(const File& file, const Gguf::TensorInfo& tensor) {
+[[gnu::cold]] inline Format gguf_format(const File& file, const Gguf::TensorInfo& tensor) {
   const std::string name(tensor.type < ggml_types.size() ? ggml_types[tensor.type] : "");
   for (std::size_t i = 0; i < formats.size(); ++i) {
     if (formats[i].name == name) return static_cast<Format>(i);
@@ -37,7 +37,7 @@ inline Format gguf_format(const File& file, const Gguf::TensorInfo& tensor) {
          "Download another quantisation of the model, such as Q4_K_M, Q4_0 or Q8_0");
 }
 
-inline void add_gguf_tensors(TensorTable& table, const Gguf& gguf) {
+[[gnu::cold]] inline void add_gguf_tensors(TensorTable& table, const Gguf& gguf) {
   std::vector<StoredTensor> tensors;
   for (const Gguf::TensorInfo& tensor : gguf.tensors()) {
     tensors.push_back({tensor.name, gguf_format(gguf.file(), tensor), tensor.shape, tensor.offset});
@@ -50,7 +50,7 @@ inline void add_gguf_tensors(TensorTable& table, const Gguf& gguf) {
 }
 
 /// Each part of a split file is a GGUF file with some of the tensors.
-inline TensorTable read_gguf_tensors(const ModelFiles& files, const Gguf& first) {
+[[gnu::cold]] inline TensorTable read_gguf_tensors(const ModelFiles& files, const Gguf& first) {
   TensorTable table(files.name());
   add_gguf_tensors(table, first);
   const int count = first.get<int>("split.count").value_or(1);
@@ -81,7 +81,7 @@ inline void check_split_name(const ModelFiles& files, const Gguf& gguf) {
                      " files. Give all of them, under their own names: NAME-00001-of-0000N.gguf and so on");
 }
 
-inline Checkpoint open_gguf_checkpoint(const ModelFiles& files) {
+[[gnu::cold]] inline Checkpoint open_gguf_checkpoint(const ModelFiles& files) {
   const Gguf gguf(files.gguf_file());
   check_split_name(files, gguf);
   const Family& family = read_gguf_family(gguf);

@@ -68,7 +68,7 @@ class GgufSettings {
   std::set<std::string> read_;
 };
 
-inline RopeConfig read_gguf_rope(GgufSettings& settings, const Family& family, int context) {
+[[gnu::cold]] inline RopeConfig read_gguf_rope(GgufSettings& settings, const Family& family, int context) {
   RopeConfig rope;
   rope.theta = settings.get<double>("rope.freq_base").value_or(rope.theta);
   rope.pairing = *family.gguf_pairing;
@@ -102,7 +102,7 @@ inline RopeConfig read_gguf_rope(GgufSettings& settings, const Family& family, i
 
 /// GGUF has room for three end tokens, and converters often fill one, so those of the supported families are also
 /// found by their spelling.
-inline std::vector<std::int64_t> read_gguf_end_tokens(const Gguf& gguf) {
+[[gnu::cold]] inline std::vector<std::int64_t> read_gguf_end_tokens(const Gguf& gguf) {
   std::vector<std::int64_t> ends;
   for (const char* kind : {"eos", "eot", "eom"}) {
     if (const auto id = gguf.get<std::int64_t>(concat("tokenizer.ggml.", kind, "_token_id"))) ends.push_back(*id);
@@ -120,7 +120,7 @@ inline std::vector<std::int64_t> read_gguf_end_tokens(const Gguf& gguf) {
   return ends;
 }
 
-inline const Family& read_gguf_family(const Gguf& gguf) {
+[[gnu::cold]] inline const Family& read_gguf_family(const Gguf& gguf) {
   const Family& family = find_family(gguf.file().name(), gguf.at<std::string>("general.architecture"));
   if (!family.gguf_pairing) {
     refuse(gguf.file().name(), "the architecture " + in_quotes(family.name),
@@ -133,7 +133,7 @@ inline const Family& read_gguf_family(const Gguf& gguf) {
 }
 
 /// All that the metadata says. `vocab` is the embedding's height; biases and tying show only in the tensors too.
-inline Config read_gguf_config(const Gguf& gguf, const Family& family, int vocab) {
+[[gnu::cold]] inline Config read_gguf_config(const Gguf& gguf, const Family& family, int vocab) {
   GgufSettings settings(gguf, family);
   Config config;
   config.family = family.name;

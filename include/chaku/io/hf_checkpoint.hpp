@@ -39,7 +39,7 @@ inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
        "file. Download all of the model's files, as `hf download` does");
 }
 
-inline std::set<std::string> read_shard_names(const File& index) {
+[[gnu::cold]] inline std::set<std::string> read_shard_names(const File& index) {
   const JsonDocument document = read_json(index, max_config_values);
   const Json& json = document.root;
   if (!json.contains("weight_map")) reject_damaged(index, "it has no weight_map");
@@ -56,7 +56,7 @@ inline std::set<std::string> read_shard_names(const File& index) {
 }
 
 /// As in transformers, a whole model comes before an index. A file that the caller named is never passed over.
-inline std::set<std::string> find_weight_files(const ModelFiles& files) {
+[[gnu::cold]] inline std::set<std::string> find_weight_files(const ModelFiles& files) {
   const std::string& chosen = files.chosen();
   if (chosen.ends_with(".index.json")) return read_shard_names(files.open(chosen));
   const bool chose_weights = chosen.ends_with(".safetensors");
@@ -76,7 +76,7 @@ inline std::set<std::string> find_weight_files(const ModelFiles& files) {
   return {others.front()};
 }
 
-inline Checkpoint open_hf_checkpoint(const ModelFiles& files) {
+[[gnu::cold]] inline Checkpoint open_hf_checkpoint(const ModelFiles& files) {
   if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
   const File config_file = files.open("config.json");
   const std::optional<File> generation_file = files.find("generation_config.json");

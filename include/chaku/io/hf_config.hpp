@@ -35,7 +35,7 @@ inline const Family& read_hf_family(const JsonObject& json) {
   return family;
 }
 
-inline void refuse_unimplemented_settings(const JsonObject& json) {
+[[gnu::cold]] inline void refuse_unimplemented_settings(const JsonObject& json) {
   for (const char* key : {"quantization_config", "quantization"}) {
     if (!json.has(key)) continue;
     const auto method = JsonObject(json.json()[key], json.name() + ", " + key).get<std::string>("quant_method");
@@ -57,7 +57,7 @@ inline void refuse_unimplemented_settings(const JsonObject& json) {
   }
 }
 
-inline Shape read_hf_shape(const JsonObject& json, const Family& family) {
+[[gnu::cold]] inline Shape read_hf_shape(const JsonObject& json, const Family& family) {
   Shape shape;
   shape.vocab = json.at<int>("vocab_size");
   shape.hidden = json.at<int>("hidden_size");
@@ -70,7 +70,7 @@ inline Shape read_hf_shape(const JsonObject& json, const Family& family) {
   return shape;
 }
 
-inline void read_hf_yarn(const JsonObject& json, int context, RopeConfig& rope) {
+[[gnu::cold]] inline void read_hf_yarn(const JsonObject& json, int context, RopeConfig& rope) {
   rope.factor = json.get<double>("factor").value_or(static_cast<double>(context) / std::max(rope.original_context, 1));
   rope.beta_fast = json.get<double>("beta_fast").value_or(rope.beta_fast);
   rope.beta_slow = json.get<double>("beta_slow").value_or(rope.beta_slow);
@@ -85,7 +85,7 @@ inline void read_hf_yarn(const JsonObject& json, int context, RopeConfig& rope) 
 }
 
 /// `rope_theta` with `rope_scaling`, or transformers 5's `rope_parameters`, which holds both.
-inline RopeConfig read_hf_rope(const JsonObject& model, int context) {
+[[gnu::cold]] inline RopeConfig read_hf_rope(const JsonObject& model, int context) {
   RopeConfig rope;
   rope.theta = model.get<double>("rope_theta").value_or(rope.theta);
   const bool has_scaling = model.has("rope_scaling") && !model.json()["rope_scaling"].empty();
@@ -132,7 +132,8 @@ inline RopeConfig read_hf_rope(const JsonObject& model, int context) {
 }
 
 /// `config` has been validated, so its count of layers is small.
-inline std::vector<int> read_hf_windows(const JsonObject& json, const Family& family, const Config& config) {
+[[gnu::cold]] inline std::vector<int> read_hf_windows(const JsonObject& json, const Family& family,
+                                                      const Config& config) {
   using Window = Family::Window;
   const bool is_on = json.get<bool>("use_sliding_window").value_or(family.window != Window::on_request) ||
                      family.window == Window::every_layer;
@@ -161,7 +162,7 @@ inline std::vector<int> read_hf_windows(const JsonObject& json, const Family& fa
 }
 
 /// `generation` is an empty object if the folder has no generation_config.json.
-inline Config read_hf_config(const JsonObject& json, const JsonObject& generation) {
+[[gnu::cold]] inline Config read_hf_config(const JsonObject& json, const JsonObject& generation) {
   const Family& family = read_hf_family(json);
   refuse_unimplemented_settings(json);
   Config config;

@@ -40,7 +40,8 @@ inline bool is_hub_word(std::string_view word) {
 }
 
 /// The cached folder of the main revision of "owner/repository", if it is there.
-inline std::optional<std::filesystem::path> hub_snapshot(const std::string& owner, const std::string& repository) {
+[[gnu::cold]] inline std::optional<std::filesystem::path> hub_snapshot(const std::string& owner,
+                                                                       const std::string& repository) {
   const std::filesystem::path folder = hub_cache() / ("models--" + owner + "--" + repository);
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(folder / "refs/main", ignored)) return std::nullopt;
@@ -52,7 +53,7 @@ inline std::optional<std::filesystem::path> hub_snapshot(const std::string& owne
 }
 
 /// `name` itself if that exists; else the cached copy of "owner/repository" or "owner/repository/file".
-inline std::filesystem::path find_model_path(const std::filesystem::path& name) {
+[[gnu::cold]] inline std::filesystem::path find_model_path(const std::filesystem::path& name) {
   require(!name.empty(), "no model was named: give a folder, a .gguf file or a Hugging Face name");
   std::error_code error;
   if (std::filesystem::exists(name, error)) return name;

@@ -22,7 +22,7 @@ struct JsonDocument {
   JsonDocument(JsonDocument&&) = default;
   ~JsonDocument() { dismantle(root); }
 
-  Json root = Json::object();
+  Json root = Json::value_t::object;
 
  private:
   static void dismantle(Json& value) noexcept {

@@ -20,7 +20,7 @@ inline Checkpoint open_checkpoint(const ModelSource& source) {
 }
 
 /// They are read now, as a model's files may go once it has loaded.
-inline CompanionFiles read_companion_files(const ModelFiles& files) {
+[[gnu::cold]] inline CompanionFiles read_companion_files(const ModelFiles& files) {
   CompanionFiles companions;
   if (files.is_gguf()) return companions;
   try {
@@ -45,7 +45,7 @@ CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& opti
 
 }  // namespace detail
 
-CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& options) {
+[[gnu::cold]] CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& options) {
   const detail::Checkpoint checkpoint = detail::open_checkpoint(source);
   ModelInfo info{checkpoint.config};
   for (const detail::Part& part : detail::parts_of(info.config)) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -79,7 +80,7 @@ class ModelFiles {
   /// What messages call the model: its GGUF file or its folder.
   std::string name() const { return is_gguf() ? path_of(gguf_) : folder_name(); }
 
-  std::optional<File> find(const std::string& name) const {
+  [[gnu::cold]] std::optional<File> find(const std::string& name) const {
     if (!folder_) {
       const auto found = memory_.find(name);
       if (found == memory_.end()) return std::nullopt;
@@ -101,9 +102,11 @@ class ModelFiles {
   std::vector<std::string> list(std::string_view suffix) const {
     std::vector<std::string> names = folder_ ? list_folder(folder_name()) : std::vector<std::string>();
     for (const auto& entry : memory_) names.push_back(entry.first);
-    std::erase_if(names, [&](const std::string& name) { return name.starts_with('.') || !name.ends_with(suffix); });
-    std::sort(names.begin(), names.end());
-    return names;
+    std::set<std::string> sorted;
+    for (const std::string& name : names) {
+      if (!name.starts_with('.') && name.ends_with(suffix)) sorted.insert(name);
+    }
+    return {sorted.begin(), sorted.end()};
   }
 
   /// The files on disk that the model may be read from.
@@ -131,7 +134,7 @@ class ModelFiles {
   }
 
   /// A named file that is no part of a folder's model is taken for a GGUF, whose reader says what else it is.
-  void classify() {
+  [[gnu::cold]] void classify() {
     if (!chosen_.empty()) {
       if (!chosen_.ends_with(".json") && !chosen_.ends_with(".safetensors")) gguf_ = first_part(chosen_);
       return;

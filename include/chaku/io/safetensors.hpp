@@ -17,7 +17,7 @@ namespace chaku::detail {
 inline constexpr std::size_t max_safetensors_header_bytes = std::size_t{16} << 20;
 inline constexpr std::size_t max_safetensors_values = std::size_t{1} << 19;
 
-inline std::string read_safetensors_header(const File& file) {
+[[gnu::cold]] inline std::string read_safetensors_header(const File& file) {
   const std::string head = file.head(9);
   std::uint64_t length = 0;
   if (head.size() == 9) file.read(0, sizeof length, &length);
@@ -41,7 +41,7 @@ inline Format safetensors_format(const File& file, const std::string& tensor, co
   refuse(file.name(), concat("the type ", printable(dtype), " of the tensor ", printable(tensor)), use_plain_weights);
 }
 
-inline void add_safetensors(TensorTable& table, const File& file) {
+[[gnu::cold]] inline void add_safetensors(TensorTable& table, const File& file) {
   const std::string text = read_safetensors_header(file);
   const JsonDocument header = parse_json(text, file.name(), max_safetensors_values);
   for (const auto& item : header.root.items()) {

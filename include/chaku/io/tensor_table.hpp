@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <numeric>
 #include <set>
 #include <string>
 #include <utility>
@@ -24,7 +25,7 @@ struct StoredTensor {
   std::uint64_t offset;              ///< from the start of the file's data
 
   /// Throws unless a row is whole blocks and the file is long enough for that many bytes.
-  std::uint64_t bytes(const File& file) const {
+  [[gnu::cold]] std::uint64_t bytes(const File& file) const {
     const std::uint64_t cols = shape.empty() ? 1 : shape.back();
     if (cols % info(format).block != 0) {
       reject_damaged(file, "a row of ", printable(name), " is not a whole number of ", to_string(format), " blocks");
@@ -48,12 +49,15 @@ class TensorTable {
   explicit TensorTable(std::string model) : model_(std::move(model)) {}
 
   /// Adds the tensors of a file whose data begins at byte `start`.
-  void add(const File& file, std::uint64_t start, std::vector<StoredTensor> tensors) {
+  [[gnu::cold]] void add(const File& file, std::uint64_t start, std::vector<StoredTensor> tensors) {
     if (size() + tensors.size() > max_tensors)
       file.reject("takes the model over the limit of ", max_tensors, " tensors");
-    std::sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) { return a.offset < b.offset; });
+    std::vector<int> order(tensors.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::sort(order.begin(), order.end(), [&](int a, int b) { return tensors[a].offset < tensors[b].offset; });
     std::uint64_t end = 0;
-    for (StoredTensor& tensor : tensors) {
+    for (const int index : order) {
+      StoredTensor& tensor = tensors[index];
       const std::string shown = printable(tensor.name);
       const std::uint64_t bytes = tensor.bytes(file);
       if (!file.holds(start, tensor.offset) || !file.holds(start + tensor.offset, bytes)) {
@@ -81,7 +85,7 @@ class TensorTable {
   const std::vector<std::uint64_t>& shape(const std::string& name) const { return find(name).shape; }
 
   /// Throws unless the tensor is there in this shape.
-  Tensor get(const std::string& name, int rows, int cols) const {
+  [[gnu::cold]] Tensor get(const std::string& name, int rows, int cols) const {
     const Entry& entry = find(name);
     const std::vector<std::uint64_t> matrix{static_cast<std::uint64_t>(rows), static_cast<std::uint64_t>(cols)};
     const std::vector<std::uint64_t> wanted(matrix.begin() + (rows == 1 ? 1 : 0), matrix.end());
@@ -99,7 +103,7 @@ class TensorTable {
 
   /// Checks that the tensors are exactly the parts of a model with this config. One that is left over stands for a
   /// step that chaku would skip.
-  void check(const Config& config, const PartNames& names) const {
+  [[gnu::cold]] void check(const Config& config, const PartNames& names) const {
     std::set<std::string> used;
     for (const Part& part : parts_of(config)) get(*used.insert(names(part)).first, part.rows, part.cols);
     for (const auto& [name, entry] : entries_) {

@@ -12,7 +12,8 @@ namespace chaku::detail {
 /// Reads all of a model's parts, in the order of `parts_of`, and hands them out by kind and layer.
 class PartReader {
  public:
-  PartReader(const Config& config, const TensorSource& source, const LoadOptions& options, const Runtime& runtime)
+  [[gnu::cold]] PartReader(const Config& config, const TensorSource& source, const LoadOptions& options,
+                           const Runtime& runtime)
       : slots_((config.shape.layers + 1) * part_kinds) {
     const std::vector<Part> parts = parts_of(config);
     double total = 0;
@@ -55,7 +56,7 @@ class PartReader {
   std::vector<Slot> slots_;
 };
 
-inline DecoderLayer<> assemble_layer(const Config& config, const PartReader& parts, int layer) {
+[[gnu::cold]] inline DecoderLayer<> assemble_layer(const Config& config, const PartReader& parts, int layer) {
   using enum PartKind;
   const Shape& shape = config.shape;
   const auto linear = [&](PartKind kind) { return parts.linear(kind, layer); };
@@ -74,8 +75,8 @@ inline DecoderLayer<> assemble_layer(const Config& config, const PartReader& par
           .ffn = {linear(gate), linear(up), linear(down)}};
 }
 
-CHAKU_INLINE Stack assemble(const Config& config, const TensorSource& source, const LoadOptions& options,
-                            const Shape& fixed) {
+[[gnu::cold]] CHAKU_INLINE Stack assemble(const Config& config, const TensorSource& source, const LoadOptions& options,
+                                          const Shape& fixed) {
   validate(config);
   check_fixed_sizes(config.shape, fixed, "the model's");
   const Runtime runtime = options.runtime ? *options.runtime : Runtime();

@@ -19,7 +19,7 @@ inline bool is_described_by(const DecoderLayer<>& layer, const Config& config) {
 
 /// Session files store this, so what it covers, and in what order, is part of their format: the settings, the tensors,
 /// and last whatever a config cannot say. A new setting goes in only where it is on.
-inline std::uint64_t model_fingerprint(const Stack& stack) {
+[[gnu::cold]] inline std::uint64_t model_fingerprint(const Stack& stack) {
   std::uint64_t fingerprint = 0;
   const auto mix = [&](const auto& values) { fingerprint = hash(std::as_bytes(std::span(values)), fingerprint); };
 

@@ -11,7 +11,7 @@
 
 namespace chaku::detail {
 
-inline void check_parts_fit(const Stack& stack) {
+[[gnu::cold]] inline void check_parts_fit(const Stack& stack) {
   const int hidden = stack.embedding.hidden();
   require(!stack.layers.empty(), "a model needs at least one layer");
   for (int index = 0; index < std::ssize(stack.layers); ++index) {
@@ -27,7 +27,7 @@ inline void check_parts_fit(const Stack& stack) {
 }
 
 /// The stack's config, brought up to date with its parts. Where layers differ, the first `DecoderLayer` speaks for all.
-inline Config describe(const Stack& stack) {
+[[gnu::cold]] inline Config describe(const Stack& stack) {
   Config config = stack.config;
   Shape& shape = config.shape;
   shape.vocab = stack.embedding.vocab();
@@ -62,7 +62,7 @@ inline Config describe(const Stack& stack) {
 }
 
 /// Weights that stand in several places count once.
-inline std::size_t count_weight_bytes(const Stack& stack) {
+[[gnu::cold]] inline std::size_t count_weight_bytes(const Stack& stack) {
   std::size_t bytes = 0;
   std::set<const void*> seen;
   for (const auto& [part, matrix, vector] : filled_parts(stack)) {
@@ -83,7 +83,7 @@ CHAKU_INLINE Network::Network(Stack stack) : Stack(std::move(stack)) {
   for (const CacheLayout& layout : cache_layouts) empty_caches.emplace_back(layers, layout.type);
 }
 
-CHAKU_INLINE void Network::check_fits(const Shape& fixed) const {
+[[gnu::cold]] CHAKU_INLINE void Network::check_fits(const Shape& fixed) const {
   check_fixed_sizes(config.shape, fixed, "the model's");
   for (int index = 0; index < std::ssize(layers); ++index) {
     Shape shape;

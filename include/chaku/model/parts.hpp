@@ -47,7 +47,7 @@ struct Part {
 using TensorSource = std::function<Tensor(const Part&)>;
 
 /// Every tensor of a model with this config, which must have passed `validate`.
-inline std::vector<Part> parts_of(const Config& config) {
+[[gnu::cold]] inline std::vector<Part> parts_of(const Config& config) {
   const Shape& shape = config.shape;
   const int q_width = shape.heads * shape.head_dim;
   const int kv_width = shape.kv_heads * shape.head_dim;

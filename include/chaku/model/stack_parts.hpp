@@ -18,7 +18,7 @@ struct FilledPart {
 };
 
 /// The tensors that the stack has, in the order of `parts_of`. Layers of the user's own types give none.
-inline std::vector<FilledPart> filled_parts(const Stack& stack) {
+[[gnu::cold]] inline std::vector<FilledPart> filled_parts(const Stack& stack) {
   std::vector<FilledPart> parts;
   const auto add_matrix = [&](PartKind kind, int layer, const Weights& matrix) {
     parts.push_back({{kind, layer, false, matrix.rows(), matrix.cols()}, &matrix, nullptr});
@@ -53,7 +53,7 @@ inline std::vector<FilledPart> filled_parts(const Stack& stack) {
 }
 
 /// The first setting that the layer has otherwise than `config` says, or nothing. Biases are not looked at.
-inline std::string_view differing_setting(const DecoderLayer<>& layer, const Config& config) {
+[[gnu::cold]] inline std::string_view differing_setting(const DecoderLayer<>& layer, const Config& config) {
   const auto has_eps = [&](const RmsNorm<>& norm) { return norm.eps() == config.norm_eps; };
   if (layer.attention.kv_heads() != config.shape.kv_heads) return "number of KV heads";
   if (layer.attention.heads() != config.shape.heads) return "number of heads";

@@ -41,7 +41,7 @@ inline void validate_context(int context) {
 }
 
 /// Throws unless a decoder can have this config.
-inline void validate(const Config& config) {
+[[gnu::cold]] inline void validate(const Config& config) {
   const Shape& shape = config.shape;
   for (const auto& [name, size, limit] : shape_fields) {
     require(shape.*size >= 1 && shape.*size <= limit, name, " must be from 1 to ", limit, ", not ", shape.*size);

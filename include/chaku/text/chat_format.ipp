@@ -11,7 +11,8 @@
 
 namespace chaku {
 
-CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, std::string_view name) : tokenizer_(std::move(tokenizer)) {
+[[gnu::cold]] CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, std::string_view name)
+    : tokenizer_(std::move(tokenizer)) {
   const detail::Vocabulary& vocabulary = *tokenizer_.vocabulary_;
   const auto spell = [&](std::optional<Token> token) { return token ? vocabulary.at(*token).bytes : ""; };
   const detail::ChatTemplate own(vocabulary.chat_template, spell(vocabulary.bos), spell(vocabulary.eos));

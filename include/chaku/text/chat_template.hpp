@@ -30,7 +30,7 @@ class ChatTemplate {
         eos_(std::move(eos)) {}
 
   /// The format's name, or nothing if the template is of none of them.
-  std::string_view format() const {
+  [[gnu::cold]] std::string_view format() const {
     if (computes_default_system()) return {};
     if (says("<|im_start|>") && says("<|im_end|>") && !says("strftime_now") &&
         marks_only({"im_start", "im_end", "endoftext", "begin_of_text"})) {
@@ -107,8 +107,8 @@ class ChatTemplate {
     return message.empty() || does("false==true") ? std::nullopt : std::optional(message);
   }
 
-  ChatLayout own_turns(const std::string& before_role, std::string_view after_role, const std::string& end,
-                       bool trim) const {
+  [[gnu::cold]] ChatLayout own_turns(const std::string& before_role, std::string_view after_role,
+                                     const std::string& end, bool trim) const {
     const auto frame = [&](Role role) {
       return ChatLayout::Frame{concat(before_role, to_string(role), after_role), end, trim};
     };
@@ -119,7 +119,7 @@ class ChatTemplate {
             .default_system = assigned_system()};
   }
 
-  ChatLayout chatml() const {
+  [[gnu::cold]] ChatLayout chatml() const {
     ChatLayout layout = own_turns("<|im_start|>", "\n", "<|im_end|>\n", does("['content']|trim+'<|im_end|>"));
     layout.end_of_turn = "<|im_end|>";
     layout.drop_reasoning = does(".split('</think>')[-1]");
@@ -134,7 +134,7 @@ class ChatTemplate {
     return layout;
   }
 
-  ChatLayout llama3() const {
+  [[gnu::cold]] ChatLayout llama3() const {
     ChatLayout layout =
         own_turns("<|start_header_id|>", "<|end_header_id|>\n\n", "<|eot_id|>", text_.empty() || trims());
     layout.end_of_turn = "<|eot_id|>";
@@ -157,7 +157,7 @@ class ChatTemplate {
   }
 
   /// Mistral's releases differ in their spaces, and in where the system message goes.
-  ChatLayout mistral() const {
+  [[gnu::cold]] ChatLayout mistral() const {
     const bool usual = text_.empty();
     const auto space = [](bool wanted) { return wanted ? " " : ""; };
     ChatLayout layout{.system = {"", "\n\n"},

@@ -59,21 +59,22 @@ inline void attend(const SegmentAttention& job) {
     widen(format, page + head_dim * line, page_positions * head_dim, &values(position, 0));
   }
 
-  Matrix scores = Matrix::Zero(job.rows, length);
+  std::vector<float> scores(static_cast<std::size_t>(job.rows) * length);
   add_product({scores.data(), job.rows, length, length}, {job.queries, job.rows, head_dim, head_dim},
               {keys.data(), head_dim, length, segment_positions});
-  Strided partials(job.partials, job.rows, partial_size(head_dim), partial_size(head_dim));
-  partials.setZero();
+  std::fill_n(job.partials, job.rows * partial_size(head_dim), 0.0F);
   for (int row = 0; row < job.rows; ++row) {
     const int first = within(job.visible[row].first);
     const int last = within(job.visible[row].last);
-    scores.row(row).head(first).setZero();
-    scores.row(row).tail(length - last).setZero();
+    float* const own = scores.data() + row * length;
+    std::fill(own, own + first, 0.0F);
+    std::fill(own + last, own + length, 0.0F);
     if (first == last) continue;
-    Array seen(&scores(row, first), last - first);
-    const float highest = partials(row, partial_tail(head_dim)) = seen.maxCoeff() * job.scale;
+    Array seen(own + first, last - first);
+    float* const tail = job.partials + row * partial_size(head_dim) + partial_tail(head_dim);
+    const float highest = tail[0] = seen.maxCoeff() * job.scale;
     seen = (seen * job.scale - highest).exp();
-    partials(row, partial_tail(head_dim) + 1) = seen.sum();
+    tail[1] = seen.sum();
   }
   add_product({job.partials, job.rows, head_dim, partial_size(head_dim)}, {scores.data(), job.rows, length, length},
               {values.data(), length, head_dim, head_dim});

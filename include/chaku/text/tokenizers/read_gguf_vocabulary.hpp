@@ -51,7 +51,7 @@ inline constexpr std::array<NamedSplit, 9> named_splits{{
 /// Fills a vocabulary from a GGUF file's metadata.
 class TokenizerGguf {
  public:
-  static Vocabulary read(const Gguf& gguf) {
+  [[gnu::cold]] static Vocabulary read(const Gguf& gguf) {
     TokenizerGguf reader(gguf);
     reader.read_settings();
     reader.read_tokens();
@@ -75,7 +75,7 @@ class TokenizerGguf {
 
   explicit TokenizerGguf(const Gguf& gguf) : gguf_(gguf) {}
 
-  void read_settings() {
+  [[gnu::cold]] void read_settings() {
     const std::string model = gguf_.get<std::string>("tokenizer.ggml.model").value_or("none");
     if (model == "none" || model == "no_vocab") {
       fail(ErrorCode::bad_file, "the file holds no tokenizer. Use one that does, or work with token ids");
@@ -102,7 +102,7 @@ class TokenizerGguf {
     result_.chat_template = gguf_.get<std::string>("tokenizer.chat_template").value_or("");
   }
 
-  void read_named_split() {
+  [[gnu::cold]] void read_named_split() {
     const std::string name = gguf_.get<std::string>("tokenizer.ggml.pre").value_or("");
     const auto* split = std::ranges::find(named_splits, name, &NamedSplit::name);
     if (split == named_splits.end()) {
@@ -140,7 +140,7 @@ class TokenizerGguf {
     return static_cast<Token>(id.value_or(sentencepiece_default));
   }
 
-  void read_tokens() {
+  [[gnu::cold]] void read_tokens() {
     spellings_ = gguf_.at<Strings>("tokenizer.ggml.tokens");
     types_ = column<int>("tokenizer.ggml.token_type", normal);
     result_.bos = special_id("tokenizer.ggml.bos_token_id", 1);
@@ -164,7 +164,7 @@ class TokenizerGguf {
   }
 
   /// SentencePiece lists no merges: any two pieces that spell a third merge, and the best score goes first.
-  void merge_by_scores() {
+  [[gnu::cold]] void merge_by_scores() {
     std::vector<int> ranks;
     for (const float score : column<float>("tokenizer.ggml.scores", 0)) {
       const auto bits = std::bit_cast<std::int32_t>(score);  // a float's bits sort as its magnitude does

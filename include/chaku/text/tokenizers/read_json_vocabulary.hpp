@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
-#include <unordered_set>
 #include <utility>
 
 #include "chaku/base/error.hpp"
@@ -18,7 +18,7 @@ namespace chaku::detail {
 class TokenizerJson {
  public:
   /// `bos` and `eos` are the spellings from the folder's other files, or empty.
-  static Vocabulary read(const Json& json, const std::string& bos, const std::string& eos) {
+  [[gnu::cold]] static Vocabulary read(const Json& json, const std::string& bos, const std::string& eos) {
     TokenizerJson reader;
     const Json& model = json.at("model");
     reader.read_model_settings(model);
@@ -66,7 +66,7 @@ class TokenizerJson {
 
   static const std::string& text_of(const Json& text) { return text.get_ref<const std::string&>(); }
 
-  void read_model_settings(const Json& model) {
+  [[gnu::cold]] void read_model_settings(const Json& model) {
     if (model.value("type", "BPE") != "BPE") refuse("model type", model.at("type"));
     for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
       const Json& value = field(model, key);
@@ -77,7 +77,7 @@ class TokenizerJson {
     result_.bpe.fuse_unknown = model.value("fuse_unk", false);
   }
 
-  void read_normalizer(const Json& step) {
+  [[gnu::cold]] void read_normalizer(const Json& step) {
     if (string_in(step.at("type")) == "NFC") {
       result_.nfc = true;
     } else if (string_in(step.at("type")) == "Prepend" && text_of(step.at("prepend")) == space_mark &&
@@ -91,7 +91,7 @@ class TokenizerJson {
   }
 
   /// The encoder splits by patterns first and respells the bytes or the spaces last, so no other order is taken.
-  void read_split(const Json& step) {
+  [[gnu::cold]] void read_split(const Json& step) {
     const std::string_view type = string_in(step.at("type"));
     const bool is_first = result_.patterns.empty() && result_.space_prefix == SpacePrefix::none;
     if (result_.byte_level || metaspace_ || result_.marks_in_normalizer) refuse("pre_tokenizer", step);
@@ -126,7 +126,7 @@ class TokenizerJson {
     if (!result_.byte_level && !metaspace_) refuse("pre_tokenizer", "without ByteLevel or Metaspace");
   }
 
-  void read_decoder(const Json& step) {
+  [[gnu::cold]] void read_decoder(const Json& step) {
     const std::string_view type = string_in(step.at("type"));
     if (result_.byte_level) {
       if (type != "ByteLevel") refuse("decoder", step);
@@ -140,14 +140,14 @@ class TokenizerJson {
     }
   }
 
-  void read_tokens(const Json& json, const std::string& bos, const std::string& eos) {
+  [[gnu::cold]] void read_tokens(const Json& json, const std::string& bos, const std::string& eos) {
     const Json& model = json.at("model");
     const auto& pieces = model.at("vocab").get_ref<const Json::object_t&>();
     const auto is_control = [&](const Json& token) {
       const std::string& spelling = text_of(token.at("content"));
       return token.value("special", false) || is_spelled_as_control(spelling) || spelling == bos || spelling == eos;
     };
-    std::unordered_set<Token> controls;
+    std::set<std::int64_t> controls;
     for (const Json& token : field(json, "added_tokens")) {
       if (is_control(token)) controls.insert(id_of(token.at("id")));
     }
@@ -179,7 +179,7 @@ class TokenizerJson {
   }
 
   /// As in transformers, this step and not tokenizer_config.json's `add_bos_token` says whether text gets a BOS.
-  void read_processor(const Json& step) {
+  [[gnu::cold]] void read_processor(const Json& step) {
     if (string_in(step.at("type")) == "ByteLevel") return;  // it changes offsets, and no token
     if (string_in(step.at("type")) != "TemplateProcessing") refuse("post_processor", step.at("type"));
     const Json& items = step.at("single");
@@ -209,7 +209,7 @@ struct TokenizerConfig {
   }
 
  private:
-  void read(const Json& json) {
+  [[gnu::cold]] void read(const Json& json) {
     for (const auto& [key, spelling] : {std::pair("bos_token", &bos), std::pair("eos_token", &eos)}) {
       const Json& token = TokenizerJson::field(json, key);
       if (!token.is_null()) (token.is_object() ? token.at("content") : token).get_to(*spelling);
@@ -222,7 +222,7 @@ struct TokenizerConfig {
   }
 };
 
-inline Vocabulary read_json_vocabulary(const ModelFiles& files) {
+[[gnu::cold]] inline Vocabulary read_json_vocabulary(const ModelFiles& files) {
   const std::optional<File> file = files.find("tokenizer.json");
   if (!file) {
     fail(ErrorCode::bad_file, files.name(), " has no tokenizer.json. ",
