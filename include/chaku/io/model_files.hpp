@@ -102,7 +102,7 @@ class ModelFiles {
   std::vector<std::string> list(std::string_view suffix) const {
     std::vector<std::string> names = folder_ ? list_folder(folder_name()) : std::vector<std::string>();
     for (const auto& entry : memory_) names.push_back(entry.first);
-    std::set<std::string> sorted;
+    std::set<std::string> sorted;  // other readers compile this set anyway, and nothing else sorts strings
     for (const std::string& name : names) {
       if (!name.starts_with('.') && name.ends_with(suffix)) sorted.insert(name);
     }

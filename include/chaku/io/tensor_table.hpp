@@ -52,7 +52,7 @@ class TensorTable {
   [[gnu::cold]] void add(const File& file, std::uint64_t start, std::vector<StoredTensor> tensors) {
     if (size() + tensors.size() > max_tensors)
       file.reject("takes the model over the limit of ", max_tensors, " tensors");
-    std::vector<int> order(tensors.size());
+    std::vector<int> order(tensors.size());  // sorting indices compiles more quickly than sorting the tensors
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin(), order.end(), [&](int a, int b) { return tensors[a].offset < tensors[b].offset; });
     std::uint64_t end = 0;

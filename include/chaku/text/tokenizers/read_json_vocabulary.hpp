@@ -147,7 +147,7 @@ class TokenizerJson {
       const std::string& spelling = text_of(token.at("content"));
       return token.value("special", false) || is_spelled_as_control(spelling) || spelling == bos || spelling == eos;
     };
-    std::set<std::int64_t> controls;
+    std::set<std::int64_t> controls;  // of tokens; io/checkpoint.hpp compiles this type of set anyway
     for (const Json& token : field(json, "added_tokens")) {
       if (is_control(token)) controls.insert(id_of(token.at("id")));
     }
