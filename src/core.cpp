@@ -1,6 +1,8 @@
 // All of chaku.hpp that is built once for chaku::compiled, but for the kernels.
 #include "chaku/base/cpu_count.ipp"
+#include "chaku/base/thread_pool.ipp"
 #include "chaku/base/weights.ipp"
+#include "chaku/executor/append.ipp"
 #include "chaku/executor/attention.ipp"
 #include "chaku/executor/kv_pages.ipp"
 #include "chaku/executor/products.ipp"

@@ -38,6 +38,6 @@ macro(add_checks group script)
 endmacro()
 
 if(CHAKU_CI)
-  add_checks(check .ci/check sanitizers tidy aarch64 threads nehalem intel_syntax style examples bench)
+  add_checks(check .ci/check sanitizers tidy aarch64 threads nehalem avx_vnni intel_syntax style examples bench)
   add_checks(package tests/package/run headers released compiled plain archive installed fetched docs macros wrong_shapes download)
 endif()

@@ -81,6 +81,16 @@ TEST(CpuCount, FollowsTheTightestQuotaOfTheGroupAndItsAncestors) {
   EXPECT_EQ(detail::cgroup_cpus(root.path()), 1);
 }
 
+TEST(CpuCount, CountsSmtSiblingsAsOneCore) {
+  const TempFolder root;
+  for (int cpu = 0; const char* siblings : {"0,4", "1,5", "2-3", "2-3", "0,4", "1,5", "6"}) {
+    write_file(root / detail::concat("sys/devices/system/cpu/cpu", cpu++, "/topology/thread_siblings_list"), siblings);
+  }
+  EXPECT_EQ(detail::cores_of(std::array{0, 1, 2, 3, 4, 5, 6}, root.path()), 4);
+  EXPECT_EQ(detail::cores_of(std::array{1, 4, 5}, root.path()), 2);
+  EXPECT_EQ(detail::cores_of(std::array{8, 9}, root.path()), 2);  // with no topology
+}
+
 #ifdef __linux__
 TEST(CpuCount, FollowsTheAffinityMask) {
   int cpus = 0;
@@ -88,11 +98,21 @@ TEST(CpuCount, FollowsTheAffinityMask) {
     cpu_set_t one{};
     CPU_SET(sched_getcpu(), &one);
     ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
-    cpus = detail::usable_cpus();
+    cpus = std::max(detail::usable_cpus(), detail::usable_cores());
   }).join();
   EXPECT_EQ(cpus, 1);
 }
 #endif
+
+TEST(WorkRanges, AThreadTakesItsOwnFromTheFrontAndThenSteals) {
+  detail::WorkRanges ranges(3);
+  ranges.deal(12);
+  std::vector<int> order;
+  for (auto range = ranges.claim(1); range.size() > 0; range = ranges.claim(1)) {
+    for (int item = range.first; item < range.last; ++item) order.push_back(item);
+  }
+  EXPECT_THAT(order, testing::ElementsAre(4, 5, 6, 7, 10, 11, 9, 8, 2, 3, 1, 0));
+}
 
 TEST(ThreadPool, RunsEachItemOnceAndOutlivesAThrow) {
   for (const int threads : {1, 2, 9}) {

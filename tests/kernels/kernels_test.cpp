@@ -4,8 +4,12 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
+#include <iterator>
 #include <limits>
 #include <random>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "chaku/base/blocks.hpp"
@@ -78,7 +82,7 @@ TEST_P(Products, AreExactWhereActivationsNeedNoRounding) {
     const int cols = spec.is_float() ? 277 : spec.block == 32 ? 352 : 768;
     const Stored stored(format, 83, cols);
     const Linear<> layer(stored.affine());
-    for (const int tokens : {1, 2, 3, 8, 9, 13}) {
+    for (const int tokens : {1, 2, 3, 8, 13, 17, 22}) {
       const Matrix x = ternary(tokens, cols);
       EXPECT_TRUE(is_close(layer(runtime, x), reference::linear(exact(x), stored.values))) << tokens;
     }
@@ -93,7 +97,7 @@ TEST_P(Products, DoNotOverflowAtTheExtremes) {
       const Stored stored(format, 16, 256, fill);
       if (stored.values.isZero(0)) continue;
       const Linear<> layer(stored.affine());
-      for (const Matrix& tokens : {Matrix(x.topRows(2)), Matrix(x.replicate(4, 1))}) {  // few, and many
+      for (const Matrix& tokens : {Matrix(x.topRows(2)), Matrix(x.replicate(6, 1))}) {  // few, and many
         EXPECT_TRUE(is_close(layer(runtime, tokens), reference::linear(exact(tokens), stored.values))) << fill;
       }
     }
@@ -101,7 +105,7 @@ TEST_P(Products, DoNotOverflowAtTheExtremes) {
 }
 
 TEST_P(Products, ErrByNoMoreThanTheRoundingOfEach32Activations) {
-  Matrix x = noise(11, 512, 3);
+  Matrix x = noise(19, 512, 3);
   x.col(40) *= 300;  // an outlier, which must cost only its own block
   for_each_format([&](Format format, const detail::FormatInfo& spec) {
     const Stored stored(format, 20, 512);
@@ -122,7 +126,7 @@ TEST_P(Products, GiveATokenTheSameBitsAloneAndOnAnyThreads) {
     const Linear<> layer(Stored(format, 130, 512).affine());
     const Matrix together = layer(runtime, x);
     EXPECT_TRUE(is_same(layer(many, x), together));
-    for (const int tokens : {1, 2, 4, 7, 10})
+    for (const int tokens : {1, 2, 4, 7, 10, 16, 17})
       EXPECT_TRUE(is_same(layer(many, x.bottomRows(tokens)), together.bottomRows(tokens)));
   });
 }
@@ -138,7 +142,7 @@ TEST_P(Products, CoverMoreTokensAndRowsThanOneTileHolds) {
 TEST_P(Products, ShareOneJobAcrossFormats) {
   const std::array stored{Stored(Format::q4_k, 200, 256), Stored(Format::q6_k, 30, 256), Stored(Format::q4_k, 70, 256)};
   const std::array layers{Linear<>(stored[0].affine()), Linear<>(stored[1].affine()), Linear<>(stored[2].affine())};
-  for (const int tokens : {1, 5}) {
+  for (const int tokens : {1, 5, 19}) {
     Matrix x = ternary(tokens, 256);
     const Runtime single = with_threads(1);
     Pass pass(single);
@@ -182,6 +186,31 @@ TEST(Runtime, TakesTheBestBackendUnlessTheOptionOrTheEnvironmentNamesOne) {
   unsetenv("CHAKU_BACKEND");
   EXPECT_THAT([] { Runtime({.threads = -1}); }, fails(ErrorCode::bad_argument, "threads"));
 }
+
+#ifdef __linux__
+TEST(Runtime, OffersTheBackendsThatProcCpuinfoAllows) {
+  if (std::getenv("CHAKU_EXPECT_BACKEND") != nullptr) return;  // an emulator passes on the host's file
+  std::ifstream file("/proc/cpuinfo");
+  const std::set<std::string> words(std::istream_iterator<std::string>(file), {});
+  const auto has = [&](auto... flags) { return (words.contains(flags) && ...); };
+  std::vector<std::string_view> expected;
+  if (has("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni")) {
+    expected.emplace_back("avx512");
+    if (has("avx512_bf16")) expected.emplace_back("avx512_zen");
+    expected.emplace_back("avx512_intel");
+  }
+  if (has("avx_vnni", "avx2", "fma", "f16c")) expected.emplace_back("avx_vnni");
+  if (has("avx2", "fma", "f16c")) expected.emplace_back("avx2");
+  if (has("asimddp")) expected.emplace_back("neon");
+  expected.emplace_back("eigen");
+  ASSERT_EQ(Runtime::backends(), expected);
+
+  if (expected.front() != "avx512") return;
+  const Linear<> layer(Stored(Format::q4_0, 16, 256).affine());
+  const auto on = [&](const char* name) { return layer(Runtime({.threads = 1, .backend = name}), noise(2, 256, 1)); };
+  EXPECT_EQ(on("avx512") == on("avx512_intel"), !has("AuthenticAMD", "avx512_bf16"));  // they round differently
+}
+#endif
 
 // Under an emulator, this shows that the tests above ran the back end that they were meant to.
 TEST(Runtime, OffersTheBackendThatThisRunExpects) {

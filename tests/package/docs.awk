@@ -19,6 +19,6 @@ inside && /^#include/ {
 }
 inside { block = block $0 "\n" }
 END {
-  print "#include <atomic>\n#include <chaku/text.hpp>\n#include <iostream>\n" code
+  print "#include <atomic>\n#include <chaku/text.hpp>\n#include <iostream>\n#include <thread>\n" code
   exit !blocks
 }

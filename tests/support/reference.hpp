@@ -39,6 +39,13 @@ inline testing::AssertionResult is_close(const Matrix& actual, const Exact& expe
   return testing::AssertionFailure() << "off by " << gap << " of the largest value";
 }
 
+/// Each of this CPU's tables once: "avx512" is another name for one of them.
+inline std::vector<std::string_view> distinct_backends() {
+  std::vector<std::string_view> names = Runtime::backends();
+  std::erase(names, "avx512");
+  return names;
+}
+
 /// A test that runs on each back end of this CPU.
 class OnEachBackend : public testing::TestWithParam<std::string_view> {
  protected:
@@ -53,7 +60,7 @@ class OnEachBackend : public testing::TestWithParam<std::string_view> {
 };
 
 #define ON_EACH_BACKEND(Suite)                                                     \
-  INSTANTIATE_TEST_SUITE_P(Backend, Suite, testing::ValuesIn(Runtime::backends()), \
+  INSTANTIATE_TEST_SUITE_P(Backend, Suite, testing::ValuesIn(distinct_backends()), \
                            [](const auto& tested) { return std::string(tested.param); })
 
 namespace reference {

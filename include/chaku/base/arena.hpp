@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "chaku/base/buffer.hpp"
+#include "chaku/base/types.hpp"
 
 namespace chaku::detail {
 
@@ -60,6 +61,28 @@ class Arena {
   }
 
   std::vector<Slot> slots_;
+};
+
+/// Scratch memory for one job at a time. Each thread's part stays where it is from job to job, and so in that thread's
+/// own caches and NUMA node.
+class ThreadMemory {
+ public:
+  explicit ThreadMemory(int threads) : threads_(threads) {}
+
+  /// Makes each part at least this large. What they held is lost.
+  void reserve(std::size_t bytes) {
+    if (bytes * threads_ <= buffer_.size()) return;
+    stride_ = round_up(bytes, cache_line);
+    buffer_ = {};
+    buffer_ = Buffer(stride_ * threads_);
+  }
+
+  std::byte* of(int thread) const { return buffer_.data() + thread * stride_; }
+
+ private:
+  int threads_;
+  std::size_t stride_ = 0;
+  Buffer buffer_;
 };
 
 }  // namespace chaku::detail

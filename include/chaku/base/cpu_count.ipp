@@ -9,20 +9,23 @@
 #include <locale>
 #include <string>
 #include <thread>
+#include <vector>
 
+#include "chaku/base/concat.hpp"
 #include "chaku/base/cpu_count.hpp"
 #include "chaku/base/types.hpp"
 
 namespace chaku::detail {
 
+[[gnu::cold]] inline std::ifstream open_system_file(const std::filesystem::path& path) {
+  std::ifstream in(path);
+  in.imbue(std::locale::classic());
+  return in;
+}
+
 [[gnu::cold]] CHAKU_INLINE int cgroup_cpus(const std::filesystem::path& root) {
-  const auto open = [](const std::filesystem::path& path) {
-    std::ifstream in(path);
-    in.imbue(std::locale::classic());
-    return in;
-  };
   long long cpus = std::numeric_limits<int>::max();
-  std::ifstream groups = open(root / "proc/self/cgroup");
+  std::ifstream groups = open_system_file(root / "proc/self/cgroup");
   for (std::string id, controllers, name;
        std::getline(groups, id, ':') && std::getline(groups, controllers, ':') && std::getline(groups, name);) {
     if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
@@ -31,10 +34,10 @@ namespace chaku::detail {
       long long quota = 0;
       long long period = 0;
       if (controllers.empty()) {
-        open(root / "sys/fs/cgroup" / group / "cpu.max") >> quota >> period;
+        open_system_file(root / "sys/fs/cgroup" / group / "cpu.max") >> quota >> period;
       } else {
-        open(root / "sys/fs/cgroup/cpu" / group / "cpu.cfs_quota_us") >> quota;
-        open(root / "sys/fs/cgroup/cpu" / group / "cpu.cfs_period_us") >> period;
+        open_system_file(root / "sys/fs/cgroup/cpu" / group / "cpu.cfs_quota_us") >> quota;
+        open_system_file(root / "sys/fs/cgroup/cpu" / group / "cpu.cfs_period_us") >> period;
       }
       if (quota > 0 && period > 0) cpus = std::min(cpus, ceil_div(quota, period));
       if (group.empty()) break;
@@ -43,12 +46,36 @@ namespace chaku::detail {
   return static_cast<int>(cpus);
 }
 
-CHAKU_INLINE int usable_cpus() {
-  int cpus = static_cast<int>(std::thread::hardware_concurrency());
+/// The numbers of the CPUs that the calling thread may run on.
+[[gnu::cold]] inline std::vector<int> allowed_cpus() {
+  std::vector<int> cpus;
 #ifdef __linux__
-  if (cpu_set_t mask; ::sched_getaffinity(0, sizeof mask, &mask) == 0) cpus = CPU_COUNT(&mask);
+  if (cpu_set_t mask; ::sched_getaffinity(0, sizeof mask, &mask) == 0) {
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
+    }
+    return cpus;
+  }
 #endif
-  return std::max(1, std::min(cpus, cgroup_cpus("/")));
+  for (unsigned cpu = 0; cpu < std::thread::hardware_concurrency(); ++cpu) cpus.push_back(static_cast<int>(cpu));
+  return cpus;
 }
+
+CHAKU_INLINE int usable_cpus() {
+  return std::max(1, std::min(static_cast<int>(allowed_cpus().size()), cgroup_cpus("/")));
+}
+
+[[gnu::cold]] CHAKU_INLINE int cores_of(std::span<const int> cpus, const std::filesystem::path& root) {
+  std::vector<int> cores;  // each by its lowest CPU, with which a list such as "0,64" or "2-3" begins
+  for (const int cpu : cpus) {
+    int lowest = 0;
+    const std::string name = concat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list");
+    if (!(open_system_file(root / name) >> lowest)) lowest = cpu;
+    if (std::find(cores.begin(), cores.end(), lowest) == cores.end()) cores.push_back(lowest);
+  }
+  return static_cast<int>(cores.size());
+}
+
+CHAKU_INLINE int usable_cores() { return std::max(1, std::min(cores_of(allowed_cpus(), "/"), cgroup_cpus("/"))); }
 
 }  // namespace chaku::detail

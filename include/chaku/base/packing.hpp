@@ -82,26 +82,29 @@ inline void pack_panel(Format format, const std::byte* stored, int rows, int col
   });
 }
 
-/// Turns a unit into floats, [column][row]. The loops over rows are ones that compilers vectorise.
+/// Turns a unit into floats, [column][row], with columns `stride` apart. The loops over rows are ones that compilers
+/// vectorise.
 template <Format Kind>
-void widen_unit(const std::byte* __restrict unit, float* __restrict out) {
+void widen_unit(const std::byte* __restrict unit, float* __restrict out, std::size_t stride) {
   constexpr FormatInfo spec = info(Kind);
   constexpr UnitLayout layout(Kind);
   const auto half = [&](int index) { return read_as<std::uint16_t>(unit + 2 * index); };
   const auto word = [&](int index) { return read_as<std::uint32_t>(unit + 4 * index); };
   if constexpr (Kind == Format::f32) {
-    std::memcpy(out, unit, layout.bytes);
+    for (int k = 0; k < layout.cols; ++k, out += stride) std::memcpy(out, unit + k * line_bytes, line_bytes);
   } else if constexpr (Kind == Format::f16) {
-    for (int i = 0; i < layout.cols * panel_rows; ++i) out[i] = f16_to_float(half(i));
+    for (int k = 0; k < layout.cols; ++k, out += stride) {
+      for (int row = 0; row < panel_rows; ++row) out[row] = f16_to_float(half(k * panel_rows + row));
+    }
   } else if constexpr (Kind == Format::bf16) {
-    for (int k = 0; k < layout.cols; ++k, out += panel_rows) {
+    for (int k = 0; k < layout.cols; ++k, out += stride) {
       for (int row = 0; row < panel_rows; ++row)
         out[row] = bf16_to_float(word(k / 2 * panel_rows + row) >> (k % 2 * 16));
     }
   } else {
     std::array<float, panel_rows> scales{};
     std::array<float, panel_rows> minimums{};
-    for (int k = 0; k < layout.cols; ++k, out += panel_rows) {
+    for (int k = 0; k < layout.cols; ++k, out += stride) {
       for (int row = 0; k % spec.group == 0 && row < panel_rows; ++row) {
         scales[row] = f16_to_float(half(row));
         if (spec.has_minimum) minimums[row] = f16_to_float(half(panel_rows + row));
@@ -129,11 +132,12 @@ void widen_unit(const std::byte* __restrict unit, float* __restrict out) {
 inline constexpr int widen_cols = 256;
 
 /// Turns the columns of a panel from `first`, a multiple of `widen_cols`, up to the next or to `cols` into floats.
-inline void widen_panel(Format format, const std::byte* panel, int first, int cols, float* out) {
+inline void widen_panel(Format format, const std::byte* panel, int first, int cols, float* out,
+                        std::size_t stride = panel_rows) {
   with_format(format, [&]<Format Kind>() {
     constexpr UnitLayout layout(Kind);
     for (int col = first; col < std::min(cols, first + widen_cols); col += layout.cols) {
-      widen_unit<Kind>(panel + panel_bytes(Kind, col), out + (col - first) * panel_rows);
+      widen_unit<Kind>(panel + panel_bytes(Kind, col), out + (col - first) * stride, stride);
     }
   });
 }

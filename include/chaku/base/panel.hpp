@@ -21,7 +21,7 @@ namespace chaku::detail {
 
 inline constexpr int panel_rows = 16;
 inline constexpr int line_bytes = 64;
-/// A matrix is padded to whole strips of four panels, the rows that a kernel takes at once.
+/// A matrix is padded to whole strips of four panels, the rows that a kernel takes at once for many tokens.
 inline constexpr int strip_panels = 4;
 inline constexpr int strip_rows = strip_panels * panel_rows;
 

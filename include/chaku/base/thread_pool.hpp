@@ -2,143 +2,92 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <functional>
+#include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
-#include <utility>
 #include <vector>
 
-#include "chaku/base/buffer.hpp"
-#include "chaku/base/cpu_count.hpp"
-#include "chaku/base/error.hpp"
+#include "chaku/base/compiled.hpp"
+#include "chaku/base/work_ranges.hpp"
 
-namespace chaku::detail {
+namespace chaku {
 
-/// Threads that share out one job at a time. A job ends when its items are done, not when every thread has checked
-/// in, so a thread that the system has not scheduled delays nobody.
+/// A host's own threads: it calls `task(i)` once for each `i` from 0 to `tasks - 1`, and returns when they all have.
+/// They may run in any order, on any threads, and need not run at the same time: no task waits for another, or throws.
+using ParallelFor = std::function<void(int tasks, const std::function<void(int)>& task)>;
+
+namespace detail {
+
+/// Threads that share out one job at a time. The end of a job is the only barrier. It comes when the items are done,
+/// not when every thread has checked in, so a thread that the system has not scheduled delays nobody.
 class ThreadPool {
  public:
-  /// The caller of `run` is one of the `threads`.
-  explicit ThreadPool(int threads) : threads_(threads), spins_(threads > 1 && threads <= usable_cpus() ? 1000 : 0) {
-    try {
-      for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
-    } catch (const std::system_error& error) {
-      stop();
-      fail(ErrorCode::system_limit, "the system refused to start thread ", workers_.size() + 2, " of ", threads, " (",
-           error.what(), "): raise the limit on processes or on memory, or ask for fewer threads");
-    } catch (...) {
-      stop();
-      throw;
-    }
-  }
+  /// The caller of `run` is one of the `threads`. With a `host`, the pool starts none, and asks that for them all.
+  CHAKU_INLINE explicit ThreadPool(int threads, ParallelFor host = {});
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() { stop(); }
 
   int threads() const { return threads_; }
 
-  /// Whether the calling thread is one of those that the pool started.
-  bool is_worker() const {
-    const auto is_caller = [](const std::thread& worker) { return worker.get_id() == std::this_thread::get_id(); };
-    return std::any_of(workers_.begin(), workers_.end(), is_caller);
+  bool is_running() const { return members_[threads_].load(std::memory_order_relaxed) != std::thread::id(); }
+  /// Whether the calling thread is inside a job, as one of its threads or as the caller of `run`.
+  CHAKU_INLINE bool is_in_job() const;
+
+  /// Calls `body(first, last, thread)` on ranges that cover [0, items), and rethrows one of their exceptions. Unless
+  /// it is `shared`, the caller does it all, and there is no barrier.
+  template <class Body>
+  void run(int items, const Body& body, bool shared = true) {
+    const auto call = [](const void* erased, int first, int last, int thread) {
+      (*static_cast<const Body*>(erased))(first, last, thread);
+    };
+    run_job({&body, call}, items, shared);
   }
 
-  /// Calls `body(first, last, thread)` on ranges that cover [0, items), and rethrows one of their exceptions. The
-  /// ranges shrink towards the end, so that cores of different speeds finish together.
-  template <class Body>
-  void run(int items, const Body& body) {
-    run({items, &body, [](const void* erased, int first, int last, int thread) {
-           (*static_cast<const Body*>(erased))(first, last, thread);
-         }});
-  }
+  /// Claims some of the job's items as `thread`, runs them, and returns them. A thread's whole part in a job is to
+  /// do this until none is left, so a `host` can play many threads on one core, as the scaling benchmark does.
+  CHAKU_INLINE WorkRanges::Range take_turn(int thread);
 
  private:
   struct Job {
-    int items;
     const void* body;
     void (*call)(const void*, int, int, int);
   };
 
-  [[gnu::noinline]] void run(const Job& job) {
-    if (job.items <= 0) return;
-    if (job.items == 1 || threads_ == 1) return job.call(job.body, 0, job.items, 0);
-    job_ = job;
-    unfinished_.store(job.items, std::memory_order_relaxed);
-    unclaimed_ = job.items;
-    if (sleepers_ > 0 && ::getpid() == process_) wake_all();  // a child forked in mid-pass has no workers to wake
-    work(0);
-    for (int tries = 0; unfinished_.load(std::memory_order_acquire) > 0;) relax(tries);
-    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
-  }
-
-  void work(int thread) {
-    for (int left = unclaimed_; left > 0; left = unclaimed_) {
-      const int count = std::max(1, left / (2 * threads_));
-      if (!unclaimed_.compare_exchange_weak(left, left - count)) continue;
-      try {  // the claim keeps `job_` as it is
-        job_.call(job_.body, job_.items - left, job_.items - left + count, thread);
-      } catch (...) {
-        const std::lock_guard lock(mutex_);
-        error_ = std::current_exception();
-      }
-      unfinished_.fetch_sub(count, std::memory_order_release);
-    }
-  }
-
-  void serve(int thread) {
-    using Clock = std::chrono::steady_clock;
-    const auto wanted = [this] { return unclaimed_ > 0 || stopping_; };
-    while (!stopping_) {
-      work(thread);
-      const auto deadline = Clock::now() + std::chrono::milliseconds(2);  // longer than sampling a token takes
-      for (int tries = 0; !wanted() && (tries < spins_ || Clock::now() < deadline);) relax(tries);
-      if (wanted()) continue;
-      std::unique_lock lock(mutex_);
-      ++sleepers_;
-      wake_.wait(lock, wanted);
-      --sleepers_;
-    }
-  }
-
-  /// One round of a busy wait: a short spin at first, later a chance for other threads to run.
-  void relax(int& tries) const {
-    if (tries == spins_) return std::this_thread::yield();
-    ++tries;
-#if defined(__x86_64__)
-    asm volatile("pause");
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
-
-  void wake_all() {
-    const std::lock_guard lock(mutex_);
-    wake_.notify_all();
-  }
-
-  void stop() {
-    stopping_ = true;
-    wake_all();
-    for (std::thread& worker : workers_) worker.join();
-  }
+  CHAKU_INLINE void run_job(const Job& job, int items, bool shared);
+  CHAKU_INLINE void run_on_workers();
+  CHAKU_INLINE void run_on_host();
+  CHAKU_INLINE void work(int thread);
+  CHAKU_INLINE void serve(int thread);
+  CHAKU_INLINE void relax(int& tries) const;
+  CHAKU_INLINE void keep_error();
+  CHAKU_INLINE void wake_all();
+  CHAKU_INLINE void stop();
 
   const int threads_;
   const int spins_;
   const pid_t process_ = ::getpid();
+  const ParallelFor host_;
+  std::unique_ptr<std::atomic<std::thread::id>[]> members_;  // each thread's id, where it is known; the caller's last
   std::vector<std::thread> workers_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::exception_ptr error_;
   alignas(cache_line) Job job_{};
-  std::atomic<int> unclaimed_ = 0;
+  WorkRanges ranges_;
+  std::atomic<unsigned> jobs_ = 0;  // so far: a change calls the workers
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> stopping_ = false;
   alignas(cache_line) std::atomic<int> unfinished_ = 0;
 };
 
-}  // namespace chaku::detail
+}  // namespace detail
+}  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/base/thread_pool.ipp"
+#endif

@@ -28,7 +28,7 @@ class Weights {
   int rows() const { return rows_; }
   int cols() const { return cols_; }
   int strips() const { return ceil_div(rows_, strip_rows); }
-  const std::byte* strip(int index) const { return panel(index * strip_panels); }
+  const std::byte* panel(int index) const { return buffer_->data() + index * panel_bytes(format_, cols_); }
   std::size_t bytes() const { return buffer_->size(); }
   /// A hash of the stored weights and of the format that they are held in.
   std::uint64_t digest() const { return digest_; }
@@ -38,8 +38,6 @@ class Weights {
   CHAKU_INLINE void read_rows(int first, int count, float* out) const;
 
  private:
-  std::byte* panel(int index) const { return buffer_->data() + index * panel_bytes(format_, cols_); }
-
   Format format_;
   int rows_;
   int cols_;

@@ -20,6 +20,7 @@ CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& p
   buffer_ = std::make_shared<Buffer>(packed_bytes(format, rows_, cols_));
   const std::size_t row_bytes = stored_bytes(format, cols_);
   std::vector<std::uint64_t> digests(strips() * strip_panels);
+  // Each thread writes the strips that it will read, which places their pages: see `WorkRanges`.
   pool.run(strips(), [&](int first, int last, int) {
     const Buffer stored(panel_rows * tensor.row_bytes());
     const Buffer rounded(converts ? panel_rows * row_bytes : 0);
@@ -32,7 +33,8 @@ CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& p
         check_in_range(format, floats, tensor.name, blame);
         narrow(format, floats.data(), cols_, rounded.data() + row * row_bytes);
       }
-      pack_panel(format, (converts ? rounded : stored).data(), rows, cols_, panel(index));
+      pack_panel(format, (converts ? rounded : stored).data(), rows, cols_,
+                 buffer_->data() + index * panel_bytes(format, cols_));
       // Of the bytes before rounding, whose last bits may depend on the compiler's flags.
       digests[index] = hash({stored.data(), rows * tensor.row_bytes()});
     }

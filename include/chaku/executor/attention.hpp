@@ -4,6 +4,7 @@
 
 #include "chaku/base/compiled.hpp"
 #include "chaku/executor/kv_pages.hpp"
+#include "chaku/executor/lazy_rows.hpp"
 #include "chaku/executor/scratch.hpp"
 
 namespace chaku::detail {
@@ -18,7 +19,7 @@ struct Queries {
 
 /// Causal attention over paged caches, which are all of one shape. `q` and `out` are [tokens, heads * head_dim]. A
 /// query sees `window` positions, or with 0 all up to its own.
-CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, int window, const Rows& q,
+CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, int window, const LazyRows& q,
                                   const Rows& out);
 
 }  // namespace chaku::detail

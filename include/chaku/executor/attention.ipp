@@ -1,161 +1,193 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 
 #include "chaku/executor/attention.hpp"
 
 namespace chaku::detail {
 
-/// FlashAttention, shared between threads. The scores are never held whole: a kernel takes one segment of the cache at
-/// a time, and the partial results are merged in order by an online softmax.
+/// FlashAttention, shared between threads as one job. The scores are never held whole: a kernel takes one segment of
+/// the cache at a time, and the partial results are merged in order by an online softmax.
 ///
 /// The work is cut into bundles. A bundle is the queries of a few tokens that share one KV head, so it reads each page
-/// once for its whole group. With enough bundles, each goes to one thread. With few, as in MQA's decode, the threads
-/// share each one's segments: split-K, as in Flash-Decoding. The merges have one order, so both give the same bits.
+/// once for its whole group. A bundle with more than its share of the work, as in MQA's decode or one long sequence
+/// among short ones, is split into pieces by segments: split-K, as in Flash-Decoding. The thread that finishes its last
+/// piece merges them. The merges have one order, so a split changes no bit.
 class AttentionJob {
  public:
-  AttentionJob(Pass& pass, std::span<const Queries> sequences, int window, const Rows& q, const Rows& out)
+  AttentionJob(Pass& pass, std::span<const Queries> sequences, int window, const LazyRows& q, const Rows& out)
       : pass_(pass),
         q_(q),
         out_(out),
         window_(window),
         kv_heads_(sequences.front().cache->kv_heads()),
         head_dim_(sequences.front().cache->head_dim()),
-        group_(q.cols / head_dim_ / kv_heads_),
-        bundle_rows_(group_ * std::min(q.rows, std::max(1, wanted_bundle_rows / group_))),
-        runs_(pass, q.rows),
+        group_(out.cols / head_dim_ / kv_heads_),
+        bundle_rows_(group_ * bundle_tokens()),
+        runs_(pass, out.rows),
+        pieces_(pass, out.rows + wanted_items()),
+        unfinished_(pass, std::size_t{1} * kv_heads_ * wanted_items()),
         queries_(pass, pass.threads(), round_up((bundle_rows_ + tallest_tile) * head_dim_, 16)),
-        visible_(pass.arena(), sizeof(Visible) * pass.threads() * visible_stride()) {
-    for (const auto& [cache, row, position, tokens] : sequences) {
-      // The latest tokens have the most to read, so they go first.
-      for (int end = tokens; end > 0; end -= bundle_rows_ / group_) {
-        const int count = std::min(end, bundle_rows_ / group_);
-        runs_.push_back({cache, row + end - count, position + end - count, count});
-      }
-    }
+        visible_(pass.arena(), sizeof(Visible) * pass.threads() * visible_stride()),
+        partials_(pass, 2 * pass.threads(), bundle_rows_ * partial_size(head_dim_)) {
+    q.check_head(head_dim_);
+    for (const Queries& sequence : sequences) add_runs(sequence);
+    cut_into_pieces();
   }
 
   void run() {
-    const int threads = pass_.threads();
-    if (threads > 1 && bundles() < 4 * threads) return run_split_k();
-    const Scratch partials(pass_, 2 * threads, bundle_rows_ * partial_size(head_dim_));
-    pass_.pool().run(bundles(), [&](int first, int last, int thread) {
-      float* const totals = partials.row(2 * thread);
-      float* const later = partials.row(2 * thread + 1);
-      for (int index = first; index < last; ++index) {
-        const Bundle bundle = bundle_at(index);
-        gather(bundle, thread);
-        for (int segment = 0; segment < bundle.segments; ++segment) {
-          attend(bundle, segment, thread, segment == 0 ? totals : later);
-          if (segment > 0) pass_.kernels().merge(totals, later, bundle.rows, head_dim_);
-        }
-        normalise(bundle, totals, 0, bundle.rows);
-      }
+    // A power of two, so that a growing sequence seldom allocates.
+    const Arena::Lease kept(pass_.arena(), std::bit_ceil(sizeof(float) * kept_floats_ * kv_heads_));
+    kept_ = kept.data<float>();
+    pass_.pool().run(items(), [&](int first, int last, int thread) {
+      for (int item = first; item < last; ++item) run_item(item, thread);
     });
   }
 
  private:
-  static constexpr int wanted_bundle_rows = 96;
-
-  struct Bundle : Queries {
-    int index;
-    int kv_head;
+  /// A few tokens of one sequence. With each KV head, it makes a bundle.
+  struct Run : Queries {
     int rows;  ///< tokens times the group's query heads
     int first_segment;
     int segments;
+    int split = -1;        ///< its place among those that are split, if it is
+    std::size_t kept = 0;  ///< and then where its segments' partial results begin
   };
 
-  int bundles() const { return runs_.size() * kv_heads_; }
+  /// The segments [first, last) of a run, counted from its own first. With each KV head, it makes an item.
+  struct Piece {
+    const Run* run;
+    int first;
+    int last;
+  };
+
+  int wanted_items() const { return pass_.threads() == 1 ? 1 : 8 * pass_.threads(); }
+  int items() const { return pieces_.size() * kv_heads_; }
   int visible_stride() const { return round_up(bundle_rows_, 8); }
   Visible* visible(int thread) const { return visible_.data<Visible>() + thread * visible_stride(); }
   int first_visible(int position) const { return window_ > 0 ? std::max(0, position + 1 - window_) : 0; }
 
-  Bundle bundle_at(int index) const {
-    const Queries& run = runs_[index % runs_.size()];
-    const int first = first_visible(run.position) / segment_positions;
-    const int segments = ceil_div(run.position + run.tokens, segment_positions) - first;
-    return {run, index, index / runs_.size(), run.tokens * group_, first, segments};
+  /// From 24 to 96 rows: as many as leave the threads enough bundles.
+  int bundle_tokens() const {
+    const int tokens = std::clamp(out_.rows * kv_heads_ / wanted_items(), 24 / group_, 96 / group_);
+    return std::max(1, std::min(tokens, out_.rows));
   }
 
-  /// In rounds of `share` segments a bundle, so that the scratch memory does not grow with the sequence.
-  void run_split_k() {
-    const int share = ceil_div(std::max(32, 4 * pass_.threads()), bundles());
-    const Scratch partials(pass_, bundles() * (share + 1), bundle_rows_ * partial_size(head_dim_));
-    const auto partial = [&](const Bundle& bundle, int segment) {  // that of segment 0 becomes the totals
-      return partials.row(bundle.index * (share + 1) + (segment == 0 ? 0 : 1 + segment % share));
-    };
-    int longest = 0;
-    for (int index = 0; index < runs_.size(); ++index) longest = std::max(longest, bundle_at(index).segments);
-    for (int start = 0; start < longest; start += share) {
-      const int count = std::min(share, longest - start);
-      pass_.pool().run(bundles() * count, [&](int first, int last, int thread) {
-        for (int item = first; item < last; ++item) {
-          const Bundle bundle = bundle_at(item / count);
-          const int segment = start + item % count;
-          if (item == first || segment == start) gather(bundle, thread);
-          if (segment < bundle.segments) attend(bundle, segment, thread, partial(bundle, segment));
-        }
-      });
-      pass_.for_each(bundles() * bundle_rows_, std::size_t{2} * count * head_dim_, [&](int item) {
-        const Bundle bundle = bundle_at(item / bundle_rows_);
-        const int row = item % bundle_rows_;
-        if (row >= bundle.rows) return;
-        const int at = row * partial_size(head_dim_);
-        for (int segment = std::max(1, start); segment < std::min(start + count, bundle.segments); ++segment) {
-          pass_.kernels().merge(partial(bundle, 0) + at, partial(bundle, segment) + at, 1, head_dim_);
-        }
-        if (start + count == longest) normalise(bundle, partial(bundle, 0), row, row + 1);
-      });
+  /// The latest tokens have the most to read, so they go first.
+  void add_runs(const Queries& sequence) {
+    for (int end = sequence.tokens; end > 0; end -= bundle_rows_ / group_) {
+      const int tokens = std::min(end, bundle_rows_ / group_);
+      const Queries own{sequence.cache, sequence.row + end - tokens, sequence.position + end - tokens, tokens};
+      const int first = first_visible(own.position) / segment_positions;
+      runs_.push_back({own, tokens * group_, first, ceil_div(own.position + tokens, segment_positions) - first});
     }
   }
 
-  /// Copies the bundle's queries side by side for the kernel, and notes the positions that each one sees.
-  void gather(const Bundle& bundle, int thread) const {
+  /// A split bundle keeps a partial result for each row and segment, so only a few rows to a thread are ever split.
+  /// More rows than that make enough bundles.
+  void cut_into_pieces() {
+    // Reading a segment takes about as long as four rows' arithmetic.
+    const auto work_of = [](const Run& run) { return std::int64_t{run.rows + 4} * run.segments; };
+    std::int64_t work = 0;
+    for (const Run& run : runs_) work += work_of(run) * kv_heads_;
+    int split_rows = 0;
+    for (Run& run : runs_) {
+      const auto shares = static_cast<int>(work_of(run) * wanted_items() / work);
+      const int pieces = split_rows < 32 * pass_.threads() ? std::clamp(shares, 1, run.segments) : 1;
+      const auto start = [&](std::int64_t piece) { return static_cast<int>(piece * run.segments / pieces); };
+      for (int i = 0; i < pieces; ++i) pieces_.push_back({&run, start(i), start(i + 1)});
+      if (pieces == 1) continue;
+      split_rows += run.rows * kv_heads_;
+      run.split = unfinished_.size() / kv_heads_;
+      for (int kv_head = 0; kv_head < kv_heads_; ++kv_head) unfinished_.emplace_back(pieces);
+      run.kept = kept_floats_;
+      kept_floats_ += std::size_t{1} * run.segments * run.rows * partial_size(head_dim_);
+    }
+  }
+
+  float* kept(const Run& run, int kv_head, std::size_t segment) const {
+    return kept_ + kv_head * kept_floats_ + run.kept + segment * run.rows * partial_size(head_dim_);
+  }
+
+  /// A bundle's first piece merges its segments as it goes. The other pieces keep each one's result.
+  void run_item(int item, int thread) const {
+    const int kv_head = item / pieces_.size();
+    const Piece& piece = pieces_[item % pieces_.size()];
+    const Run& run = *piece.run;
+    float* const totals = run.split < 0 ? partials_.row(2 * thread) : kept(run, kv_head, 0);
+    float* const latest = partials_.row(2 * thread + 1);
+    gather(run, kv_head, thread);
+    for (int segment = piece.first; segment < piece.last; ++segment) {
+      const bool merges = segment > 0 && piece.first == 0;
+      attend(item, segment, thread, segment == 0 ? totals : merges ? latest : kept(run, kv_head, segment));
+      if (merges) pass_.kernels().merge(totals, latest, run.rows, head_dim_);
+    }
+    if (run.split >= 0) {
+      if (unfinished_[run.split * kv_heads_ + kv_head].fetch_sub(1, std::memory_order_acq_rel) > 1) return;
+      const Piece* front = &piece;
+      while (front->first > 0) --front;
+      for (int segment = front->last; segment < run.segments; ++segment) {
+        pass_.kernels().merge(totals, kept(run, kv_head, segment), run.rows, head_dim_);
+      }
+    }
+    normalise(run, kv_head, totals);
+  }
+
+  /// Puts the bundle's queries side by side for the kernel, and notes the positions that each one sees.
+  void gather(const Run& run, int kv_head, int thread) const {
     const int width = group_ * head_dim_;
     float* to = queries_.row(thread);
-    for (int token = 0; token < bundle.tokens; ++token, to += width) {
-      std::copy_n(q_.row(bundle.row + token) + bundle.kv_head * width, width, to);
-      const int position = bundle.position + token;
+    for (int token = 0; token < run.tokens; ++token, to += width) {
+      const float* const from = q_.read(pass_.kernels(), run.row + token, kv_head * width, width, to);
+      if (from != to) std::copy_n(from, width, to);
+      const int position = run.position + token;
       std::fill_n(visible(thread) + token * group_, group_, Visible{first_visible(position), position + 1});
     }
     std::fill_n(to, tallest_tile * head_dim_, 0.0F);
   }
 
-  void attend(const Bundle& bundle, int segment, int thread, float* partials) const {
-    const bool is_last = segment + 1 == bundle.segments;
-    const Bundle next = is_last ? bundle_at(std::min(bundle.index + 1, bundles() - 1)) : bundle;
-    const int page = (bundle.first_segment + segment) * segment_pages;
-    const int next_page = is_last ? next.first_segment * segment_pages : page + segment_pages;
-    SegmentAttention job{.type = bundle.cache->type(),
-                         .head_dim = head_dim_,
-                         .scale = scale_,
-                         .rows = bundle.rows,
-                         .queries = queries_.row(thread),
-                         .visible = visible(thread),
-                         .position = page * page_positions,
-                         .pages = {},
-                         .next_pages = {},
-                         .partials = partials};
-    for (int i = 0; i < segment_pages; ++i) {
-      job.pages[i] = bundle.cache->head(bundle.kv_head, page + i);
-      job.next_pages[i] = next.cache->head(next.kv_head, next_page + i);
-    }
-    pass_.kernels().attend(job);
+  /// An item's part of the pages of a segment, counted from its run's first.
+  SegmentPages pages_of(int item, int segment) const {
+    const Run& run = *pieces_[item % pieces_.size()].run;
+    const int first = (run.first_segment + segment) * segment_pages;
+    SegmentPages pages;
+    for (int i = 0; i < segment_pages; ++i) pages[i] = run.cache->head(item / pieces_.size(), first + i);
+    return pages;
   }
 
-  /// The softmax's last step: divides the bundle's rows [first, last) by their sums of weights, into the output.
-  void normalise(const Bundle& bundle, const float* totals, int first, int last) const {
-    for (int row = first; row < last; ++row) {
-      const float* total = totals + row * partial_size(head_dim_);
-      pass_.kernels().scale(total, 1 / total[partial_tail(head_dim_) + 1], head_dim_,
-                            out_.row(bundle.row + row / group_) + (bundle.kv_head * group_ + row % group_) * head_dim_);
+  void attend(int item, int segment, int thread, float* partials) const {
+    const Piece& piece = pieces_[item % pieces_.size()];
+    const Run& run = *piece.run;
+    const int next = std::min(item + 1, items() - 1);
+    pass_.kernels().attend({.type = run.cache->type(),
+                            .head_dim = head_dim_,
+                            .scale = scale_,
+                            .rows = run.rows,
+                            .queries = queries_.row(thread),
+                            .visible = visible(thread),
+                            .position = (run.first_segment + segment) * segment_positions,
+                            .pages = pages_of(item, segment),
+                            .next_pages = segment + 1 < piece.last
+                                              ? pages_of(item, segment + 1)
+                                              : pages_of(next, pieces_[next % pieces_.size()].first),
+                            .partials = partials});
+  }
+
+  /// The softmax's last step: divides the bundle's rows by their sums of weights, into the output.
+  void normalise(const Run& run, int kv_head, const float* totals) const {
+    for (int row = 0; row < run.rows; ++row, totals += partial_size(head_dim_)) {
+      pass_.kernels().scale(totals, 1 / totals[partial_tail(head_dim_) + 1], head_dim_,
+                            out_.row(run.row + row / group_) + (kv_head * group_ + row % group_) * head_dim_);
     }
   }
 
   Pass& pass_;
-  Rows q_;
+  const LazyRows& q_;
   Rows out_;
   int window_;
   int kv_heads_;
@@ -163,12 +195,17 @@ class AttentionJob {
   int group_;
   int bundle_rows_;
   float scale_ = 1 / std::sqrt(static_cast<float>(head_dim_));
-  List<Queries> runs_;  // with each KV head, one makes a bundle
+  List<Run> runs_;
+  List<Piece> pieces_;
+  List<std::atomic<int>> unfinished_;  // of each split bundle's pieces
   Scratch queries_;
   Arena::Lease visible_;
+  Scratch partials_;             // for each thread, its bundle's totals and its latest segment's results
+  std::size_t kept_floats_ = 0;  // for each KV head
+  float* kept_ = nullptr;
 };
 
-CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, int window, const Rows& q,
+CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, int window, const LazyRows& q,
                                   const Rows& out) {
   if (!sequences.empty()) AttentionJob(pass, sequences, window, q, out).run();
 }

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
-#include "chaku/executor/pass.hpp"
 #include "chaku/executor/rows.hpp"
 #include "chaku/kernels/cache_layout.hpp"
 
@@ -45,9 +44,12 @@ class KvPages {
   /// Keeps at most `length` positions.
   CHAKU_INLINE void truncate(int length) noexcept;
 
-  /// Rounds `k` and `v`, [tokens, kv_heads * head_dim], to the cache's type, and appends them. If this throws, the
-  /// size is as it was.
-  CHAKU_INLINE void append(Pass& pass, const Rows& k, const Rows& v);
+  /// Adds `count` positions, which the caller must then write. If this throws, the size is as it was.
+  CHAKU_INLINE void grow(int count);
+  /// Zeroes a head's part of a new page: kernels read whole pages and mask afterwards, so none may be left unset.
+  CHAKU_INLINE void clear(int kv_head, int page);
+  /// Rounds one head's key and value to the cache's type. Returns false if they are beyond its range.
+  CHAKU_INLINE bool write(const Kernels& kernels, int position, int kv_head, const float* key, const float* value);
 
   /// Widens the keys or the values from position `first` on, into [positions, kv_heads * head_dim].
   CHAKU_INLINE void read(int first, bool values, const Rows& out) const;
@@ -59,10 +61,13 @@ class KvPages {
 
  private:
   std::size_t head_bytes() const { return head_dim_ * layout_->value_bytes(); }
-  std::size_t page_bytes() const { return 2 * position_bytes() * page_positions; }
+  std::size_t page_bytes() const { return part_bytes() * kv_heads_; }
+  std::size_t part_bytes() const { return 2 * head_bytes() * page_positions; }
 
+  /// The heads move on by one place with each page. A page's size is mostly a power of two, so one head's parts would
+  /// otherwise all compete for the same few sets of the CPU's caches.
   std::byte* part(int kv_head, int page) const {
-    return pages_[page].get() + 2 * head_bytes() * page_positions * kv_head;
+    return pages_[page].get() + part_bytes() * ((kv_head + page) % kv_heads_);
   }
   std::byte* key_at(int position, int kv_head) const {
     return part(kv_head, position / page_positions) + position % page_positions * layout_->value_bytes();
@@ -70,9 +75,6 @@ class KvPages {
   std::byte* value_at(int position, int kv_head) const {
     return part(kv_head, position / page_positions) + (page_positions + position % page_positions) * head_bytes();
   }
-
-  CHAKU_INLINE void grow(int count);
-  CHAKU_INLINE std::shared_ptr<std::byte> new_page(const std::byte* original) const;
 
   int kv_heads_;
   int head_dim_;

@@ -1,12 +1,9 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstring>
-#include <span>
 
 #include "chaku/base/blocks.hpp"
-#include "chaku/base/finite.hpp"
 #include "chaku/base/page_pool.hpp"
 #include "chaku/executor/kv_pages.hpp"
 
@@ -33,32 +30,18 @@ CHAKU_INLINE void KvPages::truncate(int length) noexcept {
   while (std::ssize(pages_) > ceil_div(size_, page_positions)) pages_.pop_back();
 }
 
-CHAKU_INLINE void KvPages::append(Pass& pass, const Rows& k, const Rows& v) {
-  const int first = size_;
-  std::atomic<bool> fits = true;
-  const auto write_head = [&](int kv_head) {
-    alignas(float) std::array<std::byte, sizeof(float) * max_head_dim> key;
-    const int at = kv_head * head_dim_;
-    for (int token = 0; token < k.rows; ++token) {
-      if (!layout_->encode(pass.kernels(), k.row(token) + at, head_dim_, key.data()) ||
-          !layout_->encode(pass.kernels(), v.row(token) + at, head_dim_, value_at(first + token, kv_head))) {
-        fits = false;
-      }
-      layout_->scatter(key.data(), head_dim_, key_at(first + token, kv_head));
-    }
-  };
-  try {
-    grow(k.rows);
-    pass.for_each(kv_heads_, std::size_t{8} * k.rows * head_dim_, write_head);
-    if (fits) return;
-    require(all_finite({k.data, k.row(k.rows)}) && all_finite({v.data, v.row(v.rows)}),
-            "a key or a value is a NaN or an infinity: the weights are damaged, or a layer or a hook made it");
-    fail(ErrorCode::unsupported, "a key or a value is too large for the ", layout_->name,
-         " cache. Use --cache f32, which is CacheType::f32 in the API");
-  } catch (...) {
-    truncate(first);
-    throw;
-  }
+CHAKU_INLINE void KvPages::clear(int kv_head, int page) {
+  std::byte* const own = part(kv_head, page);
+  const std::size_t offset = own - pages_[page].get();
+  std::memset(own, 0, offset + part_bytes() < page_bytes() ? part_bytes() : pool_->bytes() - offset);  // with the slack
+}
+
+CHAKU_INLINE bool KvPages::write(const Kernels& kernels, int position, int kv_head, const float* key,
+                                 const float* value) {
+  alignas(float) std::array<std::byte, sizeof(float) * max_head_dim> rounded;
+  const bool key_fits = layout_->encode(kernels, key, head_dim_, rounded.data());
+  layout_->scatter(rounded.data(), head_dim_, key_at(position, kv_head));
+  return layout_->encode(kernels, value, head_dim_, value_at(position, kv_head)) && key_fits;
 }
 
 CHAKU_INLINE void KvPages::read(int first, bool values, const Rows& out) const {
@@ -85,38 +68,29 @@ CHAKU_INLINE void KvPages::import_rows(int count, const std::byte* keys, const s
   grow(count);
   for (int position = size_ - count; position < size_; ++position) {
     for (int kv_head = 0; kv_head < kv_heads_; ++kv_head, keys += head_bytes(), values += head_bytes()) {
+      if (position % page_positions == 0) clear(kv_head, position / page_positions);
       layout_->scatter(keys, head_dim_, key_at(position, kv_head));
       std::memcpy(value_at(position, kv_head), values, head_bytes());
     }
   }
 }
 
-/// Adds `count` positions, which the caller then writes. If this throws, the size is as it was.
 CHAKU_INLINE void KvPages::grow(int count) {
   // Copy on write: a last page with free positions is copied if another cache holds it too. The owners are counted
   // through a temporary pointer, so 2 means none but this cache. `use_count` alone orders nothing, and the temporary's
   // release is the fence: a former owner's reads, on another thread, then come before the writes that follow.
   if (size_ % page_positions != 0 && std::shared_ptr(pages_.back()).use_count() > 2) {
-    pages_.back() = new_page(pages_.back().get());
+    std::shared_ptr<std::byte> copy = pool_->take();
+    std::memcpy(copy.get(), pages_.back().get(), pool_->bytes());
+    pages_.back() = std::move(copy);
   }
   try {
-    while (std::ssize(pages_) < ceil_div(size_ + count, page_positions)) pages_.push_back(new_page(nullptr));
+    while (std::ssize(pages_) < ceil_div(size_ + count, page_positions)) pages_.push_back(pool_->take());
   } catch (...) {
     truncate(size_);
     throw;
   }
   size_ += count;
-}
-
-/// A copy of `original`, or zeros: kernels read whole pages and mask afterwards, so none is left unset.
-CHAKU_INLINE std::shared_ptr<std::byte> KvPages::new_page(const std::byte* original) const {
-  std::shared_ptr<std::byte> page = pool_->take();
-  if (original != nullptr) {
-    std::memcpy(page.get(), original, pool_->bytes());
-  } else {
-    std::memset(page.get(), 0, pool_->bytes());
-  }
-  return page;
 }
 
 }  // namespace chaku::detail

@@ -12,7 +12,7 @@ namespace chaku {
 class Pass {
  public:
   explicit Pass(const Runtime& runtime) : kernels_(runtime.state_->kernels), workspace_(runtime.workspace()) {
-    if (workspace_.pool.is_worker()) refuse_use_in_loop();  // it would wait for the pass that is waiting for it
+    if (workspace_.pool.is_in_job()) refuse_use_in_loop();  // it would wait for the pass that is waiting for it
     lock_ = std::unique_lock(workspace_.lock);
   }
   Pass(const Pass&) = delete;
@@ -27,32 +27,21 @@ class Pass {
     const auto range = [&](int first, int last, int /*thread*/) {
       for (int item = first; item < last; ++item) body(item);
     };
-    detail::ThreadPool& threads = pool();
-    const InLoop in_loop(workspace_.in_loop);
-    if (items * floats < 16384) return range(0, items, 0);
-    threads.run(items, range);
+    pool().run(items, range, /*shared=*/items * floats >= 16384);
   }
 
   const detail::Kernels& kernels() const { return kernels_; }
   detail::ThreadPool& pool() { return workspace().pool; }
   detail::Arena& arena() { return workspace().arena; }
+  detail::ThreadMemory& thread_memory() { return workspace().thread_memory; }
 
  private:
-  struct InLoop {
-    explicit InLoop(bool& in_loop) : flag(in_loop) { flag = true; }
-    InLoop(const InLoop&) = delete;
-    InLoop& operator=(const InLoop&) = delete;
-    ~InLoop() { flag = false; }
-
-    bool& flag;
-  };
-
   [[noreturn]] static void refuse_use_in_loop() {
     detail::fail(ErrorCode::bad_argument, "the body of Pass::for_each cannot call a layer or take scratch memory");
   }
 
   detail::Workspace& workspace() {
-    if (workspace_.in_loop) refuse_use_in_loop();
+    if (workspace_.pool.is_running()) refuse_use_in_loop();
     return workspace_;
   }
 

@@ -5,9 +5,11 @@
 
 #include "chaku/base/compiled.hpp"
 #include "chaku/base/weights.hpp"
+#include "chaku/executor/lazy_rows.hpp"
 #include "chaku/executor/scratch.hpp"
 
-// Matrix products: GEMM for many tokens and GEMV for one. The callers have checked the shapes.
+// Matrix products: GEMM for many tokens and GEMV for one. The callers have checked the shapes, and that
+// the input is not also an output: threads read the one while others write the other.
 namespace chaku::detail {
 
 /// `y = x * weights^T + bias`
@@ -19,14 +21,14 @@ struct Affine {
 inline constexpr std::size_t max_fused_matrices = 4;
 
 /// `outs[i] = affines[i](x)`, as one job.
-CHAKU_INLINE void multiply(Pass& pass, const Rows& x, std::span<const Affine* const> affines,
+CHAKU_INLINE void multiply(Pass& pass, const LazyRows& x, std::span<const Affine* const> affines,
                            std::span<const Rows> outs);
 
 /// `out += affine(x)`
-CHAKU_INLINE void multiply_add(Pass& pass, const Rows& x, const Affine& affine, const Rows& out);
+CHAKU_INLINE void multiply_add(Pass& pass, const LazyRows& x, const Affine& affine, const Rows& out);
 
 /// `out = silu(gate(x)) * up(x)`
-CHAKU_INLINE void multiply_gated(Pass& pass, const Rows& x, const Affine& gate, const Affine& up, const Rows& out);
+CHAKU_INLINE void multiply_gated(Pass& pass, const LazyRows& x, const Affine& gate, const Affine& up, const Rows& out);
 
 }  // namespace chaku::detail
 

@@ -19,20 +19,22 @@ class Pass;
 
 /// How a `Runtime` is set up.
 struct RuntimeOptions {
-  int threads = 0;        ///< 0 for as many as the affinity mask and the cgroup's quota allow
+  int threads = 0;        ///< 0 for one to each physical core that the affinity mask and the cgroup's quota allow
   std::string backend{};  ///< empty for the one that CHAKU_BACKEND names or, without that, the best
+  /// The host's own threads. With this, the runtime starts none, and asks it for `threads` tasks at a time.
+  ParallelFor parallel_for{};
 };
 
 namespace detail {
 
 /// What a pass has to itself, while it holds the lock.
 struct Workspace {
-  explicit Workspace(int threads) : pool(threads) {}
+  Workspace(int threads, const ParallelFor& host) : pool(threads, host), thread_memory(threads) {}
 
   ThreadPool pool;
   Arena arena;
+  ThreadMemory thread_memory;
   QueueLock lock;
-  bool in_loop = false;  ///< `Pass::for_each` is running
 };
 
 }  // namespace detail
@@ -55,6 +57,7 @@ class Runtime {
   struct State {
     detail::Kernels kernels{};
     int threads = 0;
+    ParallelFor host;
     detail::PerProcess<detail::Workspace> workspace;
   };
 

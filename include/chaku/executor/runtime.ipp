@@ -40,7 +40,8 @@ CHAKU_INLINE Runtime::Runtime(const RuntimeOptions& options) : state_(std::make_
   detail::require(options.threads >= 0 && options.threads <= detail::max_threads, "threads must be from 1 to ",
                   detail::max_threads, ", or 0 for the default, not ", options.threads);
   state_->kernels = detail::choose_backend(options.backend);
-  state_->threads = options.threads > 0 ? options.threads : detail::usable_cpus();
+  state_->threads = options.threads > 0 ? options.threads : detail::usable_cores();
+  state_->host = options.parallel_for;
   workspace();  // starts the threads, so that a refusal shows here
 }
 
@@ -50,6 +51,8 @@ CHAKU_INLINE std::vector<std::string_view> Runtime::backends() {
   return names;
 }
 
-CHAKU_INLINE detail::Workspace& Runtime::workspace() const { return state_->workspace.get(state_->threads); }
+CHAKU_INLINE detail::Workspace& Runtime::workspace() const {
+  return state_->workspace.get(state_->threads, state_->host);
+}
 
 }  // namespace chaku

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <new>
 #include <utility>
 
 #include "chaku/executor/pass.hpp"
@@ -49,7 +50,11 @@ class List {
   List& operator=(const List&) = delete;
   ~List() { truncate(0); }
 
-  void push_back(T value) { std::construct_at(begin() + size_++, std::move(value)); }
+  void push_back(T value) { emplace_back(std::move(value)); }
+  template <class... Arguments>
+  void emplace_back(Arguments&&... arguments) {
+    new (begin() + size_++) T{std::forward<Arguments>(arguments)...};
+  }
   void truncate(int size) {
     while (size_ > size) std::destroy_at(begin() + --size_);
   }

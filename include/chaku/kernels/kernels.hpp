@@ -12,19 +12,26 @@
 // What a back end provides. Only pointers and sizes cross this boundary, and each call runs on one thread.
 namespace chaku::detail {
 
-/// A GEMM, or for one token a GEMV: `sums += input * weights^T`, for some strips of a matrix and some of the prepared
-/// tokens.
+/// What suits a back end on this CPU.
+struct Tuning {
+  /// How many far-apart panels one thread reads at once, for the most memory bandwidth: 1 on Zen 4 and 5, else 4.
+  int streams;
+  int few_tokens;     ///< up to this many have loops of their own, which overlap memory and arithmetic
+  int widest_region;  ///< the most panels in a product of more tokens than that
+  int unpack_cost;    ///< such a product takes as long to unpack its weights as to multiply this many tokens
+};
+
+/// A GEMM, or for one token a GEMV: `sums += input * weights^T`, for some panels of a matrix. One token takes any
+/// number of panels, and a few take two or four. More tokens come in even numbers, and take whole strips.
 struct Multiplication {
   Format format;
-  const std::byte* weights;  ///< the first strip
-  int strips;                ///< 1 unless there is a single token
+  const std::byte* weights;  ///< the first panel
+  int panels;
   int cols;
   const std::byte* input;  ///< as `prepare` wrote it
-  int prepared;            ///< tokens in `input`: 1, or an even number
-  int first_token;
-  int tokens;   ///< 1, or an even number
-  float* sums;  ///< [tokens, strips * strip_rows]
-  int streams;  ///< `Kernels::streams`
+  int tokens;
+  float* sums;  ///< [tokens, the panels' rows rounded up to whole strips]
+  int streams;  ///< `Tuning::streams`
 };
 
 /// The positions in a cache page, whose contents cache_layout.hpp describes.
@@ -49,24 +56,26 @@ struct Visible {
   int last;
 };
 
+/// One KV head's part of each of a segment's pages; past the end of the cache, of the last page again.
+using SegmentPages = std::array<const std::byte*, segment_pages>;
+
 /// The attention of some queries of one KV head over one segment.
 struct SegmentAttention {
   CacheType type;
   int head_dim;
   float scale;
   int rows;
-  const float* queries;                               ///< [rows, head_dim], readable up to `tallest_tile` rows further
-  const Visible* visible;                             ///< [rows], never falling, counted from the start of the sequence
-  int position;                                       ///< of the segment
-  std::array<const std::byte*, segment_pages> pages;  ///< this head's part; past the end, the last again
-  std::array<const std::byte*, segment_pages> next_pages;  ///< of the call that is likely to follow
-  float* partials;                                         ///< [rows, partial_size]
+  const float* queries;    ///< [rows, head_dim], readable up to `tallest_tile` rows further
+  const Visible* visible;  ///< [rows], never falling, counted from the start of the sequence
+  int position;            ///< of the segment
+  SegmentPages pages;
+  SegmentPages next_pages;  ///< of the call that is likely to follow
+  float* partials;          ///< [rows, partial_size]
 };
 
 struct Kernels {
   std::string_view name;
-  /// How many far-apart panels one thread reads at once, for the most memory bandwidth: 1 on Zen 4 and 5, else 4.
-  int streams;
+  Tuning tuning;
 
   /// The size of `tokens` rows of activations in the form that weights of this format are multiplied with.
   std::size_t (*input_bytes)(Format format, int tokens, int cols);

@@ -7,6 +7,7 @@
 
 #include "chaku/kernels/avx2/backend.hpp"
 #include "chaku/kernels/avx512/backend.hpp"
+#include "chaku/kernels/avx_vnni/backend.hpp"
 #include "chaku/kernels/eigen/backend.hpp"
 #include "chaku/kernels/kernels.hpp"
 #include "chaku/kernels/neon/backend.hpp"
@@ -18,6 +19,7 @@ inline std::vector<Kernels> detect_backends() {
   std::vector<Kernels> backends;
 #if defined(__x86_64__)
   avx512::offer(backends);
+  avx_vnni::offer(backends);
   avx2::offer(backends);
 #elif defined(__aarch64__)
   neon::offer(backends);

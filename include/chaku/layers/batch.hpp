@@ -61,14 +61,21 @@ class Batch {
   }
 
   /// Appends each sequence's rows of `k`, after RoPE, and of `v` to its cache. Both are [rows, kv_heads * head_dim].
-  void append(Pass& pass, const Rows& k, const Rows& v) {
-    detail::check_shape("K", k, rows(), k.cols);
-    detail::check_shape("V", v, rows(), k.cols);
+  void append(Pass& pass, const Rows& k, const Rows& v) { append(pass, LazyRows(k), v); }
+
+  void append(Pass& pass, const LazyRows& k, const Rows& v) {
+    const int width = k.source().cols;
+    detail::check_shape("K", k.source(), rows(), width);
+    detail::check_shape("V", v, rows(), width);
+    detail::AppendJob job(pass, sequences_.size(), k, v);
     for_each_sequence([&](const Sequence& sequence) {
       detail::require(sequence.cache != nullptr, "a layer that uses a cache must give its sizes, with cache_shape()");
       detail::require(sequence.cache->size() == sequence.position, "a layer must append to its cache once in a pass");
-      sequence.cache->append(pass, k.middle(sequence.row, sequence.rows), v.middle(sequence.row, sequence.rows));
+      detail::check_shape("K", v, rows(), sequence.cache->kv_heads() * sequence.cache->head_dim());
+      job.add(sequence.cache->pages(), sequence.row, sequence.rows);
     });
+    job.run();
+    for_each_sequence([&](const Sequence& sequence) { job.check(sequence.cache->pages()); });
   }
 
   detail::RopeTables& rope_tables() { return rope_tables_; }

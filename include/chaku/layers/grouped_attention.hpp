@@ -59,15 +59,17 @@ class GroupedAttention {
     const detail::Queries sequence = queries_of(cache.pages(), 0, std::max(0, cache.size() - tokens), tokens);
     Activations<fixed_width> out(tokens, queries.cols());
     Pass pass(runtime);
-    detail::paged_attention(pass, {&sequence, 1}, window_, detail::rows_of<fixed_width>(queries),
+    detail::paged_attention(pass, {&sequence, 1}, window_, LazyRows(detail::rows_of<fixed_width>(queries)),
                             detail::rows_of<fixed_width>(out));
     return out;
   }
 
   /// The same for the rows of `batch`, each over its own sequence's cache, once `batch.append` has added them to it.
-  Scratch operator()(Pass& pass, const Rows& q, const Batch& batch) const {
+  Scratch operator()(Pass& pass, const Rows& q, const Batch& batch) const { return (*this)(pass, LazyRows(q), batch); }
+
+  Scratch operator()(Pass& pass, const LazyRows& q, const Batch& batch) const {
     Scratch out(pass, batch.rows(), heads_ * head_dim_);
-    detail::check_shape("Q", q, out.rows, out.cols);
+    detail::check_shape("Q", q.source(), out.rows, out.cols);
     detail::List<detail::Queries> sequences(pass, batch.sequences().size());
     for (const Sequence& sequence : batch.sequences()) {
       if (sequence.has_failed()) {

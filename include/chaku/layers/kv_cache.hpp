@@ -3,8 +3,7 @@
 #include <cstddef>
 #include <utility>
 
-#include "chaku/executor/kv_pages.hpp"
-#include "chaku/executor/scratch.hpp"
+#include "chaku/executor/append.hpp"
 #include "chaku/layers/sizes.hpp"
 
 namespace chaku {
@@ -56,7 +55,10 @@ class KvCache {
   void append(Pass& pass, const Rows& k, const Rows& v) {
     detail::check_shape("K", k, k.rows, width());
     detail::check_shape("V", v, k.rows, width());
-    pages_.append(pass, k, v);
+    detail::AppendJob job(pass, 1, LazyRows(k), v);
+    job.add(pages_, 0, k.rows);
+    job.run();
+    job.check(pages_);
   }
 
   /// Keeps the first `length` positions.

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <tuple>
 #include <utility>
 
@@ -20,13 +21,16 @@ class LazyProduct {
 
   operator Scratch() const {
     Scratch y(input_.pass(), input_.rows, affine_->weights.rows());
-    detail::multiply(input_.pass(), input_, {&affine_, 1}, {static_cast<const Rows*>(&y), 1});
+    detail::multiply(input_.pass(), LazyRows(input_), {&affine_, 1}, {static_cast<const Rows*>(&y), 1});
     return y;
   }
 
   friend void operator+=(const Rows& x, const LazyProduct& y) {
     detail::check_shape("what a product is added to", x, y.input_.rows, y.affine_->weights.rows());
-    detail::multiply_add(y.input_.pass(), y.input_, *y.affine_, x);
+    const std::less<const float*> is_before;
+    const bool overlaps = is_before(x.data, y.input_.row(x.rows)) && is_before(y.input_.data, x.row(x.rows));
+    if (overlaps) return x += static_cast<Scratch>(y);
+    detail::multiply_add(y.input_.pass(), LazyRows(y.input_), *y.affine_, x);
   }
 
  private:
@@ -95,13 +99,19 @@ class Linear {
 
 /// Up to four `Linear`s of one input, as one job for the threads: `auto [q, k, v] = project(pass, x, wq, wk, wv)`.
 template <int... In, int... Out>
-std::array<Scratch, sizeof...(In)> project(Pass& pass, const Rows& x, const Linear<In, Out>&... linears) {
+std::array<Scratch, sizeof...(In)> project(Pass& pass, const LazyRows& x, const Linear<In, Out>&... linears) {
   static_assert(sizeof...(In) >= 1 && sizeof...(In) <= detail::max_fused_matrices, "project takes one to four Linears");
-  (detail::check_shape("Linear's input", x, x.rows, linears.in()), ...);
-  std::array<Scratch, sizeof...(In)> ys{Scratch(pass, x.rows, linears.out())...};
+  const int rows = x.source().rows;
+  (detail::check_shape("Linear's input", x.source(), rows, linears.in()), ...);
+  std::array<Scratch, sizeof...(In)> ys{Scratch(pass, rows, linears.out())...};
   const auto views = std::apply([](const auto&... y) { return std::array{Rows(y)...}; }, ys);
   detail::multiply(pass, x, std::array{&linears.affine()...}, views);
   return ys;
+}
+
+template <int... In, int... Out>
+std::array<Scratch, sizeof...(In)> project(Pass& pass, const Rows& x, const Linear<In, Out>&... linears) {
+  return project(pass, LazyRows(x), linears...);
 }
 
 }  // namespace chaku

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "chaku/base/fingerprint.hpp"
+#include "chaku/executor/lazy_rows.hpp"
 #include "chaku/executor/scratch.hpp"
 #include "chaku/layers/sizes.hpp"
 
@@ -56,20 +57,23 @@ class RmsNorm {
   }
 
   /// In place. A row of `x` may hold several heads of this width, and each is normalised on its own.
-  void apply(Pass& pass, const Rows& x) const {
+  void apply(Pass& pass, const Rows& x) const { normalise(pass, x, x); }
+
+  /// The same result, but `x` stays as it is, and the job that reads the result computes it.
+  LazyRows lazy(const Rows& x) const {
     detail::require(x.cols % width() == 0, "a width of ", x.cols, " is no multiple of RmsNorm's, ", width());
-    normalise(pass, x, x);
+    LazyRows y(x);
+    y.gain_ = gain_.values();
+    y.eps_ = eps_;
+    return y;
   }
 
   const detail::WeightVector& gain() const { return gain_; }
 
  private:
   void normalise(Pass& pass, const Rows& x, const Rows& y) const {
-    pass.for_each(x.rows, x.cols, [&](int row) {
-      for (int at = 0; at < x.cols; at += width()) {
-        pass.kernels().rms_norm(x.row(row) + at, gain_.values().data(), eps_, width(), y.row(row) + at);
-      }
-    });
+    const LazyRows normed = lazy(x);
+    pass.for_each(x.rows, x.cols, [&](int row) { normed.read(pass.kernels(), row, 0, x.cols, y.row(row)); });
   }
 
   detail::WeightVector gain_;

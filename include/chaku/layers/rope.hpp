@@ -51,12 +51,20 @@ class Rope {
 
   /// In place, on the rows of `batch`, each at its own position.
   void apply(Pass& pass, const Rows& x, Batch& batch) const {
-    detail::require(x.cols % head_dim() == 0, "a width of ", x.cols, " is no whole number of heads of ", head_dim());
-    detail::check_shape("Rope's input", x, batch.rows(), x.cols);
-    const Rows& cos_sin = table(pass, batch);
-    pass.for_each(x.rows, x.cols, [&](int row) {
-      pass.kernels().rotate(x.row(row), x.cols / head_dim(), head_dim(), cos_sin.row(row), pairs_neighbours());
-    });
+    const LazyRows turned = lazy(pass, LazyRows(x), batch);
+    pass.for_each(x.rows, x.cols, [&](int row) { turned.read(pass.kernels(), row, 0, x.cols, x.row(row)); });
+  }
+
+  /// The same result, but `x` stays as it is, and the job that reads the result computes it.
+  LazyRows lazy(Pass& pass, LazyRows x, Batch& batch) const {
+    const int width = x.source().cols;
+    detail::require(width % head_dim() == 0, "a width of ", width, " is no whole number of heads of ", head_dim());
+    detail::check_shape("Rope's input", x.source(), batch.rows(), width);
+    detail::require(x.head_dim_ == 0, "these rows have a lazy RoPE already: call the first one's apply()");
+    x.cos_sin_ = table(pass, batch).data;
+    x.head_dim_ = head_dim();
+    x.neighbours_ = pairs_neighbours();
+    return x;
   }
 
  private:
@@ -69,11 +77,12 @@ class Rope {
       if (entry && entry->fingerprint == fingerprint_) return entry->table;
     }
     Scratch cos_sin(pass, batch.rows(), 2 * head_dim());
+    detail::List<double> positions(pass, batch.rows());
     for (const Sequence& sequence : batch.sequences()) {
-      pass.for_each(sequence.rows, std::size_t{32} * head_dim(), [&](int row) {
-        tabulate(static_cast<double>(sequence.position) + row, cos_sin.row(sequence.row + row));
-      });
+      for (int row = 0; row < sequence.rows; ++row) positions.push_back(static_cast<double>(sequence.position) + row);
     }
+    pass.for_each(positions.size(), std::size_t{32} * head_dim(),
+                  [&](int row) { tabulate(positions[row], cos_sin.row(row)); });
     return entries[made++ % entries.size()].emplace(detail::RopeTables::Entry{fingerprint_, std::move(cos_sin)}).table;
   }
 

@@ -47,9 +47,11 @@ class SwiGlu {
     return y.matrix();
   }
 
-  LazyProduct operator()(Pass& pass, const Rows& x) const {
-    detail::check_shape("SwiGlu's input", x, x.rows, hidden());
-    Scratch gated(pass, x.rows, ffn());
+  LazyProduct operator()(Pass& pass, const Rows& x) const { return (*this)(pass, LazyRows(x)); }
+
+  LazyProduct operator()(Pass& pass, const LazyRows& x) const {
+    Scratch gated(pass, x.source().rows, ffn());
+    detail::check_shape("SwiGlu's input", x.source(), gated.rows, hidden());
     detail::multiply_gated(pass, x, gate_.affine(), up_.affine(), gated);
     return down_.lazy(std::move(gated));
   }

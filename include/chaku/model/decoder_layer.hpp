@@ -29,15 +29,16 @@ struct DecoderLayer {
   RmsNorm<S.hidden> ffn_norm;
   SwiGlu<S.hidden, S.ffn> ffn;
 
-  /// Updates `x`, the hidden states of the batch's tokens: [tokens, hidden].
+  /// Updates `x`, the hidden states of the batch's tokens: [tokens, hidden]. A lazy norm is computed by the
+  /// threads that read it.
   void forward(Pass& pass, Rows x, Batch& batch) const {
-    x += self_attention(pass, *this, attention_norm(pass, x), batch);
-    x += ffn(pass, ffn_norm(pass, x));
+    x += self_attention(pass, *this, attention_norm.lazy(x), batch);
+    x += ffn(pass, ffn_norm.lazy(x));
   }
 
   /// Only what `forward` does to the caches.
   void fill_cache(Pass& pass, Rows x, Batch& batch) const {
-    cache_keys_and_values(pass, *this, attention_norm(pass, x), batch);
+    cache_keys_and_values(pass, *this, attention_norm.lazy(x), batch);
   }
 
   /// Runs the layer alone on `x`, [tokens, hidden], whose tokens follow those in `cache`, and appends them to it.

@@ -66,7 +66,7 @@ namespace chaku::detail {
   std::size_t bytes = 0;
   std::set<const void*> seen;
   for (const auto& [part, matrix, vector] : filled_parts(stack)) {
-    if (matrix != nullptr && seen.insert(matrix->strip(0)).second) bytes += matrix->bytes();
+    if (matrix != nullptr && seen.insert(matrix->panel(0)).second) bytes += matrix->bytes();
     if (vector != nullptr && seen.insert(vector->values().data()).second) bytes += vector->values().size_bytes();
   }
   for (const AnyLayer& layer : stack.layers) {

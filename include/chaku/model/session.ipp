@@ -132,7 +132,7 @@ CHAKU_INLINE void Session::visit_outputs(int first, const std::function<void(con
       const Rows logits(scores.data(), hidden.rows, shape.vocab);
       {
         Pass pass(model().runtime());
-        detail::multiply(pass, hidden, output, {&logits, 1});
+        detail::multiply(pass, LazyRows(hidden), output, {&logits, 1});
       }
       detail::check_logits({logits.data, logits.row(logits.rows)});
       std::copy_n(logits.row(logits.rows - 1), shape.vocab, state_.logits.data());

@@ -65,11 +65,16 @@ inline U dot_words(U sum, U a, U b) {
 
 namespace chaku::detail::avx2 {
 
-inline void offer(std::vector<Kernels>& backends) {
+/// Every CPU with these two has F16C, which not all compilers can ask about.
+inline bool is_supported() {
   __builtin_cpu_init();
-  // Every CPU with these two has F16C, which not all compilers can ask about.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
-  backends.push_back(table<false>("avx2", __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") ? 1 : 4));
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+inline int best_streams() { return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") ? 1 : 4; }
+
+inline void offer(std::vector<Kernels>& backends) {
+  if (is_supported()) backends.push_back(table<false>("avx2", best_streams()));
 }
 
 }  // namespace chaku::detail::avx2

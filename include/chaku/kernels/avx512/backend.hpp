@@ -76,14 +76,17 @@ inline I total(U sum) { return I(sum); }
 
 namespace chaku::detail::avx512 {
 
+/// There are two tables, and "avx512" is another name for the one that suits this CPU.
 inline void offer(std::vector<Kernels>& backends) {
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
     return;
   }
-  const bool is_zen = __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
-  backends.push_back(is_zen ? table<true>("avx512", 1) : table<false>("avx512", 4));
+  const bool has_bf16 = __builtin_cpu_supports("avx512bf16");
+  backends.push_back(has_bf16 && __builtin_cpu_is("amd") ? table<true>("avx512", 1) : table<false>("avx512", 4));
+  if (has_bf16) backends.push_back(table<true>("avx512_zen", 1));
+  backends.push_back(table<false>("avx512_intel", 4));
 }
 
 }  // namespace chaku::detail::avx512

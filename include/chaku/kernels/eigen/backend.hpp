@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "chaku/base/buffer.hpp"
 #include "chaku/base/finite.hpp"
 #include "chaku/base/matrix.hpp"
 #include "chaku/base/packing.hpp"
@@ -32,15 +33,27 @@ inline void prepare(Format /*format*/, const float* x, int token, int /*tokens*/
   std::copy_n(x, cols, reinterpret_cast<float*>(input) + std::ptrdiff_t{token} * cols);
 }
 
+/// Eigen packs the input anew in each product, so with many tokens each should take many panels. A few tokens take one,
+/// which stays in the first-level cache.
+inline constexpr Tuning tuning{.streams = 1, .few_tokens = 16, .widest_region = 32, .unpack_cost = 32};
+
 inline void multiply(const Multiplication& job) {
-  const float* x = reinterpret_cast<const float*>(job.input) + std::ptrdiff_t{job.first_token} * job.cols;
-  std::array<float, widen_cols * panel_rows> widened;
-  for (int panel = 0; panel < job.strips * strip_panels; ++panel) {
+  const auto* x = reinterpret_cast<const float*>(job.input);
+  const int panels = job.tokens > tuning.few_tokens ? job.panels : 1;  // in one product
+  const int rows = panels * panel_rows;
+  const int stride = (panels | 1) * panel_rows;  // an odd number of cache lines, so that a column's fill all the sets
+  std::array<float, widen_cols * panel_rows> narrow;
+  const Buffer wide = panels > 1 ? Buffer(sizeof(float) * widen_cols * stride) : Buffer();
+  float* const widened = panels > 1 ? reinterpret_cast<float*>(wide.data()) : narrow.data();
+  for (int first = 0; first < job.panels; first += panels) {
     for (int col = 0; col < job.cols; col += widen_cols) {
       const int depth = std::min(widen_cols, job.cols - col);
-      widen_panel(job.format, job.weights + panel * panel_bytes(job.format, job.cols), col, job.cols, widened.data());
-      add_product({job.sums + panel * panel_rows, job.tokens, panel_rows, job.strips * strip_rows},
-                  {x + col, job.tokens, depth, job.cols}, {widened.data(), depth, panel_rows, panel_rows});
+      for (int i = 0; i < panels; ++i) {
+        const std::byte* const panel = job.weights + (first + i) * panel_bytes(job.format, job.cols);
+        widen_panel(job.format, panel, col, job.cols, widened + i * panel_rows, stride);
+      }
+      add_product({job.sums + first * panel_rows, job.tokens, rows, round_up(job.panels * panel_rows, strip_rows)},
+                  {x + col, job.tokens, depth, job.cols}, {widened, depth, rows, stride});
     }
   }
 }
@@ -131,7 +144,7 @@ inline bool to_f16(const float* x, int count, std::uint16_t* out) {
 
 inline void offer(std::vector<Kernels>& backends) {
   backends.push_back(
-      {"eigen", 1, input_bytes, prepare, multiply, attend, merge, rms_norm, rotate, swiglu, add, scale, to_f16});
+      {"eigen", tuning, input_bytes, prepare, multiply, attend, merge, rms_norm, rotate, swiglu, add, scale, to_f16});
 }
 
 }  // namespace chaku::detail::eigen

@@ -16,6 +16,47 @@ template <int Rows, int Vectors>
   }
 }
 
+/// A position's place in the job's segment, or the nearer end.
+inline int within(const SegmentAttention& job, int position) {
+  return std::clamp(position - job.position, 0, segment_positions);
+}
+
+/// Masks the scores of `rows` queries from `top` on, which reach from position `first` to `last` of the segment, and
+/// takes their exponentials. The division by their sum waits for the last segment. The rows go side by side, as one
+/// alone would wait for each of its own steps.
+[[gnu::noinline]] inline void softmax(const SegmentAttention& job, int top, int rows, int first, int last,
+                                      float (*scores)[segment_positions]) {
+  constexpr float masked = -1e30F;
+  const int begin = first / page_positions * page_positions;
+  const int end = round_up(last, lanes);
+  F highest[tallest_tile];
+  F totals[tallest_tile];
+  for (int row = 0; row < rows; ++row) {
+    const Visible seen = top + row < job.rows ? job.visible[top + row] : Visible{0, 0};
+    const int from = within(job, seen.first);
+    const int to = within(job, seen.last);
+    std::fill(scores[row] + begin, scores[row] + std::max(begin, from), masked);
+    std::fill(scores[row] + std::max(begin, to), scores[row] + end, masked);
+    F maxima = splat(from == to ? 0 : masked);  // a row that sees nothing gets weights of 0
+    for (int i = begin; i < end; i += lanes) maxima = at_least(maxima, load(scores[row] + i));
+    highest[row] = lane_maximum(maxima);
+    totals[row] = F{};
+  }
+  const float scale = job.scale;
+  for (int i = begin; i < end; i += lanes) {
+    for (int row = 0; row < rows; ++row) {
+      const F weights = exp((load(scores[row] + i) - highest[row]) * scale);
+      store(scores[row] + i, weights);
+      totals[row] += weights;
+    }
+  }
+  for (int row = 0; row < std::min(rows, job.rows - top); ++row) {
+    float* const tail = job.partials + (top + row) * partial_size(job.head_dim) + partial_tail(job.head_dim);
+    tail[0] = highest[row][0] * scale;
+    tail[1] = lane_sums(totals[row])[0];
+  }
+}
+
 /// `Rows` queries, of which the last may be padding, against the positions [first, last) of the segment.
 template <class Value, int Rows>
 class AttentionTile {
@@ -24,12 +65,12 @@ class AttentionTile {
       : job_(job),
         row_(row),
         rows_(std::min(Rows, job.rows - row)),
-        first_(within(job.visible[row].first)),
-        last_(within(job.visible[row + rows_ - 1].last)) {}
+        first_(within(job, job.visible[row].first)),
+        last_(within(job, job.visible[row + rows_ - 1].last)) {}
 
   [[gnu::noinline]] void run() {
     score();
-    for (int row = 0; row < Rows; ++row) softmax(row);
+    softmax(job_, row_, Rows, first_, last_, scores_);
     mix();
   }
 
@@ -38,7 +79,6 @@ class AttentionTile {
   static constexpr int vectors = std::min(widest_tile / lanes, std::max(tile_vectors, 8 / Rows));
   static constexpr int width = vectors * lanes;
 
-  int within(int position) const { return std::clamp(position - job_.position, 0, segment_positions); }
   float* partial(int row) const { return job_.partials + (row_ + row) * partial_size(job_.head_dim); }
   const Value* keys(int page) const { return reinterpret_cast<const Value*>(job_.pages[page]); }
 
@@ -54,7 +94,7 @@ class AttentionTile {
 #pragma GCC unroll 8
         for (int v = 0; v < vectors; ++v) {
           const Value* line = keys(page + v / panel_vectors) + k * page_positions;
-          if (v % panel_vectors == 0) prefetch(line, depth * page_positions * sizeof(Value));
+          if (v % panel_vectors == 0) prefetch<Level::second>(line, depth * page_positions * sizeof(Value));
           right[v] = load_cached(line + v % panel_vectors * lanes);
         }
         add_outer_product(sums, queries + k, depth, right);
@@ -63,34 +103,6 @@ class AttentionTile {
       for (int i = 0; i < Rows * vectors; ++i)
         store(&scores_[i / vectors][position + i % vectors * lanes], sums[i / vectors][i % vectors]);
     }
-  }
-
-  /// Masks a row of scores and takes their exponentials. The division by their sum waits for the last segment.
-  void softmax(int row) {
-    constexpr float masked = -1e30F;
-    float* scores = scores_[row];
-    const int begin = first_ / page_positions * page_positions;
-    const int end = round_up(last_, lanes);
-    const int first = row < rows_ ? within(job_.visible[row_ + row].first) : 0;
-    const int last = row < rows_ ? within(job_.visible[row_ + row].last) : 0;
-    if (first == last) {
-      for (int i = begin; i < end; i += lanes) store(scores + i, F{});
-      if (row < rows_) partial(row)[partial_tail(job_.head_dim) + 1] = 0;
-      return;
-    }
-    std::fill(scores + begin, scores + first, masked);
-    std::fill(scores + last, scores + end, masked);
-    F highest = splat(masked);
-    for (int i = begin; i < end; i += lanes) highest = at_least(highest, load(scores + i));
-    highest = lane_maximum(highest);
-    F total{};
-    for (int i = begin; i < end; i += lanes) {
-      const F weights = exp((load(scores + i) - highest) * job_.scale);
-      store(scores + i, weights);
-      total += weights;
-    }
-    partial(row)[partial_tail(job_.head_dim)] = highest[0] * job_.scale;
-    partial(row)[partial_tail(job_.head_dim) + 1] = lane_sums(total)[0];
   }
 
   /// O = P V, with a head's dimensions in the lanes. A position that a row cannot see adds exactly zero to it.
@@ -107,7 +119,7 @@ class AttentionTile {
 #pragma GCC unroll 8
           for (int v = 0; v < vectors; ++v) {
             if (v * lanes * sizeof(Value) % line_bytes == 0)
-              prefetch(next, (dim * page_positions + k * width + v * lanes) * sizeof(Value));
+              prefetch<Level::second>(next, (dim * page_positions + k * width + v * lanes) * sizeof(Value));
             right[v] = load_cached(values + v * lanes);
           }
           add_outer_product(sums, &scores_[0][page * page_positions + k], segment_positions, right);

@@ -18,27 +18,9 @@
 #include "chaku/kernels/tuned/vector.inc"
 #include "chaku/kernels/tuned/rows.inc"
 #include "chaku/kernels/tuned/unpack.inc"
-#include "chaku/kernels/tuned/read_ahead.inc"
 #include "chaku/kernels/tuned/float_dots.inc"
-#include "chaku/kernels/tuned/integer_dots.inc"
 #include "chaku/kernels/tuned/multiply.inc"
+#include "chaku/kernels/tuned/multiply_sliced.inc"
 #include "chaku/kernels/tuned/attend.inc"
+#include "chaku/kernels/tuned/table.inc"
 // clang-format on
-
-template <bool IsZen>
-Kernels table(std::string_view name, int streams) {
-  using Matrices = ByFormat<IsZen, std::make_index_sequence<formats.size()>>;
-  return {.name = name,
-          .streams = streams,
-          .input_bytes = Matrices::input_bytes,
-          .prepare = Matrices::prepare,
-          .multiply = Matrices::multiply,
-          .attend = attend,
-          .merge = merge,
-          .rms_norm = rms_norm,
-          .rotate = rotate,
-          .swiglu = swiglu,
-          .add = add,
-          .scale = scale,
-          .to_f16 = to_f16};
-}

@@ -2,9 +2,14 @@
 //
 //   cols, Input, prepare   a fragment's width; one token's activations for it; how to make them
 //   Fragment, unpack       `cols` columns of one vector of rows, ready to multiply; how to get them from a panel
+//   tile                   sums[token][vector] += inputs[token] * fragments[vector]
+//   chains                 how many sums a tile needs, so as not to wait for each step of one
+//   block_tokens           the most that pass stationary weights at a time, so that their sums stay in a near cache
 //   slice_fragments        the width of a slice
-//   vectors, tile_tokens   the size of a tile
-//   tile                   sums[token][vector] += inputs[token][f] * fragments[f][vector], for each f below `count`
+//   vectors, tile_tokens   the size of a slice's tile
+//   tiles                  that tile, for each of `count` fragments of a slice
+//
+// `Many` says that a fragment serves several tokens, so that more work in `unpack` may pay.
 
 /// Where sum `i` of a tile lies.
 template <int Vectors>
@@ -18,6 +23,8 @@ struct FloatDot {
   static constexpr int cols = 8;
   static constexpr int steps = Pairs ? cols / 2 : cols;
   static constexpr int slice_fragments = 64 / steps;
+  static constexpr int chains = 4;
+  static constexpr int block_tokens = 96;
   static constexpr int tile_tokens = 6;
   static constexpr int vectors = tile_vectors;
 
@@ -28,8 +35,7 @@ struct FloatDot {
     std::conditional_t<Pairs, U, F> values[steps];
   };
 
-  template <Format>
-  static void prepare(const float* x, int count, Input& input) {
+  static void prepare(int /*centre*/, const float* x, int count, Input& input) {
     float values[cols] = {};
     if (count < cols) {
       std::memcpy(values, x, sizeof(float) * count);
@@ -60,28 +66,43 @@ struct FloatDot {
     }
   }
 
-  template <int Vectors, int Tokens, class Ahead>
-  [[gnu::always_inline]] static void tile(const Fragment* fragments, const Input* inputs, int count, float* sums,
-                                          Ahead& ahead) {
-    F tile[Tokens * Vectors];
+  template <int Vectors, int Tokens, bool>
+  [[gnu::always_inline]] static void tile(const Fragment* fragments, const Input* inputs, float* sums) {
+    F held[Tokens * Vectors];
 #pragma GCC unroll 32
-    for (int i = 0; i < Tokens * Vectors; ++i) tile[i] = load(sum_at<Vectors>(sums, i));
-    for (; count > 0; --count, fragments += Vectors, ++inputs) {
+    for (int i = 0; i < Tokens * Vectors; ++i) held[i] = load(sum_at<Vectors>(sums, i));
+    add_products<Vectors>(fragments, inputs, held);
+#pragma GCC unroll 32
+    for (int i = 0; i < Tokens * Vectors; ++i) store(sum_at<Vectors>(sums, i), held[i]);
+  }
+
+  template <int Tokens, class Ahead>
+  [[gnu::always_inline]] static void tiles(const Fragment* fragments, const Input* inputs, int count, float* sums,
+                                           Ahead& ahead) {
+    F held[Tokens * vectors];
+#pragma GCC unroll 32
+    for (int i = 0; i < Tokens * vectors; ++i) held[i] = load(sum_at<vectors>(sums, i));
+    for (; count > 0; --count, fragments += vectors, ++inputs) {
       ahead.step();
-#pragma GCC unroll 8
-      for (int k = 0; k < steps; ++k) {
+      add_products<vectors>(fragments, inputs, held);
+    }
 #pragma GCC unroll 32
-        for (int i = 0; i < Tokens * Vectors; ++i) {
-          const auto x = splat(inputs[i / Vectors * slice_fragments].values[k]);
-          if constexpr (Pairs) {
-            tile[i] = in_order(dot_bf16(tile[i], fragments[i % Vectors].values[k], x));
-          } else {
-            tile[i] = in_order(fma(fragments[i % Vectors].values[k], x, tile[i]));
-          }
+    for (int i = 0; i < Tokens * vectors; ++i) store(sum_at<vectors>(sums, i), held[i]);
+  }
+
+  template <int Vectors, int Size>
+  [[gnu::always_inline]] static void add_products(const Fragment* fragments, const Input* inputs, F (&sums)[Size]) {
+#pragma GCC unroll 8
+    for (int k = 0; k < steps; ++k) {
+#pragma GCC unroll 32
+      for (int i = 0; i < Size; ++i) {
+        const auto x = splat(inputs[i / Vectors * slice_fragments].values[k]);
+        if constexpr (Pairs) {
+          sums[i] = in_order(dot_bf16(sums[i], fragments[i % Vectors].values[k], x));
+        } else {
+          sums[i] = in_order(fma(fragments[i % Vectors].values[k], x, sums[i]));
         }
       }
     }
-#pragma GCC unroll 32
-    for (int i = 0; i < Tokens * Vectors; ++i) store(sum_at<Vectors>(sums, i), tile[i]);
   }
 };

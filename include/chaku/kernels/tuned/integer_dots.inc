@@ -26,6 +26,7 @@ inline constexpr int centre = PackedFragment<Kind>::is_wide            ? (signed
 struct PlainSteps {
   static constexpr int limit = 127;  ///< of a rounded activation
   static constexpr int extra = 0;    ///< words that it adds to an input, and vectors to a fragment
+  static constexpr int block_tokens = 96;
 
   template <class Input>
   [[gnu::always_inline]] static void prepare(const I (& /*levels*/)[fragment_vectors], Input& /*input*/) {}
@@ -33,8 +34,8 @@ struct PlainSteps {
   [[gnu::always_inline]] static void unpack(Fragment& /*out*/) {}
 
   template <class Dot, int Vectors, int Tokens>
-  [[gnu::always_inline]] static void sum(const typename Dot::Fragment* fragments, const typename Dot::Input* inputs,
-                                         int group, U (&dots)[Tokens * Vectors]) {
+  [[gnu::always_inline]] static void sum(const auto* fragments, const typename Dot::Input* inputs, int group,
+                                         U (&dots)[Tokens * Vectors]) {
 #pragma GCC unroll 8
     for (int step = 0; step < 8 / Dot::groups; ++step) {
       const int q = group * 8 / Dot::groups + step;
@@ -42,7 +43,7 @@ struct PlainSteps {
       for (int i = 0; i < Tokens * Vectors; ++i) {
         const auto& input = inputs[i / Vectors * Dot::slice_fragments];
         const U so_far = step > 0 ? dots[i] : Dot::centred ? splat(input.starts[group]) : U{};
-        dots[i] = in_order(dot_bytes(so_far, fragments[i % Vectors].quads[q], splat(input.quads[q])));
+        dots[i] = in_order(dot_bytes(so_far, fragments[i % Vectors].quad(q), splat(input.quads[q])));
       }
     }
   }
@@ -56,7 +57,8 @@ struct PlainSteps {
 struct WinogradSteps {
   static constexpr int limit = 120;
   static constexpr int extra = 1;
-  static constexpr int pairs = 3;  ///< more would leave the multipliers waiting for the adders
+  static constexpr int block_tokens = 264;  ///< unpacking costs more, and Zen's second-level cache keeps up
+  static constexpr int pairs = 3;           ///< more would leave the multipliers waiting for the adders
 
   /// The extra start holds the terms in x alone.
   template <class Input>
@@ -80,8 +82,7 @@ struct WinogradSteps {
 
   template <class Dot, int Vectors, int Tokens>
   [[gnu::always_inline]] static void sum(const typename Dot::Fragment* fragments, const typename Dot::Input* inputs,
-                                         int group, U (&dots)[Tokens * Vectors]) {
-    if constexpr (Tokens == 1) return PlainSteps::sum<Dot, Vectors, Tokens>(fragments, inputs, group, dots);
+                                         int /*group*/, U (&dots)[Tokens * Vectors]) {
     constexpr int order[8 - pairs] = {3, 0, 1, 7, 2};  // paired steps alternate with plain ones
 #pragma GCC unroll 8
     for (int step = 0; step < 8 - pairs; ++step) {
@@ -105,7 +106,9 @@ struct ByteDot {
   static constexpr int groups = Groups;
   static constexpr bool centred = Centred;
   static constexpr int cols = 32;
-  static constexpr int slice_fragments = 8;
+  static constexpr int slice_fragments = sums_in_halves ? 8 : 1;
+  static constexpr int chains = sums_in_halves ? 1 : 4;
+  static constexpr int block_tokens = Steps::block_tokens;
   static constexpr int tile_tokens = 6;
   static constexpr int vectors = 2;
 
@@ -118,10 +121,26 @@ struct ByteDot {
   struct Fragment {
     U quads[8 + Steps::extra];
     F factors[HasMinimum ? 2 : 1][Groups];  ///< scales, then minimums
+
+    [[gnu::always_inline]] U quad(int index) const { return quads[index]; }
+    [[gnu::always_inline]] F scale(int group) const { return factors[0][group]; }
+    [[gnu::always_inline]] F minimum(int group) const { return factors[1][group]; }
+  };
+  /// The same values, taken from the panel as they are asked for.
+  template <Format Kind>
+  struct Packed {
+    PackedFragment<Kind> fields;
+
+    [[gnu::always_inline]] U quad(int index) const {
+      return fields.quad(index) ^ (PackedFragment<Kind>::is_wide && signed_codes ? 0x80808080U : 0);
+    }
+    [[gnu::always_inline]] F scale(int group) const { return fields.scale(group); }
+    [[gnu::always_inline]] F minimum(int group) const {
+      return Centred ? fma(scale(group), splat(float{centre<Kind>}), fields.minimum(group)) : fields.minimum(group);
+    }
   };
 
-  template <Format Kind>
-  static void prepare(const float* x, int /*count*/, Input& input) {
+  static void prepare(int format_centre, const float* x, int /*count*/, Input& input) {
     I levels[fragment_vectors];
     input.scale = round_fragment(x, Steps::limit, levels);
     U sums[Groups] = {};
@@ -134,7 +153,7 @@ struct ByteDot {
     for (int g = 0; g < Groups; ++g) {
       const U columns = lane_sums<4>(sums[g]);
       const U halves = columns + swapped<1>(columns);  // lanes 0 and 2: the front and the back of the quads
-      const U starts = -halves * centre<Kind>;
+      const U starts = -halves * static_cast<std::uint32_t>(format_centre);
       input.starts[g] = sums_in_halves ? (starts[0] & 0xffffU) | starts[2] << 16 : starts[0] + starts[2];
       input.totals[g] = static_cast<float>(static_cast<std::int32_t>(halves[0] + halves[2])) * input.scale;
     }
@@ -143,50 +162,53 @@ struct ByteDot {
 
   template <Format Kind, bool Many>
   [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned fragment, int row, Fragment& out) {
-    const PackedFragment<Kind> packed(panel, fragment, row);
+    const Packed<Kind> packed{{panel, fragment, row}};
 #pragma GCC unroll 8
-    for (int q = 0; q < 8; ++q)
-      out.quads[q] = packed.quad(q) ^ (PackedFragment<Kind>::is_wide && signed_codes ? 0x80808080U : 0);
+    for (int q = 0; q < 8; ++q) out.quads[q] = packed.quad(q);
     if constexpr (Many) Steps::unpack(out);
 #pragma GCC unroll 2
     for (int g = 0; g < Groups; ++g) {
       out.factors[0][g] = packed.scale(g);
-      if constexpr (HasMinimum) {
-        out.factors[1][g] =
-            Centred ? fma(out.factors[0][g], splat(float{centre<Kind>}), packed.minimum(g)) : packed.minimum(g);
+      if constexpr (HasMinimum) out.factors[1][g] = packed.minimum(g);
+    }
+  }
+
+  template <int Vectors, int Tokens, bool Many>
+  [[gnu::always_inline]] static void tile(const auto* fragments, const Input* inputs, float* sums) {
+    constexpr int size = Tokens * Vectors;
+    constexpr bool holds_sums = size <= 4;
+    F held[size];
+#pragma GCC unroll 2
+    for (int g = 0; g < Groups; ++g) {
+      U dots[size];
+      std::conditional_t<Many, Steps, PlainSteps>::template sum<ByteDot, Vectors, Tokens>(fragments, inputs, g, dots);
+      if (!holds_sums) reread_memory();
+      F scales[Vectors];
+      [[maybe_unused]] F minimums[Vectors];
+#pragma GCC unroll 2
+      for (int v = 0; v < Vectors; ++v) {
+        scales[v] = fragments[v].scale(g);
+        if constexpr (HasMinimum) minimums[v] = fragments[v].minimum(g);
+      }
+#pragma GCC unroll 32
+      for (int i = 0; i < size; ++i) {
+        const Input& input = inputs[i / Vectors * slice_fragments];
+        F sum = holds_sums && g > 0 ? held[i] : load(sum_at<Vectors>(sums, i));
+        sum = fma(to_float(total(dots[i])), scales[i % Vectors] * input.scale, sum);
+        if constexpr (HasMinimum) sum = fma(minimums[i % Vectors], splat(input.totals[g]), sum);
+        held[i] = in_order(sum);
+        if (!holds_sums || g + 1 == Groups) store(sum_at<Vectors>(sums, i), held[i]);
       }
     }
   }
 
-  template <int Vectors, int Tokens, class Ahead>
-  [[gnu::always_inline]] static void tile(const Fragment* fragments, const Input* inputs, int count, float* sums,
-                                          Ahead& ahead) {
-    constexpr int size = Tokens * Vectors;
-    constexpr bool holds_sums = registers >= 32;
-    F held[size];
-#pragma GCC unroll 32
-    for (int i = 0; holds_sums && i < size; ++i) held[i] = load(sum_at<Vectors>(sums, i));
-    for (; count > 0; --count, fragments += Vectors, ++inputs) {
+  template <int Tokens, class Ahead>
+  [[gnu::always_inline]] static void tiles(const Fragment* fragments, const Input* inputs, int count, float* sums,
+                                           Ahead& ahead) {
+    for (; count > 0; --count, fragments += vectors, ++inputs) {
       ahead.step();
-#pragma GCC unroll 2
-      for (int g = 0; g < Groups; ++g) {
-        U dots[size];
-        Steps::template sum<ByteDot, Vectors, Tokens>(fragments, inputs, g, dots);
-        if (!holds_sums && Tokens > 1) reread_memory();
-#pragma GCC unroll 32
-        for (int i = 0; i < size; ++i) {
-          const Input& input = inputs[i / Vectors * slice_fragments];
-          const auto& factors = fragments[i % Vectors].factors;
-          F sum = holds_sums ? held[i] : load(sum_at<Vectors>(sums, i));
-          sum = fma(to_float(total(dots[i])), factors[0][g] * input.scale, sum);
-          if constexpr (HasMinimum) sum = fma(factors[1][g], splat(input.totals[g]), sum);
-          held[i] = in_order(sum);
-          if (!holds_sums) store(sum_at<Vectors>(sums, i), held[i]);
-        }
-      }
+      tile<vectors, Tokens, true>(fragments, inputs, sums);
     }
-#pragma GCC unroll 32
-    for (int i = 0; holds_sums && i < size; ++i) store(sum_at<Vectors>(sums, i), held[i]);
   }
 };
 
@@ -197,6 +219,8 @@ template <class Words = U>  // a template, so that back ends without these opera
 struct WordDot {
   static constexpr int cols = 32;
   static constexpr int slice_fragments = 4;
+  static constexpr int chains = 1;
+  static constexpr int block_tokens = 96;
   static constexpr int tile_tokens = 4;
   static constexpr int vectors = tile_vectors;
 
@@ -207,14 +231,26 @@ struct WordDot {
     std::uint32_t start;
   };
   struct Fragment {
-    Words even[8];
-    Words odd[8];
+    Words evens[8];
+    Words odds[8];
     Words squares;  ///< the sum of w0 w1
-    F scale;
+    F factor;
+
+    [[gnu::always_inline]] Words even(int quad) const { return evens[quad]; }
+    [[gnu::always_inline]] Words odd(int quad) const { return odds[quad]; }
+    [[gnu::always_inline]] F scale() const { return factor; }
+  };
+  /// The same values but for `squares`, taken from the panel as they are asked for.
+  template <Format Kind>
+  struct Packed {
+    PackedFragment<Kind> fields;
+
+    [[gnu::always_inline]] Words even(int quad) const { return fields.quad(quad) & 0x00ff00ffU; }
+    [[gnu::always_inline]] Words odd(int quad) const { return high_bytes(Words(fields.quad(quad))); }
+    [[gnu::always_inline]] F scale() const { return fields.scale(0); }
   };
 
-  template <Format>
-  static void prepare(const float* x, int /*count*/, Input& input) {
+  static void prepare(int /*centre*/, const float* x, int /*count*/, Input& input) {
     I levels[fragment_vectors];
     input.scale = round_fragment(x, 16383, levels);
     Words terms{};  // summed over the even lanes, 128 sum(x) + sum(x0 x1)
@@ -234,43 +270,54 @@ struct WordDot {
 
   template <Format Kind, bool>
   [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned fragment, int row, Fragment& out) {
-    const PackedFragment<Kind> packed(panel, fragment, row);
+    const Packed<Kind> packed{{panel, fragment, row}};
     Words squares{};
 #pragma GCC unroll 8
     for (int q = 0; q < 8; ++q) {
-      const Words quad = packed.quad(q);
-      out.even[q] = quad & 0x00ff00ffU;
-      out.odd[q] = high_bytes(quad);
-      squares = dot_words(squares, out.even[q], out.odd[q]);
+      out.evens[q] = packed.even(q);
+      out.odds[q] = packed.odd(q);
+      squares = dot_words(squares, out.evens[q], out.odds[q]);
     }
     out.squares = squares;
-    out.scale = packed.scale(0);
+    out.factor = packed.scale();
   }
 
-  template <int Vectors, int Tokens, class Ahead>
-  [[gnu::always_inline]] static void tile(const Fragment* fragments, const Input* inputs, int count, float* sums,
-                                          Ahead& ahead) {
-    for (; count > 0; --count, fragments += Vectors, ++inputs) {
-      ahead.step();
-      Words dots[Tokens * Vectors];
+  template <int Vectors, int Tokens, bool, class Weights>
+  [[gnu::always_inline]] static void tile(const Weights* fragments, const Input* inputs, float* sums) {
+    constexpr bool is_unpacked = std::is_same_v<Weights, Fragment>;
+    Words dots[Tokens * Vectors];
+    Words squares[Vectors] = {};  // of weights that are still packed
 #pragma GCC unroll 8
-      for (int q = 0; q < 8; ++q) {
-#pragma GCC unroll 32
-        for (int i = 0; i < Tokens * Vectors; ++i) {
-          const Input& input = inputs[i / Vectors * slice_fragments];
-          const Fragment& fragment = fragments[i % Vectors];
-          dots[i] = in_order(dot_words(q > 0 ? dots[i] : input.start - fragment.squares,
-                                       add_words(fragment.even[q], splat(input.odd[q])),
-                                       add_words(fragment.odd[q], splat(input.even[q]))));
-        }
-      }
-      if (Tokens > 1) reread_memory();
+    for (int q = 0; q < 8; ++q) {
 #pragma GCC unroll 32
       for (int i = 0; i < Tokens * Vectors; ++i) {
-        float* const at = sum_at<Vectors>(sums, i);
-        store(at, fma(to_float(I(dots[i])), fragments[i % Vectors].scale * inputs[i / Vectors * slice_fragments].scale,
-                      load(at)));
+        const Input& input = inputs[i / Vectors * slice_fragments];
+        const Weights& fragment = fragments[i % Vectors];
+        Words start = splat(input.start);
+        if constexpr (is_unpacked) {
+          start -= fragment.squares;
+        } else if (i < Vectors) {
+          squares[i] = in_order(dot_words(squares[i], fragment.even(q), fragment.odd(q)));
+        }
+        dots[i] = in_order(dot_words(q > 0 ? dots[i] : start, add_words(fragment.even(q), splat(input.odd[q])),
+                                     add_words(fragment.odd(q), splat(input.even[q]))));
       }
+    }
+    if (Tokens > 1) reread_memory();
+#pragma GCC unroll 32
+    for (int i = 0; i < Tokens * Vectors; ++i) {
+      float* const at = sum_at<Vectors>(sums, i);
+      store(at, fma(to_float(I(dots[i] - squares[i % Vectors])),
+                    fragments[i % Vectors].scale() * inputs[i / Vectors * slice_fragments].scale, load(at)));
+    }
+  }
+
+  template <int Tokens, class Ahead>
+  [[gnu::always_inline]] static void tiles(const Fragment* fragments, const Input* inputs, int count, float* sums,
+                                           Ahead& ahead) {
+    for (; count > 0; --count, fragments += vectors, ++inputs) {
+      ahead.step();
+      tile<vectors, Tokens, true>(fragments, inputs, sums);
     }
   }
 };

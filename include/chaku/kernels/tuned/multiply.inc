@@ -11,53 +11,98 @@ std::size_t input_size(int tokens, int cols) {
   return sizeof(typename Dot::Input) * round_up(fragments_in<Dot>(cols), Dot::slice_fragments) * tokens;
 }
 
-template <class Dot, Format Kind>
-void prepare_row(const float* x, int token, int tokens, int cols, std::byte* input) {
+/// `centre` is the format's: see integer_dots.inc.
+template <class Dot>
+void prepare_row(int centre, const float* x, int token, int tokens, int cols, std::byte* input) {
   auto* inputs = reinterpret_cast<typename Dot::Input*>(input) + token * Dot::slice_fragments;
   for (int col = 0; col < cols; inputs += tokens * Dot::slice_fragments) {
     for (int fragment = 0; fragment < Dot::slice_fragments && col < cols; ++fragment, col += Dot::cols) {
-      Dot::template prepare<Kind>(x + col, cols - col, inputs[fragment]);
+      Dot::prepare(centre, x + col, cols - col, inputs[fragment]);
     }
   }
 }
 
-/// A fragment of the job's first token, among `prepared` tokens.
+/// A fragment of the first of `tokens` tokens.
 template <class Dot>
-[[gnu::always_inline]] inline auto* inputs_at(const Multiplication& job, std::size_t prepared, unsigned fragment) {
-  const auto* inputs = reinterpret_cast<const typename Dot::Input*>(job.input) + job.first_token * Dot::slice_fragments;
-  return inputs + fragment + (fragment - fragment % Dot::slice_fragments) * (prepared - 1);
+[[gnu::always_inline]] inline auto* inputs_at(const std::byte* input, std::size_t tokens, unsigned fragment) {
+  const auto* inputs = reinterpret_cast<const typename Dot::Input*>(input);
+  return inputs + fragment + (fragment - fragment % Dot::slice_fragments) * (tokens - 1);
 }
 
 /// The mean size of one of `Dot`'s fragments in a panel.
 template <class Dot, Format Kind>
 inline constexpr std::size_t fragment_bytes = UnitLayout(Kind).bytes * Dot::cols / UnitLayout(Kind).cols;
 
-/// Up to this many tokens take about as long to multiply as the weights take to arrive.
-inline constexpr int few_tokens = lanes / 2;
-
-/// GEMV, and GEMM of a few tokens. Memory is the limit, so the weights go straight from it to the registers, in long
-/// streams. Knowing that there is just `One` token saves AVX2 a twentieth of its time.
-template <class Dot, Format Kind, bool One>
-void multiply_few(const Multiplication& job) {
-  const std::size_t distance = job.streams == 1 ? 7168 : 1024;  // of the prefetch
+/// GEMV. Memory is the limit, so the weights go straight from it to the registers, in long streams.
+template <class Dot, Format Kind>
+void multiply_one(const Multiplication& job) {
+  constexpr std::size_t step = fragment_bytes<Dot, Kind>;
+  const int streams = job.panels % job.streams == 0 ? job.streams : 1;
   const std::size_t bytes = panel_bytes(Kind, job.cols);
   const unsigned fragments = fragments_in<Dot>(job.cols);
-  const int stream_panels = job.strips * strip_panels / job.streams;
-  const int tokens = One ? 1 : job.tokens;
+  const int stream_panels = job.panels / streams;
   for (int first = 0; first < stream_panels; ++first) {
     for (unsigned fragment = 0; fragment < fragments; ++fragment) {
-      const auto* inputs = inputs_at<Dot>(job, One ? 1 : job.prepared, fragment);
-      for (int stream = 0, index = first; stream < job.streams; ++stream, index += stream_panels) {
+      const auto* input = inputs_at<Dot>(job.input, 1, fragment);
+      for (int stream = 0, index = first; stream < streams; ++stream, index += stream_panels) {
         const std::byte* panel = job.weights + index * bytes;
-        prefetch_run<fragment_bytes<Dot, Kind>>(panel, fragment * fragment_bytes<Dot, Kind> + distance);
+        if (streams == 1) {
+          prefetch_run<step, Level::second>(panel, fragment * step + 7168);
+        } else {
+          prefetch_run<step>(panel, fragment * step + 1024);
+        }
 #pragma GCC unroll 4
         for (int row = 0; row < panel_rows; row += lanes) {
           typename Dot::Fragment weights;
-          NoReadAhead none;
           Dot::template unpack<Kind, false>(panel, fragment, row, weights);
-          for (int token = 0; token < tokens; ++token) {
-            Dot::template tile<1, 1>(&weights, inputs + token * Dot::slice_fragments, 1,
-                                     job.sums + token * strip_rows + index * panel_rows + row, none);
+          Dot::template tile<1, 1, false>(&weights, input, job.sums + index * panel_rows + row);
+        }
+      }
+    }
+  }
+}
+
+/// GEMM with the weights stationary: a fragment of two panels is unpacked into registers, and the tokens pass it. So a
+/// few tokens' arithmetic overlaps the reading of memory, and many tokens load nothing but their inputs and sums.
+template <class Dot, Format Kind>
+void multiply_stationary(const Multiplication& job) {
+  constexpr int vectors = registers / 16;
+  constexpr int together = ceil_div(Dot::chains, vectors);  // tokens
+  constexpr std::size_t step = fragment_bytes<Dot, Kind>;
+  const std::size_t bytes = panel_bytes(Kind, job.cols);
+  const unsigned fragments = fragments_in<Dot>(job.cols);
+  const int tokens = job.tokens;
+  const std::byte* const input = job.input;
+  const int block = round_up(ceil_div(tokens, ceil_div(tokens, Dot::block_tokens)), together);
+  for (int first = 0; first < job.panels; first += 2) {
+    const std::byte* const pair = job.weights + first * bytes;
+    for (int start = 0; start < tokens; start += block) {
+      float* const block_sums = job.sums + start * strip_rows + first * panel_rows;
+      const int count = std::min(block, tokens - start);
+      for (unsigned fragment = 0; fragment < fragments; ++fragment) {
+        const std::size_t ahead = fragment * step + 4096;  // past a panel's end, it goes on in the next pair
+        prefetch_run<step, Level::second>(pair, ahead < bytes ? ahead : ahead + bytes);
+        prefetch_run<step, Level::second>(pair + bytes, ahead < bytes ? ahead : ahead + bytes);
+        for (int row = 0; row < 2 * panel_rows; row += vectors * lanes) {
+          typename Dot::Fragment weights[vectors];
+#pragma GCC unroll 2
+          for (int v = 0; v < vectors; ++v) {
+            const unsigned at = row + v * lanes;
+            Dot::template unpack<Kind, true>(at < panel_rows ? pair : pair + bytes, fragment, at % panel_rows,
+                                             weights[v]);
+          }
+          const auto* inputs = inputs_at<Dot>(input, tokens, fragment) + start * Dot::slice_fragments;
+          float* sums = block_sums + row;
+          for (int odd = count % together; odd > 0; --odd, inputs += Dot::slice_fragments, sums += strip_rows) {
+            Dot::template tile<vectors, 1, true>(weights, inputs, sums);
+          }
+          for (int tiles = count / together; tiles > 0; --tiles) {
+            if constexpr (Dot::slice_fragments == 1) {
+              prefetch_run<together * sizeof(*inputs)>(inputs, tokens * sizeof(*inputs));  // the next fragment's
+            }
+            Dot::template tile<vectors, together, true>(weights, inputs, sums);
+            inputs += together * Dot::slice_fragments;
+            sums += together * strip_rows;
           }
         }
       }
@@ -65,102 +110,33 @@ void multiply_few(const Multiplication& job) {
   }
 }
 
-/// Some columns of a strip, unpacked. It stays in the first-level cache while the tokens pass.
-template <class Dot>
-struct Slice {
-  static constexpr int tile_rows = Dot::vectors * lanes;
-  static constexpr int tiles = strip_rows / tile_rows;
-
-  typename Dot::Fragment fragments[tiles][Dot::slice_fragments * Dot::vectors];
-  int count;
-
-  template <int Tokens>
-  [[gnu::noinline]] void multiply_tokens(const typename Dot::Input* inputs, float* sums, NextWeights& next) const {
-    constexpr std::size_t steps = tiles * Dot::slice_fragments;
-    ReadAhead<Tokens * sizeof(*inputs) / tiles, Tokens * strip_rows * sizeof(float) / steps> ahead{
-        next, inputs + Tokens * Dot::slice_fragments, sums + Tokens * strip_rows};
-    for (int tile = 0; tile < tiles; ++tile) {
-      Dot::template tile<Dot::vectors, Tokens>(fragments[tile], inputs, count, sums + tile * tile_rows, ahead);
-    }
-    next.at = ahead.weights.at;
-  }
-
-  void multiply(const typename Dot::Input* inputs, int tokens, float* sums, NextWeights& ahead) const {
-    while (tokens > 0) {
-      constexpr int short_tile = Dot::tile_tokens - 2;  // with the full one, it makes up any even number above 2
-      const int taken = tokens % Dot::tile_tokens == 0 ? Dot::tile_tokens : short_tile;
-      if (taken == short_tile) {
-        multiply_tokens<short_tile>(inputs, sums, ahead);
-      } else {
-        multiply_tokens<Dot::tile_tokens>(inputs, sums, ahead);
-      }
-      tokens -= taken;
-      inputs += taken * Dot::slice_fragments;
-      sums += taken * strip_rows;
-    }
-  }
-};
-
-/// GEMM, with cache blocking: each slice is unpacked once for them all.
+/// GEMM of a few tokens, where the registers cannot hold a panel's fragment: a tile unpacks each quad as it needs
+/// it.
 template <class Dot, Format Kind>
-void multiply_many(const Multiplication& job) {
-  constexpr std::size_t slice_bytes = Dot::slice_fragments * fragment_bytes<Dot, Kind>;
+void multiply_unpacking(const Multiplication& job) {
+  constexpr std::size_t step = fragment_bytes<Dot, Kind>;
   const std::size_t bytes = panel_bytes(Kind, job.cols);
-  const int fragments = fragments_in<Dot>(job.cols);
-  const std::size_t steps = ceil_div(job.tokens, Dot::tile_tokens) * Slice<Dot>::tiles * Dot::slice_fragments;
-  const std::size_t pace = round_up<std::size_t>(ceil_div(slice_bytes, steps), line_bytes);
-  Slice<Dot> slice;
-  for (int first = 0; first < fragments; first += Dot::slice_fragments) {
-    slice.count = std::min(Dot::slice_fragments, fragments - first);
-    for (int v = 0; v < strip_rows / lanes; ++v) {
-      for (int fragment = 0; fragment < slice.count; ++fragment) {
-        Dot::template unpack<Kind, true>(job.weights + v / panel_vectors * bytes, first + fragment,
-                                         v % panel_vectors * lanes,
-                                         slice.fragments[v / Dot::vectors][fragment * Dot::vectors + v % Dot::vectors]);
+  const unsigned fragments = fragments_in<Dot>(job.cols);
+  const int tokens = job.tokens;
+  const std::byte* const input = job.input;
+  for (int index = 0; index < job.panels; ++index) {
+    const std::byte* const panel = job.weights + index * bytes;
+    float* const sums = job.sums + index * panel_rows;
+    for (unsigned fragment = 0; fragment < fragments; ++fragment) {
+      prefetch_run<step, Level::second>(panel, fragment * step + 7168);
+      const auto* inputs = inputs_at<Dot>(input, tokens, fragment);
+      const typename Dot::template Packed<Kind> weights[] = {{{panel, fragment, 0}}, {{panel, fragment, lanes}}};
+      for (int done = 0; done < tokens;) {
+        const int left = tokens - done;
+        const auto* const own = inputs + done * Dot::slice_fragments;
+        float* const to = sums + done * strip_rows;
+        reread_memory();  // or the quads would be unpacked once for all tiles, and spilled
+        const int taken = left == 2 ? 2 : left % 4 == 0 ? 4 : 3;
+        if (taken == 2) Dot::template tile<2, 2, false>(weights, own, to);
+        if (taken == 3) Dot::template tile<2, 3, false>(weights, own, to);
+        if (taken == 4) Dot::template tile<2, 4, false>(weights, own, to);
+        done += taken;
       }
     }
-    const int next = first + slice.count;
-    const std::size_t start = next < fragments ? next * fragment_bytes<Dot, Kind> : strip_panels * bytes;
-    NextWeights ahead{job.weights, bytes, start, start + slice_bytes, pace};
-    slice.multiply(inputs_at<Dot>(job, job.prepared, first), job.tokens, job.sums, ahead);
   }
 }
-
-/// The arithmetic that suits a format. Zen 4 and 5 have quick BF16 products, and pipes that add bytes but cannot
-/// multiply them; on Intel's cores neither pays.
-template <Format Kind, bool IsZen>
-constexpr auto dot_for() {
-  constexpr FormatInfo spec = info(Kind);
-  if constexpr (spec.is_float()) {
-    return FloatDot<(IsZen && Kind == Format::bf16)>();
-  } else if constexpr (sums_in_halves && PackedFragment<Kind>::is_wide) {
-    return WordDot<>();
-  } else {
-    using Steps = std::conditional_t<IsZen && spec.bits == 4 && !spec.nonlinear, WinogradSteps, PlainSteps>;
-    return ByteDot<32 / spec.group, centre<Kind> != 0, spec.has_minimum, Steps>();
-  }
-}
-
-/// Turns a format known at run time into the code for it.
-template <bool IsZen, class Indices>
-struct ByFormat;
-template <bool IsZen, std::size_t... Index>
-struct ByFormat<IsZen, std::index_sequence<Index...>> {
-  template <std::size_t Kind>
-  using Dot = decltype(dot_for<Format(Kind), IsZen>());
-
-  static std::size_t input_bytes(Format format, int tokens, int cols) {
-    static constexpr std::array calls{input_size<Dot<Index>>...};
-    return calls[static_cast<int>(format)](tokens, cols);
-  }
-  static void prepare(Format format, const float* x, int token, int tokens, int cols, std::byte* input) {
-    static constexpr std::array calls{prepare_row<Dot<Index>, Format(Index)>...};
-    calls[static_cast<int>(format)](x, token, tokens, cols, input);
-  }
-  static void multiply(const Multiplication& job) {
-    static constexpr std::array one{multiply_few<Dot<Index>, Format(Index), true>...};
-    static constexpr std::array few{multiply_few<Dot<Index>, Format(Index), false>...};
-    static constexpr std::array many{multiply_many<Dot<Index>, Format(Index)>...};
-    (job.prepared == 1 ? one : job.tokens <= few_tokens ? few : many)[static_cast<int>(job.format)](job);
-  }
-};

@@ -34,7 +34,7 @@ inline void rotate(float* x, int heads, int head_dim, const float* cos_sin, bool
 inline void swiglu(const float* gate, const float* up, int count, float* out) {
   for (int i = 0; i < count; i += lanes) {
     const F x = load(gate + i, count - i);
-    store(out + i, x / (1.0F + exp(-x)) * load(up + i, count - i), count - i);
+    store(out + i, x / (1.0F + exp(at_most(-x, splat(60.0F)))) * load(up + i, count - i), count - i);
   }
 }
 

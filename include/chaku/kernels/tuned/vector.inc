@@ -68,11 +68,10 @@ template <int Distance = 1, class Vector>
 }
 
 /// e^x = 2^n e^r, with Taylor's series for |r| <= ln(2) / 2, good to 2e-7. Below -60 it is 0, which keeps subnormal
-/// floats out of later products and lets a very low score stand for a mask; above 60 it stays at e^60.
+/// floats out of later products and lets a very low score stand for a mask. `x` must be at most 60.
 [[gnu::always_inline]] inline F exp(F x) {
-  const F bounded = at_most(at_least(x, splat(-60.0F)), splat(60.0F));
-  const I n = nearest(bounded * 1.44269504F);
-  const F r = fma(to_float(n), splat(2.12194440e-4F), fma(to_float(n), splat(-0.693359375F), bounded));
+  const I n = nearest(x * 1.44269504F);
+  const F r = fma(to_float(n), splat(2.12194440e-4F), fma(to_float(n), splat(-0.693359375F), x));
   F series = fma(splat(1.0F / 720), r, splat(1.0F / 120));
   series = fma(fma(series, r, splat(1.0F / 24)), r, splat(1.0F / 6));
   series = fma(fma(fma(series, r, splat(0.5F)), r, splat(1.0F)), r, splat(1.0F));
@@ -82,13 +81,18 @@ template <int Distance = 1, class Vector>
 /// Keeps sums that live in memory there: g++ would hoist them out of a loop, only to spill them to the stack.
 [[gnu::always_inline]] inline void reread_memory() { asm volatile("" ::: "memory"); }
 
+/// The cache that a prefetch fills. The second can wait for more lines at once, so it reads memory faster.
+enum class Level { first = 3, second = 2 };
+
 /// The address is an integer because it may lie past the end of a buffer.
+template <Level To = Level::first>
 [[gnu::always_inline]] inline void prefetch(const void* base, std::size_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset), 0,
+                     static_cast<int>(To));
 }
-template <std::size_t Bytes>
+template <std::size_t Bytes, Level To = Level::first>
 [[gnu::always_inline]] inline void prefetch_run(const void* base, std::size_t offset) {
 #pragma GCC unroll 16
-  for (std::size_t line = 0; line < Bytes; line += line_bytes) prefetch(base, offset + line);
+  for (std::size_t line = 0; line < Bytes; line += line_bytes) prefetch<To>(base, offset + line);
 }

@@ -1,0 +1,79 @@
+// A back end's table, with all that depends on its dot product of bytes.
+
+#include "chaku/kernels/tuned/integer_dots.inc"
+
+/// The arithmetic that suits a format. Zen 4 and 5 have quick BF16 products, and pipes that add bytes but cannot
+/// multiply them; on Intel's cores neither pays.
+template <Format Kind, bool IsZen>
+constexpr auto dot_for() {
+  constexpr FormatInfo spec = info(Kind);
+  if constexpr (spec.is_float()) {
+    return FloatDot<(IsZen && Kind == Format::bf16)>();
+  } else if constexpr (sums_in_halves && PackedFragment<Kind>::is_wide) {
+    return WordDot<>();
+  } else {
+    using Steps = std::conditional_t<IsZen && spec.bits == 4 && !spec.nonlinear, WinogradSteps, PlainSteps>;
+    return ByteDot<32 / spec.group, centre<Kind> != 0, spec.has_minimum, Steps>();
+  }
+}
+
+inline constexpr int few_tokens = sums_in_halves ? 9 : 16;
+
+/// The formats of most files. `multiply_unpacking` is quicker by about a fifth, but too slow to compile for them all.
+constexpr bool is_common(Format format) {
+  return format == Format::q8_0 || format == Format::q4_0 || format == Format::q4_k || format == Format::q6_k;
+}
+
+/// The loops that suit a format, for one token, a few, and more. Stationary weights need a dot product of bytes that is
+/// one instruction, or the loads of the inputs become the limit.
+template <class Dot, Format Kind>
+constexpr auto loops_for() {
+  if constexpr (sums_in_halves && is_common(Kind)) {
+    return std::array{multiply_one<Dot, Kind>, multiply_unpacking<Dot, Kind>, multiply_sliced<Dot, Kind>};
+  } else if constexpr (sums_in_halves || info(Kind).is_float()) {
+    return std::array{multiply_one<Dot, Kind>, multiply_stationary<Dot, Kind>, multiply_sliced<Dot, Kind>};
+  } else {
+    return std::array{multiply_one<Dot, Kind>, multiply_stationary<Dot, Kind>, multiply_stationary<Dot, Kind>};
+  }
+}
+
+/// Turns a format known at run time into the code for it.
+template <bool IsZen, class Indices>
+struct ByFormat;
+template <bool IsZen, std::size_t... Index>
+struct ByFormat<IsZen, std::index_sequence<Index...>> {
+  template <std::size_t Kind>
+  using Dot = decltype(dot_for<Format(Kind), IsZen>());
+
+  static std::size_t input_bytes(Format format, int tokens, int cols) {
+    static constexpr std::array calls{input_size<Dot<Index>>...};
+    return calls[static_cast<int>(format)](tokens, cols);
+  }
+  static void prepare(Format format, const float* x, int token, int tokens, int cols, std::byte* input) {
+    static constexpr std::array calls{prepare_row<Dot<Index>>...};
+    static constexpr std::array centres{centre<Format(Index)>...};
+    calls[static_cast<int>(format)](centres[static_cast<int>(format)], x, token, tokens, cols, input);
+  }
+  static void multiply(const Multiplication& job) {
+    static constexpr std::array loops{loops_for<Dot<Index>, Format(Index)>()...};
+    loops[static_cast<int>(job.format)][job.tokens == 1 ? 0 : job.tokens <= few_tokens ? 1 : 2](job);
+  }
+};
+
+template <bool IsZen>
+Kernels table(std::string_view name, int streams) {
+  using Matrices = ByFormat<IsZen, std::make_index_sequence<formats.size()>>;
+  return {.name = name,
+          .tuning = {.streams = streams, .few_tokens = few_tokens, .widest_region = strip_panels, .unpack_cost = 3},
+          .input_bytes = Matrices::input_bytes,
+          .prepare = Matrices::prepare,
+          .multiply = Matrices::multiply,
+          .attend = attend,
+          .merge = merge,
+          .rms_norm = rms_norm,
+          .rotate = rotate,
+          .swiglu = swiglu,
+          .add = add,
+          .scale = scale,
+          .to_f16 = to_f16};
+}
