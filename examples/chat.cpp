@@ -44,12 +44,15 @@ void catch_interrupts() {
   sigaction(SIGINT, &action, nullptr);
 }
 
-chaku::Chat open_chat(const ChatFlags& flags) {
+/// Also puts the draft model, if there is one, in the flags' options.
+chaku::Chat open_chat(ChatFlags& flags) {
   const chaku::Tokenizer tokenizer = *open_model(flags.model, true);
   const chaku::ChatOptions options{.system = flags.reply.system,
                                    .format = chaku::ChatFormat(tokenizer, flags.reply.chat_format).name(),
                                    .session = flags.model.session};
+  const int shared_tokens = open_draft(flags.model, flags.reply, tokenizer);
   const chaku::LanguageModel llm(load_model(flags.model), tokenizer);
+  flags.reply.options = with_draft(flags.model, flags.reply, llm.model(), shared_tokens);
   if (flags.session.empty()) return chaku::Chat(llm, options);
   if (std::filesystem::exists(flags.session)) return chaku::Chat::restore(llm, flags.session, options);
   chaku::Chat chat(llm, options);
@@ -72,7 +75,7 @@ void answer(const ChatFlags& flags, chaku::Chat& chat, const std::string& messag
   }
 }
 
-void converse(const ChatFlags& flags) {
+void converse(ChatFlags flags) {
   // Static, so that `std::exit` removes it too.
   static const auto lock = flags.session.empty() ? nullptr : std::make_unique<SessionLock>(flags.session);
   chaku::Chat chat = open_chat(flags);

@@ -62,7 +62,11 @@ std::vector<Completion> generate_ids(const DecodeFlags& flags, std::span<chaku::
 }
 
 nlohmann::json to_json(const Completion& result) {
-  return {{"ids", result.tokens}, {"text", result.text}, {"stop_reason", to_string(result.stop_reason)}};
+  return {{"ids", result.tokens},
+          {"text", result.text},
+          {"stop_reason", to_string(result.stop_reason)},
+          {"guesses", result.guesses},
+          {"right_guesses", result.right_guesses}};
 }
 
 void report_ending(const DecodeFlags& flags, const std::vector<Completion>& results, int context) {
@@ -75,17 +79,23 @@ void report_ending(const DecodeFlags& flags, const std::vector<Completion>& resu
   if (results.size() > 1 && flags.reply.options.sampling.temperature == 0) {
     report("the continuations are all the same at a temperature of 0: try --temperature 0.8");
   }
-  if (flags.reply.options.speculate > 0 && results.size() == 1) {
-    report(
-        concat("speculation: ", results.front().right_guesses, " of ", results.front().guesses, " guesses were right"));
+  if (flags.reply.options.speculate == 0 && flags.reply.draft.empty()) return;
+  int guesses = 0;
+  int right = 0;
+  for (const Completion& result : results) {
+    guesses += result.guesses;
+    right += result.right_guesses;
   }
+  report(concat("speculation: ", right, " of ", guesses, " guesses were right"));
 }
 
-void decode(const DecodeFlags& flags) {
+void decode(DecodeFlags flags) {
   Stopwatch watch;
   const auto tokenizer = open_model(flags.model, flags.input.text || !flags.stop.empty());
   const std::vector<chaku::Token> prompt = prompt_ids(flags, tokenizer);
+  const int shared_tokens = open_draft(flags.model, flags.reply, tokenizer);
   const chaku::Model model = load_model(flags.model);
+  flags.reply.options = with_draft(flags.model, flags.reply, model, shared_tokens);
   const double load_seconds = watch.lap();
 
   chaku::Session session(model, flags.model.session);

@@ -102,15 +102,19 @@ CLI::Option* add_model_name(CommandLine& line, std::string& name) {
                    "a GGUF file, a Hugging Face folder, or a name in the Hugging Face cache");
 }
 
+CLI::Option* add_quantize(CommandLine& line, const char* name, std::optional<chaku::Format>& format, const char* help) {
+  return line.choice(name, {"q8_0", "q4_0", "bf16"}, help, [&](const std::string& chosen) {
+    using enum chaku::Format;
+    format = chosen == "q8_0" ? q8_0 : chosen == "q4_0" ? q4_0 : bf16;
+  });
+}
+
 void add_runtime(CommandLine& line, ModelFlags& model) {
   const auto backends = chaku::Runtime::backends();
-  line.number("--threads", model.runtime.threads, "default: as many as this process has CPUs");
+  line.number("--threads", model.runtime.threads, "default: one to each core that this process may use");
   line.choice("--backend", {backends.begin(), backends.end()}, "of those that this CPU runs, by default the first",
               [&](const std::string& name) { model.runtime.backend = name; });
-  line.choice("--quantize", {"q8_0", "q4_0", "bf16"}, "round the weights as they load", [&](const std::string& name) {
-    using enum chaku::Format;
-    model.quantize = name == "q8_0" ? q8_0 : name == "q4_0" ? q4_0 : bf16;
-  });
+  add_quantize(line, "--quantize", model.quantize, "round the weights as they load");
   line.choice("--cache", {"f16", "f32"}, "the KV cache's type, by default the first", [&](const std::string& name) {
     model.session.cache = name == "f16" ? chaku::CacheType::f16 : chaku::CacheType::f32;
   });
@@ -184,6 +188,10 @@ void add_reply(CommandLine& line, ReplyFlags& reply, int max_tokens) {
   line.real("--repetition-penalty", options.repetition_penalty,
             "above 1, tokens that the text holds become less likely");
   line.number("--speculate", options.speculate, "check up to N guesses a pass: the same text, sooner where it repeats");
+  CLI::Option* const draft =
+      line.name("--draft", "MODEL", reply.draft, "a smaller model of the same family guesses: the same text, sooner");
+  add_quantize(line, "--draft-quantize", reply.draft_quantize, "round the draft's weights, by default as --quantize")
+      ->needs(draft);
   line.option("--system", "TEXT", "the system message",
               [&](const std::string& text) { reply.system = utf8(text, "--system"); });
   line.choice("--chat-format", {"chatml", "llama2", "mistral", "llama3", "zephyr"}, "in place of the model's own",

@@ -32,6 +32,8 @@ struct ReplyFlags {
   chaku::GenerateOptions options;
   std::string chat_format;  ///< empty for the model's
   std::optional<std::string> system;
+  std::string draft;  ///< a model's name; empty for none
+  std::optional<chaku::Format> draft_quantize;
 };
 
 struct PrefillFlags {

@@ -3,9 +3,29 @@
 #include "chaku/io/load.hpp"
 #include "chaku/model/llama2.hpp"
 #include "chaku/model/random.hpp"
+#include "chaku/text/language_model.hpp"
 #include "common/strings.hpp"
 
 namespace programs {
+namespace {
+
+chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime) {
+  ProgressBar bar("loading");
+  const auto show = [&](double fraction) {
+    bar.show(fraction);
+    return true;
+  };
+  return chaku::load(flags.name, {.quantize = flags.quantize, .runtime = runtime, .progress = show});
+}
+
+ModelFlags draft_flags(const ModelFlags& model, const ReplyFlags& reply) {
+  ModelFlags flags;
+  flags.name = reply.draft;
+  flags.quantize = reply.draft_quantize ? reply.draft_quantize : model.quantize;
+  return flags;
+}
+
+}  // namespace
 
 chaku::Tokenizer load_tokenizer(const std::string& name) { return chaku::Tokenizer::load(name); }
 
@@ -31,12 +51,21 @@ chaku::Model load_model(const ModelFlags& flags) {
       return chaku::random_model<chaku::Llama2_7B_Mqa::WithLayers<chaku::Dynamic>>(options);
     return chaku::random_model<chaku::Llama2_7B::WithLayers<chaku::Dynamic>>(options);
   }
-  ProgressBar bar("loading");
-  const auto show = [&](double fraction) {
-    bar.show(fraction);
-    return true;
-  };
-  return chaku::load(flags.name, {.quantize = flags.quantize, .runtime = runtime, .progress = show});
+  return read_weights(flags, runtime);
+}
+
+int open_draft(const ModelFlags& model, const ReplyFlags& reply, const std::optional<chaku::Tokenizer>& tokenizer) {
+  if (reply.draft.empty()) return 0;
+  const auto own = open_model(draft_flags(model, reply), false);
+  return own && tokenizer ? chaku::check_draft_vocabulary(*tokenizer, *own) : 0;
+}
+
+chaku::GenerateOptions with_draft(const ModelFlags& flags, const ReplyFlags& reply, const chaku::Model& model,
+                                  int shared_tokens) {
+  chaku::GenerateOptions options = reply.options;
+  if (!reply.draft.empty())
+    options.drafter.emplace(read_weights(draft_flags(flags, reply), model.runtime()), shared_tokens);
+  return options;
 }
 
 chaku::Cancel follow(const chaku::Session& session, ProgressBar& bar) {

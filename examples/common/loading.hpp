@@ -19,6 +19,14 @@ std::optional<chaku::Tokenizer> open_model(const ModelFlags& flags, bool needed)
 /// Reads or makes the weights, with a progress bar.
 chaku::Model load_model(const ModelFlags& flags);
 
+/// The quick steps for --draft, if it is given. Returns how many ids its tokenizer shares with the model's, or 0 if
+/// either has none.
+int open_draft(const ModelFlags& model, const ReplyFlags& reply, const std::optional<chaku::Tokenizer>& tokenizer);
+
+/// The reply's options, with --draft's model if there is one. `shared_tokens` is from `open_draft`.
+chaku::GenerateOptions with_draft(const ModelFlags& flags, const ReplyFlags& reply, const chaku::Model& model,
+                                  int shared_tokens);
+
 /// A `Cancel` that never cancels, and moves `bar` on with each layer of a new session's prefill.
 chaku::Cancel follow(const chaku::Session& session, ProgressBar& bar);
 

@@ -41,6 +41,21 @@ TEST(Threads, ForksOfOneSessionRunOnSeparateThreadsAsTheyWouldAlone) {
   }
 }
 
+TEST(Threads, ShareOneDraftModel) {
+  const Model model = wide_toy_model();
+  const GenerateOptions options{.max_tokens = 60, .drafter = Drafter(model.with_layers({model.layer(0)}))};
+  Session parent = session_of(model, some_tokens(300));  // so long that attention is split
+  parent.logits();
+  std::vector sessions(3, parent);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(sessions.size());
+    for (Session& session : sessions) threads.emplace_back([&] { generate(session, options); });
+  }
+  generate(parent, {.max_tokens = 60});
+  for (const Session& session : sessions) EXPECT_EQ(tokens_of(session), tokens_of(parent));
+}
+
 TEST(Threads, AForkTakenInMidPassRunsOnAnotherThread) {
   Session session(wide_toy_model());
   session.prefill(some_tokens(21));  // so that they share a page that both write to

@@ -176,6 +176,27 @@ TEST_F(Programs, OnlyATerminalGetsShadesAndABarAndItGetsNoEscapeCodeOfTheText) {
   EXPECT_EQ(OnTerminal(tokenize + Command{"--ids", "9,5,10"}).read_until("\n"), "a\\x1bb\r\n");
 }
 
+TEST_F(Programs, ADraftChangesNoTextAndMustHaveTheModelsVocabulary) {
+  const Command command = decode + Command{"-p", "the sun", "-n", "30", "--temperature", "0.5", "--parallel", "2"};
+  const json plain = json_of(command);
+  const json drafted = json_of(command + Command{"--draft", model, "--draft-quantize", "q8_0"});
+  EXPECT_EQ(plain["guesses"], 0);
+  EXPECT_LE(drafted["right_guesses"], drafted["guesses"]);
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(drafted["sequences"][i]["ids"], plain["sequences"][i]["ids"]);
+  EXPECT_EQ(output_of(chat + Command{"-n", "9", "--draft", model}, "hi\nso\n"),
+            output_of(chat + Command{"-n", "9"}, "hi\nso\n"));
+
+  const std::filesystem::path other = folder / "other";
+  std::filesystem::copy(model, other);
+  json tokenizer = json::parse(read_file(model / "tokenizer.json"));
+  std::swap(tokenizer["model"]["vocab"]["a"], tokenizer["model"]["vocab"]["b"]);
+  write_file(other / "tokenizer.json", tokenizer.dump());
+  const std::string reason = R"(another vocabulary: token 9 is "b" among its 24, and "a" among the model's 24)";
+  expect_error(run(command + Command{"--draft", other}), reason);
+  expect_error(run(chat + Command{"--draft", other}), reason);
+  expect_error(run(command + Command{"--draft-quantize", "q8_0"}), "--draft");
+}
+
 TEST_F(Programs, DecodeStreamsTheTextOfItsIds) {
   const Command command = decode + Command{"-p", "the sun", "-n", "30"};
   const json result = json_of(command);
@@ -447,6 +468,14 @@ TEST(RealModel, RunningOutOfMemoryIsAnErrorAndNoSignal) {
   EXPECT_GT(refusals, 0);
 }
 #endif
+
+TEST(RealModel, ARoundedCopyDraftsTheSameAnswer) {
+  REQUIRE_PATH(real_model_folder());
+  const json result = json_of({"decode", "-m", real_model_name, "--chat", "-p", "What is the capital of France?",
+                               "--draft", real_model_name, "--draft-quantize", "q8_0"});
+  EXPECT_EQ(result["text"], "The capital of France is Paris.");
+  EXPECT_GT(result["right_guesses"], 0);
+}
 
 TEST(RealModel, ChatAnswersAndRemembersAcrossARestart) {
   REQUIRE_PATH(real_model_folder());

@@ -1,63 +1,71 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <span>
-#include <vector>
 
-#include "chaku/base/types.hpp"
+#include "chaku/base/compiled.hpp"
+#include "chaku/generate/penalty.hpp"
+#include "chaku/generate/sampler.hpp"
+#include "chaku/model/session.hpp"
 
-namespace chaku::detail {
+namespace chaku {
 
-/// Drafts tokens for speculative decoding by prompt lookup: it guesses that a text will go on as it did after an
-/// earlier occurrence of its last few tokens.
-///
-/// A wrong guess costs a row in a pass, so the drafter tracks how often a match of each length has been right. It
-/// learns that from every token, guessed or not, so it backs off and starts again at no cost.
-class Drafter {
- public:
-  /// Appends to `guesses` the tokens likely enough to follow `text`, at most `limit` of them.
-  void guess(std::span<const Token> text, int limit, std::vector<Token>& guesses) const {
-    const Match match = longest_match(text);
-    float all_right = 1;
-    for (int i = 0; i < limit && match.length > 0; ++i) {
-      all_right *= hit_rates_[match.length + i < longest ? match.length + i : longest];
-      if (all_right < worth_a_row) return;
-      guesses.push_back(text[match.next + i % (text.size() - match.next)]);  // past the end, the text is in a loop
-    }
-  }
+/// A drafter of your own: the token that is likely to follow `text`, or nothing. The text ends with the guesses that it
+/// has made in this step so far.
+using GuessNext = std::function<std::optional<Guess>(std::span<const Token> text)>;
 
-  /// Notes that `next` followed `text`.
-  void learn(std::span<const Token> text, Token next) {
-    const Match match = longest_match(text);
-    float& rate = hit_rates_[match.length];
-    if (match.length > 0) rate += ((text[match.next] == next ? 1.0F : 0.0F) - rate) / 8;
-  }
+namespace detail {
 
- private:
-  static constexpr int longest = 8;
-  /// Above the cost of one more row, as a fraction of a pass of one, even for a small model.
-  static constexpr float worth_a_row = 0.4F;
-
-  struct Match {
-    int length = 0;
-    std::size_t next = 0;  ///< the position after the earlier occurrence
-  };
-
-  /// The latest of the longest earlier occurrences of the text's end. A scan takes far less time than attention does
-  /// over the same positions, so there is no index.
-  static Match longest_match(std::span<const Token> text) {
-    Match best;
-    for (auto next = std::ssize(text) - 1; next > 0 && best.length < longest; --next) {
-      int length = 0;
-      while (length < longest && length < next && text[next - 1 - length] == text[text.size() - 1 - length]) ++length;
-      if (length > best.length) best = {length, static_cast<std::size_t>(next)};
-    }
-    return best;
-  }
-
-  /// By the length of the match: a moving average, from a cautious start.
-  std::array<float, longest + 1> hit_rates_{0, 0.1F, 0.25F, 0.45F, 0.6F, 0.7F, 0.75F, 0.8F, 0.9F};
+/// The generation whose tokens are to be guessed.
+struct DraftTarget {
+  const Session& session;
+  SamplerOptions sampling;
+  RepetitionPenalty penalty;
 };
 
-}  // namespace chaku::detail
+/// A drafter's work for one generation. Each call gives it the whole text, so it is never told of a wrong guess.
+class SequenceDrafter {
+ public:
+  virtual ~SequenceDrafter() = default;
+
+  /// Whether a guess takes so little time that it can be made at every step.
+  virtual bool is_free() const { return false; }
+  /// Comes before `guess`. It may return a session that has to be computed, which a batch's drafters then do together.
+  virtual Session* prepare(std::span<const Token> /*text*/, int /*tokens_left*/, const Cancel& /*cancel*/) {
+    return nullptr;
+  }
+  virtual std::optional<Guess> guess(std::span<const Token> text) = 0;
+  /// Notes that `next` followed `text`.
+  virtual void learn(std::span<const Token> /*text*/, Token /*next*/) {}
+};
+
+}  // namespace detail
+
+/// Where speculation's guesses come from. It never changes the output. Copies share it, and so may generations and
+/// threads.
+class Drafter {
+ public:
+  /// Prompt lookup: it guesses that the text will go on as it did after an earlier occurrence of its last few tokens.
+  CHAKU_INLINE Drafter();
+
+  /// A smaller model with the same vocabulary, which should share the larger one's `Runtime`. It keeps the cache of its
+  /// last text for the next generation. The models must have equally many logits, unless you know that their first
+  /// `shared_tokens` ids mean the same and that the rest are padding: `LanguageModel::drafter` finds that out.
+  CHAKU_INLINE explicit Drafter(const Model& draft, int shared_tokens = 0);
+
+  /// Your own. It is called on the generating thread, and may read, fork or save the session.
+  CHAKU_INLINE explicit Drafter(GuessNext guess_next);
+
+  std::shared_ptr<detail::SequenceDrafter> start(const detail::DraftTarget& target) const { return start_(target); }
+
+ private:
+  std::function<std::shared_ptr<detail::SequenceDrafter>(const detail::DraftTarget&)> start_;
+};
+
+}  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/generate/drafter.ipp"
+#endif

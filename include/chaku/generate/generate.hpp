@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
-#include "chaku/generate/drafter.hpp"
 #include "chaku/generate/generation.hpp"
 #include "chaku/generate/sampler.hpp"
+#include "chaku/generate/speculation.hpp"
 #include "chaku/model/scheduler.hpp"
 #include "chaku/model/session.hpp"
 
@@ -19,7 +19,7 @@ class Generator;
 /// Moves the unfinished generators on, with one read of the weights for all; their sessions must share a model. Each
 /// that is past its prompt gets its next token, and prompts share the rest of the pass. While there are only prompts,
 /// it goes on until one gives a token. Returns whether any is still unfinished. Generators may join and leave between
-/// steps. Speculation, which may give several tokens in a step, rests while more than one is unfinished.
+/// steps. With speculation, a generator may get several tokens in a step.
 ///
 /// An error in one sequence ends that generator alone, with `StopReason::error`. Once the others have been served, the
 /// error is also thrown if every generator has failed, or if it is the caller's own: no `Error` or `std::bad_alloc`.
@@ -39,6 +39,7 @@ class Generator {
 
   /// Guesses beyond this are seldom all right, and each costs a row of logits.
   static constexpr int most_guesses = 63;
+  static constexpr int default_guesses = 15;
 
   int count() const { return static_cast<int>(result_.tokens.size()); }
   /// How many more tokens may follow.
@@ -53,7 +54,12 @@ class Generator {
 
   /// Computes what the unfinished generators have pending, as far as one pass gets.
   CHAKU_INLINE static void run_pass(std::span<Generator> generators);
-  CHAKU_INLINE detail::Request request(bool may_guess);
+  CHAKU_INLINE static void draft(std::span<Generator> generators, Generator& first);
+  /// Ends this generator if `check` throws: as cancelled, or with the error.
+  template <class Check>
+  void stop_if_failed(const Check& check);
+  CHAKU_INLINE bool is_waiting() const;
+  detail::RepetitionPenalty penalty() const { return {options_.repetition_penalty, options_.repetition_window}; }
   CHAKU_INLINE void take_tokens();
   CHAKU_INLINE NewToken choose();
   CHAKU_INLINE Logits edited(std::span<const Token> text, const Logits& logits);
@@ -64,15 +70,15 @@ class Generator {
   GenerateOptions options_;
   OnToken on_token_;
   Sampler sampler_;
-  detail::Drafter drafter_;
+  detail::Speculation speculation_;
   Generation result_;
   bool done_ = false;
   bool error_is_new_ = false;  // `step` has yet to see it
   // Kept between steps, so that a step allocates nothing.
   std::vector<float> edited_;
-  std::vector<Token> draft_;         // the pending token, then the guesses
   std::vector<float> guess_logits_;  // after each guess
   std::vector<Session*> batch_;
+  std::vector<detail::Speculation*> speculations_;
 };
 
 /// Computes the session's pending tokens and continues its text. Every new token is appended to the session, and the

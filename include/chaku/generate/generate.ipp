@@ -25,7 +25,7 @@ inline bool is_library_error(const std::exception_ptr& error) {
 
 }  // namespace detail
 
-CHAKU_INLINE Generator::Generator(Session& session, GenerateOptions options, OnToken on_token)
+[[gnu::cold]] CHAKU_INLINE Generator::Generator(Session& session, GenerateOptions options, OnToken on_token)
     : session_(&session), options_(std::move(options)), on_token_(std::move(on_token)), sampler_(options_.sampling) {
   const Config& config = session.model().config();
   detail::require(session.size() > 0, "the prompt is empty: give at least one token");
@@ -33,6 +33,11 @@ CHAKU_INLINE Generator::Generator(Session& session, GenerateOptions options, OnT
   for (const Token token : options_.end_tokens) detail::check_token(token, config.shape.vocab);
   if (options_.end_tokens.empty()) options_.end_tokens = config.end_tokens;
   if (options_.ignore_end_tokens) options_.end_tokens.clear();
+  if (options_.speculate > 0 && !options_.drafter) options_.drafter.emplace();
+  if (options_.drafter) {
+    speculation_ = {options_.drafter->start({session, options_.sampling, penalty()}),
+                    options_.speculate > 0 ? std::min(options_.speculate, most_guesses) : default_guesses};
+  }
   reserve(std::min(tokens_left(), 4096));
   stop_if_due();
 }
@@ -67,6 +72,40 @@ void Generator::attempt(const Work& work) {
   }
 }
 
+template <class Check>
+void Generator::stop_if_failed(const Check& check) {
+  attempt([&] {
+    try {
+      check();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::cancelled) throw;
+      stop(StopReason::cancelled);
+    }
+  });
+}
+
+/// Whether it needs a pass before its next token.
+CHAKU_INLINE bool Generator::is_waiting() const { return !done_ && !session_->state().has_logits; }
+
+/// A pass with a prompt in it has no time to spare, so nothing is guessed then.
+CHAKU_INLINE void Generator::draft(std::span<Generator> generators, Generator& first) {
+  int rows = 0;
+  for (const Generator& generator : generators) {
+    if (!generator.is_waiting()) continue;
+    if (generator.session_->computed() < generator.session_->size() - 1) return;
+    ++rows;
+  }
+  first.speculations_.clear();
+  for (Generator& generator : generators) {
+    if (generator.is_waiting() && generator.session_->computed() == generator.session_->size() - 1 &&
+        generator.speculation_.begin(generator.session_->state(), generator.tokens_left(), generator.options_.cancel)) {
+      first.speculations_.push_back(&generator.speculation_);
+    }
+  }
+  detail::Speculation::draft_all(first.speculations_, rows, first.batch_);
+  for (Generator& generator : generators) generator.stop_if_failed([&] { generator.speculation_.check(); });
+}
+
 CHAKU_INLINE void Generator::run_pass(std::span<Generator> generators) {
   const auto is_running = [](const Generator& generator) { return !generator.done_; };
   const auto first = std::find_if(generators.begin(), generators.end(), is_running);
@@ -75,38 +114,36 @@ CHAKU_INLINE void Generator::run_pass(std::span<Generator> generators) {
   batch.clear();
   for (Generator& generator : generators) {
     if (is_running(generator)) batch.push_back(generator.session_);
-    generator.draft_.clear();
+    generator.speculation_.end();
   }
   detail::check_batch(batch);
+  draft(generators, *first);
 
   Pass pass(first->session_->model().runtime());
-  detail::List<Generator*> waiting(pass, batch.size());
-  detail::List<detail::Request> requests(pass, batch.size());
+  detail::List<Generator*> waiting(pass, generators.size());
+  detail::List<detail::Request> requests(pass, generators.size());
+  bool is_decode = true;
   for (Generator& generator : generators) {
-    if (generator.done_ || generator.session_->state().has_logits) continue;
+    if (!generator.is_waiting()) continue;
+    is_decode = is_decode && generator.session_->computed() >= generator.session_->size() - 1;
     waiting.push_back(&generator);
-    requests.push_back(generator.request(batch.size() == 1));
+    requests.push_back({.session = &generator.session_->state(),
+                        .cancel = &generator.options_.cancel,
+                        .draft = generator.speculation_.draft(),
+                        .outputs = &generator.guess_logits_});
   }
+  const double start = detail::steady_seconds();
   detail::run_step(pass, requests);
+  const double seconds = detail::steady_seconds() - start;
+  int rows = 0;
+  for (const detail::Request& request : requests) rows += 1 + request.session->cache.guesses();
   for (int i = 0; i < waiting.size(); ++i) {
+    if (is_decode) waiting[i]->speculation_.time_pass(rows, seconds);
     waiting[i]->result_.guesses += requests[i].session->cache.guesses();
-    waiting[i]->attempt([&] {
-      try {
-        if (requests[i].error) std::rethrow_exception(requests[i].error);
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::cancelled) throw;
-        waiting[i]->stop(StopReason::cancelled);
-      }
+    waiting[i]->stop_if_failed([&] {
+      if (requests[i].error) std::rethrow_exception(requests[i].error);
     });
   }
-}
-
-CHAKU_INLINE detail::Request Generator::request(bool may_guess) {
-  if (may_guess && options_.speculate > 0 && session_->computed() == session_->size() - 1) {
-    draft_.push_back(session_->tokens().back());
-    drafter_.guess(session_->tokens(), std::min({options_.speculate, most_guesses, tokens_left() - 1}), draft_);
-  }
-  return {.session = &session_->state(), .cancel = &options_.cancel, .draft = draft_, .outputs = &guess_logits_};
 }
 
 /// Takes a token if the session has logits, and one more for each guess that turns out right. Each is chosen from the
@@ -128,18 +165,13 @@ CHAKU_INLINE NewToken Generator::choose() {
   const Logits logits = session_->logits();
   const bool edits = options_.repetition_penalty != 1 || options_.edit_logits;
   const Token id = sampler_(edits ? edited(text, logits) : logits, text.size());
-  if (options_.speculate > 0) drafter_.learn(text, id);
+  speculation_.learn(text, id);
   return {id, options_.log_probabilities ? log_probability(logits, id) : 0,
           std::find(options_.end_tokens.begin(), options_.end_tokens.end(), id) != options_.end_tokens.end()};
 }
 
 CHAKU_INLINE Logits Generator::edited(std::span<const Token> text, const Logits& logits) {
-  edited_.assign(logits.data(), logits.data() + logits.size());
-  const float penalty = options_.repetition_penalty;
-  const auto window = static_cast<std::size_t>(options_.repetition_window);
-  for (const Token token : window > 0 && window < text.size() ? text.last(window) : text) {
-    edited_[token] = logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty;
-  }
+  penalty().apply(text, detail::span_of(logits), edited_);
   if (options_.edit_logits) {
     const detail::Busy busy(session_->state().busy);
     options_.edit_logits(text, edited_);
@@ -156,14 +188,14 @@ CHAKU_INLINE void Generator::emit(const NewToken& token) {
   stop_if_due();
 }
 
-/// If the session's one pending token is `draft_[index]`, the pass has computed it already: this commits its position,
-/// and gives the session its logits.
+/// If the session's one pending token is the draft's at `index`, the pass has computed it already: this commits its
+/// position, and gives the session its logits.
 CHAKU_INLINE bool Generator::accept_guess(int index) {
-  if (done_ || index >= std::ssize(draft_)) return false;
+  if (done_ || index >= std::ssize(speculation_.draft())) return false;
   if (options_.cancel && options_.cancel()) stop(StopReason::cancelled);
   detail::SessionState& session = session_->state();
   if (done_ || session.cache.guesses() == 0 || session.size() != session.cache.size() + 1 ||
-      session.tokens.back() != draft_[index]) {
+      session.tokens.back() != speculation_.draft()[index]) {
     return false;
   }
   const auto logits = std::span(guess_logits_).subspan((index - 1) * session.logits.size(), session.logits.size());

@@ -4,11 +4,13 @@
 #include <functional>
 #include <iterator>
 #include <limits>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "chaku/base/types.hpp"
+#include "chaku/generate/drafter.hpp"
 #include "chaku/generate/sampler.hpp"
 #include "chaku/model/model.hpp"
 
@@ -29,6 +31,8 @@ struct GenerateOptions {
   std::function<void(std::span<const Token> text, std::span<float> logits)> edit_logits{};
   /// Polled between layers, on the generating thread; have it read an atomic flag to cancel from another.
   Cancel cancel{};
+  /// Where guesses come from. With one, a `speculate` of 0 stands for 15. Without, `speculate` turns on prompt lookup.
+  std::optional<Drafter> drafter{};
 
   /// Throws `bad_argument` if an option is out of range. Generation does so too; this can say so before a model loads.
   void validate() const;

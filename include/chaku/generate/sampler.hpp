@@ -21,6 +21,12 @@ struct SamplerOptions {
   std::uint64_t seed = 0;
 };
 
+/// A token that is likely to be chosen next.
+struct Guess {
+  Token token = 0;
+  float confidence = 1;  ///< the chance that it is, from 0 to 1
+};
+
 namespace detail {
 
 inline void validate(const SamplerOptions& options) {
@@ -44,7 +50,16 @@ class Sampler {
   /// Chooses with the seed's random number `draw`, counted from 0, whatever was drawn before.
   CHAKU_INLINE Token operator()(const Eigen::Ref<const Eigen::VectorXf>& logits, std::uint64_t draw);
 
+  /// What a sampler with these options is likeliest to choose with that random number, from logits that are similar.
+  CHAKU_INLINE Guess predict(const Eigen::Ref<const Eigen::VectorXf>& logits, std::uint64_t draw);
+
  private:
+  /// Whether `best` is chosen whatever the random number.
+  CHAKU_INLINE bool is_certain(std::span<const float> logits, Token best) const;
+
+  /// Weighs the tokens and makes the cuts. Returns the weight of those that are kept.
+  CHAKU_INLINE double keep_candidates(std::span<const float> values, Token best);
+
   /// Output number `draw` of SplitMix64, in [0, 1). The distributions of <random> differ between standard libraries.
   CHAKU_INLINE double uniform(std::uint64_t draw) const;
 

@@ -28,11 +28,11 @@ CHAKU_INLINE void Sampler::keep_likeliest(std::span<const float> logits, double 
   std::erase_if(kept_, [&](Token token) { return ranks_before(*last, token); });
 }
 
-CHAKU_INLINE Token Sampler::operator()(const Eigen::Ref<const Eigen::VectorXf>& logits, std::uint64_t draw) {
-  const std::span<const float> values = detail::span_of(logits);
-  const Token best = detail::likeliest(values);
-  if (options_.temperature < 1e-30F || detail::order_of(values[best]) == detail::infinity_bits) return best;
+CHAKU_INLINE bool Sampler::is_certain(std::span<const float> logits, Token best) const {
+  return options_.temperature < 1e-30F || detail::order_of(logits[best]) == detail::infinity_bits;
+}
 
+CHAKU_INLINE double Sampler::keep_candidates(std::span<const float> values, Token best) {
   weights_.resize(detail::round_up(values.size(), detail::logit_run));
   tied_.reserve(values.size());
   const double all = detail::sum_of_exponentials(values, values[best], 1 / options_.temperature, weights_.data());
@@ -42,13 +42,41 @@ CHAKU_INLINE Token Sampler::operator()(const Eigen::Ref<const Eigen::VectorXf>& 
     keep_likeliest(values, options_.top_p * (options_.top_k > 0 ? kept_weight() : all), Measure::weight);
   }
   if (options_.min_p > 0) std::erase_if(kept_, [&](Token token) { return weights_[token] < options_.min_p; });
+  return cuts() ? kept_weight() : all;
+}
 
-  double left = uniform(draw) * (cuts() ? kept_weight() : all);
+CHAKU_INLINE Token Sampler::operator()(const Eigen::Ref<const Eigen::VectorXf>& logits, std::uint64_t draw) {
+  const std::span<const float> values = detail::span_of(logits);
+  const Token best = detail::likeliest(values);
+  if (is_certain(values, best)) return best;
+  double left = uniform(draw) * keep_candidates(values, best);
   for (const Token token : kept_) {
     left -= weights_[token];
     if (left < 0) return token;
   }
   return best;  // only by rounding
+}
+
+/// The tokens lie side by side between 0 and 1, each as wide as its probability, and the random number picks one. Other
+/// logits move their edges, so the best guess is the token that covers most of a window around the number.
+CHAKU_INLINE Guess Sampler::predict(const Eigen::Ref<const Eigen::VectorXf>& logits, std::uint64_t draw) {
+  constexpr double reach = 0.2;
+  const std::span<const float> values = detail::span_of(logits);
+  Guess guess{detail::likeliest(values), 0};
+  if (is_certain(values, guess.token)) {
+    const double all = detail::sum_of_exponentials(values, values[guess.token], 1);
+    return {guess.token, static_cast<float>(1 / std::max(all, 1.0))};
+  }
+  const double all = keep_candidates(values, guess.token);
+  const double low = std::max(0.0, uniform(draw) - reach) * all;
+  const double high = std::min(1.0, uniform(draw) + reach) * all;
+  double edge = 0;
+  for (const Token token : kept_) {
+    const double covered = (std::min(edge + weights_[token], high) - std::max(edge, low)) / (high - low);
+    if (covered > guess.confidence) guess = {token, static_cast<float>(covered)};
+    edge += weights_[token];
+  }
+  return guess;
 }
 
 CHAKU_INLINE double Sampler::uniform(std::uint64_t draw) const {

@@ -31,6 +31,10 @@ struct Completion : Generation {
 /// Sees the text as it grows, in whole UTF-8 characters. It must not change the session that is generating.
 using OnText = std::function<void(std::string_view)>;
 
+/// Throws `bad_argument`, naming the first id that differs, unless a model with the tokenizer `draft` can draft for one
+/// with `target`. Returns how many ids they share; either may have more that stand for no text.
+CHAKU_INLINE int check_draft_vocabulary(const Tokenizer& target, const Tokenizer& draft);
+
 /// A model with its tokenizer. It is immutable; copies share it, and so may threads.
 class LanguageModel {
  public:
@@ -49,6 +53,10 @@ class LanguageModel {
   const Tokenizer& tokenizer() const { return tokenizer_; }
   /// Any of them ends a reply: the model's, the tokenizer's EOS, and the end of a turn in ChatML and Llama 3.
   const std::vector<Token>& end_tokens() const { return end_tokens_; }
+
+  /// A drafter for this model, from a smaller one. Throws `bad_argument`, with the reason, if their vocabularies
+  /// differ.
+  CHAKU_INLINE Drafter drafter(const LanguageModel& draft) const;
 
   /// Continues `prompt`, which is plain text, in a session of its own.
   CHAKU_INLINE Completion generate(std::string_view prompt, const OnText& on_text = {},

@@ -6,7 +6,7 @@
 
 namespace chaku {
 
-CHAKU_INLINE LanguageModel::LanguageModel(Model model, Tokenizer tokenizer)
+[[gnu::cold]] CHAKU_INLINE LanguageModel::LanguageModel(Model model, Tokenizer tokenizer)
     : model_(std::move(model)), tokenizer_(std::move(tokenizer)), end_tokens_(model_.config().end_tokens) {
   // Many files leave the token that ends a chat's turn out of their end tokens.
   for (const auto token : {tokenizer_.eos(), tokenizer_.find("<|im_end|>"), tokenizer_.find("<|eot_id|>")}) {
@@ -14,6 +14,25 @@ CHAKU_INLINE LanguageModel::LanguageModel(Model model, Tokenizer tokenizer)
       end_tokens_.push_back(*token);
     }
   }
+}
+
+CHAKU_INLINE int check_draft_vocabulary(const Tokenizer& target, const Tokenizer& draft) {
+  const int shared = std::min(target.size(), draft.size());
+  const auto shown = [](const Tokenizer& tokenizer, Token id) {
+    return id < tokenizer.size() ? detail::concat('"', tokenizer.decode({&id, 1}, {.special = true}), '"') : "missing";
+  };
+  const Tokenizer& longer = target.size() > shared ? target : draft;
+  for (Token id = 0; id < longer.size(); ++id) {
+    if (id < shared ? target.bytes(id) == draft.bytes(id) : longer.decode({&id, 1}).empty()) continue;
+    detail::fail(ErrorCode::bad_argument, "the draft model has another vocabulary: token ", id, " is ",
+                 shown(draft, id), " among its ", draft.size(), ", and ", shown(target, id), " among the model's ",
+                 target.size(), ". Take a smaller model of the same family");
+  }
+  return shared;
+}
+
+CHAKU_INLINE Drafter LanguageModel::drafter(const LanguageModel& draft) const {
+  return Drafter(draft.model_, check_draft_vocabulary(tokenizer_, draft.tokenizer_));
 }
 
 CHAKU_INLINE Completion LanguageModel::generate(std::string_view prompt, const OnText& on_text,

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "chaku/generate/drafter.hpp"
+#include "chaku/generate/prompt_lookup.hpp"
+
+namespace chaku {
+namespace detail {
+
+class LookupDrafter : public SequenceDrafter {
+ public:
+  bool is_free() const override { return true; }
+  std::optional<Guess> guess(std::span<const Token> text) override { return lookup_.guess(text); }
+  void learn(std::span<const Token> text, Token next) override { lookup_.learn(text, next); }
+
+ private:
+  PromptLookup lookup_;
+};
+
+class UserDrafter : public SequenceDrafter {
+ public:
+  explicit UserDrafter(GuessNext guess_next) : guess_next_(std::move(guess_next)) {}
+
+  std::optional<Guess> guess(std::span<const Token> text) override { return guess_next_(text); }
+
+ private:
+  GuessNext guess_next_;
+};
+
+/// A draft model, and its session of the last text that it read: a chat's next turn, or another fork of one prompt,
+/// goes on from that. A thread that finds it locked does without.
+struct DraftModel {
+  DraftModel(Model draft, int shared) : model(std::move(draft)), shared_tokens(shared) {}
+
+  Model model;
+  int shared_tokens;
+  std::mutex mutex;
+  std::optional<Session> last;
+};
+
+class ModelDrafter : public SequenceDrafter {
+ public:
+  ModelDrafter(std::shared_ptr<DraftModel> draft, const DraftTarget& target)
+      : draft_(std::move(draft)),
+        session_(draft_->model, {.cache = target.session.options().cache, .chunk = target.session.options().chunk}),
+        sampler_(target.sampling),
+        penalty_(target.penalty),
+        relative_size_(static_cast<double>(draft_->model.weight_bytes()) /
+                       static_cast<double>(target.session.model().weight_bytes())) {
+    const int own = draft_->model.config().shape.vocab;
+    const int wanted = target.session.model().config().shape.vocab;
+    vocab_ = std::min(own, wanted);
+    require(own == wanted || (draft_->shared_tokens > 0 && draft_->shared_tokens <= vocab_),
+            "the draft model has another vocabulary: ", own, " tokens, where the model has ", wanted,
+            ". Take a smaller model of the same family");
+  }
+  ModelDrafter(const ModelDrafter&) = delete;
+  ModelDrafter& operator=(const ModelDrafter&) = delete;
+  ~ModelDrafter() override {
+    const std::unique_lock lock(draft_->mutex, std::try_to_lock);
+    if (lock && session_.computed() > 0) draft_->last.emplace(std::move(session_));
+  }
+
+  Session* prepare(std::span<const Token> text, int tokens_left, const Cancel& cancel) override {
+    const auto is_known = [&](Token token) { return token < vocab_; };
+    is_ready_ = std::ssize(text) <= session_.options().context && std::all_of(text.begin(), text.end(), is_known);
+    if (!is_ready_) return nullptr;
+    session_.assign(text);
+    if (pending() > short_lag) catch_up(text, tokens_left, cancel);
+    return is_ready_ ? &session_ : nullptr;
+  }
+
+  /// It draws with the random number that the model will use at this position.
+  std::optional<Guess> guess(std::span<const Token> text) override {
+    if (!is_ready_) return std::nullopt;
+    const std::span<const float> logits(session_.logits().data(), vocab_);
+    penalty_.apply(text, logits, penalised_);
+    return sampler_.predict(Logits(penalised_.data(), vocab_), text.size());
+  }
+
+ private:
+  static constexpr int short_lag = 16;
+
+  int pending() const { return session_.size() - session_.computed(); }
+
+  void catch_up(std::span<const Token> text, int tokens_left, const Cancel& cancel) {
+    if (const std::unique_lock lock(draft_->mutex, std::try_to_lock); lock && draft_->last) {
+      Session fork = draft_->last->fork();
+      fork.assign(text);
+      if (fork.computed() > session_.computed()) session_ = std::move(fork);
+    }
+    // A prompt's token takes about a sixth of a step, and guesses save about half of the steps that are left.
+    is_ready_ = pending() * relative_size_ / 6 <= std::max(1, tokens_left / 2);
+    if (!is_ready_) return;
+    session_.logits(cancel);
+    if (const std::unique_lock lock(draft_->mutex, std::try_to_lock); lock) draft_->last = session_.fork();
+  }
+
+  std::shared_ptr<DraftModel> draft_;
+  Session session_;
+  Sampler sampler_;
+  RepetitionPenalty penalty_;
+  double relative_size_;
+  int vocab_ = 0;
+  bool is_ready_ = false;  // the session holds the text
+  std::vector<float> penalised_;
+};
+
+}  // namespace detail
+
+CHAKU_INLINE Drafter::Drafter()
+    : start_([](const detail::DraftTarget&) { return std::make_shared<detail::LookupDrafter>(); }) {}
+
+CHAKU_INLINE Drafter::Drafter(const Model& draft, int shared_tokens)
+    : start_([shared = std::make_shared<detail::DraftModel>(draft, shared_tokens)](const detail::DraftTarget& target) {
+        return std::make_shared<detail::ModelDrafter>(shared, target);
+      }) {}
+
+CHAKU_INLINE Drafter::Drafter(GuessNext guess_next) {
+  detail::require(guess_next != nullptr, "the drafter's function is empty");
+  start_ = [own = std::move(guess_next)](const detail::DraftTarget&) {
+    return std::make_shared<detail::UserDrafter>(own);
+  };
+}
+
+}  // namespace chaku
