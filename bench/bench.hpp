@@ -2,10 +2,13 @@
 
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
@@ -16,6 +19,8 @@ namespace bench {
 
 struct Settings {
   std::string model;  ///< a file to time in place of the three random variants
+  std::string draft;  ///< a smaller model, to guess for that one
+  std::optional<chaku::Format> quantize;
   chaku::Format format = chaku::Format::q4_0;
   int layers = 32;
   int tokens = 512;  ///< in a prefill
@@ -28,12 +33,32 @@ struct Variant {
 };
 inline constexpr std::array<Variant, 3> variants{{{"mha", 32}, {"gqa", 8}, {"mqa", 1}}};
 
-void register_layers(const Settings& settings, const chaku::Runtime& runtime);
-void register_memory(const chaku::Runtime& runtime);
-void register_models(const Settings& settings, const chaku::Runtime& runtime);
+/// Multiply-adds a second in bare loops, measured now; 0 where the CPU is not x86 with FMA.
+double f32_ceiling(chaku::Pass& pass);
 
-inline void add(const std::string& name, const std::function<void(benchmark::State&)>& body) {
-  benchmark::RegisterBenchmark(name.c_str(), body)->UseRealTime()->Unit(benchmark::kMillisecond);
+void register_ceilings(const chaku::Runtime& runtime);
+void register_drafts(const Settings& settings, const chaku::Runtime& runtime);
+void register_layers(const Settings& settings, const chaku::Runtime& runtime);
+void register_models(const Settings& settings, const chaku::Runtime& runtime);
+void register_products(const Settings& settings, const chaku::Runtime& runtime);
+void register_scaling(const Settings& settings, std::string_view backend);
+
+inline benchmark::internal::Benchmark* add(const std::string& name,
+                                           const std::function<void(benchmark::State&)>& body) {
+  return benchmark::RegisterBenchmark(name.c_str(), body)->UseRealTime()->Unit(benchmark::kMillisecond);
+}
+
+/// For a benchmark that times several things in turns.
+template <class Work>
+double seconds_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+inline double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
 /// Reports rates, given what one iteration does.
@@ -44,14 +69,15 @@ inline void report(benchmark::State& state, int tokens, double multiply_adds, do
   state.counters["GB/s"] = {bytes / 1e9, rate};
 }
 
-/// Appends random keys and values to an F16 cache, which is much quicker than computing a long prompt.
+/// Fills an F16 cache up to `positions` with random keys and values, which is much quicker than computing a long
+/// prompt.
 inline void fill(chaku::KvCache<>& cache, int positions) {
   constexpr int run = 61;
   std::vector<std::uint16_t> halves(run * cache.pages().position_bytes() / 2);
   std::minstd_rand bits(1);
   for (std::uint16_t& half : halves) half = 0x3800 | (bits() & 0x87ff);  // magnitudes from 0.5 to 2
   const auto* bytes = reinterpret_cast<const std::byte*>(halves.data());
-  while (const int count = std::min(run, positions - cache.size())) cache.pages().import_rows(count, bytes, bytes);
+  while (cache.size() < positions) cache.pages().import_rows(std::min(run, positions - cache.size()), bytes, bytes);
 }
 
 }  // namespace bench

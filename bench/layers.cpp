@@ -105,6 +105,26 @@ void attention(Bench& on, int kv_heads) {
   });
 }
 
+/// All the attention of a 4096-token prefill, a chunk at a time, in turns with the F32 ceiling.
+void attention_in_prefill(Bench& on, int kv_heads) {
+  constexpr int positions = 4096;
+  const chaku::GroupedAttention<32, chaku::Dynamic, 128> layer(32, kv_heads, 128);
+  chaku::KvCache<> cache(kv_heads, 128);
+  fill(cache, positions + on.x.rows);
+  std::vector<double> shares;
+  while (on.state.KeepRunning()) {
+    double multiply_adds = 0;
+    double possible = 0;
+    for (int position = 0; position < positions; position += on.x.rows) {
+      const chaku::Sequence sequence{.rows = on.x.rows, .position = position, .cache = &cache};
+      multiply_adds += 2.0 * hidden * on.x.rows * (position + (on.x.rows + 1) / 2.0);
+      possible += f32_ceiling(on.pass) * seconds_of([&] { layer(on.pass, on.x, chaku::Batch({&sequence, 1})); });
+    }
+    shares.push_back(possible > 0 ? multiply_adds / possible : 0);
+  }
+  on.state.counters["of_f32_ceiling"] = median(shares);
+}
+
 }  // namespace
 
 void register_layers(const Settings& settings, const chaku::Runtime& runtime) {
@@ -123,6 +143,10 @@ void register_layers(const Settings& settings, const chaku::Runtime& runtime) {
   add_layer("swiglu", swiglu);
   for (const Variant& variant : variants) {
     add_layer(concat("attention_", variant.name), [=](Bench& on) { attention(on, variant.kv_heads); });
+    add(concat("prefill_attention/", variant.name, '/', runtime.backend()), [=](benchmark::State& state) {
+      Bench on(state, runtime, settings.format, settings.tokens);
+      attention_in_prefill(on, variant.kv_heads);
+    });
   }
 }
 

@@ -16,12 +16,16 @@ int main(int argc, char** argv) try {
   CLI::App app("Times chaku's layers and models on each back end. Google Benchmark's --benchmark_* flags work too.");
   app.allow_extras();
   app.add_option("-m,--model", settings.model, "a model to time, in place of Llama-2-7B with random weights");
-  app.add_option("--format", format, "of the random weights")->check(CLI::IsMember(formats))->capture_default_str();
+  app.add_option("--draft", settings.draft, "a smaller model, to guess for that one")->needs("--model");
+  app.add_option("--format", format, "of the random weights; if given, files are rounded to it too")
+      ->check(CLI::IsMember(formats))
+      ->capture_default_str();
   app.add_option("--layers", settings.layers, "of the random models")->check(CLI::Range(1, 32))->capture_default_str();
   app.add_option("--tokens", settings.tokens, "in a prefill")->check(CLI::Range(2, 16384))->capture_default_str();
-  app.add_option("--threads", settings.threads, "default: as many as this process has CPUs");
+  app.add_option("--threads", settings.threads, "default: one to each core that this process may use");
   CLI11_PARSE(app, argc, argv);
   settings.format = formats.at(format);
+  if (app.count("--format") > 0) settings.quantize = settings.format;
   for (const std::string& extra : app.remaining()) {
     chaku::detail::require(extra.starts_with("--benchmark_"), "unknown argument ", extra, ": see --help");
   }
@@ -31,10 +35,16 @@ int main(int argc, char** argv) try {
     benchmark::AddCustomContext("format", format);
     benchmark::AddCustomContext("layers", std::to_string(settings.layers));
   }
-  bench::register_memory(chaku::Runtime({.threads = settings.threads}));
+  const chaku::Runtime best({.threads = settings.threads});
+  bench::register_ceilings(best);
+  bench::register_scaling(settings, best.backend());
+  if (!settings.draft.empty()) bench::register_drafts(settings, best);
   for (const std::string_view backend : chaku::Runtime::backends()) {
     const chaku::Runtime runtime({.threads = settings.threads, .backend = std::string(backend)});
-    if (settings.model.empty()) bench::register_layers(settings, runtime);
+    if (settings.model.empty()) {
+      bench::register_layers(settings, runtime);
+      bench::register_products(settings, runtime);
+    }
     bench::register_models(settings, runtime);
   }
   benchmark::RunSpecifiedBenchmarks();

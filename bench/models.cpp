@@ -1,12 +1,10 @@
 // Whole models: prefill, decode at several depths, several tokens in a step, and several sequences.
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "bench.hpp"
 #include "chaku/io/load.hpp"
-#include "chaku/model/llama2.hpp"
-#include "chaku/model/random.hpp"
+#include "chaku/model/memory.hpp"
+#include "fixtures.hpp"
 
 namespace bench {
 namespace {
@@ -14,44 +12,6 @@ namespace {
 using chaku::Model;
 using chaku::Session;
 using chaku::detail::concat;
-
-template <class Llama>
-Model random_llama(const Settings& settings, const chaku::Runtime& runtime) {
-  return chaku::random_model<typename Llama::template WithLayers<chaku::Dynamic>>(
-      {.shape = Llama::shape, .context = 32768},
-      {.format = settings.format, .layers = settings.layers, .runtime = runtime});
-}
-
-/// Keeps the last model, as the benchmarks of one follow each other, and two may not fit in memory.
-const Model& model_for(const Settings& settings, const Variant& variant, const chaku::Runtime& runtime) {
-  static std::optional<Model> model;
-  static std::string kept;
-  if (const std::string name = concat(variant.name, runtime.backend()); name != kept) {
-    model.reset();
-    model = !settings.model.empty()  ? chaku::load(settings.model, {.runtime = runtime})
-            : variant.kv_heads == 32 ? random_llama<chaku::Llama2_7B>(settings, runtime)
-            : variant.kv_heads == 8  ? random_llama<chaku::Llama2_7B_Gqa>(settings, runtime)
-                                     : random_llama<chaku::Llama2_7B_Mqa>(settings, runtime);
-    kept = name;
-    Session(*model).decode(1);  // warms the scratch memory
-  }
-  return *model;
-}
-
-std::vector<chaku::Token> some_ids(const Model& model, int count) {
-  std::vector<chaku::Token> ids(count);
-  for (int i = 0; i < count; ++i) ids[i] = (i + 1) * 7919 % model.config().shape.vocab;
-  return ids;
-}
-
-Session session_at(const Model& model, int positions) {
-  Session session(model);
-  session.append(some_ids(model, positions));
-  chaku::detail::SessionCache& cache = session.state().cache;
-  for (int layer = 0; layer < cache.layers(); ++layer) fill(*cache.layer(layer), positions);
-  cache.commit(positions);
-  return session;
-}
 
 /// Of a token that sees `positions` positions, in the layers.
 double multiply_adds(const Model& model, double positions) {
@@ -79,10 +39,10 @@ void prefill(benchmark::State& state, const Model& model, int tokens) {
 /// Each step gives `sequences` sessions of `positions` tokens one more, and its logits.
 void decode(benchmark::State& state, const Model& model, int positions, int sequences) {
   std::vector<Session> sessions;
-  std::vector<Session*> batch;
+  std::vector<Session*> batch(sequences);
   sessions.reserve(sequences);
-  while (std::ssize(batch) < sequences) batch.push_back(&sessions.emplace_back(session_at(model, positions)));
-  const double cache = static_cast<double>(sessions.front().cache_bytes()) * sequences;
+  for (int i = 0; i < sequences; ++i) batch[i] = &sessions.emplace_back(session_at(model, positions, i));
+  const double cache = static_cast<double>(chaku::cache_bytes(model, positions)) * sequences;
   // Step 0 is not timed, or a short run would bear the whole cost of new pages that serve 16 steps.
   for (int step = 0; step == 0 || state.KeepRunning(); ++step) {
     for (Session& session : sessions) {
@@ -100,12 +60,12 @@ void decode(benchmark::State& state, const Model& model, int positions, int sequ
 void step(benchmark::State& state, const Model& model, int positions, int tokens) {
   Session session = session_at(model, positions);
   const std::vector<chaku::Token> ids = some_ids(model, tokens);
-  while (state.KeepRunning()) {
+  for (int step = 0; step == 0 || state.KeepRunning(); ++step) {
     session.evaluate(ids, [](const chaku::Outputs&) {});
     session.rewind(positions);
   }
   report(state, tokens, tokens * multiply_adds(model, positions),
-         weight_bytes(model) + static_cast<double>(session.cache_bytes()));
+         weight_bytes(model) + static_cast<double>(chaku::cache_bytes(model, positions)));
 }
 
 /// Llama's layer as a user would write it again, from the public classes.
@@ -117,14 +77,10 @@ struct OwnLayer {
   void fill_cache(chaku::Pass& pass, chaku::Rows x, chaku::Batch& batch) const { parts.fill_cache(pass, x, batch); }
 
   void forward(chaku::Pass& pass, chaku::Rows x, chaku::Batch& batch) const {
-    const auto [q, k, v] = project(pass, parts.attention_norm(pass, x), parts.q_proj, parts.k_proj, parts.v_proj);
-    if (parts.q_norm) parts.q_norm->apply(pass, q);
-    if (parts.k_norm) parts.k_norm->apply(pass, k);
-    parts.rope.apply(pass, q, batch);
-    parts.rope.apply(pass, k, batch);
-    batch.append(pass, k, v);
-    x += parts.o_proj(pass, parts.attention(pass, q, batch));
-    x += parts.ffn(pass, parts.ffn_norm(pass, x));
+    const auto [q, k, v] = project(pass, parts.attention_norm.lazy(x), parts.q_proj, parts.k_proj, parts.v_proj);
+    batch.append(pass, rotate_heads(pass, parts.k_norm, parts.rope, k, batch), v);
+    x += parts.o_proj.lazy(parts.attention(pass, rotate_heads(pass, parts.q_norm, parts.rope, q, batch), batch));
+    x += parts.ffn(pass, parts.ffn_norm.lazy(x));
   }
 };
 
@@ -141,8 +97,7 @@ auto with_own_layers(auto body) {
 
 void register_models(const Settings& settings, const chaku::Runtime& runtime) {
   const int context = settings.model.empty() ? 32768 : chaku::inspect(settings.model).config.context;
-  for (const Variant& variant :
-       settings.model.empty() ? std::vector(variants.begin(), variants.end()) : std::vector{Variant{"file", 0}}) {
+  for (const Variant& variant : variants_of(settings)) {
     const auto add_model = [&](const char* name, auto body, int positions, auto... more) {
       if (positions + 16 * static_cast<int>(sizeof...(more)) > context) return;
       std::string full = concat(name, '/', variant.name, '/', runtime.backend(), '/', positions);

@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import statistics
 from collections import defaultdict
 from pathlib import Path
 
@@ -26,18 +27,16 @@ class Results:
                     self.runs[(kind, variant, *map(int, rest[1:]))].append(run)
 
     def get(self, counter: str, *name: str | int) -> float:
-        """The highest over repetitions, as a busy machine only ever slows a run."""
+        """The median over repetitions."""
         if name not in self.runs:
             raise SystemExit(f"The files hold no run of {'/'.join(map(str, name))} on this back end.")
-        return max(run[counter] for run in self.runs[name])
+        return statistics.median(run[counter] for run in self.runs[name])
 
     def speeds(self, variant: str) -> list[float]:
         return [self.get("tokens/s", "decode", variant, depth, 1) for depth in DEPTHS]
 
     def token_bytes(self, variant: str) -> float:
-        """From a difference, as each cache also has a page for the new tokens."""
-        short, long = (self.get("cache_bytes", "decode", variant, depth, 1) for depth in DEPTHS[:2])
-        return (long - short) / (DEPTHS[1] - DEPTHS[0])
+        return self.get("cache_bytes", "decode", variant, DEPTHS[0], 1) / DEPTHS[0]
 
     def sequences_that_fit(self, variant: str) -> int:
         weights = self.get("weight_bytes", "decode", variant, DEPTHS[0], 1)
