@@ -100,14 +100,15 @@ struct WinogradSteps {
   }
 };
 
-/// Codes times 8-bit activations. `Steps` says how a group's integer sums are made.
-template <int Groups, bool Centred, bool HasMinimum, class Steps>
+/// Codes times 8-bit activations. `Steps` says how a group's integer sums are made. Unless it is `Sliced`, the inputs
+/// lie as suits stationary weights.
+template <int Groups, bool Centred, bool HasMinimum, class Steps, bool Sliced>
 struct ByteDot {
   static constexpr int groups = Groups;
   static constexpr bool centred = Centred;
   static constexpr int cols = 32;
-  static constexpr int slice_fragments = sums_in_halves ? 8 : 1;
-  static constexpr int chains = sums_in_halves ? 1 : 4;
+  static constexpr int slice_fragments = Sliced ? 8 : 1;
+  static constexpr int chains = sums_in_halves ? 1 : Sliced ? registers / 4 : 4;
   static constexpr int block_tokens = Steps::block_tokens;
   static constexpr int tile_tokens = 6;
   static constexpr int vectors = 2;

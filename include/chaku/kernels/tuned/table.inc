@@ -2,8 +2,13 @@
 
 #include "chaku/kernels/tuned/integer_dots.inc"
 
+/// The formats of most files. They get loops that are up to a fifth quicker, but too slow to compile for every format.
+constexpr bool is_common(Format format) {
+  return format == Format::q8_0 || format == Format::q4_0 || format == Format::q4_k || format == Format::q6_k;
+}
+
 /// The arithmetic that suits a format. Zen 4 and 5 have quick BF16 products, and pipes that add bytes but cannot
-/// multiply them; on Intel's cores neither pays.
+/// multiply them, and Zen 4 prefills faster with stationary weights. On Intel's cores none of those pays.
 template <Format Kind, bool IsZen>
 constexpr auto dot_for() {
   constexpr FormatInfo spec = info(Kind);
@@ -12,25 +17,21 @@ constexpr auto dot_for() {
   } else if constexpr (sums_in_halves && PackedFragment<Kind>::is_wide) {
     return WordDot<>();
   } else {
-    using Steps = std::conditional_t<IsZen && spec.bits == 4 && !spec.nonlinear, WinogradSteps, PlainSteps>;
-    return ByteDot<32 / spec.group, centre<Kind> != 0, spec.has_minimum, Steps>();
+    constexpr bool pairs_quads = IsZen && spec.bits == 4 && !spec.nonlinear;
+    constexpr bool is_sliced = !pairs_quads && !(IsZen && is_common(Kind));
+    using Steps = std::conditional_t<pairs_quads, WinogradSteps, PlainSteps>;
+    return ByteDot<32 / spec.group, centre<Kind> != 0, spec.has_minimum, Steps, is_sliced>();
   }
 }
 
 inline constexpr int few_tokens = sums_in_halves ? 9 : 16;
 
-/// The formats of most files. `multiply_unpacking` is quicker by about a fifth, but too slow to compile for them all.
-constexpr bool is_common(Format format) {
-  return format == Format::q8_0 || format == Format::q4_0 || format == Format::q4_k || format == Format::q6_k;
-}
-
-/// The loops that suit a format, for one token, a few, and more. Stationary weights need a dot product of bytes that is
-/// one instruction, or the loads of the inputs become the limit.
+/// The loops that suit a format, for one token, a few, and more.
 template <class Dot, Format Kind>
 constexpr auto loops_for() {
   if constexpr (sums_in_halves && is_common(Kind)) {
     return std::array{multiply_one<Dot, Kind>, multiply_unpacking<Dot, Kind>, multiply_sliced<Dot, Kind>};
-  } else if constexpr (sums_in_halves || info(Kind).is_float()) {
+  } else if constexpr (Dot::slice_fragments > 1) {
     return std::array{multiply_one<Dot, Kind>, multiply_stationary<Dot, Kind>, multiply_sliced<Dot, Kind>};
   } else {
     return std::array{multiply_one<Dot, Kind>, multiply_stationary<Dot, Kind>, multiply_stationary<Dot, Kind>};
