@@ -18,9 +18,9 @@ inline constexpr int fragment_vectors = 32 / lanes;
 /// What `ByteDot` takes from each code, by starting a sum at `-centre * sum(x)`. With that, a group's sum fits a
 /// 16-bit half for codes of up to 5 bits, or of 6 in groups of 16; it may wrap around on the way.
 template <Format Kind>
-inline constexpr int centre = PackedFragment<Kind>::is_wide            ? (signed_codes ? 0 : 128)
-                              : sums_in_halves && info(Kind).bits == 5 ? 16
-                                                                       : info(Kind).zero_point;
+inline constexpr int centre = PackedFragment<Kind>::is_wide           ? (signed_codes ? 0 : 128)
+                              : sums_in_halves&& info(Kind).bits == 5 ? 16
+                                                                      : info(Kind).zero_point;
 
 /// A group's integer sums, with one multiplication to each quad.
 struct PlainSteps {
@@ -29,7 +29,7 @@ struct PlainSteps {
   static constexpr int block_tokens = 96;
 
   template <class Input>
-  [[gnu::always_inline]] static void prepare(const I (& /*levels*/)[fragment_vectors], Input& /*input*/) {}
+  [[gnu::always_inline]] static void prepare(const I (&/*levels*/)[fragment_vectors], Input& /*input*/) {}
   template <class Fragment>
   [[gnu::always_inline]] static void unpack(Fragment& /*out*/) {}
 
@@ -215,7 +215,8 @@ struct ByteDot {
 
 /// Wide codes times 15-bit activations, where bytes would overflow a 16-bit sum. Winograd's identity
 ///   w0 x0 + w1 x1 = (w0 + x1) (w1 + x0) - w0 w1 - x0 x1
-/// halves the multiplications, as the last two terms are known in advance. Sums wrap around, and end up exact.
+/// halves the multiplications, as the last two terms are known in advance. Sums wrap around, and end up exact. A
+/// single token would share w0 w1 with no other, so it takes the plain products.
 template <class Words = U>  // a template, so that back ends without these operations never compile it
 struct WordDot {
   static constexpr int cols = 32;
@@ -229,7 +230,8 @@ struct WordDot {
     std::uint32_t even[8];  ///< columns 0 and 2 of each quad
     std::uint32_t odd[8];
     float scale;
-    std::uint32_t start;
+    std::uint32_t plain_start;  ///< -128 sum(x), as the codes are unsigned
+    std::uint32_t start;        ///< that, less sum(x0 x1)
   };
   struct Fragment {
     Words evens[8];
@@ -254,11 +256,13 @@ struct WordDot {
   static void prepare(int /*centre*/, const float* x, int /*count*/, Input& input) {
     I levels[fragment_vectors];
     input.scale = round_fragment(x, 16383, levels);
-    Words terms{};  // summed over the even lanes, 128 sum(x) + sum(x0 x1)
+    Words total{};
+    Words products{};  // x0 x1, in both lanes of a pair
 #pragma GCC unroll 8
     for (int v = 0; v < fragment_vectors; ++v) {
       const auto own = Words(levels[v]);
-      terms += 128 * (own + swapped<1>(own)) + own * swapped<1>(own);
+      total += own;
+      products += own * swapped<1>(own);
       const Words words = (own & 0xffffU) | swapped<2>(own) << 16;
 #pragma GCC unroll 4
       for (int q = 0; q < lanes / 4; ++q) {
@@ -266,7 +270,8 @@ struct WordDot {
         input.odd[v * lanes / 4 + q] = words[4 * q + 1];
       }
     }
-    input.start = -lane_sums<2>(terms)[0];
+    input.plain_start = -(128 * lane_sums(total)[0]);
+    input.start = input.plain_start - lane_sums<2>(products)[0];
   }
 
   template <Format Kind, bool>
@@ -283,7 +288,7 @@ struct WordDot {
     out.factor = packed.scale();
   }
 
-  template <int Vectors, int Tokens, bool, class Weights>
+  template <int Vectors, int Tokens, bool Many, class Weights>
   [[gnu::always_inline]] static void tile(const Weights* fragments, const Input* inputs, float* sums) {
     constexpr bool is_unpacked = std::is_same_v<Weights, Fragment>;
     Words dots[Tokens * Vectors];
@@ -294,6 +299,12 @@ struct WordDot {
       for (int i = 0; i < Tokens * Vectors; ++i) {
         const Input& input = inputs[i / Vectors * slice_fragments];
         const Weights& fragment = fragments[i % Vectors];
+        if constexpr (Tokens == 1 && !Many) {
+          const Words evens =
+              dot_words(q > 0 ? dots[i] : splat(input.plain_start), fragment.even(q), splat(input.even[q]));
+          dots[i] = in_order(dot_words(evens, fragment.odd(q), splat(input.odd[q])));
+          continue;
+        }
         Words start = splat(input.start);
         if constexpr (is_unpacked) {
           start -= fragment.squares;
