@@ -18,9 +18,9 @@ inline constexpr int fragment_vectors = 32 / lanes;
 /// What `ByteDot` takes from each code, by starting a sum at `-centre * sum(x)`. With that, a group's sum fits a
 /// 16-bit half for codes of up to 5 bits, or of 6 in groups of 16; it may wrap around on the way.
 template <Format Kind>
-inline constexpr int centre = PackedFragment<Kind>::is_wide           ? (signed_codes ? 0 : 128)
-                              : sums_in_halves&& info(Kind).bits == 5 ? 16
-                                                                      : info(Kind).zero_point;
+inline constexpr int centre = PackedFragment<Kind>::is_wide            ? (signed_codes ? 0 : 128)
+                              : sums_in_halves && info(Kind).bits == 5 ? 16
+                                                                       : info(Kind).zero_point;
 
 /// A group's integer sums, with one multiplication to each quad.
 struct PlainSteps {
@@ -29,7 +29,7 @@ struct PlainSteps {
   static constexpr int block_tokens = 96;
 
   template <class Input>
-  [[gnu::always_inline]] static void prepare(const I (&/*levels*/)[fragment_vectors], Input& /*input*/) {}
+  [[gnu::always_inline]] static void prepare(const I (& /*levels*/)[fragment_vectors], Input& /*input*/) {}
   template <class Fragment>
   [[gnu::always_inline]] static void unpack(Fragment& /*out*/) {}
 
