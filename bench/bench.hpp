@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <random>
 #include <string>
 #include <vector>
 
@@ -22,6 +21,7 @@ struct Settings {
   std::string draft;  ///< a smaller model, to guess for that one
   std::optional<chaku::Format> quantize;
   chaku::Format format = chaku::Format::q4_0;
+  chaku::CacheType cache = chaku::CacheType::f16;  ///< of whole models
   int layers = 32;
   int tokens = 512;  ///< in a prefill
   int threads = 0;
@@ -36,6 +36,7 @@ inline constexpr std::array<Variant, 3> variants{{{"mha", 32}, {"gqa", 8}, {"mqa
 /// Multiply-adds a second in bare loops, measured now; 0 where the CPU is not x86 with FMA.
 double f32_ceiling(chaku::Pass& pass);
 
+void register_caches(const Settings& settings, const chaku::Runtime& runtime);
 void register_ceilings(const chaku::Runtime& runtime);
 void register_drafts(const Settings& settings, const chaku::Runtime& runtime);
 void register_layers(const Settings& settings, const chaku::Runtime& runtime);
@@ -69,15 +70,14 @@ inline void report(benchmark::State& state, int tokens, double multiply_adds, do
   state.counters["GB/s"] = {bytes / 1e9, rate};
 }
 
-/// Fills an F16 cache up to `positions` with random keys and values, which is much quicker than computing a long
-/// prompt.
-inline void fill(chaku::KvCache<>& cache, int positions) {
-  constexpr int run = 61;
-  std::vector<std::uint16_t> halves(run * cache.pages().position_bytes() / 2);
-  std::minstd_rand bits(1);
-  for (std::uint16_t& half : halves) half = 0x3800 | (bits() & 0x87ff);  // magnitudes from 0.5 to 2
-  const auto* bytes = reinterpret_cast<const std::byte*>(halves.data());
-  while (cache.size() < positions) cache.pages().import_rows(std::min(run, positions - cache.size()), bytes, bytes);
+/// Fills a cache up to `positions` with random keys and values, which is much quicker than computing a long prompt.
+inline void fill(chaku::Pass& pass, chaku::KvCache<>& cache, int positions) {
+  const chaku::Scratch rows(pass, 61, cache.kv_heads() * cache.head_dim());
+  rows.matrix().setRandom();
+  while (cache.size() < positions) {
+    const chaku::Rows some = rows.middle(0, std::min(rows.rows, positions - cache.size()));
+    cache.append(pass, some, some);
+  }
 }
 
 }  // namespace bench

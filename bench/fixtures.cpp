@@ -55,16 +55,17 @@ std::vector<chaku::Token> some_ids(const Model& model, int count) {
   return ids;
 }
 
-chaku::Session session_at(const Model& model, int positions, int number) {
+chaku::Session session_at(const Model& model, chaku::CacheType type, int positions, int number) {
   static std::map<std::pair<int, int>, std::vector<chaku::KvCache<>>> filled;  // by KV heads and number
   const chaku::Shape& shape = model.config().shape;
   std::vector<chaku::KvCache<>>& kept = filled[{shape.kv_heads, number}];
-  kept.resize(shape.layers, chaku::KvCache<>(shape.kv_heads, shape.head_dim));
-  chaku::Session session(model);
+  kept.resize(shape.layers, chaku::KvCache<>(shape.kv_heads, shape.head_dim, type));
+  chaku::Session session(model, {.cache = type});
   session.append(some_ids(model, positions));
   chaku::detail::SessionCache& cache = session.state().cache;
+  chaku::Pass pass(model.runtime());
   for (int layer = 0; layer < shape.layers; ++layer) {
-    fill(kept[layer], positions);
+    fill(pass, kept[layer], positions);
     *cache.layer(layer) = kept[layer];
     cache.layer(layer)->rewind(positions);
   }

@@ -17,6 +17,7 @@ chaku::Model model_for(const Settings& settings, const Variant& variant, const c
 std::vector<chaku::Token> some_ids(const chaku::Model& model, int count);
 
 /// A session whose cache holds `positions` random positions. Sessions with different numbers share no page.
-chaku::Session session_at(const chaku::Model& model, int positions, int number = 0);
+/// A run has one `type`.
+chaku::Session session_at(const chaku::Model& model, chaku::CacheType type, int positions, int number = 0);
 
 }  // namespace bench

@@ -97,7 +97,7 @@ void attention(Bench& on, int kv_heads) {
   const double bytes = 2.0 * 2 * positions * kv_heads * 128;
   const chaku::GroupedAttention<32, chaku::Dynamic, 128> layer(32, kv_heads, 128);
   std::vector caches(on.copies(bytes), chaku::KvCache<>(kv_heads, 128));
-  for (chaku::KvCache<>& cache : caches) fill(cache, positions);
+  for (chaku::KvCache<>& cache : caches) fill(on.pass, cache, positions);
   on.time(2.0 * hidden * on.x.rows * (positions - (on.x.rows - 1) / 2.0), bytes, [&](std::size_t turn) {
     const chaku::Sequence sequence{
         .rows = on.x.rows, .position = positions - on.x.rows, .cache = &caches[turn % caches.size()]};
@@ -110,7 +110,7 @@ void attention_in_prefill(Bench& on, int kv_heads) {
   constexpr int positions = 4096;
   const chaku::GroupedAttention<32, chaku::Dynamic, 128> layer(32, kv_heads, 128);
   chaku::KvCache<> cache(kv_heads, 128);
-  fill(cache, positions + on.x.rows);
+  fill(on.pass, cache, positions + on.x.rows);
   std::vector<double> shares;
   while (on.state.KeepRunning()) {
     double multiply_adds = 0;

@@ -20,11 +20,16 @@ int main(int argc, char** argv) try {
   app.add_option("--format", format, "of the random weights; if given, files are rounded to it too")
       ->check(CLI::IsMember(formats))
       ->capture_default_str();
+  std::map<std::string, chaku::CacheType> cache_types;
+  for (const auto& layout : chaku::detail::cache_layouts) cache_types.emplace(layout.name, layout.type);
+  std::string cache = "f16";
+  app.add_option("--cache", cache, "of whole models")->check(CLI::IsMember(cache_types))->capture_default_str();
   app.add_option("--layers", settings.layers, "of the random models")->check(CLI::Range(1, 32))->capture_default_str();
   app.add_option("--tokens", settings.tokens, "in a prefill")->check(CLI::Range(2, 16384))->capture_default_str();
   app.add_option("--threads", settings.threads, "default: one to each core that this process may use");
   CLI11_PARSE(app, argc, argv);
   settings.format = formats.at(format);
+  settings.cache = cache_types.at(cache);
   if (app.count("--format") > 0) settings.quantize = settings.format;
   for (const std::string& extra : app.remaining()) {
     chaku::detail::require(extra.starts_with("--benchmark_"), "unknown argument ", extra, ": see --help");
@@ -43,6 +48,7 @@ int main(int argc, char** argv) try {
     const chaku::Runtime runtime({.threads = settings.threads, .backend = std::string(backend)});
     if (settings.model.empty()) {
       bench::register_layers(settings, runtime);
+      bench::register_caches(settings, runtime);
       bench::register_products(settings, runtime);
     }
     bench::register_models(settings, runtime);

@@ -26,9 +26,9 @@ double weight_bytes(const Model& model) {
                              (model.config().tied_output ? 0 : model.embedding().weight_bytes()));
 }
 
-void prefill(benchmark::State& state, const Model& model, int tokens) {
+void prefill(benchmark::State& state, const Model& model, chaku::CacheType type, int tokens) {
   const std::vector<chaku::Token> ids = some_ids(model, tokens);
-  while (state.KeepRunning()) Session(model).prefill(ids);
+  while (state.KeepRunning()) Session(model, {.cache = type}).prefill(ids);
   // The last layer gives the earlier tokens only their Q, K and V.
   const chaku::Shape& s = model.config().shape;
   const double last_layer = 1.0 * s.hidden * (s.heads + 2 * s.kv_heads) * s.head_dim;
@@ -37,12 +37,13 @@ void prefill(benchmark::State& state, const Model& model, int tokens) {
 }
 
 /// Each step gives `sequences` sessions of `positions` tokens one more, and its logits.
-void decode(benchmark::State& state, const Model& model, int positions, int sequences) {
+void decode(benchmark::State& state, const Model& model, chaku::CacheType type, int positions, int sequences) {
+  positions = std::min(positions, model.config().context - 16);  // room for the steps
   std::vector<Session> sessions;
   std::vector<Session*> batch(sequences);
   sessions.reserve(sequences);
-  for (int i = 0; i < sequences; ++i) batch[i] = &sessions.emplace_back(session_at(model, positions, i));
-  const double cache = static_cast<double>(chaku::cache_bytes(model, positions)) * sequences;
+  for (int i = 0; i < sequences; ++i) batch[i] = &sessions.emplace_back(session_at(model, type, positions, i));
+  const double cache = static_cast<double>(chaku::cache_bytes(model, positions, type)) * sequences;
   // Step 0 is not timed, or a short run would bear the whole cost of new pages that serve 16 steps.
   for (int step = 0; step == 0 || state.KeepRunning(); ++step) {
     for (Session& session : sessions) {
@@ -52,20 +53,21 @@ void decode(benchmark::State& state, const Model& model, int positions, int sequ
     chaku::advance_all(batch);
   }
   report(state, sequences, sequences * multiply_adds(model, positions), weight_bytes(model) + cache);
+  state.counters["positions"] = positions;
   state.counters["cache_bytes"] = cache;
   state.counters["weight_bytes"] = static_cast<double>(model.weight_bytes());
 }
 
 /// One sequence's next `tokens` tokens in one pass, each with its logits, as when guesses are checked.
-void step(benchmark::State& state, const Model& model, int positions, int tokens) {
-  Session session = session_at(model, positions);
+void step(benchmark::State& state, const Model& model, chaku::CacheType type, int positions, int tokens) {
+  Session session = session_at(model, type, positions);
   const std::vector<chaku::Token> ids = some_ids(model, tokens);
   for (int step = 0; step == 0 || state.KeepRunning(); ++step) {
     session.evaluate(ids, [](const chaku::Outputs&) {});
     session.rewind(positions);
   }
   report(state, tokens, tokens * multiply_adds(model, positions),
-         weight_bytes(model) + static_cast<double>(chaku::cache_bytes(model, positions)));
+         weight_bytes(model) + static_cast<double>(chaku::cache_bytes(model, positions, type)));
 }
 
 /// Llama's layer as a user would write it again, from the public classes.
@@ -99,11 +101,12 @@ void register_models(const Settings& settings, const chaku::Runtime& runtime) {
   const int context = settings.model.empty() ? 32768 : chaku::inspect(settings.model).config.context;
   for (const Variant& variant : variants_of(settings)) {
     const auto add_model = [&](const char* name, auto body, int positions, auto... more) {
-      if (positions + 16 * static_cast<int>(sizeof...(more)) > context) return;
+      if (positions > context) return;
       std::string full = concat(name, '/', variant.name, '/', runtime.backend(), '/', positions);
       ((full += concat('/', more)), ...);
-      add(full,
-          [=](benchmark::State& state) { body(state, model_for(settings, variant, runtime), positions, more...); });
+      add(full, [=](benchmark::State& state) {
+        body(state, model_for(settings, variant, runtime), settings.cache, positions, more...);
+      });
     };
     add_model("prefill", prefill, settings.tokens);
     for (const int positions : {1, 512, 1024, 2048, 4096, 8192, 16384}) add_model("decode", decode, positions, 1);

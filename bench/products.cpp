@@ -1,6 +1,7 @@
 // Matrix products beside what they should cost. Each benchmark times its cases in turns, and reports ratios.
 #include <algorithm>
 #include <cstring>
+#include <random>
 #include <vector>
 
 #include "bench.hpp"

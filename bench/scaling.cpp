@@ -76,8 +76,8 @@ void scaling(benchmark::State& state, const Settings& settings, const Variant& v
              int positions, int tokens, int threads) {
   SimulatedCores cores(threads, backend);
   const chaku::Runtime one({.threads = 1, .backend = std::string(backend)});
-  chaku::Session alone = session_at(model_for(settings, variant, one), positions);
-  chaku::Session shared = session_at(model_for(settings, variant, cores.runtime()), positions);
+  chaku::Session alone = session_at(model_for(settings, variant, one), settings.cache, positions);
+  chaku::Session shared = session_at(model_for(settings, variant, cores.runtime()), settings.cache, positions);
   const std::vector<chaku::Token> ids = some_ids(alone.model(), tokens);
   const auto step = [&](chaku::Session& session) {
     session.rewind(positions);

@@ -4,6 +4,7 @@
 #include "chaku/generate/generate.hpp"
 #include "chaku/generate/sampler.hpp"
 #include "chaku/generate/score.hpp"
+#include "chaku/generate/score_text.hpp"
 #include "chaku/io/load.hpp"
 #include "chaku/io/save_model.hpp"
 #include "chaku/io/session_file.hpp"

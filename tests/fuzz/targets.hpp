@@ -123,7 +123,7 @@ inline const Model& tiny_model() {
 inline Inputs session_seeds() {
   const auto path = std::filesystem::temp_directory_path() / detail::concat("chaku-fuzz-", getpid(), ".session");
   Inputs seeds;
-  for (const CacheType cache : {CacheType::f16, CacheType::f32}) {
+  for (const CacheType cache : {CacheType::f16, CacheType::f32, CacheType::q8, CacheType::q4}) {
     Session session(tiny_model(), {.cache = cache});
     session.prefill(std::vector<Token>(cache == CacheType::f16 ? 66 : 2, 5));
     session.append(7);
@@ -149,8 +149,10 @@ inline std::string sealed(std::string file) {
     end += size + sizeof checksum;
     return true;
   };
-  const Shape& shape = tiny_model().config().shape;
-  const std::uint64_t position_bytes = std::uint64_t{2} * shape.kv_heads * shape.head_dim * header.value_bytes;
+  const CacheType large = header.version == 1 ? CacheType::f32 : CacheType::q8;
+  const CacheType small = header.version == 1 ? CacheType::f16 : CacheType::q4;
+  const CacheType type = header.value_size == 4 * header.version ? large : small;
+  const std::uint64_t position_bytes = cache_bytes(tiny_model(), 16, type) / 16;
   const std::uint64_t step = detail::session_record_positions;
   bool fits = seal(sizeof header) && seal(header.note_bytes) && seal(header.tokens * sizeof(Token));
   for (std::uint64_t first = 0; fits && first < header.cached; first += step) {

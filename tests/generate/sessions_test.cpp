@@ -28,7 +28,7 @@ class RandomMix {
  public:
   RandomMix(const Model& model, unsigned seed)
       : bits_(seed),
-        options_{.cache = seed % 2 == 0 ? CacheType::f16 : CacheType::f32, .chunk = 1 + below(100)},
+        options_{.cache = static_cast<CacheType>(seed % 4), .chunk = 1 + below(100)},
         sessions_(4, Session(model, options_)),
         texts_(4) {}
 
@@ -118,7 +118,7 @@ class RandomMix {
 
 TEST(Sessions, AnyMixOfOperationsGivesAFreshSessionsLogits) {
   for (const std::string_view backend : Runtime::backends()) {
-    for (unsigned seed = 0; seed < 4; ++seed) {
+    for (unsigned seed = 0; seed < 6; ++seed) {
       RandomMix mix(toy_model({.backend = backend}), seed);
       for (int round = 0; round < 120; ++round) {
         mix.change();

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <random>
@@ -79,12 +80,13 @@ inline std::vector<Token> joined(std::vector<Token> front, std::span<const Token
 }
 
 /// Whether the session's logits are those of a new session given the same tokens in one pass. On `eigen` the order of
-/// a sum depends on the number of rows, and an F16 cache may then round a value the other way.
+/// a sum depends on the number of rows, and a cache may then round a value the other way.
 inline testing::AssertionResult is_like_fresh(Session& session) {
   const CacheType cache = session.options().cache;
   Session fresh = session_of(session.model(), session.tokens(), {.cache = cache, .chunk = session.size()});
   const float gap = (session.logits() - fresh.logits()).cwiseAbs().maxCoeff<Eigen::PropagateNaN>();
-  const float allowed = session.model().runtime().backend() != "eigen" ? 0 : cache == CacheType::f32 ? 1e-4F : 2e-3F;
+  constexpr std::array gaps{2e-3F, 1e-4F, 2e-2F, 2e-1F};  // by cache type, in step with its rounding
+  const float allowed = session.model().runtime().backend() != "eigen" ? 0 : gaps.at(static_cast<int>(cache));
   if (gap <= allowed) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "after " << session.size() << " tokens, a logit is off by " << gap;
 }

@@ -19,6 +19,7 @@ enum class ErrorCode {
   context_full,  ///< The tokens do not fit in the session's context.
   cancelled,     ///< The caller's callback asked to stop.
   system_limit,  ///< The system refused to start a thread.
+  pool_full,     ///< The cache needs a page that its `CachePool` has no room for.
 };
 
 /// What chaku throws. The message names the file, field or limit at fault.

@@ -9,8 +9,10 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "chaku/base/buffer.hpp"
+#include "chaku/base/page_budget.hpp"
 #include "chaku/base/per_process.hpp"
 #include "chaku/base/types.hpp"
 
@@ -27,8 +29,8 @@ class PagePool : public std::enable_shared_from_this<PagePool> {
 
   std::size_t bytes() const { return bytes_; }
 
-  /// An uninitialised page, which any thread may release.
-  std::shared_ptr<std::byte> take() {
+  /// An uninitialised page, which any thread may release. `charge` lasts as long as it does.
+  std::shared_ptr<std::byte> take(PageCharge charge = {}) {
     auto& [mutex, slabs] = state_.get();
     std::unique_lock lock(mutex);
     if (slabs.empty() || slabs.front().free == 0) slabs.push_front({Buffer(slab_bytes_), all_free_});
@@ -38,7 +40,7 @@ class PagePool : public std::enable_shared_from_this<PagePool> {
     if (slab->free == 0) slabs.splice(slabs.end(), slabs, slab);
     lock.unlock();  // the deleter runs at once if the pointer cannot be made
     return {slab->memory.data() + index * bytes_,
-            [pool = shared_from_this(), slab, index, process = ::getpid()](std::byte*) {
+            [pool = shared_from_this(), slab, index, process = ::getpid(), charge = std::move(charge)](std::byte*) {
               if (process == ::getpid()) pool->release(slab, index);  // a forked child leaves its parent's slabs alone
             }};
   }

@@ -10,8 +10,8 @@ inline constexpr int Dynamic = -1;
 /// A token's id: its row in the embedding.
 using Token = std::int32_t;
 
-/// How the KV cache stores its values.
-enum class CacheType { f16, f32 };
+/// How the KV cache stores its values. `q8` takes about half of `f16`'s memory, and `q4` under a third.
+enum class CacheType { f16, f32, q8, q4 };
 
 namespace detail {
 

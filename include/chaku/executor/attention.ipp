@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "chaku/executor/attention.hpp"
 
@@ -15,7 +16,10 @@ namespace chaku::detail {
 /// the cache at a time, and the partial results are merged in order by an online softmax.
 ///
 /// The work is cut into bundles. A bundle is the queries of a few tokens that share one KV head, so it reads each page
-/// once for its whole group. A bundle with more than its share of the work, as in MQA's decode or one long sequence
+/// once for its whole group. Forks of one prompt are a group too: their queries join one bundle, which reads the
+/// segments that they share once.
+///
+/// A bundle with more than its share of the work, as in MQA's decode or one long sequence
 /// among short ones, is split into pieces by segments: split-K, as in Flash-Decoding. The thread that finishes its last
 /// piece merges them. The merges have one order, so a split changes no bit.
 class AttentionJob {
@@ -29,6 +33,7 @@ class AttentionJob {
         head_dim_(sequences.front().cache->head_dim()),
         group_(out.cols / head_dim_ / kv_heads_),
         bundle_rows_(group_ * bundle_tokens()),
+        members_(pass, out.rows),
         runs_(pass, out.rows),
         pieces_(pass, out.rows + wanted_items()),
         unfinished_(pass, std::size_t{1} * kv_heads_ * wanted_items()),
@@ -36,7 +41,10 @@ class AttentionJob {
         visible_(pass.arena(), sizeof(Visible) * pass.threads() * visible_stride()),
         partials_(pass, 2 * pass.threads(), bundle_rows_ * partial_size(head_dim_)) {
     q.check_head(head_dim_);
-    for (const Queries& sequence : sequences) add_runs(sequence);
+    List<const Queries*> sorted(pass, sequences.size());
+    for (const Queries& sequence : sequences) sorted.push_back(&sequence);
+    std::sort(sorted.begin(), sorted.end(), in_order_of_pages);
+    for (const Queries* sequence : sorted) add_runs(*sequence);
     cut_into_pieces();
   }
 
@@ -50,8 +58,9 @@ class AttentionJob {
   }
 
  private:
-  /// A few tokens of one sequence. With each KV head, it makes a bundle.
-  struct Run : Queries {
+  /// A few tokens of one sequence, or of several that share pages. With each KV head, it makes a bundle.
+  struct Run {
+    std::span<const Queries> members;
     int rows;  ///< tokens times the group's query heads
     int first_segment;
     int segments;
@@ -78,13 +87,40 @@ class AttentionJob {
     return std::max(1, std::min(tokens, out_.rows));
   }
 
+  /// Puts forks side by side, and those that share the most closest.
+  static bool in_order_of_pages(const Queries* a, const Queries* b) {
+    for (int segment = 0;; ++segment) {
+      const void* const first = a->cache->segment_identity(segment);
+      const void* const second = b->cache->segment_identity(segment);
+      if (first == nullptr && second == nullptr) return a < b;
+      if (first != second) return std::less<>()(first, second);
+    }
+  }
+
+  static bool share(const Queries& a, const Queries& b, int segment) {
+    const void* const identity = a.cache->segment_identity(segment);
+    return identity != nullptr && identity == b.cache->segment_identity(segment);
+  }
+
   /// The latest tokens have the most to read, so they go first.
   void add_runs(const Queries& sequence) {
     for (int end = sequence.tokens; end > 0; end -= bundle_rows_ / group_) {
       const int tokens = std::min(end, bundle_rows_ / group_);
       const Queries own{sequence.cache, sequence.row + end - tokens, sequence.position + end - tokens, tokens};
+      members_.push_back(own);
       const int first = first_visible(own.position) / segment_positions;
-      runs_.push_back({own, tokens * group_, first, ceil_div(own.position + tokens, segment_positions) - first});
+      const int last = ceil_div(own.position + tokens, segment_positions);
+      Run* const latest = runs_.size() > 0 ? runs_.end() - 1 : nullptr;
+      if (latest != nullptr && latest->rows + tokens * group_ <= bundle_rows_ &&
+          share(latest->members.back(), own, std::max(first, latest->first_segment))) {
+        const int start = std::min(first, latest->first_segment);
+        *latest = {{latest->members.data(), members_.end()},
+                   latest->rows + tokens * group_,
+                   start,
+                   std::max(last, latest->first_segment + latest->segments) - start};
+      } else {
+        runs_.push_back({{members_.end() - 1, 1}, tokens * group_, first, last - first});
+      }
     }
   }
 
@@ -142,47 +178,71 @@ class AttentionJob {
   void gather(const Run& run, int kv_head, int thread) const {
     const int width = group_ * head_dim_;
     float* to = queries_.row(thread);
-    for (int token = 0; token < run.tokens; ++token, to += width) {
-      const float* const from = q_.read(pass_.kernels(), run.row + token, kv_head * width, width, to);
-      if (from != to) std::copy_n(from, width, to);
-      const int position = run.position + token;
-      std::fill_n(visible(thread) + token * group_, group_, Visible{first_visible(position), position + 1});
+    Visible* seen = visible(thread);
+    for (const Queries& member : run.members) {
+      for (int token = 0; token < member.tokens; ++token, to += width) {
+        const float* const from = q_.read(pass_.kernels(), member.row + token, kv_head * width, width, to);
+        if (from != to) std::copy_n(from, width, to);
+        for (int at = 0; at < width && is_quantised(run); at += head_dim_) {
+          spread_head(to + at, head_dim_);
+          pass_.kernels().round_query(member.cache->type(), to + at, head_dim_);
+        }
+        const int position = member.position + token;
+        seen = std::fill_n(seen, group_, Visible{first_visible(position), position + 1});
+      }
     }
     std::fill_n(to, tallest_tile * head_dim_, 0.0F);
   }
 
-  /// An item's part of the pages of a segment, counted from its run's first.
-  SegmentPages pages_of(int item, int segment) const {
-    const Run& run = *pieces_[item % pieces_.size()].run;
-    const int first = (run.first_segment + segment) * segment_pages;
+  static bool is_quantised(const Run& run) { return layout_of(run.members.front().cache->type()).is_quantised(); }
+
+  static SegmentPages pages_of(const Queries& member, int kv_head, int segment) {
     SegmentPages pages;
-    for (int i = 0; i < segment_pages; ++i) pages[i] = run.cache->head(item / pieces_.size(), first + i);
+    for (int i = 0; i < segment_pages; ++i) pages[i] = member.cache->head(kv_head, segment * segment_pages + i);
     return pages;
   }
 
+  /// The pages that are read first after an item's segment, which is counted from its run's first.
+  SegmentPages pages_after(int item, int segment) const {
+    const bool goes_on = segment + 1 < pieces_[item % pieces_.size()].last;
+    const int next = goes_on ? item : std::min(item + 1, items() - 1);
+    const Piece& piece = pieces_[next % pieces_.size()];
+    return pages_of(piece.run->members.front(), next / pieces_.size(),
+                    piece.run->first_segment + (goes_on ? segment + 1 : piece.first));
+  }
+
+  /// One call of the kernel for each stretch of members that hold the segment in the same pages.
   void attend(int item, int segment, int thread, float* partials) const {
-    const Piece& piece = pieces_[item % pieces_.size()];
-    const Run& run = *piece.run;
-    const int next = std::min(item + 1, items() - 1);
-    pass_.kernels().attend({.type = run.cache->type(),
-                            .head_dim = head_dim_,
-                            .scale = scale_,
-                            .rows = run.rows,
-                            .queries = queries_.row(thread),
-                            .visible = visible(thread),
-                            .position = (run.first_segment + segment) * segment_positions,
-                            .pages = pages_of(item, segment),
-                            .next_pages = segment + 1 < piece.last
-                                              ? pages_of(item, segment + 1)
-                                              : pages_of(next, pieces_[next % pieces_.size()].first),
-                            .partials = partials});
+    const int kv_head = item / pieces_.size();
+    const Run& run = *pieces_[item % pieces_.size()].run;
+    const int index = run.first_segment + segment;
+    auto next = run.members.begin();
+    for (int row = 0, rows = 0; row < run.rows; row += rows) {
+      const Queries& first = *next++;
+      rows = first.tokens * group_;
+      for (; next != run.members.end() && share(first, *next, index); ++next) rows += next->tokens * group_;
+      pass_.kernels().attend(
+          {.type = first.cache->type(),
+           .head_dim = head_dim_,
+           .scale = scale_,
+           .rows = rows,
+           .queries = queries_.row(thread) + row * head_dim_,
+           .visible = visible(thread) + row,
+           .position = index * segment_positions,
+           .pages = pages_of(first, kv_head, index),
+           .next_pages = next != run.members.end() ? pages_of(*next, kv_head, index) : pages_after(item, segment),
+           .partials = partials + row * partial_size(head_dim_)});
+    }
   }
 
   /// The softmax's last step: divides the bundle's rows by their sums of weights, into the output.
   void normalise(const Run& run, int kv_head, const float* totals) const {
-    for (int row = 0; row < run.rows; ++row, totals += partial_size(head_dim_)) {
-      pass_.kernels().scale(totals, 1 / totals[partial_tail(head_dim_) + 1], head_dim_,
-                            out_.row(run.row + row / group_) + (kv_head * group_ + row % group_) * head_dim_);
+    for (const Queries& member : run.members) {
+      for (int row = 0; row < member.tokens * group_; ++row, totals += partial_size(head_dim_)) {
+        float* const out = out_.row(member.row + row / group_) + (kv_head * group_ + row % group_) * head_dim_;
+        pass_.kernels().scale(totals, 1 / totals[partial_tail(head_dim_) + 1], head_dim_, out);
+        if (is_quantised(run)) unspread_head(out, head_dim_);
+      }
     }
   }
 
@@ -195,6 +255,7 @@ class AttentionJob {
   int group_;
   int bundle_rows_;
   float scale_ = 1 / std::sqrt(static_cast<float>(head_dim_));
+  List<Queries> members_;  // of the runs, in order
   List<Run> runs_;
   List<Piece> pieces_;
   List<std::atomic<int>> unfinished_;  // of each split bundle's pieces

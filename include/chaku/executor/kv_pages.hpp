@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
@@ -11,10 +12,10 @@
 
 namespace chaku::detail {
 
+class PageBudget;
 class PagePool;
 
 inline constexpr int max_heads = 1024;
-inline constexpr int max_head_dim = 1024;
 
 /// The storage of a `KvCache`: a list of pages, as in PagedAttention. Copies share the pages, with copy on write, and
 /// the pool that new ones come from.
@@ -31,8 +32,8 @@ class KvPages {
   int head_dim() const { return head_dim_; }
   CacheType type() const { return layout_->type; }
   int size() const { return size_; }
-  /// Of one position's keys; its values take as much again.
-  std::size_t position_bytes() const { return head_bytes() * kv_heads_; }
+  /// Of one position's keys and values.
+  std::size_t position_bytes() const { return (key_bytes() + value_bytes()) * kv_heads_; }
   /// The pages' memory, each divided by the number of its owners.
   CHAKU_INLINE double share_of_bytes() const;
 
@@ -41,9 +42,21 @@ class KvPages {
     return part(kv_head, std::min(page, (size_ - 1) / page_positions));
   }
 
+  /// Caches hold a segment in the same pages if they give the same address, other than null. Its last page stands for
+  /// all: a page is only ever written as a cache's last, so those before a shared one are shared too.
+  const void* segment_identity(int segment) const {
+    const int page = (segment + 1) * segment_pages - 1;
+    return page * page_positions < size_ ? pages_[page].get() : nullptr;
+  }
+
+  /// New pages count against `budget`, here and in copies.
+  void draw_on(std::shared_ptr<PageBudget> budget) { budget_ = std::move(budget); }
+
   /// Keeps at most `length` positions.
   CHAKU_INLINE void truncate(int length) noexcept;
 
+  /// Takes the pages that `count` more positions need, until the next `truncate`. If this throws, it takes none.
+  CHAKU_INLINE void reserve(int count);
   /// Adds `count` positions, which the caller must then write. If this throws, the size is as it was.
   CHAKU_INLINE void grow(int count);
   /// Zeroes a head's part of a new page: kernels read whole pages and mask afterwards, so none may be left unset.
@@ -54,26 +67,21 @@ class KvPages {
   /// Widens the keys or the values from position `first` on, into [positions, kv_heads * head_dim].
   CHAKU_INLINE void read(int first, bool values, const Rows& out) const;
 
-  /// Copies positions out in the cache's type, as [count][kv_heads][head_dim].
-  CHAKU_INLINE void export_rows(int first, int count, std::byte* keys, std::byte* values) const;
+  /// Copies positions out in the cache's type: their keys as [count][kv_heads][key], and then their values alike.
+  CHAKU_INLINE void export_rows(int first, int count, std::byte* out) const;
   /// Appends what `export_rows` wrote.
-  CHAKU_INLINE void import_rows(int count, const std::byte* keys, const std::byte* values);
+  CHAKU_INLINE void import_rows(int count, const std::byte* in);
 
  private:
-  std::size_t head_bytes() const { return head_dim_ * layout_->value_bytes(); }
+  std::size_t key_bytes() const { return layout_->key_bytes(head_dim_); }
+  std::size_t value_bytes() const { return layout_->value_bytes(head_dim_); }
   std::size_t page_bytes() const { return part_bytes() * kv_heads_; }
-  std::size_t part_bytes() const { return 2 * head_bytes() * page_positions; }
+  std::size_t part_bytes() const { return (key_bytes() + value_bytes()) * page_positions; }
 
   /// The heads move on by one place with each page. A page's size is mostly a power of two, so one head's parts would
   /// otherwise all compete for the same few sets of the CPU's caches.
   std::byte* part(int kv_head, int page) const {
     return pages_[page].get() + part_bytes() * ((kv_head + page) % kv_heads_);
-  }
-  std::byte* key_at(int position, int kv_head) const {
-    return part(kv_head, position / page_positions) + position % page_positions * layout_->value_bytes();
-  }
-  std::byte* value_at(int position, int kv_head) const {
-    return part(kv_head, position / page_positions) + (page_positions + position % page_positions) * head_bytes();
   }
 
   int kv_heads_;
@@ -81,6 +89,7 @@ class KvPages {
   const CacheLayout* layout_;
   int size_ = 0;
   std::shared_ptr<PagePool> pool_;
+  std::shared_ptr<PageBudget> budget_;  // null for no limit
   std::vector<std::shared_ptr<std::byte>> pages_;
 };
 

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <array>
 #include <cstring>
+#include <vector>
 
-#include "chaku/base/blocks.hpp"
 #include "chaku/base/page_pool.hpp"
 #include "chaku/executor/kv_pages.hpp"
 
@@ -15,7 +14,8 @@ CHAKU_INLINE KvPages::KvPages(int kv_heads, int head_dim, CacheType type)
           kv_heads);
   require(head_dim >= 1 && head_dim <= max_head_dim, "KvCache's head_dim must be from 1 to ", max_head_dim, ", not ",
           head_dim);
-  const std::size_t slack = (partial_tail(head_dim) - head_dim) * layout_->value_bytes();  // kernels read whole tiles
+  if (!layout_->takes_heads_of(head_dim)) fail(ErrorCode::unsupported, layout_->head_size_error(head_dim));
+  const std::size_t slack = sizeof(float) * (partial_tail(head_dim) - head_dim);  // kernels read whole tiles
   pool_ = std::make_shared<PagePool>(page_bytes() + slack);
 }
 
@@ -38,58 +38,69 @@ CHAKU_INLINE void KvPages::clear(int kv_head, int page) {
 
 CHAKU_INLINE bool KvPages::write(const Kernels& kernels, int position, int kv_head, const float* key,
                                  const float* value) {
-  alignas(float) std::array<std::byte, sizeof(float) * max_head_dim> rounded;
-  const bool key_fits = layout_->encode(kernels, key, head_dim_, rounded.data());
-  layout_->scatter(rounded.data(), head_dim_, key_at(position, kv_head));
-  return layout_->encode(kernels, value, head_dim_, value_at(position, kv_head)) && key_fits;
+  return layout_->write(kernels, key, value, head_dim_, position % page_positions,
+                        part(kv_head, position / page_positions));
 }
 
 CHAKU_INLINE void KvPages::read(int first, bool values, const Rows& out) const {
-  std::vector<std::byte> stored(2 * position_bytes());
-  std::byte* const value = stored.data() + position_bytes();
-  for (int row = 0; row < out.rows; ++row) {
-    export_rows(first + row, 1, stored.data(), value);
-    widen(layout_->format, values ? value : stored.data(), out.cols, out.row(row));
+  std::vector<float> page_keys(std::size_t{page_positions} * head_dim_);
+  std::vector<float> page_values(page_keys.size());
+  for (int kv_head = 0; kv_head < kv_heads_; ++kv_head) {
+    for (int row = 0; row < out.rows; ++row) {
+      const int slot = (first + row) % page_positions;
+      if (row == 0 || slot == 0) {
+        layout_->widen_page(part(kv_head, (first + row) / page_positions), head_dim_, page_keys.data(), page_positions,
+                            page_values.data());
+      }
+      float* const to = out.row(row) + kv_head * head_dim_;
+      for (int k = 0; k < head_dim_; ++k)
+        to[k] = values ? page_values[slot * head_dim_ + k] : page_keys[k * page_positions + slot];
+      if (layout_->is_quantised()) unspread_head(to, head_dim_);
+    }
   }
 }
 
-CHAKU_INLINE void KvPages::export_rows(int first, int count, std::byte* keys, std::byte* values) const {
-  const std::size_t size = layout_->value_bytes();
+CHAKU_INLINE void KvPages::export_rows(int first, int count, std::byte* out) const {
+  std::byte* value = out + key_bytes() * kv_heads_ * count;
   for (int position = first; position < first + count; ++position) {
-    for (int kv_head = 0; kv_head < kv_heads_; ++kv_head, keys += head_bytes(), values += head_bytes()) {
-      const std::byte* key = key_at(position, kv_head);
-      for (int k = 0; k < head_dim_; ++k) std::memcpy(keys + k * size, key + k * size * page_positions, size);
-      std::memcpy(values, value_at(position, kv_head), head_bytes());
+    for (int kv_head = 0; kv_head < kv_heads_; ++kv_head, out += key_bytes(), value += value_bytes()) {
+      layout_->export_slot(part(kv_head, position / page_positions), head_dim_, position % page_positions, out, value);
     }
   }
 }
 
-CHAKU_INLINE void KvPages::import_rows(int count, const std::byte* keys, const std::byte* values) {
+CHAKU_INLINE void KvPages::import_rows(int count, const std::byte* in) {
   grow(count);
+  const std::byte* value = in + key_bytes() * kv_heads_ * count;
   for (int position = size_ - count; position < size_; ++position) {
-    for (int kv_head = 0; kv_head < kv_heads_; ++kv_head, keys += head_bytes(), values += head_bytes()) {
+    for (int kv_head = 0; kv_head < kv_heads_; ++kv_head, in += key_bytes(), value += value_bytes()) {
       if (position % page_positions == 0) clear(kv_head, position / page_positions);
-      layout_->scatter(keys, head_dim_, key_at(position, kv_head));
-      std::memcpy(value_at(position, kv_head), values, head_bytes());
+      layout_->import_slot(in, value, head_dim_, position % page_positions, part(kv_head, position / page_positions));
     }
   }
 }
 
-CHAKU_INLINE void KvPages::grow(int count) {
+CHAKU_INLINE void KvPages::reserve(int count) {
+  const auto take = [&] { return pool_->take(PageCharge(budget_, page_bytes())); };
   // Copy on write: a last page with free positions is copied if another cache holds it too. The owners are counted
   // through a temporary pointer, so 2 means none but this cache. `use_count` alone orders nothing, and the temporary's
   // release is the fence: a former owner's reads, on another thread, then come before the writes that follow.
-  if (size_ % page_positions != 0 && std::shared_ptr(pages_.back()).use_count() > 2) {
-    std::shared_ptr<std::byte> copy = pool_->take();
-    std::memcpy(copy.get(), pages_.back().get(), pool_->bytes());
-    pages_.back() = std::move(copy);
+  if (const int last = size_ / page_positions;
+      size_ % page_positions != 0 && std::shared_ptr(pages_[last]).use_count() > 2) {
+    std::shared_ptr<std::byte> copy = take();
+    std::memcpy(copy.get(), pages_[last].get(), pool_->bytes());
+    pages_[last] = std::move(copy);
   }
   try {
-    while (std::ssize(pages_) < ceil_div(size_ + count, page_positions)) pages_.push_back(pool_->take());
+    while (std::ssize(pages_) < ceil_div(size_ + count, page_positions)) pages_.push_back(take());
   } catch (...) {
     truncate(size_);
     throw;
   }
+}
+
+CHAKU_INLINE void KvPages::grow(int count) {
+  reserve(count);
   size_ += count;
 }
 

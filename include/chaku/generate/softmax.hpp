@@ -9,8 +9,10 @@
 #include <cstring>
 #include <limits>
 #include <span>
+#include <vector>
 
 #include "chaku/base/error.hpp"
+#include "chaku/base/finite.hpp"
 #include "chaku/base/matrix.hpp"
 
 // Passes over one position's logits. They compare bits, because -ffast-math may drop a comparison with an infinity,
@@ -108,6 +110,24 @@ inline float log_probability(const Eigen::Ref<const Eigen::VectorXf>& logits, To
   const float top = values[detail::likeliest(values)];
   detail::require(detail::order_of(top) < detail::infinity_bits, "the logits hold an infinity");
   return static_cast<float>(double{values[token]} - top - std::log(detail::sum_of_exponentials(values, top, 1)));
+}
+
+/// The Kullback-Leibler divergence of the softmax of `logits`, q, from that of `reference`, p: the sum of p log(p / q),
+/// in nats. All must be finite.
+inline float kl_divergence(const Eigen::Ref<const Eigen::VectorXf>& reference,
+                           const Eigen::Ref<const Eigen::VectorXf>& logits) {
+  const std::span<const float> p = detail::span_of(reference);
+  const std::span<const float> q = detail::span_of(logits);
+  detail::require(p.size() == q.size(), "there are ", q.size(), " logits, but the reference has ", p.size());
+  detail::require(detail::all_finite(p) && detail::all_finite(q), "the logits hold a NaN or an infinity");
+  const float p_top = p[detail::likeliest(p)];
+  const float q_top = q[detail::likeliest(q)];
+  std::vector<float> terms(detail::round_up(p.size(), detail::logit_run));
+  const double p_sum = detail::sum_of_exponentials(p, p_top, 1, terms.data());
+  double weighted = 0;
+  for (std::size_t i = 0; i < p.size(); ++i) weighted += double{terms[i]} * ((p[i] - p_top) - (q[i] - q_top));
+  return static_cast<float>(
+      std::max(0.0, weighted / p_sum + std::log(detail::sum_of_exponentials(q, q_top, 1) / p_sum)));
 }
 
 }  // namespace chaku

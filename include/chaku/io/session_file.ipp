@@ -36,8 +36,18 @@ class RecordReader {
   std::uint64_t checksum_ = 0;
 };
 
+/// A cache of floats is saved as version 1, which every release opens.
+inline SessionHeader header_for(const CacheLayout& layout) {
+  const auto bits = static_cast<std::uint32_t>(layout.value_bits);
+  if (layout.is_quantised()) return {.version = 2, .value_size = bits};
+  return {.version = 1, .value_size = bits / 8};
+}
+
 inline const CacheLayout* stored_layout(const SessionHeader& header) {
-  const auto is_it = [&](const CacheLayout& layout) { return layout.value_bytes() == header.value_bytes; };
+  const auto is_it = [&](const CacheLayout& layout) {
+    const SessionHeader own = header_for(layout);
+    return own.version == header.version && own.value_size == header.value_size;
+  };
   const auto* const found = std::find_if(cache_layouts.begin(), cache_layouts.end(), is_it);
   return found != cache_layouts.end() ? found : nullptr;
 }
@@ -62,9 +72,9 @@ inline SessionHeader read_session_header(const File& file, RecordReader& records
     file.reject("is not a chaku session file");
   }
   file.read(offsetof(SessionHeader, version), sizeof header.version, &header.version);
-  if (header.version != current.version) {
+  if (header.version < 1 || header.version > latest_session_version) {
     fail(ErrorCode::unsupported, file.name(), " is a session file of version ", header.version,
-         ", and this chaku reads version ", current.version, ": it is from a newer release, or damaged");
+         ", and this chaku reads versions 1 to ", latest_session_version, ": it is from a newer release, or damaged");
   }
   records.read(std::span(&header, 1));
 
@@ -120,9 +130,9 @@ inline RestoredSession restore_session(const Model& model, const File& file, Ses
     if (cache.layer(layer) == nullptr) continue;
     KvPages& pages = cache.layer(layer)->pages();
     while (const int count = std::min(session_record_positions, cached - pages.size())) {
-      record.resize(2 * pages.position_bytes() * count);
+      record.resize(pages.position_bytes() * count);
       records.read(std::span(record));
-      pages.import_rows(count, record.data(), record.data() + record.size() / 2);
+      pages.import_rows(count, record.data());
     }
   }
   cache.commit(cached);
@@ -135,8 +145,7 @@ CHAKU_INLINE void save_session(const Session& session, const std::filesystem::pa
   detail::require(note.size() <= detail::max_session_note_bytes, "a session's note has ", note.size(),
                   " bytes, over the limit of ", detail::max_session_note_bytes);
   const Shape& shape = session.model().config().shape;
-  detail::SessionHeader header;
-  header.value_bytes = detail::layout_of(session.options().cache).value_bytes();
+  detail::SessionHeader header = detail::header_for(detail::layout_of(session.options().cache));
   header.fingerprint = session.model().fingerprint();
   header.layers = shape.layers;
   header.kv_heads = shape.kv_heads;
@@ -162,8 +171,8 @@ CHAKU_INLINE void save_session(const Session& session, const std::filesystem::pa
     const detail::KvPages& pages = cache.layer(layer)->pages();
     for (int first = 0; first < cache.size(); first += detail::session_record_positions) {
       const int count = std::min(detail::session_record_positions, cache.size() - first);
-      record.resize(2 * pages.position_bytes() * count);
-      pages.export_rows(first, count, record.data(), record.data() + record.size() / 2);
+      record.resize(pages.position_bytes() * count);
+      pages.export_rows(first, count, record.data());
       write_record(std::span(record));
     }
   }

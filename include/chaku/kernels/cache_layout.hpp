@@ -2,50 +2,65 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
-#include <cstring>
+#include <string>
 #include <string_view>
 
 #include "chaku/base/error.hpp"
-#include "chaku/base/format.hpp"
-#include "chaku/kernels/kernels.hpp"
+#include "chaku/kernels/coded_pages.hpp"
+#include "chaku/kernels/float_pages.hpp"
 
 namespace chaku {
 namespace detail {
 
-/// How the pages of one `CacheType` store their values. For each KV head, a page holds K as [head_dim][position], so
-/// that positions lie in a vector's lanes, and then V as [position][head_dim].
+/// How the pages of one `CacheType` store their values. A page has a part for each KV head, and a part has a slot for
+/// each of the page's positions.
 struct CacheLayout {
   CacheType type;
   std::string_view name;
-  Format format;  ///< of a value
-  /// Rounds `count` floats to values. Returns false if one is beyond their range.
-  bool (*encode)(const Kernels& kernels, const float* x, int count, std::byte* out);
-  /// Writes a key's `count` values down their column of a page.
-  void (*scatter)(const std::byte* key, int count, std::byte* column);
+  int key_bits;
+  int value_bits;
+  int scale_bytes;  ///< of each key and each value
 
-  constexpr std::size_t value_bytes() const { return stored_bytes(format, 1); }
+  /// Rounds a key and a value into a slot. Returns false if they are beyond the type's range.
+  bool (*write)(const Kernels& kernels, const float* key, const float* value, int head_dim, int slot, std::byte* part);
+  /// Writes a part's keys as [head_dim][`stride`], and its values as [position][head_dim]. Those of a quantised type
+  /// are as `spread_head` left them.
+  void (*widen_page)(const std::byte* part, int head_dim, float* keys, int stride, float* values);
+  /// Between a slot and the `key_bytes` and `value_bytes` that a session file holds.
+  void (*export_slot)(const std::byte* part, int head_dim, int slot, std::byte* key, std::byte* value);
+  void (*import_slot)(const std::byte* key, const std::byte* value, int head_dim, int slot, std::byte* part);
+
+  constexpr bool is_quantised() const { return scale_bytes > 0; }
+  constexpr bool takes_heads_of(int head_dim) const { return !is_quantised() || head_dim % 8 == 0; }
+  constexpr std::size_t key_bytes(int head_dim) const { return head_dim * key_bits / 8 + scale_bytes; }
+  constexpr std::size_t value_bytes(int head_dim) const { return head_dim * value_bits / 8 + scale_bytes; }
+
+  std::string head_size_error(int head_dim) const {
+    return concat("the ", name, " cache needs a head size that is a multiple of 8, not ", head_dim,
+                  ". Use --cache f16, which is CacheType::f16 in the API");
+  }
 };
 
-inline bool encode_f16(const Kernels& kernels, const float* x, int count, std::byte* out) {
-  return kernels.to_f16(x, count, reinterpret_cast<std::uint16_t*>(out));
-}
-
-inline bool encode_f32(const Kernels& /*kernels*/, const float* x, int count, std::byte* out) {
-  std::memcpy(out, x, sizeof(float) * count);
-  return true;
-}
-
-template <std::size_t Bytes>
-void scatter_key(const std::byte* key, int count, std::byte* column) {
-  for (int k = 0; k < count; ++k) std::memcpy(column + k * Bytes * page_positions, key + k * Bytes, Bytes);
+template <class Pages>
+constexpr CacheLayout layout_with(CacheType type, std::string_view name) {
+  return {type,
+          name,
+          Pages::key_bits,
+          Pages::value_bits,
+          Pages::scale_bytes,
+          Pages::write,
+          Pages::widen_page,
+          Pages::export_slot,
+          Pages::import_slot};
 }
 
 /// In the order of `CacheType`.
-inline constexpr std::array<CacheLayout, 2> cache_layouts{{
-    {CacheType::f16, "f16", Format::f16, encode_f16, scatter_key<2>},
-    {CacheType::f32, "f32", Format::f32, encode_f32, scatter_key<4>},
-}};
+inline constexpr std::array cache_layouts{
+    layout_with<FloatPages<Format::f16>>(CacheType::f16, "f16"),
+    layout_with<FloatPages<Format::f32>>(CacheType::f32, "f32"),
+    layout_with<Q8Pages>(CacheType::q8, "q8"),
+    layout_with<Q4Pages>(CacheType::q4, "q4"),
+};
 
 constexpr const CacheLayout& layout_of(CacheType type) {
   return cache_layouts[index_of(type, cache_layouts.size(), "CacheType")];

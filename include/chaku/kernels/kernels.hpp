@@ -34,6 +34,7 @@ struct Multiplication {
   int streams;  ///< `Tuning::streams`
 };
 
+inline constexpr int max_head_dim = 1024;
 /// The positions in a cache page, whose contents cache_layout.hpp describes.
 inline constexpr int page_positions = 16;
 /// Attention takes the cache in segments that start at multiples of this, whatever the queries. So a query's sums
@@ -65,8 +66,8 @@ struct SegmentAttention {
   int head_dim;
   float scale;
   int rows;
-  const float* queries;    ///< [rows, head_dim], readable up to `tallest_tile` rows further
-  const Visible* visible;  ///< [rows], never falling, counted from the start of the sequence
+  const float* queries;    ///< [rows, head_dim], readable up to `tallest_tile` rows further; see `round_query`
+  const Visible* visible;  ///< [rows], counted from the start of the sequence
   int position;            ///< of the segment
   SegmentPages pages;
   SegmentPages next_pages;  ///< of the call that is likely to follow
@@ -83,6 +84,8 @@ struct Kernels {
   void (*prepare)(Format format, const float* x, int token, int tokens, int cols, std::byte* input);
   void (*multiply)(const Multiplication& job);
 
+  /// Readies a query for a quantised cache, in place, once `spread_head` has run on it.
+  void (*round_query)(CacheType type, float* query, int head_dim);
   void (*attend)(const SegmentAttention& job);
   /// Adds the partial results of a later segment to those so far, for `rows` queries.
   void (*merge)(float* totals, const float* partials, int rows, int head_dim);

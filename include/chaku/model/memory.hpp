@@ -37,7 +37,7 @@ inline std::size_t cache_bytes(const Model& model, int positions, CacheType type
 inline std::size_t cache_bytes(const Config& config, int positions, CacheType type = CacheType::f16) {
   detail::validate(config);
   const Shape& shape = config.shape;
-  return 2 * detail::KvPages(shape.kv_heads, shape.head_dim, type).position_bytes() * shape.layers *
+  return detail::KvPages(shape.kv_heads, shape.head_dim, type).position_bytes() * shape.layers *
          detail::positions_in_whole_pages(positions);
 }
 

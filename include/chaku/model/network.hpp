@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <variant>
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
@@ -18,14 +20,14 @@ struct Network : Stack {
   /// Throws unless the sizes are ones that `fixed` allows.
   CHAKU_INLINE void check_fits(const Shape& fixed) const;
 
-  const SessionCache& empty_cache(CacheType type) const {
-    return empty_caches[index_of(type, empty_caches.size(), "CacheType")];
-  }
+  /// Throws if the type cannot serve these layers.
+  CHAKU_INLINE const SessionCache& empty_cache(CacheType type) const;
 
   std::size_t weight_bytes = 0;
   std::uint64_t fingerprint = 0;
-  /// One of each type. Sessions begin as copies, so the pages that one frees serve all the others.
-  std::vector<SessionCache> empty_caches;
+  /// For each type, an empty cache or why there can be none. Sessions begin as copies, so the pages that one frees
+  /// serve all the others.
+  std::vector<std::variant<SessionCache, std::string>> empty_caches;
 };
 
 }  // namespace chaku::detail

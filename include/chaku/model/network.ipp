@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "chaku/model/cache_fitness.hpp"
 #include "chaku/model/model_fingerprint.hpp"
 #include "chaku/model/network.hpp"
 #include "chaku/model/stack_parts.hpp"
@@ -80,7 +81,20 @@ CHAKU_INLINE Network::Network(Stack stack) : Stack(std::move(stack)) {
   config = describe(*this);
   weight_bytes = count_weight_bytes(*this);
   fingerprint = model_fingerprint(*this);
-  for (const CacheLayout& layout : cache_layouts) empty_caches.emplace_back(layers, layout.type);
+  const double bias = key_bias_ratio(layers);
+  for (const CacheLayout& layout : cache_layouts) {
+    if (std::string reason = why_unfit(layout, layers, bias); !reason.empty()) {
+      empty_caches.emplace_back(std::move(reason));
+    } else {
+      empty_caches.emplace_back(SessionCache(layers, layout.type));
+    }
+  }
+}
+
+CHAKU_INLINE const SessionCache& Network::empty_cache(CacheType type) const {
+  const auto& cache = empty_caches[index_of(type, empty_caches.size(), "CacheType")];
+  if (const auto* reason = std::get_if<std::string>(&cache)) fail(ErrorCode::unsupported, *reason);
+  return std::get<SessionCache>(cache);
 }
 
 [[gnu::cold]] CHAKU_INLINE void Network::check_fits(const Shape& fixed) const {

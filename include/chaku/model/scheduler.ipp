@@ -51,6 +51,7 @@ class StepRun {
     share_budget(entries_, budget);
     for (int i = 0; i < entries_.size(); ++i) {
       const Request& request = requests[i];
+      if (request.session->pool) reserve(entries_[i], !request.draft.empty());
       const auto count = static_cast<int>(entries_[i].tokens.size());
       const int first_wanted = request.hidden_from >= 0 ? request.hidden_from : request.session->size() - 1;
       entries_[i].wanted = std::clamp(request.session->cache.size() + count - first_wanted, 0, count);
@@ -82,6 +83,20 @@ class StepRun {
   }
 
  private:
+  /// A sequence takes all its pages from its pool before the pass, so that two cannot each take half of the last ones
+  /// and both fail. A draft that finds no room goes on without its guesses.
+  static void reserve(Entry& entry, bool is_draft) {
+    try {
+      entry.cache->reserve(static_cast<int>(entry.tokens.size()));
+    } catch (...) {
+      if (is_draft && entry.tokens.size() > 1) {
+        entry.tokens = entry.tokens.first(1);
+        return reserve(entry, false);
+      }
+      *entry.error = std::current_exception();
+    }
+  }
+
   /// Gives the hidden states to those that asked for them, and returns the rest, which become logits.
   Rows hand_out_hidden(const Rows& hidden) const {
     int kept = 0;

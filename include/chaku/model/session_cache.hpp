@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
@@ -48,6 +49,24 @@ class SessionCache {
   KvCache<>* layer(int index) { return layers_[index] ? &*layers_[index] : nullptr; }
   const KvCache<>* layer(int index) const { return layers_[index] ? &*layers_[index] : nullptr; }
 
+  void draw_on(const std::shared_ptr<PageBudget>& budget) {
+    for (auto& cache : layers_) {
+      if (cache) cache->pages().draw_on(budget);
+    }
+  }
+
+  /// Takes every layer's pages for `count` more positions. If this throws, what is not committed is dropped.
+  void reserve(int count) {
+    try {
+      for (auto& cache : layers_) {
+        if (cache) cache->pages().reserve(count);
+      }
+    } catch (...) {
+      roll_back();
+      throw;
+    }
+  }
+
   /// Commits the next `count` positions, which every layer holds, as it does the `guesses` after them.
   void commit(int count, int guesses = 0) noexcept {
     length_ += count;
@@ -69,7 +88,7 @@ class SessionCache {
   /// Of one position's keys and values, over all layers.
   std::size_t position_bytes() const {
     std::size_t bytes = 0;
-    for (const auto& cache : layers_) bytes += cache ? 2 * cache->pages().position_bytes() : 0;
+    for (const auto& cache : layers_) bytes += cache ? cache->pages().position_bytes() : 0;
     return bytes;
   }
 

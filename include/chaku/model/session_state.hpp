@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <utility>
 #include <vector>
 
+#include "chaku/model/cache_pool.hpp"
 #include "chaku/model/model.hpp"
 
 namespace chaku {
@@ -12,6 +14,8 @@ struct SessionOptions {
   CacheType cache = CacheType::f16;
   int context = 0;  ///< the most tokens that the session may hold; 0 for the model's. A limit, not an allocation.
   int chunk = 512;  ///< the most tokens in one pass, which bounds the scratch memory
+  /// Where the cache's pages come from; null for no limit. The session keeps a handle of its own on the pool.
+  const CachePool* pool = nullptr;
 };
 
 namespace detail {
@@ -60,6 +64,7 @@ struct SessionState {
   std::vector<Token> tokens{};
   bool has_logits = false;
   BusyFlag busy{};
+  std::shared_ptr<const CachePool> pool{};  ///< what `options.pool` points to
 
   int size() const { return static_cast<int>(tokens.size()); }
 };

@@ -58,18 +58,19 @@ inline void multiply(const Multiplication& job) {
   }
 }
 
+/// Queries stay floats here, as the cache is widened.
+inline void round_query(CacheType /*type*/, float* /*query*/, int /*head_dim*/) {}
+
 inline void attend(const SegmentAttention& job) {
   const int head_dim = job.head_dim;
   const auto within = [&](int position) { return std::clamp(position - job.position, 0, segment_positions); };
-  const int length = within(job.visible[job.rows - 1].last);
-  const Format format = layout_of(job.type).format;
+  int length = 0;
+  for (int row = 0; row < job.rows; ++row) length = std::max(length, within(job.visible[row].last));
   Matrix keys(head_dim, segment_positions);
   Matrix values(segment_positions, head_dim);
   for (int position = 0; position < length; position += page_positions) {
-    const std::byte* page = job.pages[position / page_positions];
-    const std::size_t line = stored_bytes(format, page_positions);
-    for (int k = 0; k < head_dim; ++k) widen(format, page + k * line, page_positions, &keys(k, position));
-    widen(format, page + head_dim * line, page_positions * head_dim, &values(position, 0));
+    layout_of(job.type).widen_page(job.pages[position / page_positions], head_dim, &keys(0, position),
+                                   segment_positions, &values(position, 0));
   }
 
   std::vector<float> scores(static_cast<std::size_t>(job.rows) * length);
@@ -143,8 +144,8 @@ inline bool to_f16(const float* x, int count, std::uint16_t* out) {
 }
 
 inline void offer(std::vector<Kernels>& backends) {
-  backends.push_back(
-      {"eigen", tuning, input_bytes, prepare, multiply, attend, merge, rms_norm, rotate, swiglu, add, scale, to_f16});
+  backends.push_back({"eigen", tuning, input_bytes, prepare, multiply, round_query, attend, merge, rms_norm, rotate,
+                      swiglu, add, scale, to_f16});
 }
 
 }  // namespace chaku::detail::eigen

@@ -28,7 +28,7 @@ inline int within(const SegmentAttention& job, int position) {
                                       float (*scores)[segment_positions]) {
   constexpr float masked = -1e30F;
   const int begin = first / page_positions * page_positions;
-  const int end = round_up(last, lanes);
+  const int end = round_up(last, page_positions);
   F highest[tallest_tile];
   F totals[tallest_tile];
   for (int row = 0; row < rows; ++row) {
@@ -57,16 +57,41 @@ inline int within(const SegmentAttention& job, int position) {
   }
 }
 
-/// `Rows` queries, of which the last may be padding, against the positions [first, last) of the segment.
-template <class Value, int Rows>
-class AttentionTile {
+/// `Rows` queries, of which the last may be padding, and the positions [first, last) of the segment that any of them
+/// sees.
+template <int Rows>
+class TileExtent {
  public:
-  AttentionTile(const SegmentAttention& job, int row)
-      : job_(job),
-        row_(row),
-        rows_(std::min(Rows, job.rows - row)),
-        first_(within(job, job.visible[row].first)),
-        last_(within(job, job.visible[row + rows_ - 1].last)) {}
+  TileExtent(const SegmentAttention& job, int row) : job_(job), row_(row), rows_(std::min(Rows, job.rows - row)) {
+    for (int i = row; i < row + rows_; ++i) {
+      first_ = std::min(first_, within(job, job.visible[i].first));
+      last_ = std::max(last_, within(job, job.visible[i].last));
+    }
+  }
+
+ protected:
+  /// Enough independent sums to hide their latency.
+  static constexpr int vectors = std::min(widest_tile / lanes, std::max(tile_vectors, 8 / Rows));
+  static constexpr int width = vectors * lanes;
+
+  float* partial(int row) const { return job_.partials + (row_ + row) * partial_size(job_.head_dim); }
+
+  const SegmentAttention& job_;
+  int row_;
+  int rows_;
+  int first_ = segment_positions;
+  int last_ = 0;
+};
+
+/// `Rows` queries against one segment of a cache of floats.
+template <class Value, int Rows>
+class FloatTile : TileExtent<Rows> {
+  using Extent = TileExtent<Rows>;
+  using Extent::first_, Extent::last_, Extent::job_, Extent::row_, Extent::rows_, Extent::partial;
+  using Extent::vectors, Extent::width;
+
+ public:
+  using Extent::Extent;
 
   [[gnu::noinline]] void run() {
     score();
@@ -75,11 +100,6 @@ class AttentionTile {
   }
 
  private:
-  /// Enough independent sums to hide their latency.
-  static constexpr int vectors = std::min(widest_tile / lanes, std::max(tile_vectors, 8 / Rows));
-  static constexpr int width = vectors * lanes;
-
-  float* partial(int row) const { return job_.partials + (row_ + row) * partial_size(job_.head_dim); }
   const Value* keys(int page) const { return reinterpret_cast<const Value*>(job_.pages[page]); }
 
   /// S = Q K^T, with positions in the lanes.
@@ -134,32 +154,22 @@ class AttentionTile {
   }
 
   alignas(line_bytes) float scores_[Rows][segment_positions];
-  const SegmentAttention& job_;
-  int row_;
-  int rows_;
-  int first_;
-  int last_;
 };
 
-template <class Value>
+template <template <class, int> class Tile, class Stored>
 void attend_rows(const SegmentAttention& job) {
   for (int row = 0; row < job.rows;) {
     const int left = job.rows - row;
     if (left == 1) {
-      AttentionTile<Value, 1>(job, row++).run();
+      Tile<Stored, 1>(job, row++).run();
     } else if (left == 2) {
-      AttentionTile<Value, 2>(job, std::exchange(row, row + 2)).run();
+      Tile<Stored, 2>(job, std::exchange(row, row + 2)).run();
     } else if (left <= 4 || left == 7 || left == 8) {
-      AttentionTile<Value, 4>(job, std::exchange(row, row + 4)).run();
+      Tile<Stored, 4>(job, std::exchange(row, row + 4)).run();
     } else {
-      AttentionTile<Value, tallest_tile>(job, std::exchange(row, row + tallest_tile)).run();
+      Tile<Stored, tallest_tile>(job, std::exchange(row, row + tallest_tile)).run();
     }
   }
-}
-
-inline void attend(const SegmentAttention& job) {
-  static constexpr std::array by_layout{attend_rows<std::uint16_t>, attend_rows<float>};  // as in `cache_layouts`
-  by_layout[static_cast<int>(job.type)](job);
 }
 
 /// The online softmax: two partial results become one.

@@ -18,4 +18,5 @@
 #include "chaku/base/bytes.hpp"
 #include "chaku/base/half.hpp"
 #include "chaku/base/panel.hpp"
+#include "chaku/kernels/coded_pages.hpp"
 #include "chaku/kernels/kernels.hpp"

@@ -1,5 +1,6 @@
 // A back end's table, with all that depends on its dot product of bytes.
 
+#include "chaku/kernels/tuned/attend_coded.inc"
 #include "chaku/kernels/tuned/integer_dots.inc"
 
 /// The formats of most files. They get loops that are up to a fifth quicker, but too slow to compile for every format.
@@ -69,6 +70,7 @@ Kernels table(std::string_view name, int streams) {
           .input_bytes = Matrices::input_bytes,
           .prepare = Matrices::prepare,
           .multiply = Matrices::multiply,
+          .round_query = round_query,
           .attend = attend,
           .merge = merge,
           .rms_norm = rms_norm,
