@@ -13,6 +13,7 @@ VARIANTS = ("mha", "gqa", "mqa")
 DEPTHS = (512, 1024, 2048, 4096, 8192, 16384)
 BATCHES = (1, 2, 4, 8, 16, 32)
 MEMORY = 16e9
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False}
 
 
 class Results:
@@ -70,9 +71,7 @@ def print_sequences(results: Results) -> None:
 
 
 def draw(results: Results, path: Path) -> None:
-    plt.rcParams.update(
-        {"svg.fonttype": "none", "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False}
-    )
+    plt.rcParams.update(STYLE)
     figure, (speed, size, count) = plt.subplots(1, 3, figsize=(10, 3.2), width_ratios=(2, 1, 1), layout="constrained")
     names = [variant.upper() for variant in VARIANTS]
     colours = ["#d55e00", "#0072b2", "#009e73"]

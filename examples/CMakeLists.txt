@@ -6,7 +6,7 @@ set_target_properties(chaku_programs PROPERTIES UNITY_BUILD ON)
 target_include_directories(chaku_programs PUBLIC .)
 target_link_libraries(chaku_programs PUBLIC chaku::compiled PRIVATE CLI11::CLI11)
 
-foreach(program chat decode prefill tokenize)
+foreach(program chat decode prefill regroup tokenize)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE chaku_programs)
   if(CHAKU_INSTALL)

@@ -119,6 +119,9 @@ void decode(DecodeFlags flags) {
                    {"load_seconds", load_seconds},
                    {"prefill_tokens_per_second", prefill_speed},
                    {"decode_tokens_per_second", decode_speed}});
+    std::size_t cache_bytes = 0;
+    for (const chaku::Session& session : sessions) cache_bytes += session.cache_bytes();
+    object["cache_bytes"] = cache_bytes;
     for (const Completion& result : results) object["sequences"].push_back(to_json(result));
     print_json_line(object);
   } else {

@@ -16,6 +16,7 @@
 #include "common/files.hpp"
 #include "common/flags.hpp"
 #include "common/loading.hpp"
+#include "common/long_text.hpp"
 #include "common/stopwatch.hpp"
 #include "common/strings.hpp"
 #include "common/terminal.hpp"
@@ -175,6 +176,7 @@ void prefill(const PrefillFlags& flags) {
   Text text{open_model(flags.model, flags.input.text.has_value()), flags.input.ids};
   if (flags.input.text) text.ids = text.tokenizer->encode(*flags.input.text);
   require(!text.ids.empty(), "the prompt is empty: its text gives no token");
+  if (flags.window > 0 || flags.has_reference()) return score_long_text(flags, text.ids);
   const chaku::Model model = load_model(flags.model);
   if (flags.eos) text.ids.push_back(end_token(model, text));
   chaku::Session session(model, flags.model.session);

@@ -22,9 +22,9 @@ endfunction()
 add_test_program(core_test base kernels layers model)
 
 if(CHAKU_BUILD_PROGRAMS)
-  add_test_program(full_test io generate text programs fuzz)
+  add_test_program(full_test io generate text regroup programs fuzz)
   target_link_libraries(full_test PRIVATE chaku::compiled)
-  add_dependencies(full_test chat decode prefill tokenize)
+  add_dependencies(full_test chat decode prefill regroup tokenize)
 endif()
 
 # Adds a test for each of a script's checks. ctest starts the scripts first, in the order in which they are added.

@@ -109,15 +109,24 @@ CLI::Option* add_quantize(CommandLine& line, const char* name, std::optional<cha
   });
 }
 
-void add_runtime(CommandLine& line, ModelFlags& model) {
+CLI::Option* add_cache_type(CommandLine& line, const char* name, auto& type, const char* help) {
+  return line.choice(name, {"f16", "f32", "q8", "q4"}, help, [&](const std::string& chosen) {
+    using enum chaku::CacheType;
+    type = chosen == "f16" ? f16 : chosen == "f32" ? f32 : chosen == "q8" ? q8 : q4;
+  });
+}
+
+void add_threads_and_backend(CommandLine& line, ModelFlags& model) {
   const auto backends = chaku::Runtime::backends();
   line.number("--threads", model.runtime.threads, "default: one to each core that this process may use");
   line.choice("--backend", {backends.begin(), backends.end()}, "of those that this CPU runs, by default the first",
               [&](const std::string& name) { model.runtime.backend = name; });
+}
+
+void add_runtime(CommandLine& line, ModelFlags& model) {
+  add_threads_and_backend(line, model);
   add_quantize(line, "--quantize", model.quantize, "round the weights as they load");
-  line.choice("--cache", {"f16", "f32"}, "the KV cache's type, by default the first", [&](const std::string& name) {
-    model.session.cache = name == "f16" ? chaku::CacheType::f16 : chaku::CacheType::f32;
-  });
+  add_cache_type(line, "--cache", model.session.cache, "the KV cache's type, by default the first");
   line.number("--chunk", model.session.chunk, concat("the most tokens in one pass; default ", model.session.chunk), 1);
   line.number("--context", model.session.context, "the most tokens in a sequence; default: the model's limit");
 }
@@ -220,8 +229,22 @@ PrefillFlags parse_prefill(int argc, char** argv) {
                                            "write one head's attention weights: a picture (.svg) or a matrix (.npy)");
   line.number("--layer", flags.layer, "counted from 0, the default")->needs(attention);
   line.number("--head", flags.head, "a query head, counted from 0, the default")->needs(attention);
+  line.group("A long text, or a comparison");
+  CLI::Option* const window = line.number("--window", flags.window, "score the text this many tokens at a time", 2);
+  line.number("--overlap", flags.overlap, "earlier tokens that a window begins with, as context; default 0")
+      ->needs(window);
+  line.number("--tokens", flags.tokens, "take only this many from the start of the text", 2)->needs(window);
+  line.name("--reference", "MODEL", flags.reference,
+            "give the KL divergence from this model, with its weights as stored");
+  add_cache_type(line, "--reference-cache", flags.reference_cache,
+                 "the reference's cache; alone, the model is its own reference");
   line.parse(argc, argv);
   check_model_and_input(line, flags.input);
+  for (const char* name : {"--eos", "--trace", "--logits", "--attention"}) {
+    require(!line.has(name) || (flags.window == 0 && !flags.has_reference()), name,
+            " is for a single pass, and does not go with --window or a reference");
+  }
+  require(flags.window == 0 || flags.overlap < flags.window, "--overlap must be less than --window");
   require(flags.attention.empty() || flags.attention.ends_with(".svg") || flags.attention.ends_with(".npy"),
           "--attention: the name '", flags.attention, "' must end in .svg or .npy");
   require(!is_same_file(flags.logits, flags.attention), "--logits and --attention name the same file");
@@ -275,6 +298,29 @@ TokenizeFlags parse_tokenize(int argc, char** argv) {
   line.flag("--special", flags.special, "read control tokens, such as <s>, in the text");
   line.parse(argc, argv);
   check_one_input(line);
+  return flags;
+}
+
+RegroupFlags parse_regroup(int argc, char** argv) {
+  RegroupFlags flags;
+  chaku::RegroupOptions& options = flags.options;
+  CommandLine line("Gives a model fewer KV heads, and writes it as a Hugging Face folder.",
+                   " --kv-heads 1 -f text.txt -o regrouped");
+  add_model_name(line, flags.model.name)->required();
+  add_threads_and_backend(line, flags.model);
+  line.group("Regrouping");
+  line.number("--kv-heads", options.kv_heads, "how many to leave; it must divide the model's", 1)->required();
+  line.choice("--method", {"fit", "mean"}, "by default the first, which needs a text", [&](const std::string& name) {
+    options.method = name == "fit" ? chaku::RegroupMethod::fit : chaku::RegroupMethod::mean;
+  });
+  line.option("-f,--file", "FILE", "UTF-8 text to calibrate on and to score, or - for standard input",
+              [&](const std::string& path) { flags.text = read_text(path); });
+  line.number("--tokens", options.tokens, concat("how many of its tokens to calibrate on; default ", options.tokens),
+              1);
+  line.name("-o,--output", "FOLDER", flags.output, "a new or an empty folder")->required();
+  line.parse(argc, argv);
+  require(flags.text || options.method == chaku::RegroupMethod::mean,
+          "the method fit needs a text to calibrate on: give -f FILE");
   return flags;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "chaku/base/format.hpp"
 #include "chaku/generate/generation.hpp"
 #include "chaku/model/session.hpp"
+#include "chaku/regroup/options.hpp"
 
 // The programs' command lines. They share one source file, because CLI11 is slow to compile.
 // Each `parse_` function throws on a bad flag, and ends the process after --help.
@@ -46,6 +48,13 @@ struct PrefillFlags {
   std::string attention;
   int layer = 0;
   int head = 0;
+  int window = 0;  ///< 0 if not given
+  int overlap = 0;
+  int tokens = std::numeric_limits<int>::max();
+  std::string reference;  ///< a model's name; empty for none, or for the model itself
+  std::optional<chaku::CacheType> reference_cache;
+
+  bool has_reference() const { return !reference.empty() || reference_cache; }
 };
 
 struct DecodeFlags {
@@ -72,9 +81,17 @@ struct TokenizeFlags {
   bool special = false;
 };
 
+struct RegroupFlags {
+  ModelFlags model;
+  chaku::RegroupOptions options;
+  std::optional<std::string> text;
+  std::string output;
+};
+
 PrefillFlags parse_prefill(int argc, char** argv);
 DecodeFlags parse_decode(int argc, char** argv);
 ChatFlags parse_chat(int argc, char** argv);
 TokenizeFlags parse_tokenize(int argc, char** argv);
+RegroupFlags parse_regroup(int argc, char** argv);
 
 }  // namespace programs

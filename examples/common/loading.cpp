@@ -9,15 +9,6 @@
 namespace programs {
 namespace {
 
-chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime) {
-  ProgressBar bar("loading");
-  const auto show = [&](double fraction) {
-    bar.show(fraction);
-    return true;
-  };
-  return chaku::load(flags.name, {.quantize = flags.quantize, .runtime = runtime, .progress = show});
-}
-
 ModelFlags draft_flags(const ModelFlags& model, const ReplyFlags& reply) {
   ModelFlags flags;
   flags.name = reply.draft;
@@ -38,6 +29,11 @@ std::optional<chaku::Tokenizer> open_model(const ModelFlags& flags, bool needed)
     if (needed) throw;
     return std::nullopt;
   }
+}
+
+chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime) {
+  ProgressBar bar("loading");
+  return chaku::load(flags.name, {.quantize = flags.quantize, .runtime = runtime, .progress = bar.callback()});
 }
 
 chaku::Model load_model(const ModelFlags& flags) {

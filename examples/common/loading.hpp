@@ -19,6 +19,9 @@ std::optional<chaku::Tokenizer> open_model(const ModelFlags& flags, bool needed)
 /// Reads or makes the weights, with a progress bar.
 chaku::Model load_model(const ModelFlags& flags);
 
+/// Reads a second model's weights, for the runtime of the first.
+chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime);
+
 /// The quick steps for --draft, if it is given. Returns how many ids its tokenizer shares with the model's, or 0 if
 /// either has none.
 int open_draft(const ModelFlags& model, const ReplyFlags& reply, const std::optional<chaku::Tokenizer>& tokenizer);

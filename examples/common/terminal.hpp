@@ -41,6 +41,13 @@ class ProgressBar {
   ~ProgressBar();
 
   void show(double fraction);
+  /// For the library's `progress` options. It never cancels.
+  std::function<bool(double)> callback() {
+    return [this](double fraction) {
+      show(fraction);
+      return true;
+    };
+  }
 
  private:
   std::string label_;

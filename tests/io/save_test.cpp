@@ -11,6 +11,7 @@
 
 #include "chaku/chaku.hpp"
 #include "chaku/io/json.hpp"
+#include "chaku/regroup.hpp"
 #include "support/allocations.hpp"
 #include "support/child.hpp"
 #include "support/errors.hpp"
@@ -125,6 +126,7 @@ TEST(SaveModel, TransformersOpensItWithTheSameLogits) {
   const Model real = load(real_model_name, on_eigen());
   DecoderLayer<> layer = real.layer(1);
   layer.v_proj = Linear<>(2 * layer.v_proj.weight());
+  models.emplace("regrouped", regroup(wide_toy_model("eigen"), some_tokens(100), {.kv_heads = 1, .tokens = 100}));
   models.emplace("real", real.with_layer(1, layer));
 
   const TempFolder folder;

@@ -408,9 +408,61 @@ TEST_F(Programs, DamagedWeightsGiveNoText) {
   expect_error(run(decode + Command{"-p", "hi", "--quantize", "q8_0"}), "lm_head.weight");
 }
 
+TEST_F(Programs, PrefillScoresInWindowsAndComparesWithAReference) {
+  const Command text{"-p", "some text that is more than a stretch"};
+  const json whole = json_of(prefill + text);
+  const json windows = json_of(prefill + text + Command{"--window", "10", "--overlap", "2", "--tokens", "30"});
+  ASSERT_EQ(windows["losses"].size(), 29);
+  EXPECT_NEAR(windows["losses"][9], whole["losses"][9], 1e-4);
+  EXPECT_NE(windows["losses"][10], whole["losses"][10]);
+  EXPECT_EQ(json_of(prefill + text + Command{"--reference", model})["mean_kl"], 0);
+
+  const json coarse = json_of(prefill + text + Command{"--cache", "q4", "--reference-cache", "f16"});
+  const json fine = json_of(prefill + text + Command{"--cache", "q8", "--reference-cache", "f16"});
+  EXPECT_GT(coarse["mean_kl"], 10 * double(fine["mean_kl"]));
+  EXPECT_EQ(coarse["kl"].size(), whole["losses"].size());
+  EXPECT_NEAR(coarse["reference_perplexity"], whole["perplexity"], 1e-3);
+  EXPECT_THAT(output_of(prefill + text + Command{"--reference-cache", "f32"}), HasSubstr("mean KL divergence"));
+
+  expect_error(run(prefill + text + Command{"--window", "8", "--trace"}), "does not go with --window");
+  expect_error(run(prefill + text + Command{"--window", "8", "--context", "7"}), "do not fit");
+  expect_error(run(prefill + text + Command{"--window", "8", "--overlap", "8"}), "less than --window");
+}
+
+TEST_F(Programs, DecodeGivesTheBytesOfItsCache) {
+  const Command words{"-p", "abc", "-n", "2"};
+  const int bytes = json_of(decode + words)["cache_bytes"];
+  EXPECT_GT(bytes, 0);
+  EXPECT_EQ(json_of(decode + words + Command{"--cache", "f32"})["cache_bytes"], 2 * bytes);
+}
+
+TEST_F(Programs, RegroupWritesAModelOrRefusesBeforeAnyWork) {
+  std::string letters;
+  for (int i = 0; i < 200; ++i) letters += "abcdehimnorstuy "[i * i % 97 % 16];
+  const Command regroup{"regroup", "-m", model, "-f", file("text", letters), "--kv-heads", "1", "-o", folder / "out"};
+  const auto expect_refusal = [](const Command& command, const std::string& words) {
+    const Outcome outcome = run(command);
+    expect_error(outcome, words);
+    EXPECT_THAT(outcome.out + outcome.err, testing::AllOf(Not(HasSubstr("before")), Not(HasSubstr("layer 1"))));
+  };
+  expect_refusal(regroup, "too little text: it has 201 tokens");
+  expect_refusal(regroup + Command{"--kv-heads", "3"}, "do not divide");
+  expect_refusal(regroup + Command{"--tokens", "100", "-o", model}, "already holds something");
+  expect_refusal({"regroup", "-m", model, "--kv-heads", "1", "-o", folder / "out"}, "give -f FILE");
+  EXPECT_FALSE(std::filesystem::exists(folder / "out"));
+
+  const Outcome outcome = run(regroup + Command{"--tokens", "150"});
+  EXPECT_THAT(outcome.out, testing::ContainsRegex("before: 2 KV heads, perplexity .*after: 1 KV heads.* 51 held-out"));
+  EXPECT_THAT(outcome.err, HasSubstr("layer 1 of "));
+  EXPECT_EQ(json::parse(read_file(folder / "out/config.json"))["num_key_value_heads"], 1);
+  EXPECT_EQ(json_of({"prefill", "-m", folder / "out", "-p", "abc"})["losses"].size(), 3);
+  output_of({"regroup", "-m", model, "--kv-heads", "1", "--method", "mean", "-o", folder / "mean"});
+  EXPECT_EQ(names_in(folder / "mean"), names_in(folder / "out"));
+}
+
 TEST_F(Programs, HelpAndTheManualNameTheSameFlags) {
   const std::string manual = read_file(CHAKU_SOURCE_DIR "/docs/programs.md");
-  for (const char* program : {"prefill", "decode", "chat", "tokenize"}) {
+  for (const char* program : {"prefill", "decode", "chat", "regroup", "tokenize"}) {
     std::istringstream help(output_of({program, "--help"}));
     int flags = 0;
     for (std::string line; std::getline(help, line);) {

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "chaku/model/config.hpp"
+
+namespace chaku::regrouping {
+
+/// The tokens that a model is fitted on: windows that are spread evenly over the text, after some openers.
+///
+/// An opener is a sequence of one token. A model makes its first position an attention sink, where heads rest when they
+/// have nothing to find, and it collapses if that fails. A few windows hold too few first tokens to fit that on.
+struct Calibration {
+  /// Consecutive tokens that are computed together: one window, or all the openers.
+  struct Stretch {
+    int first;
+    int tokens;
+    int length;  ///< of each sequence in it
+  };
+
+  Calibration(const Config& config, std::span<const Token> text, int tokens) : openers(std::min(512, tokens / 4)) {
+    if (config.bos_token) ids.push_back(*config.bos_token);
+    for (std::size_t i = ids.size(); i < static_cast<std::size_t>(openers); ++i) {
+      ids.push_back(i % 2 == 0 ? static_cast<Token>(i * config.shape.vocab / openers)
+                               : text[i * text.size() / openers]);
+    }
+    stretches.push_back({0, openers, 1});
+
+    const int window = std::min(512, config.context);
+    const std::size_t gap = (text.size() - tokens) / ((tokens + window - 1) / window);
+    for (int taken = 0; taken < tokens; taken += window) {
+      const int length = std::min(window, tokens - taken);
+      const auto some = text.subspan(taken + taken / window * gap, length);
+      ids.insert(ids.end(), some.begin(), some.end());
+      if (config.bos_token == text.front()) ids[openers + taken] = text.front();
+      stretches.push_back({openers + taken, length, length});
+    }
+  }
+
+  int openers;
+  std::vector<Token> ids;
+  std::vector<Stretch> stretches;
+};
+
+}  // namespace chaku::regrouping
