@@ -110,7 +110,8 @@ def draw(choices: list[Choice], path: Path) -> None:
         axes.plot([c.token_kib() for c, _ in points], [value for _, value in points], "o-", color=colour, label=label)
         for choice, value in points:
             name = str(choice.kv_heads or choice.cache)
-            axes.annotate(name, (choice.token_kib(), value), (4, 5), textcoords="offset points", color=colour)
+            offset = (4, 5) if method else (-14, -14)
+            axes.annotate(name, (choice.token_kib(), value), offset, textcoords="offset points", color=colour)
 
     for method in lines:
         plot(quality, method, [choice.perplexity for choice in choices])
@@ -120,7 +121,7 @@ def draw(choices: list[Choice], path: Path) -> None:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:.0f}")
         axes.set_xlabel("cache a token, KiB")
-    quality.set(title="Perplexity: lower is better", yscale="log")
+    quality.set(title="Perplexity: lower is better", yscale="log", ylim=(2, None))
     quality.legend(frameon=False)
     speed.set(title=f"Decode at {POSITIONS} positions, tokens/s", ylim=(0, None))
     figure.savefig(path, metadata={"Date": None, "Creator": None})

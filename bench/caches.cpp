@@ -1,9 +1,9 @@
-// Attention at Llama-2-7B's width over each type of cache, and over forks. What is compared is timed in turns.
+// Each type of cache beside F16, and forks beside one sequence, timed in turns. Attention has Llama-2-7B's width.
 #include <array>
 #include <vector>
 
-#include "bench.hpp"
 #include "chaku/layers/grouped_attention.hpp"
+#include "fixtures.hpp"
 
 namespace bench {
 namespace {
@@ -37,6 +37,22 @@ double time_attention(chaku::Pass& pass, std::span<chaku::KvCache<>> caches, std
   return seconds * static_cast<double>(batch) / static_cast<double>(caches.size());
 }
 
+/// `seconds_with` takes an index into `cache_types`.
+void time_types(benchmark::State& state, const std::function<double(std::size_t)>& seconds_with) {
+  std::vector<double> f16;
+  std::vector<double> q8;
+  std::vector<double> q4;
+  while (state.KeepRunning()) {
+    q8.push_back(seconds_with(1));
+    f16.push_back(seconds_with(0));
+    q4.push_back(seconds_with(2) / f16.back());
+    q8.back() /= f16.back();
+  }
+  state.counters["f16_ms"] = 1e3 * median(f16);
+  state.counters["q8_of_f16"] = median(q8);
+  state.counters["q4_of_f16"] = median(q4);
+}
+
 /// The last `tokens` of 4096 positions.
 void compare_types(benchmark::State& state, const chaku::Runtime& runtime, int kv_heads, int tokens) {
   chaku::Pass pass(runtime);
@@ -45,13 +61,14 @@ void compare_types(benchmark::State& state, const chaku::Runtime& runtime, int k
     caches.push_back(cold_caches(pass, kv_heads, type, std::max(4096, tokens)));
     if (tokens > 1) caches.back().erase(caches.back().begin() + 1, caches.back().end());
   }
-  std::array<std::vector<double>, cache_types.size()> seconds;
-  while (state.KeepRunning()) {
-    for (std::size_t i = 0; i < caches.size(); ++i) seconds[i].push_back(time_attention(pass, caches[i], 1, tokens));
-  }
-  state.counters["f16_ms"] = 1e3 * median(seconds[0]);
-  state.counters["q8_of_f16"] = median(seconds[1]) / median(seconds[0]);
-  state.counters["q4_of_f16"] = median(seconds[2]) / median(seconds[0]);
+  time_types(state, [&](std::size_t type) { return time_attention(pass, caches[type], 1, tokens); });
+}
+
+void compare_prefills(benchmark::State& state, const chaku::Model& model, int tokens) {
+  const std::vector<chaku::Token> ids = some_ids(model, tokens);
+  time_types(state, [&](std::size_t type) {
+    return seconds_of([&] { chaku::Session(model, {.cache = cache_types[type]}).prefill(ids); });
+  });
 }
 
 /// A decode step of 8 forks of an 8192-token MHA prompt, each with a few tokens of its own, and that of one.
@@ -79,6 +96,12 @@ void compare_forks(benchmark::State& state, const chaku::Runtime& runtime, chaku
 
 void register_caches(const Settings& settings, const chaku::Runtime& runtime) {
   using chaku::detail::concat;
+  for (const Variant& variant : variants_of(settings)) {
+    add(concat("cache_prefill/", variant.name, '/', runtime.backend()), [=](benchmark::State& state) {
+      compare_prefills(state, model_for(settings, variant, runtime), settings.tokens);
+    })->Iterations(15);
+  }
+  if (!settings.model.empty()) return;
   for (const Variant& variant : variants) {
     for (const int tokens : {1, settings.tokens}) {
       add(concat("cache_types/", variant.name, '/', runtime.backend(), '/', tokens), [=](benchmark::State& state) {

@@ -48,9 +48,9 @@ int main(int argc, char** argv) try {
     const chaku::Runtime runtime({.threads = settings.threads, .backend = std::string(backend)});
     if (settings.model.empty()) {
       bench::register_layers(settings, runtime);
-      bench::register_caches(settings, runtime);
       bench::register_products(settings, runtime);
     }
+    bench::register_caches(settings, runtime);
     bench::register_models(settings, runtime);
   }
   benchmark::RunSpecifiedBenchmarks();

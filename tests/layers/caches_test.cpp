@@ -22,8 +22,7 @@ double relative_error(const Matrix& actual, const Exact& expected) {
 
 /// The bounds are a little above the error of the best uniform quantiser of a normal variable: 0.0094 of its size at 8
 /// bits, 0.059 at 5 and 0.107 at 4. Outliers and a bias would break them, if the heads were rounded as they come.
-TEST(QuantisedCache, RoundsHeadsWithOutliersOrABiasAsWellAsNormalOnes) {
-  const Runtime runtime({.threads = 1});
+TEST_P(Caches, RoundHeadsWithOutliersOrABiasAsWellAsNormalOnes) {
   for (const int head_dim : {32, 40, 64, 80, 96, 128}) {
     for (const float size : {1e-12F, 1.0F, 1e12F}) {
       SCOPED_TRACE(detail::concat(head_dim, " at ", size));
@@ -86,7 +85,7 @@ TEST_P(Caches, QuantisedAttentionTakesExtremeCodesAndZeros) {
   for (const CacheType type : quantised_types) {
     for (const float level : {1.0F, -1.0F, 0.0F}) {
       Matrix head = Matrix::Constant(1, 128, level);
-      detail::unspread_head(head.data(), 128);
+      detail::unspread_head(detail::plain_hadamard, head.data(), 128);
       KvCache<1, 128> cache(type);
       cache.append(runtime, Matrix::Zero(128, 128), -head.replicate(128, 1));
       cache.append(runtime, head.replicate(128, 1), head.replicate(128, 1));

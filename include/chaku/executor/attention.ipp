@@ -184,7 +184,7 @@ class AttentionJob {
         const float* const from = q_.read(pass_.kernels(), member.row + token, kv_head * width, width, to);
         if (from != to) std::copy_n(from, width, to);
         for (int at = 0; at < width && is_quantised(run); at += head_dim_) {
-          spread_head(to + at, head_dim_);
+          spread_head(pass_.kernels().hadamard, to + at, head_dim_);
           pass_.kernels().round_query(member.cache->type(), to + at, head_dim_);
         }
         const int position = member.position + token;
@@ -241,7 +241,7 @@ class AttentionJob {
       for (int row = 0; row < member.tokens * group_; ++row, totals += partial_size(head_dim_)) {
         float* const out = out_.row(member.row + row / group_) + (kv_head * group_ + row % group_) * head_dim_;
         pass_.kernels().scale(totals, 1 / totals[partial_tail(head_dim_) + 1], head_dim_, out);
-        if (is_quantised(run)) unspread_head(out, head_dim_);
+        if (is_quantised(run)) unspread_head(pass_.kernels().hadamard, out, head_dim_);
       }
     }
   }

@@ -55,7 +55,7 @@ CHAKU_INLINE void KvPages::read(int first, bool values, const Rows& out) const {
       float* const to = out.row(row) + kv_head * head_dim_;
       for (int k = 0; k < head_dim_; ++k)
         to[k] = values ? page_values[slot * head_dim_ + k] : page_keys[k * page_positions + slot];
-      if (layout_->is_quantised()) unspread_head(to, head_dim_);
+      if (layout_->is_quantised()) unspread_head(plain_hadamard, to, head_dim_);
     }
   }
 }

@@ -34,11 +34,11 @@ struct CodedPages {
     return key_octet(head_dim) + slot / 8 * ValueBits * head_dim;
   }
 
-  static bool write(const Kernels& /*kernels*/, const float* key, const float* value, int head_dim, int slot,
+  static bool write(const Kernels& kernels, const float* key, const float* value, int head_dim, int slot,
                     std::byte* part) {
     Key coded_key;
     Value coded_value;
-    if (!coded_key.encode(key, head_dim) || !coded_value.encode(value, head_dim)) return false;
+    if (!coded_key.encode(kernels, key, head_dim) || !coded_value.encode(kernels, value, head_dim)) return false;
     put(coded_key, coded_value, head_dim, slot, part);
     return true;
   }

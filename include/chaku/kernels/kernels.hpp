@@ -8,6 +8,7 @@
 
 #include "chaku/base/format.hpp"
 #include "chaku/base/types.hpp"
+#include "chaku/kernels/hadamard.hpp"
 
 // What a back end provides. Only pointers and sizes cross this boundary, and each call runs on one thread.
 namespace chaku::detail {
@@ -99,6 +100,10 @@ struct Kernels {
   void (*scale)(const float* x, float factor, int count, float* out);
   /// Rounds to F16. Returns false if a value is a NaN or beyond F16's range.
   bool (*to_f16)(const float* x, int count, std::uint16_t* out);
+  Hadamard hadamard;
+  /// Rounds a head as `CodedHead` describes, and writes whole vectors of codes. Returns false if a value is a NaN or
+  /// beyond `largest_coded`.
+  bool (*to_codes)(const float* x, int count, int bits, std::uint8_t* codes, std::uint16_t& scale);
 };
 
 #if defined(CHAKU_SEPARATE_KERNELS) || defined(CHAKU_COMPILED)

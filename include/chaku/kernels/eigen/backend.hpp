@@ -143,9 +143,39 @@ inline bool to_f16(const float* x, int count, std::uint16_t* out) {
   return all_within({x, x + count}, largest_f16);
 }
 
+inline bool to_codes(const float* x, int count, int bits, std::uint8_t* codes, std::uint16_t& scale) {
+  if (!all_within({x, x + count}, largest_coded)) return false;
+  const float centre = centre_of_codes(bits);
+  const auto code = [&](float value, float inverse) {
+    return static_cast<std::uint8_t>(std::clamp(value * inverse + centre + 0.5F, 0.0F, 2 * centre));
+  };
+  const float largest = ConstArray(x, count).abs().maxCoeff();
+  const bool is_zero = largest < 1 / largest_coded;
+  double best = largest / centre;
+  double best_fit = 0;
+  for (const float range : clipped_ranges) {
+    if (bits == 8 || is_zero) break;
+    const float inverse = centre / (range * largest);
+    double product = 0;
+    double squares = 0;
+    for (int i = 0; i < count; ++i) {
+      const double level = static_cast<float>(code(x[i], inverse)) - centre;
+      product += level * x[i];
+      squares += level * level;
+    }
+    if (product * product / squares <= best_fit) continue;
+    best_fit = product * product / squares;
+    best = product / squares;
+  }
+  scale = is_zero ? 0 : float_to_bf16(static_cast<float>(best));
+  const float inverse = is_zero ? 0 : 1 / bf16_to_float(scale);
+  for (int i = 0; i < count; ++i) codes[i] = code(x[i], inverse);
+  return true;
+}
+
 inline void offer(std::vector<Kernels>& backends) {
   backends.push_back({"eigen", tuning, input_bytes, prepare, multiply, round_query, attend, merge, rms_norm, rotate,
-                      swiglu, add, scale, to_f16});
+                      swiglu, add, scale, to_f16, plain_hadamard, to_codes});
 }
 
 }  // namespace chaku::detail::eigen

@@ -11,6 +11,13 @@ struct Rounding {
   float sum;  ///< of the levels
 };
 
+/// The low words of the even lanes, and then those of the odd ones.
+template <std::size_t... Lane>
+[[gnu::always_inline]] inline auto even_then_odd(I x, std::index_sequence<Lane...> /*unused*/) {
+  using Words = std::int16_t __attribute__((vector_size(sizeof(I))));
+  return __builtin_shufflevector(Words(x), Words(x), (4 * Lane % (2 * lanes) + Lane / (lanes / 2) * 2)...);
+}
+
 /// Rounds `count` floats to signed bytes or words, in whole vectors. Of words, the even ones take the bytes' place, and
 /// the odd ones lie `odd` bytes further on.
 template <bool InWords>
@@ -25,9 +32,7 @@ template <bool InWords>
     const I nearby = nearest(load(x + i, count - i) * inverse);
     sums += nearby;
     if constexpr (InWords) {
-      using Words = std::int16_t __attribute__((vector_size(sizeof(I))));
-      const Words words =
-          __builtin_shufflevector(Words(nearby), Words(nearby), 0, 4, 8, 12, 2, 6, 10, 14, 0, 0, 0, 0, 0, 0, 0, 0);
+      const auto words = even_then_odd(nearby, std::make_index_sequence<lanes>());
       std::memcpy(levels + i, &words, lanes);
       std::memcpy(levels + odd + i, reinterpret_cast<const std::byte*>(&words) + lanes, lanes);
     } else {

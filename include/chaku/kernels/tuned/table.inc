@@ -78,5 +78,7 @@ Kernels table(std::string_view name, int streams) {
           .swiglu = swiglu,
           .add = add,
           .scale = scale,
-          .to_f16 = to_f16};
+          .to_f16 = to_f16,
+          .hadamard = hadamard,
+          .to_codes = to_codes};
 }
