@@ -224,7 +224,7 @@ class CodedTile : TileExtent<Rows> {
           octets[v] = job_.pages[page] + own;
         }
         add_products<false>(sums, octets, 4 * head_dim,
-                            {levels_[0] + position - begin, sizeof levels_[0], block_positions});
+                            {levels_[0] + (position - begin), sizeof levels_[0], block_positions});
       }
 #pragma GCC unroll 32
       for (int i = 0; i < Rows * vectors; ++i) {
