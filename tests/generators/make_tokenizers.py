@@ -67,6 +67,7 @@ CONTROLS = [
     "<|begin_of_text|>",
     "[INST]",
 ]
+MARKERS = ["<think>", "</think>"]
 # Only characters that Unicode 14 had, so that the libraries' versions do not matter.
 RANGES = [
     (0, 0x17F),
@@ -344,6 +345,29 @@ def chat_templates() -> list[tuple[str, str, str]]:
     ]
 
 
+def chat_ids(tokenizer: Any, template: str, messages: list[dict[str, str]]) -> list[int]:
+    """What apply_chat_template gives, except that a marker in a message stays text.
+
+    These templates write a marker only in the generation prompt. There and in the tokenizer it gets another spelling,
+    and the merges that would make it go.
+    """
+    turns, whole = (
+        tokenizer.apply_chat_template(messages, chat_template=template, add_generation_prompt=prompt, tokenize=False)
+        for prompt in (False, True)
+    )
+    opening = whole.removeprefix(turns)
+    settings = json.loads(tokenizer.backend_tokenizer.to_str())
+    model = settings["model"]
+    for token in settings["added_tokens"]:
+        if (marker := token["content"]) in MARKERS:
+            token["content"] += "\ue000"
+            opening = opening.replace(marker, token["content"])
+            if marker in model["vocab"]:
+                model["vocab"][token["content"]] = model["vocab"].pop(marker)
+                model["merges"] = [pair for pair in model["merges"] if marker not in (*pair, "".join(pair))]
+    return Tokenizer.from_str(json.dumps(settings)).encode(turns + opening, add_special_tokens=False).ids
+
+
 def chat_answers(tokenizers: dict[str, Tokenizer], ends: dict[str, tuple[str, str]]) -> list[dict[str, Any]]:
     turns = [
         {"role": "system", "content": " Be brief.\n"},
@@ -357,8 +381,7 @@ def chat_answers(tokenizers: dict[str, Tokenizer], ends: dict[str, tuple[str, st
         tokenizer = PreTrainedTokenizerFast(tokenizer_object=tokenizers[which], bos_token=bos, eos_token=eos)
         chats = []
         for messages in (turns[1:2], turns[:2], turns[1:], turns):
-            ids = tokenizer.apply_chat_template(messages, chat_template=template, add_generation_prompt=True)
-            chats.append({"messages": messages, "ids": ids["input_ids"]})
+            chats.append({"messages": messages, "ids": chat_ids(tokenizer, template, messages)})
         answers.append({"format": name, "tokenizer": which, "template": template, "chats": chats})
     return answers
 
@@ -407,7 +430,7 @@ def main() -> None:
     add_bos(tokenizers["llama3"], llama3[0])
     add_bos(tokenizers["tekken"], "<s>")
     tokenizers["qwen"].normalizer = normalizers.NFC()
-    tokenizers["qwen"].add_tokens([AddedToken(word, normalized=False) for word in ("<think>", "</think>")])
+    tokenizers["qwen"].add_tokens([AddedToken(word, normalized=False) for word in MARKERS])
     tokenizers["no_prefix"].add_tokens(
         [
             AddedToken("<think>", lstrip=True, normalized=False),

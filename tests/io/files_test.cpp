@@ -296,6 +296,23 @@ TEST(HfConfig, GathersEndTokensFromBothFiles) {
   EXPECT_EQ(config.bos_token, std::nullopt);
 }
 
+TEST(HfConfig, SuggestsSamplingAsTransformersMeansIt) {
+  const std::map<std::string, SuggestedSampling> cases{
+      {"{}", {}},
+      {R"({"do_sample": true, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0, "repetition_penalty": 1.05})",
+       {0.6F, 20, 0.95F, 0, 1.05F}},
+      {R"({"do_sample": true})", {.temperature = 1}},
+      {R"({"do_sample": false, "temperature": 0.6})", {.temperature = 0}},
+      {R"({"temperature": 0.6, "top_k": 20.0})", {.top_k = 20}},
+      {R"({"do_sample": true, "temperature": -1, "top_k": 2.5, "top_p": "1", "min_p": 7, "repetition_penalty": 0})",
+       {}},
+      {R"({"do_sample": "yes", "top_k": 1e300, "top_p": [1]})", {}}};
+  for (const auto& [text, expected] : cases) {
+    EXPECT_EQ(config_of(changed(tiny_folder(), "generation_config.json", text)).sampling, expected) << text;
+    EXPECT_EQ(config_of(tiny_folder(text)).sampling, expected) << text;
+  }
+}
+
 TEST(HfConfig, NullAndNeutralSettingsChangeNothing) {
   Json config = tiny_config();
   config.update(Json::parse(R"({"head_dim": null, "rope_scaling": null, "sliding_window": null, "hidden_size": 32.0,
@@ -351,6 +368,19 @@ TEST(GgufConfig, FindsEndTokensByIdAndBySpelling) {
   gguf.set("tokenizer.ggml.token_type", G::list({G::number(3), G::number(3), G::number(1)}));
   EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 1));
   EXPECT_EQ(config_of(only(gguf)).bos_token, 0);
+}
+
+TEST(GgufConfig, SuggestsSamplingAndLeavesOutWhatIsAbsurd) {
+  using G = GgufBuilder;
+  G gguf;
+  gguf.set("general.sampling.temp", G::real(0.6F)).set("general.sampling.top_k", G::number(20));
+  gguf.set("general.sampling.top_p", G::real(0.9F)).set("general.sampling.min_p", G::real(0.1F));
+  gguf.set("general.sampling.penalty_repeat", G::real(1.1F));
+  EXPECT_EQ(config_of(only(gguf)).sampling, (SuggestedSampling{0.6F, 20, 0.9F, 0.1F, 1.1F}));
+  gguf.set("general.sampling.temp", G::real(std::numeric_limits<float>::quiet_NaN()));
+  gguf.set("general.sampling.top_k", G::text("20")).set("general.sampling.top_p", G::list({G::real(1)}));
+  gguf.set("general.sampling.min_p", G::flag(true)).set("general.sampling.penalty_repeat", G::real(-1));
+  EXPECT_EQ(config_of(only(gguf)).sampling, SuggestedSampling{});
 }
 
 TEST(GgufConfig, RefusesByNameWhatItDoesNotImplement) {

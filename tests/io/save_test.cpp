@@ -152,6 +152,7 @@ class Saving : public testing::Test {
     write_file(source / "model.safetensors", SafetensorsBuilder().bytes());
     write_file(source / "tokenizer.json", "the tokenizer");
     write_file(source / "chat_template.jinja", "the template");
+    write_file(source / "additional_chat_templates/tool_use.jinja", "the template for tools");
     write_file(source / "README.md", "about another model");
   }
 
@@ -164,9 +165,10 @@ TEST_F(Saving, KeepsTheTokenizerTheSettingsAndTheFingerprintAfterTheSourceHasGon
   const Model model = load(source.path());
   std::filesystem::remove_all(source.path());
   save_model(model.with_layer(0, model.layer(0)).with_observer(0, [](const HiddenStates&) {}), target / "deeper/");
-  EXPECT_THAT(names_in(target / "deeper"),
-              testing::ElementsAre("chat_template.jinja", "config.json", "model.safetensors", "tokenizer.json"));
+  EXPECT_THAT(names_in(target / "deeper"), testing::ElementsAre("additional_chat_templates", "chat_template.jinja",
+                                                                "config.json", "model.safetensors", "tokenizer.json"));
   EXPECT_EQ(read_file(target / "deeper/tokenizer.json"), "the tokenizer");
+  EXPECT_EQ(read_file(target / "deeper/additional_chat_templates/tool_use.jinja"), "the template for tools");
   const Model again = load(target / "deeper");
   EXPECT_EQ(again.fingerprint(), model.fingerprint());
   EXPECT_EQ(again.config().end_tokens, std::vector<Token>{2});
@@ -178,6 +180,18 @@ TEST_F(Saving, ATokenizerFileThatCannotBeReadStopsTheSaveAndNotTheLoad) {
   std::filesystem::create_symlink("absent", source / "merges.txt");
   const Model model = load(source.path());
   EXPECT_THAT([&] { save_model(model, target); }, fails(ErrorCode::bad_file, "merges.txt"));
+}
+
+TEST_F(Saving, KeepsTheSuggestedSamplingWhichIsNoPartOfTheFingerprint) {
+  for (const SuggestedSampling& sampling :
+       {SuggestedSampling{0.6F, 20, 0.95F, 0.05F, 1.1F}, {.temperature = 0}, {.top_k = 5}}) {
+    const Model model = random_toy([&](Config& c) { c.sampling = sampling, c.end_tokens = {3, 4}; });
+    EXPECT_EQ(model.fingerprint(), random_toy([](Config&) {}).fingerprint());
+    save_model(model, target);
+    EXPECT_EQ(inspect(target).config.sampling, sampling);
+    EXPECT_EQ(detail::Json::parse(read_file(target / "generation_config.json"))["eos_token_id"], detail::Json({3, 4}));
+    std::filesystem::remove_all(target);
+  }
 }
 
 TEST_F(Saving, RoundsOnlyIfAsked) {

@@ -159,7 +159,7 @@ TEST(Tokenizer, RefusesByNameWhatItDoesNotImplement) {
       {"/pre_tokenizer", R"({"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "("}})", unsupported,
        "compile"},
       {"/decoder", R"({"type": "WordPiece"})", unsupported, "WordPiece"},
-      {"/post_processor/single/2", R"({"SpecialToken": {"id": "</s>"}})", unsupported, "post_processor"},
+      {"/post_processor/single/2", R"({"Sequence": {"id": "A"}})", unsupported, "post_processor"},
       {"/added_tokens/0/single_word", "true", unsupported, "single_word"},
       {"/model/vocab/a", "4000000000", bad_file, "4000000000"},
       {"/model/vocab/a", "-1", bad_file, "token id -1"},

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstddef>
 #include <filesystem>
 #include <span>
@@ -19,9 +21,13 @@ class AtomicFolder {
   explicit AtomicFolder(const std::filesystem::path& path)
       : partial_(vacant_target(path), Partial::Kind::folder, path.string()) {}
 
-  /// Begins the file that `write` adds to.
+  /// Begins the file that `write` adds to. It may lie one folder down.
   void begin_file(const std::string& name) {
     end_file();
+    if (const std::size_t slash = name.find('/'); slash != std::string::npos) {
+      const int made = ::mkdirat(partial_.descriptor().get(), name.substr(0, slash).c_str(), 0777);
+      check_written(made == 0 || errno == EEXIST, partial_.name());
+    }
     file_.reset(::openat(partial_.descriptor().get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     check_written(file_.is_open(), partial_.name());
   }

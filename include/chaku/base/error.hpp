@@ -59,12 +59,13 @@ constexpr std::size_t index_of(Enum value, std::size_t count, const char* type) 
   return index;
 }
 
-/// Throws `bad_argument` unless `value` is a number in [lowest, highest]. It looks at the bits, as -ffast-math lets a
-/// compiler assume that there is no NaN.
+/// It looks at the bits, as -ffast-math lets a compiler assume that there is no NaN.
+inline bool is_finite(double value) { return (std::bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU; }
+
+/// Throws `bad_argument` unless `value` is a number in [lowest, highest].
 [[gnu::noinline]] inline void require_within(const char* name, double value, double lowest, double highest) {
-  const bool is_finite = (std::bit_cast<std::uint64_t>(value) >> 52 & 0x7ffU) != 0x7ffU;
-  require(is_finite && value >= lowest && value <= highest, name, " must be from ", lowest, " to ", highest, ", not ",
-          value);
+  require(is_finite(value) && value >= lowest && value <= highest, name, " must be from ", lowest, " to ", highest,
+          ", not ", value);
 }
 
 }  // namespace detail

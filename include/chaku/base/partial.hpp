@@ -67,7 +67,7 @@ class Partial {
   Partial(const Partial&) = delete;
   Partial& operator=(const Partial&) = delete;
   ~Partial() {
-    if (!committed_) remove(path_, descriptor_);
+    if (!committed_) remove(path_.c_str());
   }
 
   const Descriptor& descriptor() const { return descriptor_; }
@@ -86,14 +86,20 @@ class Partial {
  private:
   static constexpr std::string_view prefix = ".chaku-partial-";
 
-  /// A folder holds only files. This allocates nothing with `new`, so it can run while a `bad_alloc` unwinds.
-  static void remove(const std::string& path, const Descriptor& descriptor) noexcept {
-    if (::unlink(path.c_str()) == 0) return;
-    if (DIR* const folder = ::opendir(path.c_str())) {
-      while (const dirent* entry = ::readdir(folder)) ::unlinkat(descriptor.get(), entry->d_name, 0);
+  /// This follows no link. It allocates nothing with `new`, so it can run while a `bad_alloc` unwinds.
+  static void remove(const char* name, int parent = AT_FDCWD) noexcept {
+    if (::unlinkat(parent, name, 0) == 0) return;
+    const int opened = ::openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (opened < 0) return;
+    if (DIR* const folder = ::fdopendir(opened)) {
+      while (const dirent* entry = ::readdir(folder)) {
+        if (const std::string_view inner = entry->d_name; inner != "." && inner != "..") remove(entry->d_name, opened);
+      }
       ::closedir(folder);
+    } else {
+      ::close(opened);
     }
-    ::rmdir(path.c_str());
+    ::unlinkat(parent, name, AT_REMOVEDIR);
   }
 
   /// Whether `path` still names what `descriptor` has open: another writer may have renamed or removed it.
@@ -110,7 +116,7 @@ class Partial {
       const std::string path = concat(parent_, "/", name);
       const Descriptor found(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
       if (found.is_open() && ::flock(found.get(), LOCK_EX | LOCK_NB) == 0 && still_names(path, found)) {
-        remove(path, found);
+        remove(path.c_str());
       }
     }
   }

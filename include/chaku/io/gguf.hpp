@@ -63,6 +63,17 @@ class Gguf {
            std::string::npos;
   }
 
+  /// For a key that is only advice: its value if that is one finite number, and else nothing.
+  std::optional<double> number(std::string_view key) const {
+    const auto found = values_.find(key);
+    if (found == values_.end()) return std::nullopt;
+    const Value& value = found->second;
+    if (value.is_array || value.type == Type::string || value.type == Type::boolean) return std::nullopt;
+    const double number =
+        value.type == Type::u64 ? static_cast<double>(peek<std::uint64_t>(value.offset)) : at<double>(key);
+    return is_finite(number) ? std::optional(number) : std::nullopt;
+  }
+
   std::vector<std::string> keys() const {
     std::vector<std::string> keys;
     keys.reserve(values_.size());

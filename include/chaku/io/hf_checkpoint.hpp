@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -79,11 +78,10 @@ inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
 [[gnu::cold]] inline Checkpoint open_hf_checkpoint(const ModelFiles& files) {
   if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
   const File config_file = files.open("config.json");
-  const std::optional<File> generation_file = files.find("generation_config.json");
+  const File generation_file = files.find("generation_config.json").value_or(config_file);
   const JsonDocument json = read_json(config_file, max_config_values);
-  const JsonDocument generation = generation_file ? read_json(*generation_file, max_config_values) : JsonDocument();
-  Config config =
-      read_hf_config({json.root, config_file.name()}, {generation.root, generation_file.value_or(config_file).name()});
+  const JsonDocument generation = read_json(generation_file, max_config_values);
+  Config config = read_hf_config({json.root, config_file.name()}, {generation.root, generation_file.name()});
 
   TensorTable tensors(files.name());
   for (const std::string& name : find_weight_files(files)) add_safetensors(tensors, files.open(name));

@@ -13,6 +13,7 @@
 #include "chaku/io/checkpoint.hpp"
 #include "chaku/io/family.hpp"
 #include "chaku/io/json_object.hpp"
+#include "chaku/io/suggested_sampling.hpp"
 #include "chaku/model/config.hpp"
 
 // Reads config.json and generation_config.json as transformers does.
@@ -161,7 +162,7 @@ inline const Family& read_hf_family(const JsonObject& json) {
   return window == 0 ? std::vector<int>{} : windows;
 }
 
-/// `generation` is an empty object if the folder has no generation_config.json.
+/// `generation` is generation_config.json or, as in transformers, config.json again where the folder has none.
 [[gnu::cold]] inline Config read_hf_config(const JsonObject& json, const JsonObject& generation) {
   const Family& family = read_hf_family(json);
   refuse_unimplemented_settings(json);
@@ -190,6 +191,7 @@ inline const Family& read_hf_family(const JsonObject& json) {
     }
   }
   set_special_tokens(config, bos, ends);
+  config.sampling = read_hf_sampling(generation.json());
   validate_from(json.name(), config);
   return config;
 }

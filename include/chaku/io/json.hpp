@@ -40,6 +40,13 @@ inline std::string_view string_in(const Json& value) {
   return value.is_string() ? value.get_ref<const std::string&>() : std::string_view();
 }
 
+/// Null if there is no such key.
+inline const Json& field(const Json& object, const char* key) {
+  static const Json null;
+  const auto found = object.find(key);
+  return found == object.end() ? null : *found;
+}
+
 inline constexpr std::size_t max_json_bytes = std::size_t{64} << 20;
 inline constexpr int max_json_depth = 64;
 /// The default suits a vocabulary; Llama 3's has about a million values.
@@ -107,6 +114,17 @@ auto with_json_errors(const std::string& name, const Read& read) {
     return read();
   } catch (const Json::exception& error) {
     fail(ErrorCode::bad_file, name, " is malformed: ", json_message(error));
+  }
+}
+
+/// As `with_json_errors`, and puts the file's name before the message of an Error that lacks it.
+template <class Read>
+auto naming_file(const std::string& name, const Read& read) {
+  try {
+    return with_json_errors(name, read);
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(name)) throw;
+    fail(error.code(), name, ": ", error.what());
   }
 }
 

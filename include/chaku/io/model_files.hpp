@@ -20,7 +20,7 @@
 namespace chaku::detail {
 
 /// What a Hugging Face folder may hold beside its config and its weights: the tokenizer, and the sampling settings.
-inline constexpr std::array<std::string_view, 10> companion_names{"tokenizer.json",
+inline constexpr std::array<std::string_view, 11> companion_names{"tokenizer.json",
                                                                   "tokenizer_config.json",
                                                                   "special_tokens_map.json",
                                                                   "added_tokens.json",
@@ -29,6 +29,7 @@ inline constexpr std::array<std::string_view, 10> companion_names{"tokenizer.jso
                                                                   "merges.txt",
                                                                   "chat_template.jinja",
                                                                   "chat_template.json",
+                                                                  "additional_chat_templates/tool_use.jinja",
                                                                   "generation_config.json"};
 
 /// The name of a part of a split GGUF: STEM-00002-of-00003.gguf.
@@ -112,10 +113,16 @@ class ModelFiles {
   /// The files on disk that the model may be read from.
   std::vector<std::filesystem::path> paths() const {
     std::vector<std::filesystem::path> paths;
-    for (const std::string& name : folder_ ? list("") : std::vector<std::string>()) {
-      const bool is_in_folder = name.ends_with(".json") || name.ends_with(".safetensors") ||
-                                std::count(companion_names.begin(), companion_names.end(), name) > 0;
+    if (!folder_) return paths;
+    for (const std::string& name : list("")) {
+      const bool is_in_folder = name.ends_with(".json") || name.ends_with(".safetensors");
       if (name == chosen_ || (is_gguf() ? first_part(name) == gguf_ : is_in_folder)) paths.push_back(*folder_ / name);
+    }
+    for (const std::string_view name : companion_names) {
+      std::error_code ignored;
+      if (!is_gguf() && !name.ends_with(".json") && std::filesystem::exists(*folder_ / name, ignored)) {
+        paths.push_back(*folder_ / name);
+      }
     }
     return paths;
   }

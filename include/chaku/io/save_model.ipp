@@ -143,6 +143,11 @@ CHAKU_INLINE void save_model(const Model& model, const std::filesystem::path& fo
   if (stack.files != nullptr) {
     for (const auto& [name, text] : stack.files->contents) write_text(name, text);
   }
+  const std::string generation = "generation_config.json";
+  if (config.sampling != SuggestedSampling{} &&
+      (stack.files == nullptr || !stack.files->contents.contains(generation))) {
+    write_text(generation, detail::write_generation_config(config));
+  }
   weights.write(out);
   out.commit();
 }

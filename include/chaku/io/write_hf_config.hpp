@@ -38,6 +38,17 @@ inline void write_hf_windows(const Config& config, const Family& family, Json& j
   }
 }
 
+inline void write_hf_special_tokens(const Config& config, Json& json) {
+  json["bos_token_id"] = config.bos_token ? Json(*config.bos_token) : Json();
+  Json& ends = json["eos_token_id"];
+  if (config.end_tokens.size() == 1) {
+    ends = config.end_tokens.front();
+  } else if (!config.end_tokens.empty()) {
+    ends = Json::array();
+    for (const Token token : config.end_tokens) ends.push_back(token);
+  }
+}
+
 /// The text of config.json, for a config that `hf_settings` gave and weights that all fit in `dtype`.
 inline std::string write_hf_config(const Config& config, Format dtype) {
   const Family& family = find_family("", config.family);
@@ -62,14 +73,22 @@ inline std::string write_hf_config(const Config& config, Format dtype) {
   if (family.mlp_bias) json["mlp_bias"] = config.ffn_bias;
   write_hf_rope(config.rope, json);
   write_hf_windows(config, family, json);
-  json["bos_token_id"] = config.bos_token ? Json(*config.bos_token) : Json();
-  Json& ends = json["eos_token_id"];
-  if (config.end_tokens.size() == 1) {
-    ends = config.end_tokens.front();
-  } else if (!config.end_tokens.empty()) {
-    ends = Json::array();
-    for (const Token token : config.end_tokens) ends.push_back(token);
-  }
+  write_hf_special_tokens(config, json);
+  return json.dump(2) + '\n';
+}
+
+/// The text of generation_config.json. It repeats the special tokens, as transformers then looks for them only there.
+inline std::string write_generation_config(const Config& config) {
+  const SuggestedSampling& sampling = config.sampling;
+  JsonDocument document;
+  Json& json = document.root;
+  write_hf_special_tokens(config, json);
+  if (sampling.temperature) json["do_sample"] = *sampling.temperature > 0;
+  if (sampling.temperature > 0) json["temperature"] = *sampling.temperature;
+  if (sampling.top_k) json["top_k"] = *sampling.top_k;
+  if (sampling.top_p) json["top_p"] = *sampling.top_p;
+  if (sampling.min_p) json["min_p"] = *sampling.min_p;
+  if (sampling.repetition_penalty) json["repetition_penalty"] = *sampling.repetition_penalty;
   return json.dump(2) + '\n';
 }
 

@@ -22,6 +22,17 @@ struct Shape {
   constexpr bool operator==(const Shape&) const = default;
 };
 
+/// How a model's makers suggest that it be sampled. What its files do not say is unset.
+struct SuggestedSampling {
+  std::optional<float> temperature{};  ///< 0 for greedy
+  std::optional<int> top_k{};
+  std::optional<float> top_p{};
+  std::optional<float> min_p{};
+  std::optional<float> repetition_penalty{};
+
+  bool operator==(const SuggestedSampling&) const = default;
+};
+
 /// Everything about a model of `DecoderLayer`s but its weights.
 struct Config {
   Shape shape{};
@@ -38,6 +49,7 @@ struct Config {
   bool tied_output = false;  ///< the embedding is the output matrix too
   std::optional<Token> bos_token{};
   std::vector<Token> end_tokens{};  ///< any of them ends a reply; the first is the model's EOS
+  SuggestedSampling sampling{};
 };
 
 namespace detail {

@@ -20,6 +20,7 @@ namespace chaku {
 struct EncodeOptions {
   bool bos = true;       ///< begin with the BOS token, once, if the model asks for one
   bool special = false;  ///< read control tokens' spellings as those tokens; never for text that others wrote
+  bool eos = true;       ///< end with an EOS token if the model asks for one, as embedding models do; not for a prompt
 };
 
 /// Text to tokens and back: SentencePiece BPE with byte fallback, or byte-level BPE. It is immutable; copies share it,

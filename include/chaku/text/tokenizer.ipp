@@ -19,7 +19,9 @@ CHAKU_INLINE Tokenizer Tokenizer::load(const ModelSource& source) {
 
 CHAKU_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
   const detail::Encoder encoder{*vocabulary_, [&](std::size_t, std::size_t) { return options.special; }};
-  return encoder.encode(text, options.bos && vocabulary_->add_bos);
+  std::vector<Token> tokens = encoder.encode(text, options.bos && vocabulary_->add_bos);
+  if (options.eos && vocabulary_->appended) tokens.push_back(*vocabulary_->appended);
+  return tokens;
 }
 
 CHAKU_INLINE std::string Tokenizer::decode(std::span<const Token> tokens, const DecodeOptions& options) const {

@@ -21,6 +21,7 @@ struct AddedToken {
   bool control = false;
   bool lstrip = false;  // takes the white space before it
   bool rstrip = false;  // and after it
+  bool marker = false;  // as in `Vocabulary::Entry`
 };
 
 /// Finds added tokens: the leftmost first, and of those the longest.
@@ -49,14 +50,14 @@ class AddedTokens {
     return longest;
   }
 
-  /// Appends the tokens that it finds, control tokens only where `allow(begin, end)` accepts their place, and calls
-  /// `between(text, offset)` with each stretch of text that they leave.
+  /// Appends the tokens that it finds and that `allow(token, offset)` accepts, and calls `between(text, offset)` with
+  /// each stretch of text that they leave.
   template <class Allow, class Between>
   void split(std::string_view text, std::vector<Token>& tokens, const Allow& allow, const Between& between) const {
     std::size_t done = 0;
     for (std::size_t at = 0; at < text.size();) {
       const AddedToken* token = longest_prefix(text.substr(at));
-      if (token == nullptr || (token->control && !allow(at, at + token->spelling.size()))) {
+      if (token == nullptr || !allow(*token, at)) {
         ++at;
         continue;
       }

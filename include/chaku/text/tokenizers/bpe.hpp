@@ -46,9 +46,12 @@ class Bpe {
     return whole.has_value();
   }
 
-  /// Appends the tokens of `word`, which is valid UTF-8.
-  void encode(std::string_view word, std::vector<Token>& tokens) const {
-    if (const auto whole = ignore_merges ? find(word) : std::nullopt) return tokens.push_back(*whole);
+  /// Appends the tokens of `word`, which is valid UTF-8. No merge makes a token for which `is_barred` holds.
+  template <class IsBarred>
+  void encode(std::string_view word, std::vector<Token>& tokens, const IsBarred& is_barred) const {
+    if (const auto whole = ignore_merges ? find(word) : std::nullopt; whole && !is_barred(*whole)) {
+      return tokens.push_back(*whole);
+    }
     std::vector<Symbol> symbols = characters(word);
     const auto end = static_cast<int>(symbols.size());
     const auto merge_at = [&](int at) -> const Merge* {
@@ -59,7 +62,8 @@ class Bpe {
     using Candidate = std::tuple<int, int, Token>;  // rank, position, result
     std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
     const auto offer = [&](int at) {
-      if (const Merge* merge = merge_at(at)) queue.emplace(merge->rank, at, merge->result);
+      const Merge* merge = merge_at(at);
+      if (merge != nullptr && !is_barred(merge->result)) queue.emplace(merge->rank, at, merge->result);
     };
     for (int at = 0; at < end; ++at) offer(at);
     while (!queue.empty()) {

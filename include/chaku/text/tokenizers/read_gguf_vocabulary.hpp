@@ -13,6 +13,7 @@
 
 #include "chaku/base/error.hpp"
 #include "chaku/io/gguf.hpp"
+#include "chaku/io/json.hpp"
 #include "chaku/text/tokenizers/vocabulary.hpp"
 
 namespace chaku::detail {
@@ -55,6 +56,7 @@ class TokenizerGguf {
     TokenizerGguf reader(gguf);
     reader.read_settings();
     reader.read_tokens();
+    reader.read_named_tokens();
     if (reader.result_.byte_level) {
       int rank = 0;
       for (const std::string& merge : gguf.at<Strings>("tokenizer.ggml.merges")) {
@@ -88,8 +90,8 @@ class TokenizerGguf {
       fail(ErrorCode::unsupported, "the tokenizer.ggml.model ", in_quotes(model),
            " is not supported; chaku reads \"llama\" (SentencePiece BPE) and \"gpt2\" (byte-level BPE)");
     }
-    for (const char* key : {"tokenizer.ggml.add_eos_token", "tokenizer.ggml.remove_extra_whitespaces"}) {
-      if (gguf_.get<bool>(key).value_or(false)) fail(ErrorCode::unsupported, key, " = true is not supported");
+    if (const char* key = "tokenizer.ggml.remove_extra_whitespaces"; gguf_.get<bool>(key).value_or(false)) {
+      fail(ErrorCode::unsupported, key, " = true is not supported");
     }
     if (const char* key = "tokenizer.ggml.precompiled_charsmap"; gguf_.has(key)) {
       fail(ErrorCode::unsupported, key, " is not supported");
@@ -100,6 +102,7 @@ class TokenizerGguf {
     }
     result_.add_bos = gguf_.get<bool>("tokenizer.ggml.add_bos_token").value_or(result_.add_bos);
     result_.chat_template = gguf_.get<std::string>("tokenizer.chat_template").value_or("");
+    result_.tool_template = gguf_.get<std::string>("tokenizer.chat_template.tool_use").value_or("");
   }
 
   [[gnu::cold]] void read_named_split() {
@@ -142,9 +145,11 @@ class TokenizerGguf {
 
   [[gnu::cold]] void read_tokens() {
     spellings_ = gguf_.at<Strings>("tokenizer.ggml.tokens");
+    if (spellings_.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
     types_ = column<int>("tokenizer.ggml.token_type", normal);
     result_.bos = special_id("tokenizer.ggml.bos_token_id", 1);
     result_.eos = special_id("tokenizer.ggml.eos_token_id", 2);
+    if (gguf_.get<bool>("tokenizer.ggml.add_eos_token").value_or(false)) result_.appended = result_.eos;
     if (!result_.byte_level) result_.bpe.unknown = special_id("tokenizer.ggml.unknown_token_id", 0);
     for (Token id = 0; id < std::ssize(spellings_); ++id) {
       const std::string& spelling = spellings_[id];
@@ -161,6 +166,21 @@ class TokenizerGguf {
         fail(ErrorCode::bad_file, "token ", id, " has the unknown type ", type);
       }
     }
+  }
+
+  [[gnu::cold]] void read_named_tokens() {
+    const auto name = [&](const char* variable, const char* kind, std::optional<Token> usual = {}) {
+      const double id = gguf_.number(concat("tokenizer.ggml.", kind, "_token_id")).value_or(usual.value_or(-1));
+      if (id < 0 || id >= static_cast<double>(spellings_.size())) return;
+      result_.named_tokens.emplace(variable, spellings_[static_cast<std::size_t>(id)]);
+    };
+    name("bos_token", "bos", result_.bos);
+    name("eos_token", "eos", result_.eos);
+    name("unk_token", "unknown", result_.bpe.unknown);
+    name("sep_token", "seperator");  // as the format spells it
+    name("pad_token", "padding");
+    name("cls_token", "cls");
+    name("mask_token", "mask");
   }
 
   /// SentencePiece lists no merges: any two pieces that spell a third merge, and the best score goes first.

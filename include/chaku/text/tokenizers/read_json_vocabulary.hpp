@@ -1,8 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "chaku/base/error.hpp"
 #include "chaku/io/json.hpp"
 #include "chaku/io/model_files.hpp"
+#include "chaku/text/tokenizers/tokenizer_config.hpp"
 #include "chaku/text/tokenizers/vocabulary.hpp"
 
 namespace chaku::detail {
@@ -17,8 +19,7 @@ namespace chaku::detail {
 /// Fills a vocabulary from tokenizer.json. It refuses each setting that it does not implement.
 class TokenizerJson {
  public:
-  /// `bos` and `eos` are the spellings from the folder's other files, or empty.
-  [[gnu::cold]] static Vocabulary read(const Json& json, const std::string& bos, const std::string& eos) {
+  [[gnu::cold]] static Vocabulary read(const Json& json, const TokenizerConfig& config) {
     TokenizerJson reader;
     const Json& model = json.at("model");
     reader.read_model_settings(model);
@@ -26,17 +27,10 @@ class TokenizerJson {
     for_each_step(field(json, "pre_tokenizer"), "pretokenizers", [&](const Json& step) { reader.read_split(step); });
     reader.check_kind();
     for_each_step(field(json, "decoder"), "decoders", [&](const Json& step) { reader.read_decoder(step); });
-    reader.read_tokens(json, bos, eos);
+    reader.read_tokens(json, config);
     reader.read_merges(model.at("merges"));
     for_each_step(field(json, "post_processor"), "processors", [&](const Json& step) { reader.read_processor(step); });
     return std::move(reader.result_);
-  }
-
-  /// Null if there is no such key.
-  static const Json& field(const Json& object, const char* key) {
-    static const Json null;
-    const auto found = object.find(key);
-    return found == object.end() ? null : *found;
   }
 
  private:
@@ -140,26 +134,54 @@ class TokenizerJson {
     }
   }
 
-  [[gnu::cold]] void read_tokens(const Json& json, const std::string& bos, const std::string& eos) {
+  /// The added tokens of all the files, by id. As in transformers, one that tokenizer.json lacks gets the next free id.
+  [[gnu::cold]] static std::map<std::int64_t, ListedToken> gather_added_tokens(const Json& json,
+                                                                               const TokenizerConfig& config) {
+    const auto& pieces = json.at("model").at("vocab").get_ref<const Json::object_t&>();
+    std::map<std::int64_t, ListedToken> tokens;
+    std::map<std::string, Token> ids;
+    Token next = 0;
+    for (const auto& piece : pieces) next = std::max(next, id_of(piece.second) + 1);
+    const auto add = [&](ListedToken listed, Token id) {
+      listed.token.id = ids[listed.token.spelling] = id;
+      next = std::max(next, id + 1);
+      tokens.insert_or_assign(id, std::move(listed));
+    };
+    const auto add_by_spelling = [&](const ListedToken& listed) {
+      const std::string& spelling = listed.token.spelling;
+      if (spelling.empty()) return;
+      add(listed, ids.contains(spelling)      ? ids[spelling]
+                  : pieces.contains(spelling) ? id_of(pieces.at(spelling))
+                                              : next);
+    };
+    for (const Json& token : field(json, "added_tokens")) add(ListedToken::read(token), id_of(token.at("id")));
+    for (const auto& listed : config.added_tokens) add_by_spelling(listed.second);
+    for (const ListedToken& listed : config.special_tokens) {
+      if (!ids.contains(listed.token.spelling)) add_by_spelling(listed);
+    }
+    return tokens;
+  }
+
+  [[gnu::cold]] void read_tokens(const Json& json, const TokenizerConfig& config) {
     const Json& model = json.at("model");
     const auto& pieces = model.at("vocab").get_ref<const Json::object_t&>();
-    const auto is_control = [&](const Json& token) {
-      const std::string& spelling = text_of(token.at("content"));
-      return token.value("special", false) || is_spelled_as_control(spelling) || spelling == bos || spelling == eos;
-    };
-    std::set<std::int64_t> controls;  // of tokens; io/checkpoint.hpp compiles this type of set anyway
-    for (const Json& token : field(json, "added_tokens")) {
-      if (is_control(token)) controls.insert(id_of(token.at("id")));
+    const std::string_view bos = config.spelling_of("bos_token");
+    const std::string_view eos = config.spelling_of("eos_token");
+    std::map<std::int64_t, ListedToken> added = gather_added_tokens(json, config);
+    for (auto& item : added) {
+      AddedToken& token = item.second.token;
+      const std::string& spelling = token.spelling;
+      // Some models pad with "!". As a control token it would be lost from every text, since nothing else spells it.
+      const bool is_letter = first_character(spelling).size == spelling.size() && pieces.contains(spelling);
+      token.control =
+          !is_letter && (token.control || is_spelled_as_control(spelling) || spelling == bos || spelling == eos);
     }
     for (const auto& [spelling, id] : pieces) {
-      if (!controls.contains(id_of(id))) result_.add_piece(id_of(id), spelling);
+      const auto found = added.find(id_of(id));
+      if (found == added.end() || !found->second.token.control) result_.add_piece(id_of(id), spelling);
     }
-    for (const Json& token : field(json, "added_tokens")) {
-      if (token.value("single_word", false)) refuse("single_word setting of the added token", token.at("content"));
-      result_.add_token({text_of(token.at("content")), id_of(token.at("id")), is_control(token),
-                         token.value("lstrip", false), token.value("rstrip", false)},
-                        token.value("normalized", false));
-    }
+    for (auto& item : added) result_.add_token(std::move(item.second.token), item.second.normalized);
+    if (result_.entries.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
     if (const Json& unknown = field(model, "unk_token"); !unknown.is_null()) {
       result_.bpe.unknown = result_.find(text_of(unknown));
     }
@@ -178,48 +200,33 @@ class TokenizerJson {
     }
   }
 
-  /// As in transformers, this step and not tokenizer_config.json's `add_bos_token` says whether text gets a BOS.
+  /// As in transformers, this step says whether a text gets a BOS and an EOS, and tokenizer_config.json's
+  /// `add_bos_token` and `add_eos_token` do not.
   [[gnu::cold]] void read_processor(const Json& step) {
     if (string_in(step.at("type")) == "ByteLevel") return;  // it changes offsets, and no token
     if (string_in(step.at("type")) != "TemplateProcessing") refuse("post_processor", step.at("type"));
-    const Json& items = step.at("single");
-    if (items.empty() || items.size() > 2 || !items.back().contains("Sequence")) refuse("post_processor", items);
-    if (items.size() == 1) return;
-    const Json& ids = step.at("special_tokens").at(text_of(items.at(0).at("SpecialToken").at("id"))).at("ids");
-    if (ids.size() != 1 || id_of(ids.at(0)) >= std::ssize(result_.entries)) refuse("post_processor's BOS", ids);
-    result_.bos = id_of(ids.at(0));
-    result_.add_bos = true;
+    const auto& items = step.at("single").get_ref<const Json::array_t&>();
+    const auto token_of = [&](const Json& item) {
+      if (!item.contains("SpecialToken")) refuse("post_processor", step.at("single"));
+      const Json& ids = step.at("special_tokens").at(text_of(item.at("SpecialToken").at("id"))).at("ids");
+      if (ids.size() != 1 || id_of(ids.at(0)) >= std::ssize(result_.entries)) refuse("post_processor's token", ids);
+      return id_of(ids.at(0));
+    };
+    const auto text = std::ranges::find_if(items, [](const Json& item) { return item.contains("Sequence"); });
+    const auto before = text - items.begin();
+    const auto after = items.end() - text - 1;
+    if (after < 0 || before > (result_.add_bos ? 0 : 1) || after > (result_.appended ? 0 : 1)) {
+      refuse("post_processor", step.at("single"));
+    }
+    if (before == 1) {
+      result_.bos = token_of(items.front());
+      result_.add_bos = true;
+    }
+    if (after == 1) result_.appended = token_of(items.back());
   }
 
   Vocabulary result_;
   bool metaspace_ = false;
-};
-
-/// What the files beside tokenizer.json say.
-struct TokenizerConfig {
-  std::string bos{};
-  std::string eos{};
-  std::string chat_template{};
-
-  explicit TokenizerConfig(const ModelFiles& files) {
-    for (const char* name : {"special_tokens_map.json", "tokenizer_config.json"}) {
-      if (const auto file = files.find(name)) with_json_errors(file->name(), [&] { read(read_json(*file).root); });
-    }
-    if (const auto file = files.find("chat_template.jinja")) chat_template = file->contents(max_json_bytes);
-  }
-
- private:
-  [[gnu::cold]] void read(const Json& json) {
-    for (const auto& [key, spelling] : {std::pair("bos_token", &bos), std::pair("eos_token", &eos)}) {
-      const Json& token = TokenizerJson::field(json, key);
-      if (!token.is_null()) (token.is_object() ? token.at("content") : token).get_to(*spelling);
-    }
-    const Json& templates = TokenizerJson::field(json, "chat_template");
-    if (templates.is_string()) return static_cast<void>(templates.get_to(chat_template));
-    for (const Json& named : templates) {
-      if (string_in(named.at("name")) == "default") named.at("template").get_to(chat_template);
-    }
-  }
 };
 
 [[gnu::cold]] inline Vocabulary read_json_vocabulary(const ModelFiles& files) {
@@ -232,10 +239,10 @@ struct TokenizerConfig {
   }
   const JsonDocument json = read_json(*file);
   const TokenizerConfig config(files);
-  Vocabulary vocabulary = with_json_errors(file->name(), [&] {
-    return naming_file(file->name(), [&] { return TokenizerJson::read(json.root, config.bos, config.eos); });
-  });
+  Vocabulary vocabulary = naming_file(file->name(), [&] { return TokenizerJson::read(json.root, config); });
   vocabulary.chat_template = config.chat_template;
+  vocabulary.tool_template = config.tool_template;
+  vocabulary.named_tokens = config.named_tokens;
   return vocabulary;
 }
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,6 +37,20 @@ inline bool is_spelled_as_control(std::string_view spelling) {
   return is_between("<|", "|>") || is_between("<\uFF5C", "\uFF5C>");
 }
 
+/// Chat formats have tokens that are no control tokens, so that a reply shows them: `<think>`, `[THINK]`, `◁think▷`.
+/// Only the shape, a name in brackets, tells them from added words and operators.
+inline bool is_spelled_as_marker(std::string_view spelling) {
+  constexpr std::array<std::array<std::string_view, 2>, 5> brackets{
+      {{"<", ">"}, {"[", "]"}, {"◁", "▷"}, {"⟨", "⟩"}, {"【", "】"}}};
+  spelling = trim(spelling);
+  const auto is_in_name = [](unsigned char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c >= 0x80; };
+  return std::ranges::any_of(brackets, [&](const auto& pair) {
+    const auto [open, close] = pair;
+    return spelling.starts_with(open) && spelling.ends_with(close) &&
+           std::ranges::any_of(spelling.substr(open.size(), spelling.size() - open.size() - close.size()), is_in_name);
+  });
+}
+
 /// Which stretches of text, between added tokens, get a space in front.
 enum class SpacePrefix {
   none,
@@ -48,6 +65,7 @@ struct Vocabulary {
   struct Entry {
     std::string bytes{};  // what the token decodes to
     bool control = false;
+    bool marker = false;  // plain text, but in a chat only the format can write it, as if it were a control token
   };
 
   bool byte_level = false;  // else SentencePiece
@@ -61,12 +79,17 @@ struct Vocabulary {
   bool add_bos = false;
   std::optional<Token> bos{};
   std::optional<Token> eos{};
+  std::optional<Token> appended{};  // what the model asks for at the end of a text; not always `eos`
   std::string chat_template{};
+  std::string tool_template{};  // the one named "tool_use", for conversations with tools
+  std::map<std::string, std::string>
+      named_tokens{};  // a template's variables, such as "bos_token", and their spellings
 
   std::vector<Entry> entries{};  // by id
   Bpe bpe{};
-  AddedTokens raw_tokens{};         // looked for in the text as given
-  AddedTokens normalized_tokens{};  // and in what the normalizer makes of the rest
+  AddedTokens raw_tokens{};          // looked for in the text as given
+  AddedTokens normalized_tokens{};   // and in what the normalizer makes of the rest
+  AddedTokens normalized_markers{};  // the markers among those, as they are spelled before the normalizer
 
   std::string normalize(std::string_view text, bool prefix) const {
     std::string result = nfc ? detail::nfc(text) : std::string(text);
@@ -95,9 +118,12 @@ struct Vocabulary {
     if (token.spelling.empty()) return add_unused(token.id);
     // A control token must be found wherever a chat format puts it, so it is never normalized.
     normalized = normalized && !token.control;
+    token.marker = !token.control && is_spelled_as_marker(token.spelling);
+    if (normalized && token.marker) normalized_markers.add(token);
     if (normalized) token.spelling = normalize(token.spelling, space_prefix == SpacePrefix::always);
     entry(token.id, token.spelling) = {
-        byte_level || token.control ? token.spelling : replace_all(token.spelling, space_mark, " "), token.control};
+        byte_level || token.control ? token.spelling : replace_all(token.spelling, space_mark, " "), token.control,
+        token.marker};
     (normalized ? normalized_tokens : raw_tokens).add(std::move(token));
   }
 
@@ -119,7 +145,7 @@ struct Vocabulary {
   }
 
   std::optional<Token> find_added(std::string_view spelling) const {
-    for (const AddedTokens* tokens : {&raw_tokens, &normalized_tokens}) {
+    for (const AddedTokens* tokens : {&raw_tokens, &normalized_tokens, &normalized_markers}) {
       const AddedToken* token = tokens->longest_prefix(spelling);
       if (token != nullptr && token->spelling == spelling) return token->id;
     }
@@ -158,18 +184,5 @@ struct Vocabulary {
     return replace_all(spelling, space_mark, " ");
   }
 };
-
-/// Runs `read`, and puts the file's name before the message of an Error that lacks it.
-template <class Read>
-Vocabulary naming_file(const std::string& name, const Read& read) {
-  try {
-    Vocabulary vocabulary = read();
-    if (vocabulary.entries.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
-    return vocabulary;
-  } catch (const Error& error) {
-    if (std::string_view(error.what()).starts_with(name)) throw;
-    fail(error.code(), name, ": ", error.what());
-  }
-}
 
 }  // namespace chaku::detail
