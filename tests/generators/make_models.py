@@ -17,6 +17,7 @@ that the gguf package decodes from it.
 
 import argparse
 import json
+import re
 import shutil
 import zlib
 from collections.abc import Callable
@@ -59,6 +60,7 @@ LLAMA3: Settings = {
 }
 YARN: Settings = {"rope_type": "yarn", "rope_theta": 2000.0, "factor": 4.0, "original_max_position_embeddings": 128}
 TUNED_YARN = YARN | {"beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 1.3}
+VLLM_YARN = YARN | {"attn_factor": 0.878, "extrapolation_factor": 1.0}
 
 # The gguf package cannot quantise to these, so their blocks are random bytes. This gives the offset of each F16 factor
 # in a block, and its size relative to the first: a factor of the minimums is sized to centre the weights on zero.
@@ -144,6 +146,11 @@ def spell_rope_the_old_way(config: Settings) -> None:
     config["rope_scaling"] = scaling
 
 
+def drop_the_prefix(tensors: dict[str, torch.Tensor]) -> None:
+    for name in list(tensors):
+        tensors[name.removeprefix("model.")] = tensors.pop(name)
+
+
 def write_folders(root: Path) -> None:
     tied = {"tie_word_embeddings": True}
     embedding, output = "model.embed_tokens.weight", "lm_head.weight"
@@ -169,6 +176,23 @@ def write_folders(root: Path) -> None:
         write_folder(root / f"{name}_old", "llama", {"rope_parameters": rope}, edit_config=spell_rope_the_old_way)
     write_folder(root / "yarn_tuned", "qwen2", {"rope_parameters": TUNED_YARN | {"truncate": False}})
     write_folder(root / "yarn_mscale", "llama", {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}})
+    write_folder(root / "yarn_attn_factor", "qwen3", {"rope_parameters": VLLM_YARN, "head_dim": 32})
+    write_folder(
+        root / "base_model",
+        "qwen3",
+        tied | {"head_dim": 32},
+        edit_config=lambda c: c.update(architectures=["Qwen3Model"]),
+        edit_tensors=drop_the_prefix,
+    )
+    alternating = {"sliding_window": 50, "layer_types": ["full_attention", "sliding_attention"], "head_dim": 16}
+    write_folder(root / "ministral", "ministral", alternating)
+    write_folder(
+        root / "leftovers",
+        "mistral",
+        {},
+        edit_config=lambda c: c.update(architectures=["LlamaForCausalLM"], attention_bias=True, mlp_bias=True),
+        edit_tensors=lambda t: t.update({"v_head.weight": torch.ones(1, 96), "model.position_ids": torch.arange(9)}),
+    )
 
 
 def encode(weights: np.ndarray, kind: Type, rng: np.random.Generator) -> np.ndarray:
@@ -210,12 +234,16 @@ def add_settings(writer: gguf.GGUFWriter, model: Any) -> None:
         writer.add_rope_scaling_yarn_attn_factor(rope["attention_factor"])
         writer.add_rope_scaling_yarn_beta_fast(rope["beta_fast"])
         writer.add_rope_scaling_yarn_beta_slow(rope["beta_slow"])
+    if "attn_factor" in rope:
+        writer.add_rope_scaling_yarn_attn_factor(rope["attn_factor"])
     if rope["rope_type"] == "llama3":
         plain = rope["rope_theta"] ** -(torch.arange(0, head_dim, 2) / head_dim)
         writer.add_tensor("rope_freqs.weight", (plain / model.model.rotary_emb.inv_freq).numpy())
 
 
-def write_gguf(folder: Path, family: str, settings: Settings, kinds: list[Type], tensors_per_part: int = 0) -> None:
+def write_gguf(
+    folder: Path, family: str, settings: Settings, kinds: list[Type], tensors_per_part: int = 0, fuse_qkv: bool = False
+) -> None:
     """The matrices take `kinds` in turn. transformers then runs on what the gguf package decodes from them."""
     folder.mkdir(parents=True)
     model = random_model(family, settings)
@@ -226,6 +254,7 @@ def write_gguf(folder: Path, family: str, settings: Settings, kinds: list[Type],
     head_dim = model.model.layers[0].self_attn.head_dim
     rng = np.random.default_rng(0)
     types: dict[str, Type] = {}
+    tensors: dict[tuple[str, Type], list[np.ndarray]] = {}
     for name, weight in model.named_parameters():
         rows = np.arange(len(weight))
         if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
@@ -235,7 +264,12 @@ def write_gguf(folder: Path, family: str, settings: Settings, kinds: list[Type],
             kind = types[name] = kinds[len(types) % len(kinds)]
         stored = encode(weight.numpy()[rows], kind, rng)
         weight[rows] = torch.tensor(gguf.dequantize(stored, kind))
-        writer.add_tensor(str(names.get_name(name, (".weight", ".bias"))), stored, raw_dtype=kind)
+        gguf_name = str(names.get_name(name, (".weight", ".bias")))
+        if fuse_qkv:
+            gguf_name = re.sub(r"attn_[qkv]\.", "attn_qkv.", gguf_name)
+        tensors.setdefault((gguf_name, kind), []).append(stored)
+    for (name, kind), parts in tensors.items():
+        writer.add_tensor(name, np.concatenate(parts), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -256,9 +290,11 @@ def write_ggufs(root: Path) -> None:
         "mistral": ("mistral", {"sliding_window": 50}),
         "qwen2": ("qwen2", {"rope_parameters": TUNED_YARN}),
         "qwen3": ("qwen3", {"head_dim": 32}),
+        "yarn_attn_factor": ("qwen3", {"rope_parameters": VLLM_YARN, "head_dim": 32}),
     }
     for name, (family, settings) in cases.items():
         write_gguf(root / f"gguf_{name}", family, SMALL | settings, [Type.F32])
+    write_gguf(root / "gguf_fused_qkv", "qwen2", SMALL, [Type.Q8_0], fuse_qkv=True)
     write_gguf(root / "gguf_tied", "llama", SMALL | {"tie_word_embeddings": True}, [Type.Q5_0, Type.Q8_0])
 
 

@@ -67,13 +67,30 @@ struct Answer {
 };
 
 std::vector<std::string> generated_cases() {
-  std::vector<std::string> names{
-      "llama_mha",      "llama_mqa_biases", "llama_sharded", "tied",         "tied_with_output",
-      "tied_as_output", "mistral",          "qwen2",         "qwen2_window", "qwen3",
-      "linear",         "linear_old",       "llama3",        "llama3_old",   "yarn",
-      "yarn_old",       "yarn_tuned",       "yarn_mscale"};
-  for (const char* name :
-       {"q4_0_layers", "mixed_split", "biases", "tied", "linear", "llama3", "yarn", "mistral", "qwen2", "qwen3"}) {
+  std::vector<std::string> names{"llama_mha",
+                                 "llama_mqa_biases",
+                                 "llama_sharded",
+                                 "tied",
+                                 "tied_with_output",
+                                 "tied_as_output",
+                                 "mistral",
+                                 "qwen2",
+                                 "qwen2_window",
+                                 "qwen3",
+                                 "linear",
+                                 "linear_old",
+                                 "llama3",
+                                 "llama3_old",
+                                 "yarn",
+                                 "yarn_old",
+                                 "yarn_tuned",
+                                 "yarn_mscale",
+                                 "yarn_attn_factor",
+                                 "base_model",
+                                 "ministral",
+                                 "leftovers"};
+  for (const char* name : {"q4_0_layers", "mixed_split", "biases", "tied", "linear", "llama3", "yarn", "mistral",
+                           "qwen2", "qwen3", "yarn_attn_factor", "fused_qkv"}) {
     names.push_back(detail::concat("gguf_", name));
   }
   for (const detail::FormatInfo& format : detail::formats) names.push_back(detail::concat("gguf_", format.name));

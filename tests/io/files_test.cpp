@@ -93,9 +93,12 @@ std::vector<float> tiny_logits(const ModelSource& source) {
   return {logits.begin(), logits.end()};
 }
 
-/// The message must hold both the cause and the remedy.
+/// The message must hold both the cause and the remedy. Only a file that is incomplete is to be downloaded again.
 void expect_error(const Folder& folder, ErrorCode code, const std::string& cause, const std::string& remedy = "") {
   EXPECT_THAT([&] { tiny_logits(in_memory(folder)); }, AllOf(fails(code, cause), fails(code, remedy)));
+  const auto is_incomplete = testing::ContainsRegex("is cut off|is empty|begins with zeros|ends too soon");
+  EXPECT_THAT([&] { inspect(in_memory(folder)); },
+              testing::Not(testing::ThrowsMessage<Error>(AllOf(HasSubstr("again"), testing::Not(is_incomplete)))));
 }
 
 TEST(Sources, EveryWayToGiveAModelGivesTheSameLogits) {
@@ -149,7 +152,10 @@ TEST(Sources, ANameIsFoundInTheHubCacheThroughItsLinks) {
   const std::string saved = outer != nullptr ? outer : "";
   setenv("HF_HUB_CACHE", cache.path().c_str(), 1);
   EXPECT_EQ(tiny_logits("owner/tiny"), tiny_logits(in_memory(tiny_folder())));
-  EXPECT_THAT([] { inspect("owner/other"); }, fails(bad_file, "hf download owner/other"));
+  EXPECT_THAT(
+      [] { inspect("owner/other"); },
+      AllOf(fails(bad_file, "Hugging Face name, it is not in the cache"), fails(bad_file, "hf download owner/other"),
+            fails(bad_file, "path, there is nothing at " + std::filesystem::absolute("owner/other").string())));
   EXPECT_THAT([] { inspect("owner/tiny/q4.gguf"); }, fails(bad_file, "hf download owner/tiny q4.gguf"));
   std::filesystem::remove(root / "blobs/model.safetensors");
   EXPECT_THAT([] { inspect("owner/tiny"); }, fails(bad_file, "model.safetensors cannot be opened"));
@@ -288,12 +294,16 @@ TEST(Load, InspectForetellsTheMemory) {
   EXPECT_THAT([&] { info.memory_bytes(257); }, fails(ErrorCode::bad_argument, "257 positions"));
 }
 
-TEST(HfConfig, GathersEndTokensFromBothFiles) {
+TEST(HfConfig, TakesTheEndTokensOfTheGenerationConfigIfItHasAny) {
+  const auto with = [](const char* generation) {
+    return config_of(
+        changed(tiny_folder(R"({"eos_token_id": [5, 2], "bos_token_id": -1})"), "generation_config.json", generation));
+  };
   EXPECT_THAT(config_of(tiny_folder()).end_tokens, ElementsAre(2));
-  const Config config = config_of(changed(tiny_folder(R"({"eos_token_id": [5, 2], "bos_token_id": -1})"),
-                                          "generation_config.json", R"({"eos_token_id": [2, 7, 24]})"));
-  EXPECT_THAT(config.end_tokens, ElementsAre(5, 2, 7));
-  EXPECT_EQ(config.bos_token, std::nullopt);
+  EXPECT_THAT(with(R"({"eos_token_id": 7})").end_tokens, ElementsAre(7));
+  EXPECT_THAT(with(R"({"eos_token_id": [7, 2, 24]})").end_tokens, ElementsAre(2, 7));
+  EXPECT_THAT(with("{}").end_tokens, ElementsAre(5, 2));
+  EXPECT_EQ(with("{}").bos_token, std::nullopt);
 }
 
 TEST(HfConfig, SuggestsSamplingAsTransformersMeansIt) {
@@ -334,6 +344,9 @@ TEST(HfConfig, AMissingOutputMatrixIsTiedUnlessTheConfigSaysOtherwise) {
   EXPECT_TRUE(config_of(tiny_folder(R"({"tie_word_embeddings": true})", weights)).tied_output);
   EXPECT_TRUE(config_of(tiny_folder(R"({"tie_word_embeddings": null})", weights)).tied_output);
   expect_error(tiny_folder("{}", weights), bad_file, "lm_head.weight", "tie_word_embeddings");
+  for (TinyTensor& tensor : tensors) tensor.hf_name.erase(0, std::string_view("model.").size());
+  expect_error(tiny_folder(R"({"architectures": ["Qwen2Model"]})", SafetensorsBuilder(tensors)), bad_file,
+               "without an output matrix");
 }
 
 TEST(HfConfig, RefusesByNameWhatItDoesNotImplement) {
@@ -341,6 +354,7 @@ TEST(HfConfig, RefusesByNameWhatItDoesNotImplement) {
       {R"({"model_type": "gemma2"})", "gemma2"},
       {R"({"model_type": "\u001b[2J"})", "?[2J"},
       {R"({"architectures": ["Qwen2ForSequenceClassification"]})", "Qwen2ForSequenceClassification"},
+      {R"({"architectures": ["LlamaBidirectionalModel"]})", "LlamaBidirectionalModel"},
       {R"({"hidden_act": "gelu"})", "hidden_act = \"gelu\""},
       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {R"({"is_causal": false})", "is_causal"},
@@ -368,6 +382,29 @@ TEST(GgufConfig, FindsEndTokensByIdAndBySpelling) {
   gguf.set("tokenizer.ggml.token_type", G::list({G::number(3), G::number(3), G::number(1)}));
   EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 1));
   EXPECT_EQ(config_of(only(gguf)).bos_token, 0);
+  gguf.set("tokenizer.ggml.eos_token_ids", G::list({G::number(3), G::number(7)}));
+  EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 7, 1));
+}
+
+TEST(GgufConfig, PassesOverWhatChangesNoLogit) {
+  using G = GgufBuilder;
+  G gguf;
+  gguf.set("qwen2.expert_count", G::number(0)).set("qwen2.use_parallel_residual", G::flag(true));
+  gguf.set("qwen2.pooling_type", G::number(3)).set("qwen2.attention.head_dim", G::number(8));
+  gguf.set("qwen2.classifier.output_labels", G::list({G::text("yes"), G::text("no")}));
+  gguf.set("qwen2.rope.mrope_section", little_endian(9) + little_endian(5) + little_endian<std::uint64_t>(0));
+  gguf.set("qwen2.rope.scaling.yarn_beta_fast", G::real(8));
+  gguf.set("qwen2.attention.head_count_kv", G::list({G::number(2)}));
+  gguf.tensors.push_back({"", "cls.output.weight", {2, 32}, std::string(256, '\0')});
+  EXPECT_EQ(tiny_logits(in_memory(only(gguf))), tiny_logits(in_memory(only({}))));
+}
+
+TEST(GgufConfig, HasBiasesOnlyIfItStoresThem) {
+  const auto zero = [](std::size_t, float) { return 0.0F; };
+  const GgufBuilder zeros{.tensors = with_weights(tiny_tensors(), ".bias", zero)};
+  GgufBuilder none;
+  std::erase_if(none.tensors, [](const TinyTensor& tensor) { return tensor.gguf_name.ends_with(".bias"); });
+  EXPECT_EQ(tiny_logits(in_memory(only(none))), tiny_logits(in_memory(only(zeros))));
 }
 
 TEST(GgufConfig, SuggestsSamplingAndLeavesOutWhatIsAbsurd) {
@@ -387,7 +424,7 @@ TEST(GgufConfig, RefusesByNameWhatItDoesNotImplement) {
   using G = GgufBuilder;
   expect_error(only(G().set("general.architecture", G::text("phi3"))), unsupported, "phi3", "llama, mistral");
   expect_error(only(G().set("general.type", G::text("adapter"))), unsupported, "LoRA", "Merge");
-  expect_error(only({.version = 1}), unsupported, "version 1", "again");
+  expect_error(only({.version = 1}), unsupported, "version 1", "llama.cpp");
   expect_error(only({.version = 3U << 24}), unsupported, "big-endian", "little-endian");
   const std::map<std::string, std::string> settings{
       {"qwen2.expert_count", G::number(8)},
@@ -396,16 +433,11 @@ TEST(GgufConfig, RefusesByNameWhatItDoesNotImplement) {
       {"qwen2.attention.causal", G::flag(false)},
       {"qwen2.attention.value_length", G::number(16)},
       {"qwen2.attention.sliding_window", G::number(16)},
-      {"qwen2.attention.head_count_kv", G::list({G::number(2)})},
+      {"qwen2.attention.head_count_kv", G::list({G::number(2), G::number(4)})},
       {"qwen2.final_logit_softcapping", G::real(30)},
   };
   for (const auto& [key, value] : settings) expect_error(only(G().set(key, value)), unsupported, key);
-  G idle;
-  idle.set("qwen2.expert_count", G::number(0)).set("qwen2.use_parallel_residual", G::flag(true));
-  EXPECT_EQ(tiny_logits(in_memory(only(idle))), tiny_logits(in_memory(only({}))));
-  G yarn;
-  yarn.set("qwen2.rope.scaling.type", G::text("yarn")).set("qwen2.rope.scaling.factor", G::real(4));
-  expect_error(only(yarn.set("qwen2.rope.scaling.yarn_attn_factor", G::real(0.9F))), unsupported, "yarn_attn_factor");
+  expect_error(only(G().set("prism.hadamard.version", G::number(1))), unsupported, "Hadamard");
   G gguf;
   gguf.tensors.push_back({"", "output.bias", {24}, std::string(96, '\0')});
   expect_error(only(gguf), unsupported, "output.bias");
@@ -523,7 +555,7 @@ TEST_F(BadFiles, AConfigIsNotTrusted) {
   };
   for (const auto& [patch, words] : cases) expect_error(tiny_folder(patch), bad_file, words);
   const auto with_config = [](const std::string& text) { return changed(tiny_folder(), "config.json", text); };
-  expect_error(with_config(R"({"model_type": "qw)"), bad_file, "not valid JSON");
+  expect_error(with_config(R"({"model_type": "qw)"), bad_file, "not valid JSON", "download it again");
   expect_error(with_config(tiny_config().dump() + "\n}"), bad_file, "not valid JSON");
   expect_error(with_config(std::string(100000, '[')), bad_file, "limit of 64 levels");
   expect_error(with_config("[" + std::string(1 << 19, ',')), bad_file, "JSON values");
@@ -576,6 +608,8 @@ TEST_F(BadFiles, AGgufHeaderIsNotTrusted) {
   expect_error(with_tensor({"", "x", {1ULL << 32, 1ULL << 32}}), bad_file, "cut off");
   expect_error(with_tensor({"", "x", {1, 1, 1, 1, 1}}), bad_file, "5 dimensions");
   expect_error(with_tensor({"", "x", {4, 32}, std::string(144, '\0'), 12}), bad_file, "whole number of q4_k blocks");
+  expect_error(with_tensor({"", "blk.0.attn_qkv.bias", {63}, std::string(252, '\0')}), bad_file, "call for [64]");
+  expect_error(with_tensor({"", "blk.0.attn_qkv.bias", {64}, std::string(256, '\0')}), bad_file, "and its part");
   expect_error(with_tensor(tiny_tensors().back()), bad_file, "appears twice");
   expect_error(with_tensor({"", "rope_freqs.weight", {4}, std::string(16, '\0')}), bad_file, "divisor");
 }

@@ -19,6 +19,12 @@ inline constexpr std::string_view use_plain_weights =
 inline constexpr std::string_view would_answer_wrongly =
     "The model would answer wrongly without it, so use another model or another engine";
 
+inline constexpr std::string_view may_answer_wrongly =
+    "chaku does not know what it does, and the model may answer wrongly without it. Remove it if it means nothing";
+/// The remedy for a file that is whole. Only one that is incomplete is to be downloaded again.
+inline constexpr std::string_view compare_with_source =
+    "If its checksum is that of its source, the tool that wrote it is at fault";
+
 /// Throws `unsupported`.
 [[noreturn]] inline void refuse(std::string_view file, std::string_view what, std::string_view remedy) {
   fail(ErrorCode::unsupported, file, ": ", what, " is not supported. ", remedy);
@@ -26,7 +32,7 @@ inline constexpr std::string_view would_answer_wrongly =
 
 template <class... Pieces>
 [[noreturn, gnu::always_inline]] inline void reject_damaged(const File& file, const Pieces&... pieces) {
-  file.reject("is damaged: ", pieces..., ". Download or convert it again");
+  file.reject("is damaged: ", pieces..., ". ", compare_with_source);
 }
 
 /// Text from a file, made fit for a message: short, and printable ASCII only.

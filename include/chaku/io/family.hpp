@@ -16,6 +16,7 @@ struct Family {
     never,
     every_layer,
     on_request,  ///< with `use_sliding_window`, from layer `max_window_layers` on
+    by_layer,    ///< in the layers that `layer_types` names, or else in all
   };
 
   std::string_view name;        ///< `model_type` in config.json, `general.architecture` in GGUF
@@ -32,7 +33,7 @@ struct Family {
   std::optional<RopePairing> gguf_pairing = RopePairing::halves;
 };
 
-inline constexpr std::array<Family, 4> families{{
+inline constexpr std::array<Family, 5> families{{
     {.name = "llama",
      .class_name = "LlamaForCausalLM",
      .default_context = 2048,
@@ -57,6 +58,11 @@ inline constexpr std::array<Family, 4> families{{
      .window = Family::Window::on_request,
      .attention_bias = true,
      .qk_norm = true},
+    {.name = "ministral",
+     .class_name = "MinistralForCausalLM",
+     .default_context = 131072,
+     .window = Family::Window::by_layer,
+     .gguf_pairing = std::nullopt},
 }};
 
 [[noreturn]] inline void refuse_architecture(const std::string& file, std::string_view architecture) {

@@ -55,10 +55,10 @@ class Gguf {
   bool has(std::string_view key) const { return values_.contains(key); }
   bool is_array(std::string_view key) const { return has(key) && values_.find(key)->second.is_array; }
 
-  /// Whether `key`, which must be there, is the number zero or false.
+  /// Whether `key`, which must be there, is the number zero, false or an empty list.
   bool is_zero(std::string_view key) const {
     const Value& value = values_.find(key)->second;
-    if (value.is_array || value.type == Type::string) return false;
+    if (value.is_array || value.type == Type::string) return value.count == 0;
     return std::string_view(header_).substr(value.offset, size_of(value.type)).find_first_not_of('\0') ==
            std::string::npos;
   }
@@ -105,7 +105,9 @@ class Gguf {
   template <class T>
   T at(std::string_view key) const {
     std::optional<T> value = get<T>(key);
-    if (!value) file_.reject("lacks the key ", printable(key), ". Download or convert it again");
+    if (!value)
+      file_.reject("lacks the key ", printable(key),
+                   ", which its converter must write. Convert the model with llama.cpp");
     return std::move(*value);
   }
 
@@ -184,7 +186,7 @@ class Gguf {
     }
     if (version != 2 && version != 3) {
       fail(ErrorCode::unsupported, file_.name(), " is GGUF version ", version,
-           ", and chaku reads versions 2 and 3. Download or convert the model again");
+           ", and chaku reads versions 2 and 3. Use a file that a current llama.cpp has converted");
     }
   }
 

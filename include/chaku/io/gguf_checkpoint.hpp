@@ -58,7 +58,8 @@ inline constexpr auto ggml_types = std::to_array<std::string_view>(
   for (int number = 2; number <= count; ++number) {
     const Gguf part(files.open(split->part(number)));
     if (part.get<int>("split.no") != number - 1 || part.get<int>("split.count") != count) {
-      part.file().reject("is not part ", number, " of ", count, ", as its name says. Download all the parts again");
+      part.file().reject("is not part ", number, " of ", count,
+                         ", as its name says. The parts must be those of one split");
     }
     add_gguf_tensors(table, part);
   }
@@ -66,7 +67,8 @@ inline constexpr auto ggml_types = std::to_array<std::string_view>(
     first.file().reject("holds no tensors: it is a vocabulary without weights. Download the model's own GGUF file");
   }
   if (const auto total = first.get<std::size_t>("split.tensors.count"); total && total != table.size()) {
-    first.file().reject("counts ", *total, " tensors, but its parts hold ", table.size(), ". Download them all again");
+    first.file().reject("counts ", *total, " tensors, but its parts hold ", table.size(),
+                        ". The parts must be those of one split");
   }
   return table;
 }
@@ -81,6 +83,21 @@ inline void check_split_name(const ModelFiles& files, const Gguf& gguf) {
                      " files. Give all of them, under their own names: NAME-00001-of-0000N.gguf and so on");
 }
 
+/// The converter can store the rows of Q, K and V in one tensor, and their biases in another.
+[[gnu::cold]] inline void split_fused_qkv(TensorTable& tensors, const Shape& shape) {
+  const int kv_rows = shape.kv_heads * shape.head_dim;
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    for (const bool is_bias : {false, true}) {
+      const auto name = [&](const char* kind) {
+        return concat("blk.", layer, ".attn_", kind, is_bias ? ".bias" : ".weight");
+      };
+      tensors.split(name("qkv"),
+                    {{name("q"), shape.heads * shape.head_dim}, {name("k"), kv_rows}, {name("v"), kv_rows}},
+                    is_bias ? 0 : shape.hidden);
+    }
+  }
+}
+
 [[gnu::cold]] inline Checkpoint open_gguf_checkpoint(const ModelFiles& files) {
   const Gguf gguf(files.gguf_file());
   check_split_name(files, gguf);
@@ -89,7 +106,10 @@ inline void check_split_name(const ModelFiles& files, const Gguf& gguf) {
   const std::vector<std::uint64_t>& embedding = tensors.shape("token_embd.weight");
   const auto vocab = std::min<std::uint64_t>(embedding.size() < 2 ? 1 : embedding[0], std::numeric_limits<int>::max());
   Config config = read_gguf_config(gguf, family, static_cast<int>(vocab));
-  config.qkv_bias = family.qkv_bias || tensors.has("blk.0.attn_q.bias");
+  split_fused_qkv(tensors, config.shape);
+  // An embedding or reranking model has these heads after its pooling, where no logit depends on them.
+  tensors.keep_if([](std::string_view name) { return !name.starts_with("cls.") && !name.starts_with("dense_"); });
+  config.qkv_bias = tensors.has("blk.0.attn_q.bias");
   config.o_bias = tensors.has("blk.0.attn_output.bias");
   config.ffn_bias = tensors.has("blk.0.ffn_up.bias");
   config.tied_output = !tensors.has("output.weight");

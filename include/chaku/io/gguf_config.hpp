@@ -35,6 +35,17 @@ class GgufSettings {
     return gguf_.at<T>(single(key));
   }
 
+  /// A size that the file may also list layer by layer, which will do if the layers are alike.
+  int size(const std::string& key, std::optional<int> absent = {}) {
+    if (!gguf_.is_array(prefix_ + key)) return absent ? get<int>(key).value_or(*absent) : at<int>(key);
+    ignore(key);
+    const auto sizes = gguf_.at<std::vector<int>>(prefix_ + key);
+    if (sizes.empty() || std::ranges::count(sizes, sizes.front()) != std::ssize(sizes)) {
+      refuse_value(key, "a list of sizes that differ");
+    }
+    return sizes.front();
+  }
+
   /// Refuses any value but the one that chaku implements.
   template <class T>
   void expect(const std::string& key, const T& value) {
@@ -52,7 +63,7 @@ class GgufSettings {
   void refuse_unread() const {
     for (const std::string& key : gguf_.keys()) {
       if (key.starts_with(prefix_) && !read_.contains(key) && !gguf_.is_zero(key)) {
-        refuse(gguf_.file().name(), "the setting " + printable(key), would_answer_wrongly);
+        refuse(gguf_.file().name(), "the setting " + printable(key), may_answer_wrongly);
       }
     }
   }
@@ -91,10 +102,13 @@ class GgufSettings {
     rope.truncate = settings.get<bool>("rope.scaling.yarn_truncate").value_or(true);
     settings.expect("rope.scaling.yarn_ext_factor", 1.0);
     rope.attention_factor = settings.get<double>("rope.scaling.yarn_attn_factor");
+    // The converter fills this key from transformers' attention_factor, which enlarges, or from vLLM's attn_factor,
+    // which shrinks the usual one and which transformers ignores. llama.cpp ignores the key.
+    if (rope.attention_factor && *rope.attention_factor < 1) rope.attention_factor.reset();
     attention_factor = rope.attention_factor.value_or(0.1 * std::log(std::max(factor, 1.0)) + 1);
-    // The converter fills this key from transformers' attention_factor, or from vLLM's attn_factor, which multiplies
-    // the usual one. A value under 1 is likely the second, but the file does not say.
-    if (attention_factor < 1) settings.refuse_value("rope.scaling.yarn_attn_factor", attention_factor);
+  }
+  for (const char* key : {"beta_fast", "beta_slow", "truncate", "ext_factor", "attn_factor"}) {
+    settings.ignore(concat("rope.scaling.yarn_", key));  // without YaRN they do nothing
   }
   if (const auto more = settings.get<double>("rope.scaling.attn_factor"))
     rope.attention_factor = attention_factor * *more;
@@ -107,6 +121,9 @@ class GgufSettings {
   std::vector<std::int64_t> ends;
   for (const char* kind : {"eos", "eot", "eom"}) {
     if (const auto id = gguf.get<std::int64_t>(concat("tokenizer.ggml.", kind, "_token_id"))) ends.push_back(*id);
+  }
+  if (const char* key = "tokenizer.ggml.eos_token_ids"; gguf.is_array(key)) {  // Ollama's, from generation_config.json
+    for (const std::int64_t id : gguf.at<std::vector<std::int64_t>>(key)) ends.push_back(id);
   }
   constexpr std::array<std::string_view, 5> spellings{"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
                                                       "<|endoftext|>"};
@@ -130,6 +147,10 @@ class GgufSettings {
   if (gguf.get<std::string>("general.type") == "adapter") {
     refuse(gguf.file().name(), "a LoRA adapter", "Merge it into its base model with llama-export-lora");
   }
+  // The one change to a model's arithmetic that is not among its architecture's keys.
+  if (gguf.has("prism.hadamard.version")) {
+    refuse(gguf.file().name(), "a Hadamard transform of the weights (prism.hadamard)", would_answer_wrongly);
+  }
   return family;
 }
 
@@ -142,10 +163,10 @@ class GgufSettings {
   shape.vocab = vocab;
   shape.hidden = settings.at<int>("embedding_length");
   shape.layers = settings.at<int>("block_count");
-  shape.heads = settings.at<int>("attention.head_count");
-  shape.kv_heads = settings.get<int>("attention.head_count_kv").value_or(shape.heads);
+  shape.heads = settings.size("attention.head_count");
+  shape.kv_heads = settings.size("attention.head_count_kv", shape.heads);
   shape.head_dim = settings.get<int>("attention.key_length").value_or(shape.hidden / std::max(shape.heads, 1));
-  shape.ffn = settings.at<int>("feed_forward_length");
+  shape.ffn = settings.size("feed_forward_length");
   config.context = settings.at<int>("context_length");
   config.norm_eps = settings.at<float>("attention.layer_norm_rms_epsilon");
   config.rope = read_gguf_rope(settings, family, config.context);
@@ -162,9 +183,10 @@ class GgufSettings {
   settings.expect("attention.value_length", shape.head_dim);
   settings.expect("rope.dimension_count", shape.head_dim);
   settings.expect("attention.causal", true);
-  // Converters have written these for models to which they mean nothing.
+  // These repeat what the tensors say, mean nothing to these families, or tell how to pool an embedding model's output.
   for (const char* key :
-       {"vocab_size", "tensor_data_layout", "attention.layer_norm_epsilon", "use_parallel_residual"}) {
+       {"vocab_size", "attention.head_dim", "tensor_data_layout", "attention.layer_norm_epsilon",
+        "use_parallel_residual", "pooling_type", "embedding_length_out", "classifier.output_labels"}) {
     settings.ignore(key);
   }
   settings.refuse_unread();

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -75,6 +76,20 @@ inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
   return {others.front()};
 }
 
+/// A tied pair may be stored under either name. A file that holds both has each used as it is, as in transformers.
+[[gnu::cold]] inline void settle_output_matrix(const ModelFiles& files, const PartNames& names, Config& config,
+                                               TensorTable& tensors) {
+  if (config.tied_output) tensors.rename("lm_head.weight", concat(names.root, "embed_tokens.weight"));
+  if (tensors.has("lm_head.weight")) {
+    config.tied_output = false;
+  } else if (!config.tied_output) {
+    fail(ErrorCode::bad_file, files.name(),
+         " lacks the tensor lm_head.weight, and tie_word_embeddings is false: it was ",
+         "saved without an output matrix, as embedding models are, and has no logits. Set that to true in config.json ",
+         "if it does use its embedding as that matrix, or if you need only its hidden states");
+  }
+}
+
 [[gnu::cold]] inline Checkpoint open_hf_checkpoint(const ModelFiles& files) {
   if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
   const File config_file = files.open("config.json");
@@ -85,22 +100,21 @@ inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
 
   TensorTable tensors(files.name());
   for (const std::string& name : find_weight_files(files)) add_safetensors(tensors, files.open(name));
-  // Older checkpoints store RoPE's frequencies, which follow from the config.
-  tensors.erase("model.rotary_emb.inv_freq");
-  for (int layer = 0; layer < config.shape.layers; ++layer) {
-    tensors.erase(concat("model.layers.", layer, ".self_attn.rotary_emb.inv_freq"));
+  PartNames names = hf_names;
+  if (tensors.has("norm.weight")) {
+    names.root = "";  // it was saved from the class without an output matrix, such as Qwen3Model
+  } else if (tensors.has("model.norm.weight")) {
+    // Training may leave other heads beside the model, such as a value head. No logit depends on them.
+    tensors.keep_if([](std::string_view name) { return name.starts_with("model.") || name.starts_with("lm_head."); });
   }
-
-  // A tied pair may be stored under either name. A file that holds both has each used as it is, as in transformers.
-  if (config.tied_output) tensors.rename("lm_head.weight", "model.embed_tokens.weight");
-  if (tensors.has("lm_head.weight")) {
-    config.tied_output = false;
-  } else if (!config.tied_output) {
-    fail(ErrorCode::bad_file, files.name(),
-         " lacks the tensor lm_head.weight, and tie_word_embeddings is false. Download ",
-         "the model again or, if it does use its embedding as its output matrix, set that to true in config.json");
-  }
-  return {std::move(config), std::move(tensors), hf_names};
+  // Configs carry switches that their class does not have. Those count only if the biases are there.
+  const Family& family = find_family(config_file.name(), config.family);
+  const auto stores = [&](PartKind kind) { return tensors.has(names({kind, 0, true, 0, 0})); };
+  config.o_bias = config.o_bias && (family.attention_bias || stores(PartKind::o));
+  config.qkv_bias = family.qkv_bias || config.o_bias;
+  config.ffn_bias = config.ffn_bias && (family.mlp_bias || stores(PartKind::up));
+  settle_output_matrix(files, names, config, tensors);
+  return {std::move(config), std::move(tensors), names};
 }
 
 }  // namespace chaku::detail

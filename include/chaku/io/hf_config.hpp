@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,12 +26,20 @@ inline constexpr std::array<std::string_view, 4> hf_rope_types{"default", "linea
   refuse(settings.name(), settings.show(key), would_answer_wrongly);
 }
 
+/// Whether this is a family's class with its output matrix, or without. Any other has another head or code of its own.
+inline bool is_family_class(std::string_view name) {
+  return name == "LLaMAForCausalLM" || std::ranges::any_of(families, [&](const Family& family) {
+           return name == family.class_name ||
+                  name == concat(family.class_name.substr(0, family.class_name.find("For")), "Model");
+         });
+}
+
+/// As in transformers, `model_type` decides, whichever family `architectures` names.
 inline const Family& read_hf_family(const JsonObject& json) {
   const Family& family = find_family(json.name(), json.at<std::string>("model_type"));
   for (const std::string& name :
        json.get<std::vector<std::string>>("architectures").value_or(std::vector<std::string>{})) {
-    const bool is_first_spelling = family.name == "llama" && name == "LLaMAForCausalLM";
-    if (name != family.class_name && !is_first_spelling) refuse_architecture(json.name(), name);
+    if (!is_family_class(name)) refuse_architecture(json.name(), name);
   }
   return family;
 }
@@ -85,6 +93,20 @@ inline const Family& read_hf_family(const JsonObject& json) {
   }
 }
 
+[[gnu::cold]] inline void refuse_unknown_rope_keys(const JsonObject& json) {
+  // The last three are other engines' keys, which transformers ignores.
+  constexpr auto known = std::to_array<std::string_view>(
+      {"type", "rope_type", "rope_theta", "partial_rotary_factor", "factor", "original_max_position_embeddings",
+       "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow", "truncate", "attention_factor", "mscale",
+       "mscale_all_dim", "finetuned", "attn_factor", "extrapolation_factor"});
+  if (json.get<double>("partial_rotary_factor").value_or(1) != 1) refuse_setting(json, "partial_rotary_factor");
+  for (const auto& item : json.json().items()) {
+    if (json.has(item.key()) && std::ranges::count(known, item.key()) == 0) {
+      refuse(json.name(), json.show(item.key()), may_answer_wrongly);
+    }
+  }
+}
+
 /// `rope_theta` with `rope_scaling`, or transformers 5's `rope_parameters`, which holds both.
 [[gnu::cold]] inline RopeConfig read_hf_rope(const JsonObject& model, int context) {
   RopeConfig rope;
@@ -105,15 +127,7 @@ inline const Family& read_hf_family(const JsonObject& json) {
   if (found == hf_rope_types.end()) refuse_setting(json, kind_key);
   rope.scaling = static_cast<RopeScaling>(found - hf_rope_types.begin());
 
-  constexpr auto known =
-      std::to_array<std::string_view>({"type", "rope_type", "rope_theta", "factor", "original_max_position_embeddings",
-                                       "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow", "truncate",
-                                       "attention_factor", "mscale", "mscale_all_dim", "finetuned"});
-  for (const auto& item : json.json().items()) {
-    if (!json.has(item.key()) || std::find(known.begin(), known.end(), item.key()) != known.end()) continue;
-    const bool is_multiplier = item.key() == "partial_rotary_factor" || item.key() == "extrapolation_factor";
-    if (!is_multiplier || item.value() != 1) refuse_setting(json, item.key());
-  }
+  refuse_unknown_rope_keys(json);
 
   if (rope.scaling == RopeScaling::none) return rope;
   if (rope.scaling != RopeScaling::linear) {
@@ -137,7 +151,7 @@ inline const Family& read_hf_family(const JsonObject& json) {
                                                       const Config& config) {
   using Window = Family::Window;
   const bool is_on = json.get<bool>("use_sliding_window").value_or(family.window != Window::on_request) ||
-                     family.window == Window::every_layer;
+                     family.window == Window::every_layer || family.window == Window::by_layer;
   const int default_window = family.window == Window::never || json.json().contains("sliding_window") ? 0 : 4096;
   int window = is_on ? json.get<int>("sliding_window").value_or(default_window) : 0;
   if (window >= config.context) window = 0;
@@ -147,7 +161,7 @@ inline const Family& read_hf_family(const JsonObject& json) {
   if (const auto types = json.get<std::vector<std::string>>("layer_types")) {
     if (types->size() != windows.size()) {
       fail(ErrorCode::bad_file, json.name(), " has ", types->size(), " layer_types for ", windows.size(),
-           " layers. Mend it, or download it again");
+           " layers. Mend it");
     }
     for (std::size_t layer = 0; layer < windows.size(); ++layer) {
       const std::string& type = (*types)[layer];
@@ -160,6 +174,18 @@ inline const Family& read_hf_family(const JsonObject& json) {
                 0);
   }
   return window == 0 ? std::vector<int>{} : windows;
+}
+
+/// transformers ends a reply at the ids of generation_config.json alone. Those that config.json has too come first,
+/// as the model's EOS, and config.json's serve where the other file has none.
+[[gnu::cold]] inline void read_hf_special_tokens(const JsonObject& json, const JsonObject& generation, Config& config) {
+  using Ids = std::vector<std::int64_t>;
+  Ids ends = json.get<Ids>("eos_token_id").value_or(Ids());
+  const Ids chosen = generation.get<Ids>("eos_token_id").value_or(Ids());
+  const std::set<std::int64_t> is_chosen(chosen.begin(), chosen.end());
+  if (!chosen.empty()) std::erase_if(ends, [&](std::int64_t id) { return !is_chosen.contains(id); });
+  ends.insert(ends.end(), chosen.begin(), chosen.end());
+  set_special_tokens(config, (json.has("bos_token_id") ? json : generation).get<std::int64_t>("bos_token_id"), ends);
 }
 
 /// `generation` is generation_config.json or, as in transformers, config.json again where the folder has none.
@@ -182,15 +208,7 @@ inline const Family& read_hf_family(const JsonObject& json) {
 
   stretch_context_for_yarn(config);
   config.sliding_windows = read_hf_windows(json, family, config);
-  std::optional<std::int64_t> bos;
-  std::vector<std::int64_t> ends;
-  for (const JsonObject* file : {&json, &generation}) {
-    if (!bos) bos = file->get<std::int64_t>("bos_token_id");
-    if (const auto ids = file->get<std::vector<std::int64_t>>("eos_token_id")) {
-      ends.insert(ends.end(), ids->begin(), ids->end());
-    }
-  }
-  set_special_tokens(config, bos, ends);
+  read_hf_special_tokens(json, generation, config);
   config.sampling = read_hf_sampling(generation.json());
   validate_from(json.name(), config);
   return config;

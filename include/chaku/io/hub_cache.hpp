@@ -71,9 +71,10 @@ inline bool is_hub_word(std::string_view word) {
     if (file.empty()) return *snapshot;
     if (std::filesystem::exists(*snapshot / file, error)) return *snapshot / file;
   }
-  fail(ErrorCode::bad_file, name.string(), " does not exist, here or in the Hugging Face cache at ",
-       hub_cache().string(), ". If it is a model's name, run `hf download ", owner, "/", repository,
-       file.empty() ? "" : " ", file.string(), "`");
+  fail(ErrorCode::bad_file, name.string(), " does not exist. If it is a path, there is nothing at ",
+       std::filesystem::absolute(name, error).string(), ". If it is a Hugging Face name, it is not in the cache at ",
+       hub_cache().string(), ": run `hf download ", owner, "/", repository, file.empty() ? "" : " ", file.string(),
+       "`");
 }
 
 }  // namespace chaku::detail

@@ -92,12 +92,14 @@ inline JsonDocument parse_json(std::string_view text, const std::string& name,
     if (!json.root.is_object()) fail(ErrorCode::bad_file, name, " does not hold a JSON object");
     const std::size_t rest = text.find_first_not_of(" \t\r\n", static_cast<std::size_t>(stream.tellg()));
     if (rest != std::string_view::npos && text[rest] != '\0') {
-      fail(ErrorCode::bad_file, name, " is not valid JSON (more follows at byte ", rest,
-           "). Mend it, or download it again");
+      fail(ErrorCode::bad_file, name, " is not valid JSON (more follows at byte ", rest, "). Mend it");
     }
     return json;
+  } catch (const Json::parse_error& error) {
+    fail(ErrorCode::bad_file, name, " is not valid JSON (", json_message(error), "). ",
+         error.byte > text.size() ? "It ends too soon: download it again, or mend it" : "Mend it");
   } catch (const Json::exception& error) {
-    fail(ErrorCode::bad_file, name, " is not valid JSON (", json_message(error), "). Mend it, or download it again");
+    fail(ErrorCode::bad_file, name, " is not valid JSON (", json_message(error), "). Mend it");
   }
 }
 

@@ -18,7 +18,7 @@ class JsonObject {
  public:
   /// `json` must outlive this view. `name` says where it is, for messages.
   JsonObject(const Json& json, std::string name) : json_(json), name_(std::move(name)) {
-    if (!json.is_object()) fail(ErrorCode::bad_file, name_, " is not a JSON object. Mend it, or download it again");
+    if (!json.is_object()) fail(ErrorCode::bad_file, name_, " is not a JSON object. Mend it");
   }
 
   const Json& json() const { return json_; }
@@ -45,7 +45,7 @@ class JsonObject {
   template <class T>
   T at(const std::string& key) const {
     std::optional<T> value = get<T>(key);
-    if (!value) fail(ErrorCode::bad_file, name_, " lacks ", printable(key), ". Mend it, or download it again");
+    if (!value) fail(ErrorCode::bad_file, name_, " lacks ", printable(key), ". Mend it");
     return std::move(*value);
   }
 
@@ -57,7 +57,7 @@ class JsonObject {
 
   [[noreturn]] void reject(const std::string& key, const Json& value, const char* wanted) const {
     fail(ErrorCode::bad_file, name_, " gives ", shown(value), " for ", printable(key), ", where ", wanted,
-         " belongs. Mend it, or download it again");
+         " belongs. Mend it");
   }
 
   template <class T>

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -25,7 +26,7 @@ inline constexpr std::size_t max_safetensors_values = std::size_t{1} << 19;
     reject_known_impostor(file);
     if (head.starts_with("GGUF")) file.reject("is a GGUF file. Give it a name that ends in .gguf");
     if (head.size() < 9) reject_cut_off(file, "its header");
-    file.reject("is not a safetensors file. Download it again");
+    file.reject("is not a safetensors file, though it is named as one. ", compare_with_source);
   }
   if (length > max_safetensors_header_bytes) {
     reject_damaged(file, "its header claims ", length, " bytes, over the limit of ", max_safetensors_header_bytes);
@@ -41,6 +42,11 @@ inline Format safetensors_format(const File& file, const std::string& tensor, co
   refuse(file.name(), concat("the type ", printable(dtype), " of the tensor ", printable(tensor)), use_plain_weights);
 }
 
+/// Older checkpoints store buffers that follow from the config.
+inline bool is_stored_buffer(std::string_view name) {
+  return name.ends_with("rotary_emb.inv_freq") || name.ends_with("position_ids");
+}
+
 [[gnu::cold]] inline void add_safetensors(TensorTable& table, const File& file) {
   const std::string text = read_safetensors_header(file);
   const JsonDocument header = parse_json(text, file.name(), max_safetensors_values);
@@ -49,7 +55,7 @@ inline Format safetensors_format(const File& file, const std::string& tensor, co
   }
   std::vector<StoredTensor> tensors;
   for (const auto& item : header.root.items()) {
-    if (item.key() == "__metadata__") continue;
+    if (item.key() == "__metadata__" || is_stored_buffer(item.key())) continue;
     const JsonObject entry(item.value(), concat(file.name(), ", tensor ", printable(item.key())));
     const Format format = safetensors_format(file, item.key(), entry.at<std::string>("dtype"));
     const auto span = entry.at<std::vector<std::uint64_t>>("data_offsets");

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -81,6 +82,28 @@ class TensorTable {
     if (has(from) && !has(to)) entries_.emplace(to, std::move(entries_.extract(from).mapped()));
   }
 
+  /// Keeps the tensors whose names `is_wanted` accepts.
+  template <class IsWanted>
+  void keep_if(const IsWanted& is_wanted) {
+    std::erase_if(entries_, [&](const auto& entry) { return !is_wanted(std::string_view(entry.first)); });
+  }
+
+  /// Replaces `fused`, if it is there, with the `parts` that lie one after another in it. Each has a name and a number
+  /// of rows, or of values if `cols` is 0, which stands for a vector.
+  [[gnu::cold]] void split(const std::string& fused, const std::vector<std::pair<std::string, int>>& parts, int cols) {
+    if (!has(fused)) return;
+    int total = 0;
+    for (const auto& part : parts) total += part.second;
+    cols > 0 ? get(fused, total, cols) : get(fused, 1, total);
+    Entry entry = std::move(entries_.extract(fused).mapped());
+    for (const auto& [name, count] : parts) {
+      entry.shape = {static_cast<std::uint64_t>(count)};
+      if (cols > 0) entry.shape.push_back(cols);
+      if (!entries_.emplace(name, entry).second) entry.file.reject("holds both ", fused, " and its part ", name);
+      entry.offset += StoredTensor{name, entry.format, entry.shape, 0}.bytes(entry.file);
+    }
+  }
+
   /// Slowest dimension first.
   const std::vector<std::uint64_t>& shape(const std::string& name) const { return find(name).shape; }
 
@@ -131,7 +154,8 @@ class TensorTable {
   const Entry& find(const std::string& name) const {
     const auto found = entries_.find(name);
     if (found == entries_.end()) {
-      fail(ErrorCode::bad_file, model_, " lacks the tensor ", name, ". Download or convert the whole model again");
+      fail(ErrorCode::bad_file, model_, " lacks the tensor ", name, ", which its settings call for. ",
+           "No file is cut off, so check that the weights and the settings are those of one model");
     }
     return found->second;
   }

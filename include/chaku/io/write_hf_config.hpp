@@ -30,8 +30,8 @@ inline void write_hf_windows(const Config& config, const Family& family, Json& j
   if (family.window == Family::Window::never) return;
   const int window = shared_window(config);
   json["sliding_window"] = window != 0 ? Json(window) : Json();
-  if (family.window != Family::Window::on_request) return;
-  json["use_sliding_window"] = window != 0;
+  if (family.window == Family::Window::every_layer) return;
+  if (family.window == Family::Window::on_request) json["use_sliding_window"] = window != 0;
   Json& types = json["layer_types"] = Json::array();
   for (int layer = 0; layer < config.shape.layers; ++layer) {
     types.push_back(window_of(config, layer) != 0 ? "sliding_attention" : "full_attention");
