@@ -32,7 +32,7 @@ from tokenizers import (
     processors,
     trainers,
 )
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 TEXTS = 3000
 MARK = "\u2581"
@@ -178,10 +178,10 @@ def byte_level_tokenizer(
     return tokenizer
 
 
-def split_by(pattern: str) -> Any:
+def split_by(pattern: str, behavior: str = "isolated") -> Any:
     return pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(pattern), "isolated"),
+            pre_tokenizers.Split(Regex(pattern), behavior, invert=behavior == "removed"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
@@ -231,6 +231,33 @@ def write_folder(folder: Path, tokenizer: Tokenizer, ends: tuple[str, str], text
         folder / "tokenizer_config.json",
         {"bos_token": ends[0], "eos_token": {"content": ends[1]}},
     )
+    write_answers(folder, tokenizer, texts)
+
+
+def write_listed_folder(folder: Path, tokenizer: Tokenizer, texts: list[str]) -> None:
+    """Tokens that only the files beside tokenizer.json list, and an EOS to append. transformers says what they mean."""
+    folder.mkdir(parents=True, exist_ok=True)
+    size = tokenizer.get_vocab_size()
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", size - 1)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    listed = {
+        size: {"content": "<|im_start|>", "special": True, "normalized": False},
+        size + 1: {"content": "lCas", "special": False, "normalized": True},
+        size + 7: {"content": "[INST]", "special": True, "normalized": False, "rstrip": True},
+    }
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "added_tokens_decoder": listed,
+        "eos_token": "<|im_end|>",
+        "additional_special_tokens": ["<|eot_id|>"],
+        "add_bos_token": True,
+        "bos_token": "<s>",
+    }
+    write_json(folder / "tokenizer_config.json", config)
+    write_answers(folder, AutoTokenizer.from_pretrained(folder).backend_tokenizer, texts)
+
+
+def write_answers(folder: Path, tokenizer: Tokenizer, texts: list[str]) -> None:
     tokenizer.encode_special_tokens = True  # that is, as plain text
     plain = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
     tokenizer.encode_special_tokens = False
@@ -416,6 +443,13 @@ def main() -> None:
             pre_tokenizers.ByteLevel(add_prefix_space=False),
         ]
     )
+    digits_last = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Punctuation("contiguous"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False),
+            pre_tokenizers.Digits(individual_digits=True),
+        ]
+    )
     tokenizers = {
         "llama2": sentencepiece_tokenizer(scores, "legacy", tuple(chatml)),
         "mistral": sentencepiece_tokenizer(scores, "first"),
@@ -426,6 +460,8 @@ def main() -> None:
         "qwen": byte_level_tokenizer(corpus, split_by(QWEN), chatml),
         "smollm": byte_level_tokenizer(corpus, digits_first, chatml, all_bytes=False),
         "gpt2": byte_level_tokenizer(corpus, pre_tokenizers.ByteLevel(add_prefix_space=True), ["<s>", "</s>"]),
+        "falcon3": byte_level_tokenizer(corpus, digits_last, ["<s>", "</s>"]),
+        "matches_only": byte_level_tokenizer(corpus, split_by(CONTRACTIONS + r"\p{N}+", "removed"), ["<s>", "</s>"]),
     }
     add_bos(tokenizers["llama3"], llama3[0])
     add_bos(tokenizers["tekken"], "<s>")
@@ -458,6 +494,7 @@ def main() -> None:
                 pre_names[name],
                 scores,
             )
+    write_listed_folder(root / "listed", byte_level_tokenizer(corpus, split_by(QWEN), ["<s>", "</s>"]), texts)
     write_json(root / "texts.json", texts)
     chats = chat_answers(tokenizers, ends)
     for i, variant in enumerate(chats):

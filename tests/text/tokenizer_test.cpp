@@ -45,14 +45,16 @@ TEST_P(GeneratedTokenizer, EqualsTheTokenizersPackage) {
   }
   for (const Json& answer : answers["special"]) {
     const std::string& text = texts[answer[0]];
-    ASSERT_EQ(tokenizer.encode(text, {.bos = false, .special = true}), answer[1].get<Tokens>()) << Json(text);
+    ASSERT_EQ(tokenizer.encode(text, {.bos = false, .special = true, .eos = false}), answer[1].get<Tokens>())
+        << Json(text);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Both, GeneratedTokenizer,
                          testing::Values("llama2/", "llama2/vocab.gguf", "mistral/", "mistral3/", "no_prefix/",
                                          "llama3/", "llama3/vocab.gguf", "tekken/", "tekken/vocab.gguf", "qwen/",
-                                         "qwen/vocab.gguf", "smollm/", "smollm/vocab.gguf", "gpt2/"));
+                                         "qwen/vocab.gguf", "smollm/", "smollm/vocab.gguf", "gpt2/", "falcon3/",
+                                         "matches_only/", "listed/"));
 
 TEST(Tokenizer, PassesTheLlama2Vectors) {
   const std::string path = shared_data("tokenizers/ggml-vocab-llama-spm.gguf");
@@ -89,6 +91,14 @@ TEST(RealModel, TokenizesAsTransformersDoes) {
   }
 }
 
+TEST(RealModel, DropsAByteThatItsVocabularyLacks) {
+  REQUIRE_PATH(real_model_folder());
+  const Tokenizer tokenizer = Tokenizer::load(real_model_name);
+  std::string bytes;
+  for (const Token token : tokenizer.encode("\U00040000")) bytes += tokenizer.bytes(token);
+  EXPECT_EQ(bytes, "\x80\x80\x80");  // after 0xF1
+}
+
 // A quadratic merge loop, or a regular expression that recurses, would never get through these.
 TEST(Tokenizer, TakesLongWords) {
   REQUIRE_PATH(generated("tokenizers"));
@@ -111,6 +121,39 @@ TEST(Tokenizer, AddsBosOnceAndOnlyIfTheModelAsks) {
   Json json = small_tokenizer_json();
   json["post_processor"] = nullptr;
   EXPECT_THAT(tokenizer_of({{"tokenizer.json", json.dump()}}).encode("ab"), ElementsAre(small_mark, small_ab));
+}
+
+TEST(Tokenizer, AppendsEosIfTheModelAsksButNotToAChat) {
+  Json json = small_tokenizer_json();
+  json["post_processor"]["single"].push_back({{"SpecialToken", {{"id", "</s>"}}}});
+  json["post_processor"]["special_tokens"]["</s>"]["ids"] = {small_eos};
+  const Tokenizer tokenizer = tokenizer_of({{"tokenizer.json", json.dump()}});
+  EXPECT_THAT(tokenizer.encode("ab"), ElementsAre(small_bos, small_mark, small_ab, small_eos));
+  EXPECT_THAT(tokenizer.encode("ab", {.bos = false}), ElementsAre(small_mark, small_ab, small_eos));
+  EXPECT_THAT(tokenizer.encode("ab", {.eos = false}), ElementsAre(small_bos, small_mark, small_ab));
+  const ChatFormat format(tokenizer, [](std::span<const Message>) { return ChatPrompt().text("ab"); });
+  EXPECT_THAT(format.encode(std::vector<Message>(1)), ElementsAre(small_bos, small_mark, small_ab));
+}
+
+TEST(Tokenizer, ReadsTheAddedTokensOfAnOlderFolder) {
+  const Tokenizer tokenizer =
+      tokenizer_of({{"tokenizer.json", small_tokenizer_json().dump()},
+                    {"added_tokens.json", R"({"[EOT]": 264, "word": 265})"},
+                    {"special_tokens_map.json", R"({"additional_special_tokens": ["[EOT]"]})"}});
+  EXPECT_THAT(tokenizer.encode("[EOT]word", {.bos = false, .special = true}), ElementsAre(264, 265));
+  EXPECT_EQ(tokenizer.decode(Tokens{264, 265}), "word");
+}
+
+TEST(Tokenizer, KeepsAsTextAPieceThatServesForPadding) {
+  Json marked = small_tokenizer_json();
+  marked["added_tokens"].push_back({{"id", small_b}, {"content", "b"}, {"special", true}});
+  for (const Tokenizer& tokenizer : {tokenizer_of({{"tokenizer.json", marked.dump()}}),
+                                     tokenizer_of({{"tokenizer.json", small_tokenizer_json().dump()},
+                                                   {"tokenizer_config.json", R"({"pad_token": "ab"})"}})}) {
+    const Tokens tokens = tokenizer.encode("a bab");
+    EXPECT_THAT(tokens, testing::Each(testing::Ge(small_mark))) << "none is spelled in bytes";
+    EXPECT_EQ(tokenizer.decode(tokens), "a bab");
+  }
 }
 
 TEST(Tokenizer, KeepsControlSpellingsAsTextUnlessAsked) {

@@ -24,6 +24,11 @@ detail::Vocabulary vocabulary_of(Spellings contents, const Json& tokenizer = sma
   return detail::read_json_vocabulary(detail::ModelFiles(files));
 }
 
+detail::Vocabulary vocabulary_of(const GgufBuilder& gguf) {
+  const std::string bytes = gguf.bytes();
+  return detail::read_gguf_vocabulary(detail::File("model.gguf", bytes_of(bytes)));
+}
+
 TEST(Vocabulary, TakesItsTemplatesFromTheFilesThatTransformersPrefers) {
   const Spellings::value_type listed{"tokenizer_config.json", R"({"chat_template": [
     {"name": "tool_use", "template": "T"}, {"name": "default", "template": "D"}, {"name": "rag", "template": "R"}]})"};
@@ -63,8 +68,7 @@ TEST(Vocabulary, OfAGgufHasItsTemplatesNamedTokensAndMarkers) {
   gguf.set("tokenizer.ggml.token_type", G::list({G::number(2), G::number(3), G::number(3), G::number(4)}));
   gguf.set("tokenizer.ggml.padding_token_id", G::number(2)).set("tokenizer.ggml.mask_token_id", G::number(-1));
   gguf.set("tokenizer.chat_template", G::text("D")).set("tokenizer.chat_template.tool_use", G::text("T"));
-  const std::string bytes = gguf.bytes();
-  const detail::Vocabulary vocabulary = detail::read_gguf_vocabulary(detail::File("model.gguf", bytes_of(bytes)));
+  const detail::Vocabulary vocabulary = vocabulary_of(gguf);
   EXPECT_EQ(vocabulary.chat_template + vocabulary.tool_template, "DT");
   EXPECT_EQ(vocabulary.named_tokens,
             (Spellings{{"unk_token", "<unk>"}, {"bos_token", "<s>"}, {"eos_token", "</s>"}, {"pad_token", "</s>"}}));

@@ -103,11 +103,18 @@ struct Encoder {
     for (const Pattern& pattern : vocabulary.patterns) words = pattern.split(words);
     for (const std::string_view word : words) {
       if (vocabulary.byte_level) {
-        merge(bytes_to_letters(word), tokens);
+        encode_letters(bytes_to_letters(word), tokens);
       } else {
         encode_marked(word, tokens);
       }
     }
+  }
+
+  void encode_letters(std::string_view letters, std::vector<Token>& tokens) const {
+    if (vocabulary.letter_patterns.empty()) return merge(letters, tokens);
+    std::vector<std::string_view> words{letters};
+    for (const Pattern& pattern : vocabulary.letter_patterns) words = pattern.split(words);
+    for (const std::string_view word : words) merge(word, tokens);
   }
 
   /// SentencePiece takes a whole text as one word. Cutting it where no merge can reach gives the same tokens sooner.

@@ -25,8 +25,9 @@ namespace chaku::detail {
 /// A regular expression that cuts text into words. Threads may share one.
 class Pattern {
  public:
-  /// `source` is in Oniguruma's syntax, as tokenizer.json has it.
-  explicit Pattern(std::string_view source) {
+  /// `source` is in Oniguruma's syntax, as tokenizer.json has it. Unless it `keeps_gaps`, what lies between its
+  /// matches is dropped.
+  explicit Pattern(std::string_view source, bool keeps_gaps = true) : keeps_gaps_(keeps_gaps) {
     const std::string pattern = to_pcre2(source);
     int error = 0;
     PCRE2_SIZE offset = 0;
@@ -61,11 +62,11 @@ class Pattern {
         if (status == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
         if (status < 0) fail(ErrorCode::unsupported, "the tokenizer's split pattern fails: ", message(status));
         const PCRE2_SIZE* range = pcre2_get_ovector_pointer_8(match.get());
-        if (range[0] > at) words.push_back(text.substr(at, range[0] - at));
+        if (keeps_gaps_ && range[0] > at) words.push_back(text.substr(at, range[0] - at));
         words.push_back(text.substr(range[0], range[1] - range[0]));
         at = range[1];
       }
-      if (at < text.size()) words.push_back(text.substr(at));
+      if (keeps_gaps_ && at < text.size()) words.push_back(text.substr(at));
     }
     return words;
   }
@@ -104,6 +105,7 @@ class Pattern {
     return pattern;
   }
 
+  bool keeps_gaps_;
   std::shared_ptr<pcre2_code_8> code_;
 };
 

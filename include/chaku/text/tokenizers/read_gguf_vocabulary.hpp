@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -14,40 +13,10 @@
 #include "chaku/base/error.hpp"
 #include "chaku/io/gguf.hpp"
 #include "chaku/io/json.hpp"
+#include "chaku/text/tokenizers/named_splits.hpp"
 #include "chaku/text/tokenizers/vocabulary.hpp"
 
 namespace chaku::detail {
-
-/// What a name in `tokenizer.ggml.pre` stands for: the settings of that model's tokenizer.json.
-struct NamedSplit {
-  std::string_view name;
-  std::array<std::string_view, 2> patterns;
-  bool ignore_merges = false;
-  bool add_bos = false;  // where the file does not say
-  bool nfc = false;
-};
-
-inline constexpr std::string_view llama3_pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
-    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
-inline constexpr std::string_view qwen2_pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-inline constexpr std::string_view tekken_pattern =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-inline constexpr std::array<NamedSplit, 9> named_splits{{
-    {.name = "llama-bpe", .patterns = {llama3_pattern}, .ignore_merges = true, .add_bos = true},
-    {.name = "llama3", .patterns = {llama3_pattern}, .ignore_merges = true, .add_bos = true},
-    {.name = "llama-v3", .patterns = {llama3_pattern}, .ignore_merges = true, .add_bos = true},
-    {.name = "smaug-bpe", .patterns = {llama3_pattern}},
-    {.name = "qwen2", .patterns = {qwen2_pattern}, .nfc = true},
-    {.name = "deepseek-r1-qwen", .patterns = {qwen2_pattern}, .nfc = true},
-    {.name = "tekken", .patterns = {tekken_pattern}, .ignore_merges = true, .add_bos = true},
-    {.name = "smollm", .patterns = {R"(\p{N})", gpt2_pattern}},
-    {.name = "gpt-2", .patterns = {gpt2_pattern}},
-}};
 
 /// Fills a vocabulary from a GGUF file's metadata.
 class TokenizerGguf {
@@ -90,15 +59,10 @@ class TokenizerGguf {
       fail(ErrorCode::unsupported, "the tokenizer.ggml.model ", in_quotes(model),
            " is not supported; chaku reads \"llama\" (SentencePiece BPE) and \"gpt2\" (byte-level BPE)");
     }
-    if (const char* key = "tokenizer.ggml.remove_extra_whitespaces"; gguf_.get<bool>(key).value_or(false)) {
-      fail(ErrorCode::unsupported, key, " = true is not supported");
-    }
-    if (const char* key = "tokenizer.ggml.precompiled_charsmap"; gguf_.has(key)) {
-      fail(ErrorCode::unsupported, key, " is not supported");
-    }
-    if (gguf_.get<bool>("tokenizer.ggml.add_space_prefix").value_or(!result_.byte_level)) {
-      result_.space_prefix = result_.byte_level ? SpacePrefix::each : SpacePrefix::unstated;
-      result_.strip_first_space = !result_.byte_level;
+    // llama.cpp heeds this key for SentencePiece alone, and the normalizer's keys for neither kind.
+    if (!result_.byte_level && gguf_.get<bool>("tokenizer.ggml.add_space_prefix").value_or(true)) {
+      result_.space_prefix = SpacePrefix::unstated;
+      result_.strip_first_space = true;
     }
     result_.add_bos = gguf_.get<bool>("tokenizer.ggml.add_bos_token").value_or(result_.add_bos);
     result_.chat_template = gguf_.get<std::string>("tokenizer.chat_template").value_or("");
@@ -107,50 +71,52 @@ class TokenizerGguf {
 
   [[gnu::cold]] void read_named_split() {
     const std::string name = gguf_.get<std::string>("tokenizer.ggml.pre").value_or("");
-    const auto* split = std::ranges::find(named_splits, name, &NamedSplit::name);
-    if (split == named_splits.end()) {
-      std::string known;
-      for (const NamedSplit& other : named_splits) known.append(known.empty() ? "" : ", ").append(other.name);
+    if (name.empty() || name == "default") {
       fail(ErrorCode::unsupported, "tokenizer.ggml.pre is ", name.empty() ? "missing" : in_quotes(name),
-           ", and chaku knows how to split text only for ", known,
-           ". Convert the model again, or use its Hugging Face folder");
+           ", so the file does not say how the model splits text, and a guess would make it answer worse. ",
+           "Use its Hugging Face folder, or convert that with a current llama.cpp");
     }
-    result_.byte_level = true;
+    const NamedSplit* split = find_named_split(name);
+    if (split == nullptr) {
+      fail(ErrorCode::unsupported, "tokenizer.ggml.pre is ", in_quotes(name),
+           ", a way to split text that chaku does not know. Use the model's Hugging Face folder, which spells it out");
+    }
     result_.bpe.ignore_merges = split->ignore_merges;
     result_.add_bos = split->add_bos;
     result_.nfc = split->nfc;
     for (const std::string_view pattern : split->patterns) {
       if (!pattern.empty()) result_.add_pattern(pattern);
     }
+    result_.byte_level = true;
   }
 
   /// A list with an item for each token.
   template <class T>
   std::vector<T> column(const char* key, T absent) const {
     std::vector<T> list = gguf_.get<std::vector<T>>(key).value_or(std::vector<T>(spellings_.size(), absent));
-    if (list.size() != spellings_.size()) {
+    if (list.size() < spellings_.size()) {
       fail(ErrorCode::bad_file, key, " has ", list.size(), " items for ", spellings_.size(), " tokens");
     }
+    list.resize(spellings_.size());
     return list;
   }
 
-  std::optional<Token> special_id(const char* key, Token sentencepiece_default) const {
-    const auto id = gguf_.get<std::int64_t>(key);
-    if (!id && (result_.byte_level || sentencepiece_default >= std::ssize(spellings_))) return std::nullopt;
-    if (id && (*id < 0 || *id >= std::ssize(spellings_))) {
-      fail(ErrorCode::bad_file, key, " is ", *id, ", outside the vocabulary of ", spellings_.size());
-    }
-    return static_cast<Token>(id.value_or(sentencepiece_default));
+  /// As in llama.cpp, an id outside the vocabulary counts as none.
+  std::optional<Token> special_id(const char* kind, std::optional<Token> sentencepiece_default = {}) const {
+    const auto exists = [&](double id) { return id >= 0 && id < static_cast<double>(spellings_.size()); };
+    const std::optional<double> id = gguf_.number(concat("tokenizer.ggml.", kind, "_token_id"));
+    if (id && exists(*id)) return static_cast<Token>(*id);
+    return !result_.byte_level && exists(sentencepiece_default.value_or(-1)) ? sentencepiece_default : std::nullopt;
   }
 
   [[gnu::cold]] void read_tokens() {
     spellings_ = gguf_.at<Strings>("tokenizer.ggml.tokens");
     if (spellings_.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
     types_ = column<int>("tokenizer.ggml.token_type", normal);
-    result_.bos = special_id("tokenizer.ggml.bos_token_id", 1);
-    result_.eos = special_id("tokenizer.ggml.eos_token_id", 2);
+    result_.bos = special_id("bos", 1);
+    result_.eos = special_id("eos", 2);
     if (gguf_.get<bool>("tokenizer.ggml.add_eos_token").value_or(false)) result_.appended = result_.eos;
-    if (!result_.byte_level) result_.bpe.unknown = special_id("tokenizer.ggml.unknown_token_id", 0);
+    if (!result_.byte_level) result_.bpe.unknown = special_id("unknown", 0);
     for (Token id = 0; id < std::ssize(spellings_); ++id) {
       const std::string& spelling = spellings_[id];
       int& type = types_[id];
@@ -169,18 +135,16 @@ class TokenizerGguf {
   }
 
   [[gnu::cold]] void read_named_tokens() {
-    const auto name = [&](const char* variable, const char* kind, std::optional<Token> usual = {}) {
-      const double id = gguf_.number(concat("tokenizer.ggml.", kind, "_token_id")).value_or(usual.value_or(-1));
-      if (id < 0 || id >= static_cast<double>(spellings_.size())) return;
-      result_.named_tokens.emplace(variable, spellings_[static_cast<std::size_t>(id)]);
+    const auto name = [&](const char* variable, std::optional<Token> id) {
+      if (id) result_.named_tokens.emplace(variable, spellings_[*id]);
     };
-    name("bos_token", "bos", result_.bos);
-    name("eos_token", "eos", result_.eos);
-    name("unk_token", "unknown", result_.bpe.unknown);
-    name("sep_token", "seperator");  // as the format spells it
-    name("pad_token", "padding");
-    name("cls_token", "cls");
-    name("mask_token", "mask");
+    name("bos_token", result_.bos);
+    name("eos_token", result_.eos);
+    name("unk_token", special_id("unknown", 0));
+    name("sep_token", special_id("seperator"));  // as the format spells it
+    name("pad_token", special_id("padding"));
+    name("cls_token", special_id("cls"));
+    name("mask_token", special_id("mask"));
   }
 
   /// SentencePiece lists no merges: any two pieces that spell a third merge, and the best score goes first.

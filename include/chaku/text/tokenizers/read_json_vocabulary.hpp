@@ -84,19 +84,23 @@ class TokenizerJson {
     }
   }
 
-  /// The encoder splits by patterns first and respells the bytes or the spaces last, so no other order is taken.
+  /// The encoder puts a space in front before it splits, and marks spaces last, so no other order is taken.
   [[gnu::cold]] void read_split(const Json& step) {
     const std::string_view type = string_in(step.at("type"));
-    const bool is_first = result_.patterns.empty() && result_.space_prefix == SpacePrefix::none;
-    if (result_.byte_level || metaspace_ || result_.marks_in_normalizer) refuse("pre_tokenizer", step);
-    if (type == "Split" && string_in(step.at("behavior")) == "Isolated" && step.at("pattern").contains("Regex")) {
-      result_.add_pattern(text_of(step.at("pattern").at("Regex")));
+    const std::string_view behavior = string_in(field(step, "behavior"));
+    const bool is_first = result_.patterns.empty() && result_.space_prefix == SpacePrefix::none && !result_.byte_level;
+    if (metaspace_ || result_.marks_in_normalizer) refuse("pre_tokenizer", step);
+    const bool keeps_matches = behavior == "Isolated" || (behavior == "Removed" && step.value("invert", false));
+    if (type == "Split" && keeps_matches && step.at("pattern").contains("Regex")) {
+      result_.add_pattern(text_of(step.at("pattern").at("Regex")), behavior == "Isolated");
     } else if (type == "Digits") {
       result_.add_pattern(step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
-    } else if (type == "ByteLevel" && (is_first || !step.value("add_prefix_space", true))) {
-      result_.byte_level = true;
+    } else if (type == "Punctuation" && (behavior == "Isolated" || behavior == "Contiguous")) {
+      result_.add_pattern(concat(R"([\p{P}!-/:-@\[-`{-~])", behavior == "Contiguous" ? "+" : ""));
+    } else if (type == "ByteLevel" && !result_.byte_level && (is_first || !step.value("add_prefix_space", true))) {
       if (step.value("add_prefix_space", true)) result_.space_prefix = SpacePrefix::each;
       if (step.value("use_regex", true)) result_.add_pattern(gpt2_pattern);
+      result_.byte_level = true;
     } else if (type == "Metaspace" && is_first && text_of(step.at("replacement")) == space_mark) {
       metaspace_ = true;
       result_.space_prefix = prepend_scheme(step);
@@ -156,7 +160,9 @@ class TokenizerJson {
     };
     for (const Json& token : field(json, "added_tokens")) add(ListedToken::read(token), id_of(token.at("id")));
     for (const auto& listed : config.added_tokens) add_by_spelling(listed.second);
-    for (const ListedToken& listed : config.special_tokens) {
+    for (ListedToken listed : config.special_tokens) {
+      // To be named does not make a word of the vocabulary a control token, which would be lost from every text.
+      listed.token.control = !pieces.contains(listed.token.spelling) || is_spelled_as_marker(listed.token.spelling);
       if (!ids.contains(listed.token.spelling)) add_by_spelling(listed);
     }
     return tokens;
@@ -171,7 +177,8 @@ class TokenizerJson {
     for (auto& item : added) {
       AddedToken& token = item.second.token;
       const std::string& spelling = token.spelling;
-      // Some models pad with "!". As a control token it would be lost from every text, since nothing else spells it.
+      if (item.second.single_word) refuse("single_word setting of the added token", spelling);
+      // Some models mark "!" as special, to pad with it. It must stay text, since nothing else spells it.
       const bool is_letter = first_character(spelling).size == spelling.size() && pieces.contains(spelling);
       token.control =
           !is_letter && (token.control || is_spelled_as_control(spelling) || spelling == bos || spelling == eos);

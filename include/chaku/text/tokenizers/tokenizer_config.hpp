@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,19 +20,17 @@ namespace chaku::detail {
 struct ListedToken {
   AddedToken token;
   bool normalized = false;
+  bool single_word = false;
 
   /// `json` is a spelling, or an object with the fields of the `tokenizers` package's `AddedToken`.
   static ListedToken read(const Json& json) {
     if (!json.is_object()) return {{.spelling = json.get<std::string>()}};
-    if (json.value("single_word", false)) {
-      fail(ErrorCode::unsupported, "single_word, which the added token ", in_quotes(string_in(json.at("content"))),
-           " sets, is not supported");
-    }
     return {{.spelling = json.at("content").get<std::string>(),
              .control = json.value("special", false),
              .lstrip = json.value("lstrip", false),
              .rstrip = json.value("rstrip", false)},
-            json.value("normalized", false)};
+            json.value("normalized", false),
+            json.value("single_word", false)};
   }
 };
 
@@ -106,7 +105,7 @@ class TokenizerConfig {
 
   void name_token(const std::string& name, const Json& token) {
     named_.erase(name);
-    if (!token.is_null()) named_.emplace(name, ListedToken::read(token));
+    if (token.is_string() || token.is_object()) named_.emplace(name, ListedToken::read(token));
   }
 
   /// In the order in which transformers gives ids to those that have none.
@@ -117,14 +116,14 @@ class TokenizerConfig {
     }
     for (const auto& other : named_) special_tokens.push_back(other.second);
     special_tokens.insert(special_tokens.end(), extra_.begin(), extra_.end());
-    for (ListedToken& listed : special_tokens) listed.token.control = true;
   }
 
   [[gnu::cold]] void read_added_tokens(const Json& json) {
+    std::set<std::string> special;
+    for (const ListedToken& listed : extra_) special.insert(listed.token.spelling);
+    for (const auto& named : named_) special.insert(named.second.token.spelling);
     for (const auto& [spelling, id] : json.get_ref<const Json::object_t&>()) {
-      const auto is_it = [&spelling = spelling](const ListedToken& other) { return other.token.spelling == spelling; };
-      const bool is_special = std::ranges::any_of(extra_, is_it) ||
-                              std::ranges::any_of(named_, [&](const auto& named) { return is_it(named.second); });
+      const bool is_special = special.contains(spelling);
       if (!id.is_number_unsigned()) fail(ErrorCode::bad_file, "the id of ", in_quotes(spelling), " is not a token id");
       added_tokens.insert_or_assign(id.get<std::int64_t>(),
                                     ListedToken{{.spelling = spelling, .control = is_special}, !is_special});

@@ -74,8 +74,9 @@ struct Vocabulary {
   SpacePrefix space_prefix = SpacePrefix::none;
   bool strip_first_space = false;  // when decoding
   std::vector<Pattern> patterns{};
-  bool cut_at_marks = false;  // each mark opens a word
-  bool marks_lead = true;     // no piece has a mark after another character, so no merge joins two words
+  std::vector<Pattern> letter_patterns{};  // applied after those, to a byte-level word as its letters spell it
+  bool cut_at_marks = false;               // each mark opens a word
+  bool marks_lead = true;                  // no piece has a mark after another character, so no merge joins two words
   bool add_bos = false;
   std::optional<Token> bos{};
   std::optional<Token> eos{};
@@ -97,11 +98,12 @@ struct Vocabulary {
     return std::string(prefix ? space_mark : "") + replace_all(result, " ", space_mark);
   }
 
-  void add_pattern(std::string_view source) {
-    if (patterns.size() == max_split_patterns) {
+  /// Those that are added once `byte_level` is set are `letter_patterns`.
+  void add_pattern(std::string_view source, bool keeps_gaps = true) {
+    if (patterns.size() + letter_patterns.size() == max_split_patterns) {
       fail(ErrorCode::unsupported, "there are more than ", max_split_patterns, " split patterns");
     }
-    patterns.emplace_back(source);
+    (byte_level ? letter_patterns : patterns).emplace_back(source, keeps_gaps);
   }
 
   /// A token that BPE can make.
@@ -121,9 +123,14 @@ struct Vocabulary {
     token.marker = !token.control && is_spelled_as_marker(token.spelling);
     if (normalized && token.marker) normalized_markers.add(token);
     if (normalized) token.spelling = normalize(token.spelling, space_prefix == SpacePrefix::always);
-    entry(token.id, token.spelling) = {
-        byte_level || token.control ? token.spelling : replace_all(token.spelling, space_mark, " "), token.control,
-        token.marker};
+    Entry& added = entry(token.id, token.spelling);
+    if (!byte_level) {
+      added.bytes = token.control ? token.spelling : replace_all(token.spelling, space_mark, " ");
+    } else if (bpe.find(token.spelling) != token.id) {  // a piece keeps the bytes from which BPE makes it
+      added.bytes = token.spelling;
+    }
+    added.control = token.control;
+    added.marker = token.marker;
     (normalized ? normalized_tokens : raw_tokens).add(std::move(token));
   }
 
