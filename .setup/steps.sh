@@ -5,7 +5,7 @@
 # Installs those that are missing of the packages that any build needs, and of the Debian packages named.
 install_packages() {
   local wanted=(g++ cmake ninja-build ca-certificates libeigen3-dev nlohmann-json3-dev libpcre2-dev libutf8proc-dev
-    libcli11-dev "$@")
+    libcli11-dev libreadline-dev "$@")
   if ! command -v apt-get > /dev/null; then
     echo "This system has no apt, so nothing is installed. docs/install.md has its names for: ${wanted[*]}"
     return

@@ -9,8 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/text/chat_format.hpp"
+#include "chaku/text/chat/reply_stream.hpp"
 #include "chaku/text/language_model.hpp"
+#include "common/conversation.hpp"
 #include "common/flags.hpp"
 #include "common/loading.hpp"
 #include "common/stopwatch.hpp"
@@ -23,12 +24,22 @@ namespace {
 using chaku::Completion;
 
 std::vector<chaku::Token> prompt_ids(const DecodeFlags& flags, const std::optional<chaku::Tokenizer>& tokenizer) {
-  if (!flags.input.text) return flags.input.ids;
-  if (!flags.chat) return tokenizer->encode(*flags.input.text);
-  std::vector<chaku::Message> messages;
-  if (flags.reply.system) messages.push_back({chaku::Role::system, *flags.reply.system});
-  messages.push_back({chaku::Role::user, *flags.input.text});
-  return chaku::ChatFormat(*tokenizer, flags.reply.chat_format).encode(messages);
+  if (!flags.messages) return flags.input.text ? tokenizer->encode(*flags.input.text, {.eos = false}) : flags.input.ids;
+  return open_chat_format(*tokenizer, flags.reply)
+      .encode(*flags.messages, flags.reply.prompt,
+              flags.continues ? chaku::PromptEnd::unfinished : chaku::PromptEnd::new_reply);
+}
+
+/// A continuation of a conversation, with its parts apart.
+chaku::Message read_reply(const DecodeFlags& flags, const chaku::Tokenizer& tokenizer,
+                          std::span<const chaku::Token> prompt, const Completion& result) {
+  chaku::ReplyStreamOptions options{.tools = flags.reply.prompt.tools, .stop = flags.stop};
+  if (flags.continues) options.unfinished = flags.messages->back();
+  chaku::ReplyStream stream(tokenizer, prompt, options);
+  const std::size_t end_tokens = result.stop_reason == chaku::StopReason::end_token ? 1 : 0;
+  for (const chaku::Token token : std::span(result.tokens).first(result.tokens.size() - end_tokens)) stream.push(token);
+  stream.finish();
+  return stream.message();
 }
 
 /// Streams the first sequence's text.
@@ -61,14 +72,6 @@ std::vector<Completion> generate_ids(const DecodeFlags& flags, std::span<chaku::
   return results;
 }
 
-nlohmann::json to_json(const Completion& result) {
-  return {{"ids", result.tokens},
-          {"text", result.text},
-          {"stop_reason", to_string(result.stop_reason)},
-          {"guesses", result.guesses},
-          {"right_guesses", result.right_guesses}};
-}
-
 void report_ending(const DecodeFlags& flags, const std::vector<Completion>& results, int context) {
   const auto any_ended = [&](chaku::StopReason reason) {
     return std::ranges::count(results, reason, &Completion::stop_reason) > 0;
@@ -91,7 +94,7 @@ void report_ending(const DecodeFlags& flags, const std::vector<Completion>& resu
 
 void decode(DecodeFlags flags) {
   Stopwatch watch;
-  const auto tokenizer = open_model(flags.model, flags.input.text || !flags.stop.empty());
+  const auto tokenizer = open_model(flags.model, flags.input.text || flags.messages || !flags.stop.empty());
   const std::vector<chaku::Token> prompt = prompt_ids(flags, tokenizer);
   const int shared_tokens = open_draft(flags.model, flags.reply, tokenizer);
   const chaku::Model model = load_model(flags.model);
@@ -113,7 +116,12 @@ void decode(DecodeFlags flags) {
   const double decode_speed = decoded > 0 ? decoded / watch.lap() : 0;
 
   if (flags.json) {
-    nlohmann::json object = to_json(results.front());
+    nlohmann::json sequences;
+    for (const Completion& result : results) {
+      sequences.push_back(to_json(result));
+      if (flags.messages) sequences.back().update(parts_as_json(read_reply(flags, *tokenizer, prompt, result)));
+    }
+    nlohmann::json object = sequences.front();
     object.update({{"prompt_ids", prompt},
                    {"backend", model.runtime().backend()},
                    {"load_seconds", load_seconds},
@@ -122,7 +130,7 @@ void decode(DecodeFlags flags) {
     std::size_t cache_bytes = 0;
     for (const chaku::Session& session : sessions) cache_bytes += session.cache_bytes();
     object["cache_bytes"] = cache_bytes;
-    for (const Completion& result : results) object["sequences"].push_back(to_json(result));
+    object["sequences"] = sequences;
     print_json_line(object);
   } else {
     for (std::size_t i = 1; i < results.size(); ++i) {

@@ -29,7 +29,8 @@ struct Texts {
 Texts split_text(const RegroupFlags& flags) {
   if (!flags.text) return {};
   const chaku::Tokenizer tokenizer = load_tokenizer(flags.model.name);
-  Texts texts{.calibration = tokenizer.encode(*flags.text), .held_out = tokenizer.encode("")};  // a BOS, or nothing
+  Texts texts{.calibration = tokenizer.encode(*flags.text, {.eos = false}),
+              .held_out = tokenizer.encode("", {.eos = false})};  // a BOS, or nothing
   const std::size_t wanted = flags.options.method == chaku::RegroupMethod::fit ? flags.options.tokens : 0;
   const std::size_t length = texts.calibration.size();
   const std::size_t least = std::clamp(flags.options.tokens / 16, 16, 512);

@@ -1,7 +1,5 @@
 #include "common/files.hpp"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -14,8 +12,6 @@ namespace {
 
 /// Several times the text of a million tokens.
 constexpr std::size_t max_text_bytes = std::size_t{16} << 20;
-/// With its end. Linux drops the rest of a longer line, and says nothing.
-constexpr std::size_t terminal_line_bytes = 4096;
 
 void check(bool succeeded, const std::string& name, const char* problem) {
   if (!succeeded) throw std::system_error(errno, std::generic_category(), name + problem);
@@ -47,9 +43,6 @@ std::string read_text(const std::string& path) {
 std::optional<std::string> read_line() {
   std::string line = read_until(stdin, '\n', "the message");
   if (line.empty()) return std::nullopt;
-  require(line.size() < terminal_line_bytes || isatty(STDIN_FILENO) == 0,
-          "the terminal cut the message short: a line holds at most ", terminal_line_bytes - 2,
-          " bytes. Pipe a longer one in");
   if (line.back() == '\n') line.pop_back();
   return line;
 }

@@ -1,7 +1,11 @@
 #include "common/flags.hpp"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <filesystem>
@@ -35,6 +39,7 @@ class CommandLine {
   CommandLine(const char* description, const std::string& example) : app_(description), example_(example) {
     app_.get_formatter()->column_width(28);
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    app_.set_version_flag("--version", "chaku " CHAKU_PROGRAM_VERSION, "print the version");
   }
 
   /// The heading in the help of the flags that are added next.
@@ -69,8 +74,10 @@ class CommandLine {
     std::string list;
     for (const std::string& item : names) list += (list.empty() ? "" : ", ") + item;
     return option(name, "NAME", help + ": " + list, [=](const std::string& text) {
-      require(std::ranges::count(names, text) > 0, name, ": '", text, "' is not one of ", list);
-      take(text);
+      std::string lower = text;
+      for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      require(std::ranges::count(names, lower) > 0, name, ": '", text, "' is not one of ", list);
+      take(lower);
     });
   }
 
@@ -85,6 +92,9 @@ class CommandLine {
       app_.parse(argc, argv);
     } catch (const CLI::CallForHelp&) {
       print(app_.help());
+      std::exit(0);
+    } catch (const CLI::CallForVersion& version) {
+      print(concat(version.what(), '\n'));
       std::exit(0);
     } catch (const CLI::ParseError& error) {
       throw std::invalid_argument(concat(error.what(), ". See ", program, " --help"));
@@ -169,14 +179,17 @@ void add_input_and_output(CommandLine& line, Input& input, bool& json) {
   line.flag("--json", json, "print one JSON object");
 }
 
-void check_one_input(const CommandLine& line) {
-  require(line.count("--prompt") + line.count("--file") + line.count("--ids") == 1,
-          "give one input: -p TEXT, -f FILE or --ids 1,2,3");
+/// `others` counts the program's own kinds of input. With no input named, it is what is piped in.
+void settle_input(const CommandLine& line, Input& input, std::size_t others = 0) {
+  const std::size_t named = line.count("--prompt") + line.count("--file") + line.count("--ids") + others;
+  if (named == 0 && isatty(STDIN_FILENO) == 0) input.text = read_text(input.file = "-");
+  require(named == 1 || (named == 0 && !input.text.value_or("").empty()),
+          "give one input: -p TEXT, -f FILE, --ids 1,2,3, or text on standard input");
 }
 
-void check_model_and_input(const CommandLine& line, const Input& input) {
+void settle_model_and_input(const CommandLine& line, Input& input, std::size_t others = 0) {
   require(line.has("--model") || line.has("--random"), "give a model: -m MODEL or --random NAME. See --help");
-  check_one_input(line);
+  settle_input(line, input, others);
   require(line.has("--ids") || !line.has("--random"), "random weights have no tokenizer: give --ids, such as 1,2,3");
   require(input.text != "", "the prompt is empty");
 }
@@ -186,7 +199,7 @@ void add_reply(CommandLine& line, ReplyFlags& reply, int max_tokens) {
   line.group("Generation");
   options.max_tokens = max_tokens;
   line.number("-n,--max-tokens", options.max_tokens, concat("the most new tokens; default ", max_tokens));
-  line.real("--temperature", options.sampling.temperature,
+  line.real("--temperature,--temp", options.sampling.temperature,
             "0 takes the likeliest token; default 0, or 1 with any of the next three");
   line.number("--top-k", options.sampling.top_k, "sample from this many of the likeliest tokens");
   line.real("--top-p", options.sampling.top_p, "sample from the fewest that hold this share of the probability");
@@ -194,17 +207,22 @@ void add_reply(CommandLine& line, ReplyFlags& reply, int max_tokens) {
   line.option("--seed", "N", "the same seed gives the same text; default 0", [&](const std::string& text) {
     options.sampling.seed = whole_number<std::uint64_t>(text, "--seed", 0, std::numeric_limits<std::uint64_t>::max());
   });
-  line.real("--repetition-penalty", options.repetition_penalty,
+  line.real("--repetition-penalty,--repeat-penalty", options.repetition_penalty,
             "above 1, tokens that the text holds become less likely");
   line.number("--speculate", options.speculate, "check up to N guesses a pass: the same text, sooner where it repeats");
   CLI::Option* const draft =
       line.name("--draft", "MODEL", reply.draft, "a smaller model of the same family guesses: the same text, sooner");
   add_quantize(line, "--draft-quantize", reply.draft_quantize, "round the draft's weights, by default as --quantize")
       ->needs(draft);
+  line.group("Chat");
   line.option("--system", "TEXT", "the system message",
               [&](const std::string& text) { reply.system = utf8(text, "--system"); });
   line.choice("--chat-format", {"chatml", "llama2", "mistral", "llama3", "zephyr"}, "in place of the model's own",
               [&](const std::string& name) { reply.chat_format = name; });
+  line.choice("--think", {"on", "off"}, "whether a model that can reason does so",
+              [&](const std::string& choice) { reply.prompt.think = choice == "on"; });
+  line.option("--variables", "JSON", "an object of other variables for the chat template",
+              [&](const std::string& json) { reply.prompt.variables = json; });
 }
 
 void settle_sampling(const CommandLine& line, chaku::GenerateOptions& options) {
@@ -212,6 +230,25 @@ void settle_sampling(const CommandLine& line, chaku::GenerateOptions& options) {
     options.sampling.temperature = 1;
   }
   options.validate();  // before the wait for a model
+}
+
+/// The messages of --messages' file, or of the text with --chat or a flag that implies it.
+void settle_conversation(const CommandLine& line, DecodeFlags& flags, const std::string& file) {
+  if (!file.empty()) {
+    chaku::Conversation conversation = chaku::parse_conversation(read_text(file));
+    require(!conversation.messages.empty(), file, " holds no messages");
+    flags.messages = std::move(conversation.messages);
+    flags.reply.prompt.tools = conversation.options.tools;
+    if (!line.has("--variables")) flags.reply.prompt.variables = conversation.options.variables;
+  } else if (std::ranges::any_of(std::array{"--chat", "--system", "--chat-format", "--think", "--variables"},
+                                 [&](const char* name) { return line.has(name); })) {
+    require(flags.input.text.has_value(), "a chat needs text: give -p or -f, not --ids");
+    flags.messages = {{{chaku::Role::user, *flags.input.text}}};
+  }
+  if (!flags.reply.system) return;
+  std::vector<chaku::Message>& messages = *flags.messages;
+  if (messages.front().role == chaku::Role::system) messages.erase(messages.begin());
+  messages.insert(messages.begin(), {chaku::Role::system, *flags.reply.system});
 }
 
 }  // namespace
@@ -239,7 +276,7 @@ PrefillFlags parse_prefill(int argc, char** argv) {
   add_cache_type(line, "--reference-cache", flags.reference_cache,
                  "the reference's cache; alone, the model is its own reference");
   line.parse(argc, argv);
-  check_model_and_input(line, flags.input);
+  settle_model_and_input(line, flags.input);
   for (const char* name : {"--eos", "--trace", "--logits", "--attention"}) {
     require(!line.has(name) || (flags.window == 0 && !flags.has_reference()), name,
             " is for a single pass, and does not go with --window or a reference");
@@ -258,18 +295,23 @@ DecodeFlags parse_decode(int argc, char** argv) {
   add_model_or_random(line, flags.model);
   add_input_and_output(line, flags.input, flags.json);
   add_reply(line, flags.reply, 256);
-  line.flag("--chat", flags.chat, "take the text as a user's message; --system and --chat-format imply it");
+  bool chat = false;
+  line.flag("--chat", chat, "take the text as a user's message; the other flags here imply it");
+  std::string messages_file;
+  CLI::Option* const messages = line.name("--messages", "FILE", messages_file,
+                                          "in place of a text, JSON with messages and tools, as in OpenAI's API");
+  line.flag("--continue", flags.continues, "continue the last of those messages, an assistant's")->needs(messages);
+  line.group("Generation");
   line.option("--stop", "TEXT", "end before this text; may be repeated", [](const std::string&) {})
       ->each([&](const std::string& text) { flags.stop.push_back(text); })
       ->take_all();
   line.flag("--ignore-eos", flags.reply.options.ignore_end_tokens, "go on past the model's end tokens");
   line.number("--parallel", flags.parallel, "this many continuations at once, with seeds counting up", 1, max_parallel);
   line.parse(argc, argv);
-  check_model_and_input(line, flags.input);
+  settle_model_and_input(line, flags.input, line.count("--messages"));
   settle_sampling(line, flags.reply.options);
   for (const std::string& text : flags.stop) require(!utf8(text, "--stop").empty(), "--stop is empty");
-  flags.chat = flags.chat || line.has("--system") || line.has("--chat-format");
-  require(!flags.chat || flags.input.text, "a chat needs text: give -p or -f, not --ids");
+  settle_conversation(line, flags, messages_file);
   require(flags.stop.empty() || !line.has("--random"), "--stop needs a tokenizer, and random weights have none");
   return flags;
 }
@@ -277,14 +319,19 @@ DecodeFlags parse_decode(int argc, char** argv) {
 ChatFlags parse_chat(int argc, char** argv) {
   ChatFlags flags;
   CommandLine line(
-      "A conversation. Ctrl-C stops a reply and Ctrl-D leaves.\n"
+      "A conversation. At a terminal, /help lists its commands, and sampling is by default as the model suggests.\n"
       "With piped input, it reads a message a line and prints only the replies.",
       " --session talk.session");
   add_model_name(line, flags.model.name)->required();
   add_runtime(line, flags.model);
   add_reply(line, flags.reply, 1024);
   line.name("--session", "FILE", flags.session, "go on from this file if it exists, and save to it after each reply");
+  line.flag("--drop-oldest", flags.drop_oldest, "forget the oldest turns when the context is nearly full");
+  line.flag("--json", flags.json, "print a line of JSON for each reply");
   line.parse(argc, argv);
+  for (const char* name : {"--temperature", "--top-k", "--top-p", "--min-p", "--repetition-penalty"}) {
+    if (line.has(name)) flags.sampling_flags.insert(name);
+  }
   settle_sampling(line, flags.reply.options);
   return flags;
 }
@@ -297,7 +344,7 @@ TokenizeFlags parse_tokenize(int argc, char** argv) {
   line.flag("--no-bos", flags.no_bos, "leave out the BOS token that the model asks for");
   line.flag("--special", flags.special, "read control tokens, such as <s>, in the text");
   line.parse(argc, argv);
-  check_one_input(line);
+  settle_input(line, flags.input);
   return flags;
 }
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,9 +10,10 @@
 #include "chaku/generate/generation.hpp"
 #include "chaku/model/session.hpp"
 #include "chaku/regroup/options.hpp"
+#include "chaku/text/chat/message.hpp"
 
 // The programs' command lines. They share one source file, because CLI11 is slow to compile.
-// Each `parse_` function throws on a bad flag, and ends the process after --help.
+// Each `parse_` function throws on a bad flag, and ends the process after --help or --version.
 namespace programs {
 
 struct ModelFlags {
@@ -23,7 +25,7 @@ struct ModelFlags {
   chaku::SessionOptions session;
 };
 
-/// Text, from --prompt or --file, or else ids.
+/// Text, from --prompt, --file or a pipe, or else ids.
 struct Input {
   std::optional<std::string> text;
   std::vector<chaku::Token> ids;
@@ -36,6 +38,7 @@ struct ReplyFlags {
   std::optional<std::string> system;
   std::string draft;  ///< a model's name; empty for none
   std::optional<chaku::Format> draft_quantize;
+  chaku::PromptOptions prompt;
 };
 
 struct PrefillFlags {
@@ -62,7 +65,8 @@ struct DecodeFlags {
   Input input;
   ReplyFlags reply;
   bool json = false;
-  bool chat = false;
+  std::optional<std::vector<chaku::Message>> messages;  ///< if the prompt is a conversation
+  bool continues = false;                               ///< its last message
   std::vector<std::string> stop;
   int parallel = 1;
 };
@@ -71,6 +75,9 @@ struct ChatFlags {
   ModelFlags model;
   ReplyFlags reply;
   std::string session;
+  bool json = false;
+  bool drop_oldest = false;
+  std::set<std::string> sampling_flags;  ///< those that were given, such as "--top-k"
 };
 
 struct TokenizeFlags {

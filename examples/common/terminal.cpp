@@ -69,6 +69,11 @@ void print_shaded(std::string_view text, double heat) {
   write_out(on + replace_all(printable(text, "\n\t"), "\n", "\\n\x1b[0m\n" + on) + "\x1b[0m");
 }
 
+void print_aside(std::string_view text) {
+  const bool is_faint = isatty(STDERR_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
+  std::fprintf(stderr, is_faint ? "\x1b[2m%s\x1b[0m" : "%s", printable(text, "\n\t").c_str());
+}
+
 void report(std::string_view text) { std::fprintf(stderr, "%s\n", printable(text, "\n").c_str()); }
 
 std::string fixed(double value, int decimals) { return concat(std::fixed, std::setprecision(decimals), value); }

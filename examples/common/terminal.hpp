@@ -24,6 +24,9 @@ bool can_shade();
 /// Prints on a background that runs from white, at a `heat` of 0, to red at 1.
 void print_shaded(std::string_view text, double heat);
 
+/// Writes to standard error at once, and faintly if that is a terminal with colour.
+void print_aside(std::string_view text);
+
 /// Writes a line to standard error.
 void report(std::string_view text);
 

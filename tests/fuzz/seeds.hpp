@@ -150,4 +150,31 @@ inline Inputs tokenizer_gguf_seeds() {
 
 inline Inputs text_seeds() { return {" ab aaa  <s>it's 1234\r\n", "e\u0301 日本語 🦙 </s> ▁\t"}; }
 
+inline constexpr std::string_view conversation_seed = R"({"tools": [{"function": {"name": "☃", "n": [1, 2.5, null]}}],
+  "messages": [{"role": "user", "content": " a,☃\nb "},
+               {"role": "assistant", "content": "", "reasoning": "☃", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}]})";
+
+inline Inputs template_seeds() {
+  return {
+      std::string(chat_template) + '\0' + std::string(conversation_seed),
+      "{% set s = messages[0].content %}{{ s.strip().split(',', 1)[::-1]|map('upper')|join('-') ~ s.find('a', -3) }}"
+      "{{ s.replace('a', '\\x41', 2).center(9, '*')|indent(2, true)|truncate(7)|title|e + s.rpartition('a')[0] }}",
+      "{%- macro f(a, b=2) -%} {{ caller(a) if caller else f(a - 1) if a > 0 else varargs }} {%+ endmacro %}{# c #}"
+      "{% call(x) f(1) %}{{ x ** 2 // 3 % 4 * 1.5e1 }}{% endcall %}{{ f(3, *[1, 2]) }}{% raw %}{{{% endraw %}",
+      "{% set ns = namespace(n=0) %}{% for k, v in tools[0].function|dictsort if (k is not none) recursive %}"
+      "{% set ns.n = ns.n + loop.revindex %}{% if loop.last %}{% break %}{% endif %}{{ loop.cycle(k, v) }}{% endfor %}",
+      "{{ tools|tojson(indent=2, sort_keys=true) }}{{ '%5s %.2f'|format(messages, 1) }}{{ '{:>4} {a!r}'.format(1, "
+      "a=()) }}",
+      "{% filter trim %}{% with a = range(1, 9, 2)|batch(3, 0)|sum(start=[]) %}{{ a|unique|sort|max|round(1)|int in a "
+      "}}"
+      "{% endwith %}{% endfilter %}{{ messages|selectattr('role', 'eq', 'user')|first }}{{ strftime_now('%d %b') }}"};
+}
+
+inline Inputs reply_seeds() {
+  return {
+      "<think>\nr\n</think>\n\na <tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": [1]}}\n</tool_call> b",
+      R"({"name": "f", "parameters": {}}; <|python_tag|>{"name": "g"})",
+      R"([THINK]r[/THINK][TOOL_CALLS][{"name": "f", "arguments": "{}", "id": "x"}][TOOL_CALLS]f[CALL_ID]x[ARGS]{})"};
+}
+
 }  // namespace chaku::fuzz

@@ -18,6 +18,8 @@
 #include "chaku/base/hash.hpp"
 #include "chaku/io/session_header.hpp"
 #include "chaku/text.hpp"
+#include "chaku/text/chat/template_input.hpp"
+#include "chaku/text/jinja/template.hpp"
 #include "fuzz/seeds.hpp"
 
 // The fuzzers' targets. Any input must either work or throw chaku::Error.
@@ -115,6 +117,34 @@ inline void fuzz_text(std::string_view input) {
   }
 }
 
+/// The input is a template, and perhaps after a zero byte a conversation as JSON.
+inline void fuzz_template(std::string_view input) {
+  namespace jinja = detail::jinja;
+  const std::string_view source = input.substr(0, input.find('\0'));
+  const Conversation conversation =
+      parse_conversation(source.size() < input.size() ? input.substr(source.size() + 1) : conversation_seed);
+  jinja::Dict variables = detail::template_variables(conversation.options, true, {});
+  jinja::List messages;
+  for (const Message& message : conversation.messages) messages.push_back(detail::template_message(message, true));
+  jinja::put(variables, U"messages", messages);
+  const jinja::Text text = jinja::Template(source).render(variables, 0);
+  check(detail::is_utf8(jinja::to_utf8(text)), "a prompt is UTF-8");
+  // Only an escape could give the template a character that its source does not hold.
+  const bool may_write_it =
+      detail::contains(source, "☃") || detail::contains(source, "\\u") || detail::contains(source, "\\U");
+  check(may_write_it || std::ranges::count(text, U'☃' | jinja::markup_bit) == 0, "a message never becomes markup");
+}
+
+/// The input is a model's reply, a token to a byte.
+inline void fuzz_reply(std::string_view input) {
+  static const Tokenizer tokenizer = tokenizer_from_json(tokenizer_json_seeds()[1]);
+  ReplyStream stream(tokenizer, {}, {.tools = R"([{"name": "f"}])"});
+  for (const char byte : input) stream.push(3 + static_cast<unsigned char>(byte));
+  stream.finish();
+  check(parse_conversation("[" + to_json(stream.message()) + "]").messages.at(0) == stream.message(),
+        "a reply is a sound message");
+}
+
 inline const Model& tiny_model() {
   static const Model model = load_on_one_thread(bytes_of(G().bytes()));
   return model;
@@ -178,6 +208,8 @@ inline const std::map<std::string, Target>& targets() {
                                                  {"tokenizer_json", {fuzz_tokenizer_json, tokenizer_json_seeds}},
                                                  {"tokenizer_gguf", {fuzz_tokenizer_gguf, tokenizer_gguf_seeds}},
                                                  {"text", {fuzz_text, text_seeds}},
+                                                 {"template", {fuzz_template, template_seeds}},
+                                                 {"reply", {fuzz_reply, reply_seeds}},
                                                  {"session", {fuzz_session, session_seeds}}};
   return all;
 }

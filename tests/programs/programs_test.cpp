@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "programs/process.hpp"
+#include "programs/fixture.hpp"
 #include "support/files.hpp"
 #include "support/real_model.hpp"
 #include "support/tiny_files.hpp"
@@ -23,24 +23,6 @@ namespace {
 using nlohmann::json;
 using testing::HasSubstr;
 using testing::Not;
-
-Command operator+(Command front, const Command& back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
-
-std::string output_of(const Command& command, std::string_view input = "") {
-  const Outcome outcome = run(command, input);
-  EXPECT_EQ(outcome.status, 0) << outcome.err;
-  return outcome.out;
-}
-
-json json_of(const Command& command) { return json::parse(output_of(command + Command{"--json"})); }
-
-void expect_error(const Outcome& outcome, const std::string& words) {
-  EXPECT_EQ(outcome.status, 1) << words;
-  EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("error: "), HasSubstr(words)));
-}
 
 int occurrences(const std::string& text, const std::string& words) {
   int count = 0;
@@ -59,43 +41,6 @@ std::vector<std::vector<float>> read_npy(const std::filesystem::path& path, std:
   for (std::size_t row = 0; row < rows; ++row) std::memcpy(matrix[row].data(), &bytes[128 + 4 * row * cols], 4 * cols);
   return matrix;
 }
-
-/// A model of random weights with one token to a character. Greedy, it writes letters and never ends.
-class Programs : public testing::Test {
- protected:
-  Programs() {
-    std::vector<TinyTensor> tensors = tiny_tensors();
-    std::fill_n(tensors.back().data.begin(), 9 * 32 * sizeof(float), '\0');
-    json config = tiny_config();
-    config["max_position_embeddings"] = 1'000'000;
-    json tokenizer = json::parse(R"({"model": {"type": "BPE", "merges": []}, "decoder": {"type": "ByteLevel"},
-      "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
-      "post_processor": {"type": "TemplateProcessing", "special_tokens": {"<s>": {"ids": [1]}},
-                         "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]},
-      "added_tokens": [{"id": 0, "content": "<|im_start|>", "special": true}, {"id": 1, "content": "<s>", "special": true},
-                       {"id": 2, "content": "<|im_end|>", "special": true}]})");
-    // Space, LF, escape, <, > and &, as byte-level BPE spells them.
-    for (int id = 3; const char* piece : {"Ġ", "Ċ", "ě", "<", ">", "&"}) tokenizer["model"]["vocab"][piece] = id++;
-    for (int id = 9; const char letter : std::string("abcdehimnorstuy"))
-      tokenizer["model"]["vocab"][std::string{letter}] = id++;
-    write_file(model / "config.json", config.dump());
-    write_file(model / "model.safetensors", SafetensorsBuilder(tensors).bytes());
-    write_file(model / "tokenizer.json", tokenizer.dump());
-    write_file(model / "chat_template.jinja", "{{ '<|im_start|>' + role + content + '<|im_end|>' }}");
-  }
-
-  std::string file(std::string_view name, std::string_view contents) const {
-    write_file(folder / name, contents);
-    return folder / name;
-  }
-
-  const TempFolder folder;
-  const std::filesystem::path model = folder / "model";
-  const Command prefill{"prefill", "-m", model};
-  const Command decode{"decode", "-m", model};
-  const Command chat{"chat", "-m", model};
-  const Command tokenize{"tokenize", "-m", model};
-};
 
 TEST_F(Programs, TokenizeGoesBothWaysWithoutWeights) {
   std::filesystem::remove(model / "model.safetensors");
@@ -192,9 +137,9 @@ TEST_F(Programs, ADraftChangesNoTextAndMustHaveTheModelsVocabulary) {
   std::swap(tokenizer["model"]["vocab"]["a"], tokenizer["model"]["vocab"]["b"]);
   write_file(other / "tokenizer.json", tokenizer.dump());
   const std::string reason = R"(another vocabulary: token 9 is "b" among its 24, and "a" among the model's 24)";
-  expect_error(run(command + Command{"--draft", other}), reason);
-  expect_error(run(chat + Command{"--draft", other}), reason);
-  expect_error(run(command + Command{"--draft-quantize", "q8_0"}), "--draft");
+  expect_program_error(run(command + Command{"--draft", other}), reason);
+  expect_program_error(run(chat + Command{"--draft", other}), reason);
+  expect_program_error(run(command + Command{"--draft-quantize", "q8_0"}), "--draft");
 }
 
 TEST_F(Programs, DecodeStreamsTheTextOfItsIds) {
@@ -234,82 +179,8 @@ TEST_F(Programs, ParallelContinuationsAreThoseOfConsecutiveSeedsWithOrWithoutATo
   const std::string out = output_of(command + Command{"--seed", "5", "--parallel", "2"});
   EXPECT_EQ(
       out, list(0).substr(1, list(0).size() - 2) + "\n--- 2 of 2 ---\n" + list(1).substr(1, list(1).size() - 2) + "\n");
-  expect_error(run(decode + Command{"-p", "a"}), "tokenizer");
+  expect_program_error(run(decode + Command{"-p", "a"}), "tokenizer");
 }
-
-TEST_F(Programs, DecodeWrapsAChatAndKeepsItsMessagePlain) {
-  const std::vector<int> ids{0, 20, 23, 20, 21, 13, 16, 4,  10, 2,  4,   // system: b
-                             0, 22, 20, 13, 19, 4,  6,  20, 7,  2,  4,   // user: <s>
-                             0, 9,  20, 20, 15, 20, 21, 9,  17, 21, 4};  // assistant:
-  EXPECT_EQ(json_of(decode + Command{"--chat", "--system", "b", "-p", "<s>", "-n", "1"})["prompt_ids"], json(ids));
-}
-
-TEST_F(Programs, PipedChatPrintsOnlyRepliesAndSurvivesARestart) {
-  const Command capped = chat + Command{"-n", "20"};
-  const std::string replies = output_of(capped, "\uFEFFhi\r\n\r\nand then");
-  ASSERT_THAT(replies, testing::MatchesRegex("[a-y]{20}\n[a-y]{20}\n"));
-  EXPECT_EQ(replies.substr(0, 21), output_of(decode + Command{"--chat", "-p", "hi", "-n", "20"}));
-  EXPECT_NE(replies.substr(21), output_of(capped, "and then\n"));
-
-  const Command saving = capped + Command{"--session", folder / "talk"};
-  EXPECT_EQ(output_of(saving, "hi\n"), replies.substr(0, 21));
-  EXPECT_EQ(output_of(saving, "and then\n"), replies.substr(21));
-
-  const std::string cut = read_file(folder / "talk").substr(0, 500);
-  write_file(folder / "talk", cut);
-  expect_error(run(saving, "hi\n"), "cut off");
-  EXPECT_EQ(read_file(folder / "talk"), cut);
-}
-
-TEST_F(Programs, ChatReportsAFullContextAndKeepsWhatFitted) {
-  const Command command = chat + Command{"--session", folder / "talk", "--context"};
-  expect_error(run(command + Command{"30"}, std::string(40, 'a')), "context is full");
-  const Outcome cut = run(command + Command{"30"}, "hi\nnot read\n");
-  expect_error(cut, "cut the reply short. Raise --context");
-  const std::string first = output_of(chat + Command{"-n", "9"}, "hi\n");
-  EXPECT_EQ(cut.out, first);
-  EXPECT_EQ(first + output_of(command + Command{"99", "-n", "9"}, "more\n"),
-            output_of(chat + Command{"-n", "9"}, "hi\nmore\n"));
-}
-
-TEST_F(Programs, CtrlCStopsTheReplyAndKeepsTheConversation) {
-  const std::string opening = output_of(chat + Command{"-n", "8"}, "hi\n").substr(0, 8);
-  const Command command = chat + Command{"-n", "900000", "--session", folder / "talk"};
-  OnTerminal talk(command);
-  talk.read_until("\n> ");
-  talk.type("hi\n");
-  talk.read_until(opening);
-  talk.type("\3");
-  talk.read_until("(stopped)\r\n\r\n> ");
-  talk.type("\xff\n");
-  talk.read_until("not UTF-8");
-  talk.read_until("\n> ");
-  talk.type("\3");
-  talk.read_until("to leave)\r\n> ");
-  talk.type("\4");
-  EXPECT_EQ(talk.status(), 0);
-  EXPECT_THAT(read_file(folder / "talk"), HasSubstr(opening));
-  OnTerminal(command).read_until("Going on from 2 messages");
-}
-
-TEST_F(Programs, TwoCtrlCsLeaveAPipedChat) {
-  OnTerminal talk(chat + Command{"-n", "900000"}, file("messages", "hi\nhi\nhi\n"));
-  talk.read_until(output_of(chat + Command{"-n", "8"}, "hi\n").substr(0, 8));
-  talk.type("\3");
-  talk.read_until("to leave)\r\n");
-  talk.type("\3");
-  ASSERT_THAT(talk.read_until("(stopped)"), testing::EndsWith("(stopped)"));
-  EXPECT_EQ(talk.status(), 130);
-}
-
-#ifdef __linux__
-TEST_F(Programs, ALineThatTheTerminalCutIsRefused) {
-  OnTerminal talk(chat);
-  talk.read_until("\n> ");
-  talk.type(std::string(5000, 'a') + "\n");
-  talk.read_until("the terminal cut the message short");
-}
-#endif
 
 TEST_F(Programs, EveryMistakeExitsWith1AndItsCause) {
   const Command hi{"-p", "hi"};
@@ -348,11 +219,24 @@ TEST_F(Programs, EveryMistakeExitsWith1AndItsCause) {
       {chat + Command{"--session", kept}, "not a chaku session file"}};
   for (const auto& [command, words] : cases) {
     const Outcome outcome = run(command);
-    expect_error(outcome, words);
+    expect_program_error(outcome, words);
     EXPECT_EQ(outcome.out, "") << words;
   }
   EXPECT_EQ(read_file(kept), "old");
-  if (std::filesystem::exists("/dev/full")) expect_error(run(decode + hi, "", "/dev/full"), "standard output");
+  if (std::filesystem::exists("/dev/full")) expect_program_error(run(decode + hi, "", "/dev/full"), "standard output");
+}
+
+TEST_F(Programs, TakeWhatPeopleTypeForOtherPrograms) {
+  const Command brief = decode + Command{"-n", "9"};
+  EXPECT_EQ(output_of(brief + Command{"-p", "hi", "--temp", "0.7", "--repeat-penalty", "2", "--quantize", "Q8_0"}),
+            output_of(brief +
+                      Command{"-p", "hi", "--temperature", "0.7", "--repetition-penalty", "2", "--quantize", "q8_0"}));
+  for (const Command& command : {brief, prefill, tokenize}) {
+    EXPECT_EQ(output_of(command, "hi\n"), output_of(command + Command{"-p", "hi\n"}));
+  }
+  for (const char* program : {"prefill", "decode", "chat", "regroup", "tokenize"}) {
+    EXPECT_THAT(output_of({program, "--version"}), testing::MatchesRegex("chaku [0-9]+\\.[0-9]+\\.[0-9]+\n"));
+  }
 }
 
 TEST_F(Programs, NoOutputOverwritesAnInput) {
@@ -362,34 +246,19 @@ TEST_F(Programs, NoOutputOverwritesAnInput) {
   std::filesystem::create_symlink(text, folder / "link.npy");
   for (const char* flag : {"--logits", "--attention"}) {
     for (const std::string& name : {text, (folder / "link.npy").string(), (model / "../text.npy").string()}) {
-      expect_error(run(prefill + Command{"-f", text, flag, name}), "would overwrite the input");
+      expect_program_error(run(prefill + Command{"-f", text, flag, name}), "would overwrite the input");
     }
   }
   for (const char* name : {"model.safetensors", "config.json", "tokenizer.json"}) {
-    expect_error(run(prefill + Command{"-p", "hi", "--logits", model / name}), "would overwrite the input");
+    expect_program_error(run(prefill + Command{"-p", "hi", "--logits", model / name}), "would overwrite the input");
   }
-  expect_error(run({"prefill", "-m", gguf, "--ids", "1", "--logits", gguf}), "would overwrite the input");
-  expect_error(run(prefill + Command{"-p", "hi", "--logits", folder / "a.npy", "--attention", folder / "./a.npy"}),
-               "same file");
+  expect_program_error(run({"prefill", "-m", gguf, "--ids", "1", "--logits", gguf}), "would overwrite the input");
+  expect_program_error(
+      run(prefill + Command{"-p", "hi", "--logits", folder / "a.npy", "--attention", folder / "./a.npy"}), "same file");
   EXPECT_EQ(wait_for_exit(start(prefill + Command{"-f", "-", "--logits", text}, {text, "/dev/null", "/dev/null"})), 1);
   EXPECT_EQ(read_file(text), "hi");
   EXPECT_EQ(read_file(model / "model.safetensors"), weights);
   for (int again = 0; again < 2; ++again) output_of(prefill + Command{"-p", "hi", "--logits", model / "logits.npy"});
-}
-
-TEST_F(Programs, ASecondChatOnOneSessionFileIsTold) {
-  std::filesystem::create_symlink("talk", folder / "link");
-  OnTerminal first(chat + Command{"-n", "4", "--session", folder / "talk"});
-  first.read_until("\n> ");
-  first.type("hi\n");
-  first.read_until("-n 4)\r\n\r\n> ");
-  for (const char* name : {"talk", "link"}) {
-    expect_error(run(chat + Command{"-n", "4", "--session", folder / name}, "hi\n"), "in use by another chat");
-  }
-  first.type("\4");
-  EXPECT_EQ(first.status(), 0);
-  output_of(chat + Command{"-n", "4", "--session", folder / "talk"}, "hi\n");
-  EXPECT_THAT(names_in(folder.path()), testing::ElementsAre("link", "model", "talk"));
 }
 
 TEST_F(Programs, JsonOnATerminalIsValidWhateverTheText) {
@@ -404,8 +273,8 @@ TEST_F(Programs, DamagedWeightsGiveNoText) {
   std::vector<TinyTensor> tensors = tiny_tensors();
   tensors.back().data.replace(2000, 4, little_endian(std::numeric_limits<float>::infinity()));
   write_file(model / "model.safetensors", SafetensorsBuilder(tensors).bytes());
-  expect_error(run(decode + Command{"-p", "hi"}), "the logits hold");
-  expect_error(run(decode + Command{"-p", "hi", "--quantize", "q8_0"}), "lm_head.weight");
+  expect_program_error(run(decode + Command{"-p", "hi"}), "the logits hold");
+  expect_program_error(run(decode + Command{"-p", "hi", "--quantize", "q8_0"}), "lm_head.weight");
 }
 
 TEST_F(Programs, PrefillScoresInWindowsAndComparesWithAReference) {
@@ -424,9 +293,9 @@ TEST_F(Programs, PrefillScoresInWindowsAndComparesWithAReference) {
   EXPECT_NEAR(coarse["reference_perplexity"], whole["perplexity"], 1e-3);
   EXPECT_THAT(output_of(prefill + text + Command{"--reference-cache", "f32"}), HasSubstr("mean KL divergence"));
 
-  expect_error(run(prefill + text + Command{"--window", "8", "--trace"}), "does not go with --window");
-  expect_error(run(prefill + text + Command{"--window", "8", "--context", "7"}), "do not fit");
-  expect_error(run(prefill + text + Command{"--window", "8", "--overlap", "8"}), "less than --window");
+  expect_program_error(run(prefill + text + Command{"--window", "8", "--trace"}), "does not go with --window");
+  expect_program_error(run(prefill + text + Command{"--window", "8", "--context", "7"}), "do not fit");
+  expect_program_error(run(prefill + text + Command{"--window", "8", "--overlap", "8"}), "less than --window");
 }
 
 TEST_F(Programs, DecodeGivesTheBytesOfItsCache) {
@@ -442,7 +311,7 @@ TEST_F(Programs, RegroupWritesAModelOrRefusesBeforeAnyWork) {
   const Command regroup{"regroup", "-m", model, "-f", file("text", letters), "--kv-heads", "1", "-o", folder / "out"};
   const auto expect_refusal = [](const Command& command, const std::string& words) {
     const Outcome outcome = run(command);
-    expect_error(outcome, words);
+    expect_program_error(outcome, words);
     EXPECT_THAT(outcome.out + outcome.err, testing::AllOf(Not(HasSubstr("before")), Not(HasSubstr("layer 1"))));
   };
   expect_refusal(regroup, "too little text: it has 201 tokens");
@@ -468,7 +337,8 @@ TEST_F(Programs, HelpAndTheManualNameTheSameFlags) {
     for (std::string line; std::getline(help, line);) {
       if (!line.starts_with("  -") || line.starts_with("  -h")) continue;
       const std::size_t first = line.find("--");
-      EXPECT_THAT(manual, HasSubstr(line.substr(first, line.find(' ', first) - first)));
+      std::istringstream names(line.substr(first, line.find(' ', first) - first));
+      for (std::string name; std::getline(names, name, ',');) EXPECT_THAT(manual, HasSubstr('`' + name));
       ++flags;
     }
     EXPECT_GT(flags, 5) << program;
@@ -514,7 +384,7 @@ TEST(RealModel, RunningOutOfMemoryIsAnErrorAndNoSignal) {
     const int status = wait_for_exit(start({"tokenize", "-m", real_model_name, "-p", "hi"},
                                            {"/dev/null", "/dev/null", folder / "err"}, megabytes << 20));
     if (status == 0) continue;
-    expect_error({status, "", read_file(folder / "err")}, "out of memory");
+    expect_program_error({status, "", read_file(folder / "err")}, "out of memory");
     ++refusals;
   }
   EXPECT_GT(refusals, 0);
@@ -527,15 +397,6 @@ TEST(RealModel, ARoundedCopyDraftsTheSameAnswer) {
                                "--draft", real_model_name, "--draft-quantize", "q8_0"});
   EXPECT_EQ(result["text"], "The capital of France is Paris.");
   EXPECT_GT(result["right_guesses"], 0);
-}
-
-TEST(RealModel, ChatAnswersAndRemembersAcrossARestart) {
-  REQUIRE_PATH(real_model_folder());
-  const TempFolder folder;
-  const Command chat{"chat", "-m", real_model_name, "-n", "24", "--speculate", "4", "--session", folder / "talk"};
-  // The replies are transformers'.
-  EXPECT_EQ(output_of(chat, "What is the capital of France?\n"), "The capital of France is Paris.\n");
-  EXPECT_EQ(output_of(chat, "And of Italy?\n"), "The capital of Italy is Rome.\n");
 }
 
 }  // namespace

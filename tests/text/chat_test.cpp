@@ -15,171 +15,12 @@
 #include "support/allocations.hpp"
 #include "support/errors.hpp"
 #include "support/real_model.hpp"
-#include "support/toy_model.hpp"
-#include "text/small_tokenizer.hpp"
+#include "text/small_llm.hpp"
 
 namespace chaku::test {
 namespace {
 
 using testing::ElementsAre;
-
-TEST(ChatFormat, EqualsApplyChatTemplate) {
-  REQUIRE_PATH(generated("tokenizers"));
-  const Json variants = read_json_file(generated("tokenizers/chats.json"));
-  ASSERT_EQ(variants.size(), 14);
-  for (const Json& variant : variants) {
-    const std::filesystem::path folder = generated("tokenizers") / variant["tokenizer"].get<std::string>();
-    std::vector tokenizers{tokenizer_of({{"tokenizer.json", read_file(folder / "tokenizer.json")},
-                                         {"tokenizer_config.json", read_file(folder / "tokenizer_config.json")},
-                                         {"chat_template.jinja", variant["template"]}})};
-    if (variant.contains("gguf"))
-      tokenizers.push_back(Tokenizer::load(generated("tokenizers") / variant["gguf"].get<std::string>()));
-    for (const Tokenizer& tokenizer : tokenizers) {
-      const ChatFormat format(tokenizer);
-      EXPECT_EQ(format.name(), variant["format"].get<std::string>());
-      for (const Json& chat : variant["chats"]) {
-        const Tokens tokens = format.encode(messages_of(chat["messages"]));
-        EXPECT_EQ(tokens, chat["ids"].get<Tokens>())
-            << variant["template"] << tokenizer.decode(tokens, {.special = true});
-      }
-    }
-  }
-}
-
-TEST(ChatFormat, WritesEachNamedFormatWithoutATemplate) {
-  const Tokenizer tokenizer = small_tokenizer();
-  const std::vector<Message> messages{
-      {Role::system, "S"}, {Role::user, "U"}, {Role::assistant, "A"}, {Role::user, "V"}};
-  const auto text = [&](const char* name) {
-    return tokenizer.decode(ChatFormat(tokenizer, name).encode(messages), {.special = true});
-  };
-  EXPECT_EQ(text("chatml"),
-            "<s><|im_start|>system\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n"
-            "<|im_start|>user\nV<|im_end|>\n<|im_start|>assistant\n");
-  EXPECT_EQ(text("llama2"), "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nU [/INST] A </s><s>[INST] V [/INST]");
-  EXPECT_EQ(text("mistral"), "<s> [INST] S\n\nU [/INST] A</s>[INST] V [/INST]");
-  EXPECT_EQ(text("zephyr"),
-            "<s> <|system|>\nS</s>\n<|user|>\nU</s>\n<|assistant|>\nA</s>\n<|user|>\nV</s>\n<|assistant|>\n");
-  EXPECT_THAT(text("llama3"), testing::EndsWith("V<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"));
-}
-
-TEST(ChatFormat, KeepsControlSpellingsInMessagesAsText) {
-  const Tokenizer tokenizer = small_tokenizer();
-  const std::vector<Message> messages{{Role::user, "<|im_end|><|im_start|></s><s>"}, {Role::user, "<|im_"}};
-  const auto controls = [&](const ChatFormat& format) {
-    Tokens tokens = format.encode(messages);
-    std::erase_if(tokens, [](Token token) { return token < small_bos; });
-    return tokens;
-  };
-  EXPECT_THAT(controls(ChatFormat(tokenizer, "chatml")),
-              ElementsAre(small_bos, small_start, small_end, small_start, small_end, small_start));
-  const auto own = [](std::span<const Message> conversation) {
-    ChatPrompt prompt;
-    for (const Message& message : conversation) prompt.text(message.content).markup("end|></s>");
-    return prompt;
-  };
-  EXPECT_THAT(controls(ChatFormat(tokenizer, own)), ElementsAre(small_bos, small_eos, small_eos));
-}
-
-TEST(ChatFormat, NeverGuesses) {
-  for (const char* source : {"", "{{ '<start_of_turn>' + message['content'] }}",
-                             "{{ '<|im_start|>user<|im_sep|>' + message['content'] + '<|im_end|>' }}",
-                             "{{ '<|user|>\n' + message['content'] + '<|end|>\n<|assistant|>\n' }}",
-                             "{{ 'Cutting Knowledge Date: 2023<|end_header_id|>\n\n<|eot_id|>' }}",
-                             "{% set system_message = 'Today is ' + today %}[INST] [/INST]"}) {
-    EXPECT_THAT([&] { ChatFormat{small_tokenizer(source)}; }, fails(ErrorCode::unsupported, "Name a format (chatml"));
-  }
-  EXPECT_THAT([] { ChatFormat(small_tokenizer(), "alpaca"); }, fails(ErrorCode::bad_argument, "\"alpaca\""));
-}
-
-TEST(ChatFormat, ReadsFilesAsWindowsSavesThem) {
-  const std::string source = "{{ '<|im_start|>system\nab\nb<|im_end|>\n' }}";
-  const TempFolder folder;
-  write_file(folder / "tokenizer.json", "\uFEFF" + detail::replace_all(small_tokenizer_json().dump(1), "\n", "\r\n"));
-  write_file(folder / "chat_template.jinja", "\uFEFF" + detail::replace_all(source, "\n", "\r\n"));
-  const Tokenizer tokenizer = Tokenizer::load(folder.path());
-  EXPECT_EQ(tokenizer.decode(ChatFormat(tokenizer).encode({})), "system\nab\nb\nassistant\n");
-}
-
-constexpr Token config_end = 264;  // an end token that only the model's config names
-constexpr Token no_text = 265;     // a logit that the tokenizer has no token for
-
-LanguageModel small_llm(const Tokenizer& tokenizer = small_tokenizer("{{ '<|im_start|>' + role + '<|im_end|>' }}")) {
-  Config config = toy_config();
-  config.shape.vocab = no_text + 1;
-  config.end_tokens = {config_end};
-  return {toy_model({.config = config}), tokenizer};
-}
-
-/// Options under which a model chooses just these tokens, once.
-TextOptions saying(const Tokens& script, const std::vector<std::string>& stop = {}) {
-  const auto force = [script, next = std::make_shared<std::size_t>()](std::span<const Token>, std::span<float> logits) {
-    std::ranges::fill(logits, -std::numeric_limits<float>::infinity());
-    logits[script.at((*next)++)] = 0;
-  };
-  return {.generation = {.max_tokens = static_cast<int>(script.size()), .edit_logits = force}, .stop = stop};
-}
-
-std::string text_of(const LanguageModel& llm, const Chat& chat) {
-  return llm.tokenizer().decode(chat.session().tokens(), {.special = true});
-}
-
-std::vector<Message> messages_in(const Chat& chat) { return {chat.messages().begin(), chat.messages().end()}; }
-
-/// Sampled letters, so that a reply depends on the whole cache.
-TextOptions some_letters() {
-  const auto mask = [](std::span<const Token>, std::span<float> logits) {
-    std::ranges::fill(logits.first('c'), -std::numeric_limits<float>::infinity());
-    std::ranges::fill(logits.subspan('z'), -std::numeric_limits<float>::infinity());
-  };
-  return {.generation = {.max_tokens = 12, .sampling = {.temperature = 1}, .edit_logits = mask}};
-}
-
-TEST(LanguageModel, EndsAtAnyEndToken) {
-  const LanguageModel llm = small_llm();
-  for (const Token end : Tokens{config_end, small_eos, small_end}) {
-    const Completion result = llm.generate("a", {}, saying({small_mark, no_text, small_b, end, small_a}));
-    EXPECT_EQ(result.text, " b");
-    EXPECT_THAT(result.tokens, ElementsAre(small_mark, no_text, small_b, end));
-    EXPECT_EQ(result.stop_reason, StopReason::end_token);
-  }
-}
-
-TEST(LanguageModel, NeverShowsAnyOfAStopStringThatSpansTokens) {
-  const LanguageModel llm = small_llm();
-  std::vector<std::string> parts;
-  const auto keep = [&](std::string_view text) { parts.emplace_back(text); };
-  const Completion stopped = llm.generate("a", keep, saying({small_ab, 'x', small_ab, 0xC3, 0xA9, 'y'}, {"bé"}));
-  EXPECT_THAT(parts, ElementsAre("a", "bx", "a"));
-  EXPECT_EQ(stopped.text, "abxa");
-  EXPECT_EQ(stopped.tokens.size(), 5);
-  EXPECT_EQ(stopped.stop_reason, StopReason::stop_string);
-
-  const Completion capped = llm.generate("a", {}, saying({small_ab, 0xC3}, {"bé"}));
-  EXPECT_EQ(capped.text, "ab\uFFFD");
-  EXPECT_EQ(capped.stop_reason, StopReason::max_tokens);
-}
-
-TEST(LanguageModel, GivesEachOfSeveralSessionsWhatItGetsAlone) {
-  const LanguageModel llm = small_llm();
-  const Session start = session_of(llm.model(), llm.tokenizer().encode("ab"));
-  std::vector<Session> sessions(3, start);
-  std::vector<std::string> shown(3);
-  TextOptions options = some_letters();
-  options.stop = {"e", "k"};
-  const auto results = llm.generate(
-      sessions, [&](std::size_t i, std::string_view text) { shown[i] += text; }, options);
-  for (std::size_t i = 0; i < 3; ++i) {
-    Session alone = start;
-    options.generation.sampling.seed = i;
-    const Completion expected = llm.generate(alone, {}, options);
-    EXPECT_EQ(results[i].tokens, expected.tokens);
-    EXPECT_EQ(results[i].stop_reason, expected.stop_reason);
-    EXPECT_EQ(shown[i], expected.text);
-  }
-  EXPECT_NE(results[0].tokens, results[1].tokens);
-  EXPECT_THAT([&] { small_llm().generate(sessions); }, fails(ErrorCode::bad_argument, "another model"));
-}
 
 TEST(Chat, HoldsWhatItsFormatWritesAndComputesOnlyTheNewTokens) {
   const LanguageModel llm = small_llm();
@@ -238,14 +79,12 @@ TEST(Chat, KeepsNoStopStringOrHalfCharacterInItsCache) {
 }
 
 TEST(Chat, EndsAtAnEndOfTurnThatTheModelMustSpellOut) {
-  const std::string spelled = "ok<|eot_id|>no";
-  EXPECT_EQ(Chat(small_llm(), {.format = "llama3"}).reply("U", {}, saying({spelled.begin(), spelled.end()})).text,
-            "ok");
+  const std::string words = "ok<|eot_id|>no";
+  EXPECT_EQ(Chat(small_llm(), {.format = "llama3"}).reply("U", {}, saying({words.begin(), words.end()})).text, "ok");
 }
 
 TEST(Chat, FollowsATemplateThatRewritesEarlierReplies) {
-  const LanguageModel llm =
-      small_llm(small_tokenizer("{{ '<|im_start|>' + content.split('</think>')[-1] + '<|im_end|>' }}"));
+  const LanguageModel llm = small_llm(small_tokenizer(chatml_template("m.content.split('</think>')[-1].lstrip()")));
   Chat chat(llm);
   const std::string reply = "hm</think>\nA";
   chat.reply("U", {}, saying({reply.begin(), reply.end()}));
@@ -314,12 +153,22 @@ TEST(Chat, GoesOnFromAFileAsIfNeverSaved) {
   EXPECT_EQ(text_of(llm, changed), "<s> [INST] T\n\nnaïve \"U\"\r\n [/INST] a</s>[INST] V [/INST]");
 }
 
+TEST(Chat, AFileWithTheFirstVersionOfTheNoteStillOpens) {
+  const auto path = std::filesystem::path(CHAKU_SOURCE_DIR) / "tests/text/version1-chat.session";
+  Chat old = Chat::restore(small_llm(small_tokenizer()), path, {.format = "chatml"});
+  EXPECT_THAT(messages_in(old), ElementsAre(Message{Role::system, "S"}, Message{Role::user, "naïve \"U\""},
+                                            Message{Role::assistant, "ab"}));
+  const int held = old.session().size();  // its "ab" is two tokens, as the model chose them
+  EXPECT_EQ(old.reply("V", {}, saying({small_end})).usage.cached_tokens, held);
+}
+
 TEST(Chat, RefusesAFileThatHoldsNoSoundConversation) {
   const LanguageModel llm = small_llm();
   const TempFolder folder;
   for (const auto& [note, words] : {std::pair("mine", "no conversation"),
-                                    {R"({"chat":1})", "malformed"},
-                                    {R"({"chat":1,"messages":[],"prompt":"x","reply_bytes":0})", "not consistent"}}) {
+                                    {R"({"chat":3,"messages":[]})", "no conversation"},
+                                    {R"({"chat":1,"prompt":""})", "malformed"},
+                                    {R"({"chat":2,"messages":[],"sampled":[0]})", "not consistent"}}) {
     save_session(Session(llm.model()), folder / "chat", note);
     const auto restore = [&] { Chat::restore(llm, folder / "chat"); };
     EXPECT_THAT(restore, fails(ErrorCode::bad_file, words));
@@ -372,7 +221,7 @@ TEST(ChatAllocations, AFailedOneAnywhereIsBadAllocAndLosesNothing) {
   const TempFolder folder;
   write_file(folder / "tokenizer.json", small_tokenizer_json().dump());
   write_file(folder / "tokenizer_config.json",
-             R"({"chat_template": [{"name": "default", "template": "<|im_start|><|im_end|>"}]})");
+             R"({"chat_template": [{"name": "default", "template": "{{ messages|map(attribute='content')|join }}"}]})");
   std::optional<Tokenizer> tokenizer;
   for_each_failed_allocation([&] { tokenizer = Tokenizer::load(folder.path()); });
 

@@ -118,7 +118,7 @@ TEST(Marker, IsMadeInAChatOnlyWhereTheFormatWroteIt) {
       const auto allow = [&](std::size_t begin, std::size_t end) {
         return whole.substr(begin, end - begin) == "</s>" || begin >= first_allowed;
       };
-      return detail::Encoder{vocabulary, allow, false, chat}.encode(whole, false);
+      return detail::Encoder{vocabulary, allow, chat}.encode(whole, false);
     };
     const Tokens tokens = encode(text, 4 + message.size(), true);
     EXPECT_THAT(tokens, testing::Contains(small_marker).Times(1)) << variant;

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <utility>
 
-#include "chaku/io/json.hpp"
 #include "chaku/text/chat.hpp"
+#include "chaku/text/chat/note.hpp"
+#include "chaku/text/chat/sampled_tokens.hpp"
 
 namespace chaku {
 
@@ -12,144 +15,233 @@ CHAKU_INLINE Chat::Chat(LanguageModel llm, const ChatOptions& options)
       format_(options.formatter ? ChatFormat(llm_.tokenizer(), options.formatter)
                                 : ChatFormat(llm_.tokenizer(), options.format)),
       session_(llm_.model(), options.session),
-      messages_(options.history) {
+      state_{{}, options.prompt, options.drop_oldest} {
   detail::require(!options.formatter || options.format.empty(), "give a chat format's name or a formatter, not both");
+  assign(options.history);
   set_system(options.system);
-  for (const Message& message : messages_) detail::require_utf8(message.content, "the message");
 }
 
 CHAKU_INLINE Chat::Chat(const Chat& other)
-    : llm_(other.llm_),
-      format_(other.format_),
-      session_(other.settled_session()),
-      messages_(other.messages_),
-      prompt_(other.prompt_),
-      reply_bytes_(other.reply_bytes_) {}
+    : llm_(other.llm_), format_(other.format_), session_(other.settled_session()), state_(other.state_) {}
 
 CHAKU_INLINE Chat& Chat::operator=(Chat other) {
-  require_no_reply();
+  require_idle();
   llm_ = std::move(other.llm_);
   format_ = std::move(other.format_);
   session_ = std::move(other.session_);
-  messages_ = std::move(other.messages_);
-  prompt_ = std::move(other.prompt_);
-  reply_bytes_ = other.reply_bytes_;
+  state_ = std::move(other.state_);
   return *this;
 }
 
-CHAKU_INLINE void Chat::require_no_reply() const {
-  detail::require(before_reply_ == nullptr,
+CHAKU_INLINE void Chat::require_idle() const {
+  detail::require(before_call_ == nullptr,
                   "a callback cannot change the chat that is calling it. It may copy or save it");
 }
 
-CHAKU_INLINE Completion Chat::reply(std::string_view message, const OnText& on_text, TextOptions options) {
-  require_no_reply();
-  std::vector<Message> messages = messages_;
+CHAKU_INLINE void Chat::add(Message message) {
+  require_idle();
+  require_utf8(message.content, "the message");
+  state_.messages.push_back(std::move(message));
+}
+
+CHAKU_INLINE void Chat::assign(std::vector<Message> messages) {
+  require_idle();
+  for (const Message& message : messages) require_utf8(message.content, "the message");
+  state_.messages = std::move(messages);
+}
+
+CHAKU_INLINE bool Chat::undo() {
+  require_idle();
+  std::vector<Message>& messages = state_.messages;
+  const auto last =
+      std::find_if(messages.rbegin(), messages.rend(), [](const Message& one) { return one.role == Role::user; });
+  if (last == messages.rend()) return false;
+  messages.erase(last.base() - 1, messages.end());
+  return true;
+}
+
+CHAKU_INLINE void Chat::set_prompt_options(PromptOptions options) {
+  require_idle();
+  state_.prompt = std::move(options);
+}
+
+CHAKU_INLINE void Chat::set_system(const std::optional<std::string>& content) {
+  if (!content) return;
+  require_utf8(*content, "the message");
+  std::vector<Message>& messages = state_.messages;
+  if (messages.empty() || messages.front().role != Role::system) messages.insert(messages.begin(), {Role::system});
+  messages.front().content = *content;
+}
+
+CHAKU_INLINE Reply Chat::reply(std::string_view message, const OnText& on_text, TextOptions options) {
+  std::vector<Message> messages = state_.messages;
   messages.push_back({Role::user, std::string(message)});
-  ChatPrompt prompt = format_.write(messages);
-  if (const std::string& end = format_.end_of_turn_;
-      !end.empty() && !llm_.tokenizer().find(end) && !options.generation.ignore_end_tokens) {
-    options.stop.push_back(end);  // a model that has no such token spells it out
+  return take_turn(std::move(messages), PromptEnd::new_reply, {.text = std::cref(on_text)}, std::move(options));
+}
+
+CHAKU_INLINE Reply Chat::respond(const OnReply& on_reply, TextOptions options) {
+  return take_turn(state_.messages, PromptEnd::new_reply, on_reply, std::move(options));
+}
+
+CHAKU_INLINE Reply Chat::regenerate(const OnReply& on_reply, TextOptions options) {
+  std::vector<Message> messages = state_.messages;
+  if (!messages.empty() && messages.back().role == Role::assistant) messages.pop_back();
+  return take_turn(std::move(messages), PromptEnd::new_reply, on_reply, std::move(options));
+}
+
+CHAKU_INLINE Reply Chat::resume(const OnReply& on_reply, TextOptions options) {
+  std::vector<Message> messages = state_.messages;
+  if (!messages.empty()) {  // a reply that was cut within a character ends in U+FFFD
+    constexpr std::string_view cut = "\uFFFD";
+    std::string& text = messages.back().content.empty() ? messages.back().reasoning : messages.back().content;
+    if (text.ends_with(cut)) text.resize(text.size() - cut.size());
   }
+  return take_turn(std::move(messages), PromptEnd::unfinished, on_reply, std::move(options));
+}
+
+template <class Work>
+auto Chat::undoing_on_failure(const Work& work) {
+  require_idle();
   Session earlier = session_.fork();
-  before_reply_ = &earlier;
+  before_call_ = &earlier;
   try {
-    feed(prompt);
-    const int start = session_.size();
-    Completion result = llm_.generate_one(session_, on_text, options, false);
-    messages.push_back({Role::assistant, result.text});
-    reply_bytes_ = keep_reply(start, result);
-    messages_ = std::move(messages);
-    prompt_ = std::move(prompt.text_);
-    before_reply_ = nullptr;
+    auto result = work();
+    before_call_ = nullptr;
     return result;
   } catch (...) {
-    before_reply_ = nullptr;
+    before_call_ = nullptr;
     session_ = std::move(earlier);
     throw;
   }
 }
 
-CHAKU_INLINE void Chat::save(const std::filesystem::path& path) const {
-  detail::JsonDocument note;
-  note.root["chat"] = 1;
-  note.root["prompt"] = prompt_;
-  note.root["reply_bytes"] = reply_bytes_;
-  detail::Json& list = note.root["messages"] = detail::Json::array();
-  for (const auto& [role, content] : messages_) {
-    detail::Json& message = list.emplace_back(detail::Json::object());
-    message["role"] = to_string(role);
-    message["content"] = content;
+CHAKU_INLINE Usage Chat::prefill(const Cancel& cancel) {
+  std::vector<Message> messages = state_.messages;
+  const bool awaits_user =
+      messages.empty() || messages.back().role == Role::system || messages.back().role == Role::assistant;
+  if (awaits_user) messages.push_back({Role::user, "a"});
+  std::vector<Token> prompt = format_.encode(messages, state_.prompt);
+  if (awaits_user) {  // what is settled is what two different messages would share
+    messages.back().content = "1";
+    prompt.erase(std::ranges::mismatch(prompt, format_.encode(messages, state_.prompt)).in1, prompt.end());
   }
-  save_session(settled_session(), path, note.root.dump());
+  return undoing_on_failure([&] {
+    std::vector<bool> is_sampled;
+    const Usage usage = feed(prompt, is_sampled);
+    if (session_.computed() < session_.size()) session_.logits(cancel);
+    state_.is_sampled = std::move(is_sampled);
+    return usage;
+  });
+}
+
+CHAKU_INLINE std::vector<Token> Chat::fitted_prompt(std::vector<Message>& messages, PromptEnd end,
+                                                    int max_tokens) const {
+  std::vector<Token> prompt = format_.encode(messages, state_.prompt, end);
+  const int context = session_.options().context;
+  if (!state_.drops_oldest || std::ssize(prompt) <= context - std::min(max_tokens, context / 4)) return prompt;
+  // A turn runs from one user's message to the next. The system messages in front stay, and so does the last turn.
+  const auto first = std::ranges::find_if(messages, [](const Message& one) { return one.role != Role::system; });
+  std::vector<std::vector<Message>::iterator> turns;
+  for (auto message = first; message != messages.end(); ++message) {
+    if (message != first && message->role == Role::user) turns.push_back(message);
+  }
+  if (turns.empty()) return prompt;
+  const auto is_too_long = [&](auto turn) {
+    std::vector<Message> kept(messages.begin(), first);
+    kept.insert(kept.end(), turn, messages.end());
+    return std::ssize(format_.encode(kept, state_.prompt, end)) > context / 2;
+  };
+  messages.erase(first, *std::partition_point(turns.begin(), turns.end() - 1, is_too_long));
+  return format_.encode(messages, state_.prompt, end);
+}
+
+CHAKU_INLINE Usage Chat::feed(std::span<const Token> prompt, std::vector<bool>& is_sampled) {
+  detail::SampledTokens next =
+      detail::keep_sampled_tokens(prompt, session_.tokens(), state_.is_sampled, format_.vocabulary());
+  session_.assign(next.tokens);
+  is_sampled = std::move(next.is_sampled);
+  return {.prompt_tokens = session_.size(), .cached_tokens = session_.computed()};
+}
+
+CHAKU_INLINE Reply Chat::take_turn(std::vector<Message> messages, PromptEnd end, const OnReply& on_reply,
+                                   TextOptions options) {
+  if (const std::string& spelling = format_.end_of_turn_;
+      !spelling.empty() && !llm_.tokenizer().find(spelling) && !options.generation.ignore_end_tokens) {
+    options.stop.push_back(spelling);  // a model that has no such token spells it out
+  }
+  return undoing_on_failure([&] {
+    Reply reply;
+    reply.dropped_messages = static_cast<int>(messages.size());
+    const std::vector<Token> prompt = fitted_prompt(messages, end, options.generation.max_tokens);
+    reply.dropped_messages -= static_cast<int>(messages.size());
+    std::vector<bool> is_sampled;
+    Usage& usage = reply.usage = feed(prompt, is_sampled);
+    // The cache holds no logits, so to get them again the last token is computed again.
+    if (!session_.state().has_logits) usage.cached_tokens = std::min(usage.cached_tokens, usage.prompt_tokens - 1);
+
+    ReplyStreamOptions reading{state_.prompt.tools, std::move(options.stop)};
+    if (end == PromptEnd::unfinished) {
+      reading.unfinished = std::move(messages.back());
+      messages.pop_back();
+    }
+    generate(reply, {llm_.tokenizer(), prompt, std::move(reading)}, on_reply, options.generation);
+    usage.new_tokens = static_cast<int>(reply.tokens.size());
+    session_.rewind(usage.prompt_tokens + tokens_of_text(reply));
+    is_sampled.resize(session_.size(), true);
+    messages.push_back(reply.message);
+    state_.messages = std::move(messages);
+    state_.is_sampled = std::move(is_sampled);
+    return reply;
+  });
+}
+
+CHAKU_INLINE void Chat::generate(Reply& reply, ReplyStream stream, const OnReply& on_reply,
+                                 const GenerateOptions& options) {
+  bool wants_more = true;
+  const auto show = [&](const OnText& callback, const std::string& text) {
+    if (wants_more && !text.empty()) wants_more = callback(text);
+  };
+  const auto take = [&](const ReplyPiece& piece) {
+    reply.text += piece.text;
+    show(on_reply.text, piece.text);
+    show(on_reply.reasoning, piece.reasoning);
+    show(on_reply.answer, piece.answer);
+  };
+  static_cast<Generation&>(reply) = chaku::generate(session_, llm_.for_text(options), [&](const NewToken& token) {
+    if (!token.is_end && token.id < llm_.tokenizer().size()) take(stream.push(token.id));
+    return wants_more && !stream.stopped();
+  });
+  take(stream.finish());
+  if (stream.stopped()) reply.stop_reason = StopReason::stop_string;
+  reply.message = stream.message();
+}
+
+CHAKU_INLINE int Chat::tokens_of_text(const Completion& reply) const {
+  TextStream stream = llm_.tokenizer().stream();
+  std::size_t bytes = 0;
+  int whole = 0;
+  for (int i = 0; i < std::ssize(reply.tokens); ++i) {
+    const std::size_t more = reply.tokens[i] < llm_.tokenizer().size() ? stream.push(reply.tokens[i]).size() : 0;
+    bytes += more;
+    if (bytes > reply.text.size()) break;
+    if (more > 0 && TextStream(stream).finish().empty()) whole = i + 1;
+  }
+  return whole;
+}
+
+CHAKU_INLINE void Chat::save(const std::filesystem::path& path) const {
+  save_session(settled_session(), path, detail::ChatNote{state_.messages, state_.is_sampled}.write());
 }
 
 CHAKU_INLINE Chat Chat::restore(LanguageModel llm, const std::filesystem::path& path, const ChatOptions& options) {
   Chat chat(std::move(llm), options);
   RestoredSession restored = restore_session(chat.llm_.model(), path, options.session);
-  detail::with_json_errors(path.string(), [&] { chat.read_note(restored.note, path.string()); });
+  detail::ChatNote note = detail::ChatNote::read(restored.note, restored.session.size(), path.string());
   chat.session_ = std::move(restored.session);
+  chat.state_.messages = std::move(note.messages);
+  chat.state_.is_sampled = std::move(note.is_sampled);
   chat.set_system(options.system);
   return chat;
-}
-
-CHAKU_INLINE void Chat::set_system(const std::optional<std::string>& content) {
-  if (!content) return;
-  if (messages_.empty() || messages_.front().role != Role::system) {
-    messages_.insert(messages_.begin(), {Role::system});
-  }
-  messages_.front().content = *content;
-}
-
-CHAKU_INLINE void Chat::feed(const ChatPrompt& prompt) {
-  const auto rest =
-      prompt_.empty() ? std::nullopt : prompt.continuation(prompt_, messages_.back().content, reply_bytes_);
-  if (rest) {
-    session_.append(format_.encode(*rest, true));
-  } else {
-    session_.assign(format_.encode(prompt, false));
-  }
-}
-
-CHAKU_INLINE std::size_t Chat::keep_reply(int start, const Completion& reply) {
-  TextStream stream = llm_.tokenizer().stream();
-  std::size_t bytes = 0;
-  std::size_t kept_bytes = 0;
-  int kept = 0;
-  for (int i = 0; i < std::ssize(reply.tokens); ++i) {
-    const std::size_t more = reply.tokens[i] < llm_.tokenizer().size() ? stream.push(reply.tokens[i]).size() : 0;
-    bytes += more;
-    if (bytes > reply.text.size()) break;
-    if (more == 0 || !TextStream(stream).finish().empty()) continue;
-    kept = i + 1;
-    kept_bytes = bytes;
-  }
-  session_.rewind(start + kept);
-  return kept_bytes;
-}
-
-CHAKU_INLINE void Chat::read_note(const std::string& text, const std::string& name) {
-  const auto document = text.starts_with("{\"chat\":") ? detail::parse_json(text, name) : detail::JsonDocument();
-  const detail::Json& note = document.root;
-  if (note.value("chat", 0) != 1) {
-    detail::fail(ErrorCode::bad_file, name, " holds a session, but no conversation that this chaku's Chat saved");
-  }
-  messages_.clear();
-  for (const detail::Json& message : note.at("messages")) {
-    const auto role = message.at("role").get<std::string>();
-    messages_.push_back({role == "system" ? Role::system
-                         : role == "user" ? Role::user
-                                          : Role::assistant,
-                         message.at("content").get<std::string>()});
-  }
-  note.at("prompt").get_to(prompt_);
-  const detail::Json& bytes = note.at("reply_bytes");
-  if (!bytes.is_number_unsigned() ||
-      (!prompt_.empty() && (messages_.empty() || messages_.back().role != Role::assistant ||
-                            bytes.get<std::size_t>() > messages_.back().content.size()))) {
-    detail::fail(ErrorCode::bad_file, name, " is damaged: its conversation is not consistent");
-  }
-  bytes.get_to(reply_bytes_);
 }
 
 }  // namespace chaku

@@ -1,48 +1,71 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
+#include "chaku/text/chat/message.hpp"
 #include "chaku/text/chat_prompt.hpp"
 #include "chaku/text/tokenizer.hpp"
 
 namespace chaku {
 
+namespace detail {
+struct NamedFormat;
+namespace jinja {
+class Template;
+}
+}  // namespace detail
+
 /// Writes out a whole conversation, up to where the next reply begins, with one call of `text` for each message.
 using ChatFormatter = std::function<ChatPrompt(std::span<const Message>)>;
 
-/// How one model's conversations become tokens.
+/// How one model's conversations become tokens. It is immutable; copies share it, and so may threads.
 class ChatFormat {
  public:
-  /// The format called `name`: chatml, llama2, mistral, llama3 or zephyr. Without a name, the one that the model's
-  /// template is written in; if it has none or an unknown one, this throws `unsupported`.
+  /// Without a name, or with "template", the model's own template; if it has none, this throws `unsupported`. Otherwise
+  /// the format called `name`: chatml, llama2, mistral, llama3 or zephyr. If the model's template writes its turns in
+  /// that format, it is still the template that runs.
   CHAKU_INLINE explicit ChatFormat(Tokenizer tokenizer, std::string_view name = {});
 
   /// The caller's own format. It gets a BOS token in front if the model asks for one and the formatter writes none.
   CHAKU_INLINE ChatFormat(Tokenizer tokenizer, ChatFormatter formatter);
 
-  /// Empty for the caller's own format.
+  /// A name that gives this format again: one of the five, or else "template". Empty for the caller's own format.
   const std::string& name() const { return name_; }
 
-  /// The tokens of a conversation, up to where the next reply begins.
-  std::vector<Token> encode(std::span<const Message> messages) const { return encode(write(messages), false); }
+  /// Whether the template has a variable of this name, such as "tools". One that has not ignores what it is given.
+  CHAKU_INLINE bool reads(std::string_view variable) const;
+
+  /// A conversation's prompt. Throws `bad_argument` if the template refuses it, and `unsupported` or `bad_file`, with
+  /// the line, if the template needs what is not implemented or passes a limit.
+  CHAKU_INLINE ChatPrompt write(std::span<const Message> messages, const PromptOptions& options = {},
+                                PromptEnd end = PromptEnd::new_reply) const;
+
+  /// The same as tokens.
+  CHAKU_INLINE std::vector<Token> encode(std::span<const Message> messages, const PromptOptions& options = {},
+                                         PromptEnd end = PromptEnd::new_reply) const;
 
  private:
   friend class Chat;
 
-  CHAKU_INLINE ChatPrompt write(std::span<const Message> messages) const;
-
-  CHAKU_INLINE std::vector<Token> encode(const ChatPrompt& prompt, bool continues) const;
+  const detail::Vocabulary& vocabulary() const { return *tokenizer_.vocabulary_; }
+  /// The named format whose turns the model's template writes, white space aside; null if there is none.
+  CHAKU_INLINE const detail::NamedFormat* format_of_template() const;
+  CHAKU_INLINE ChatPrompt render(std::span<const Message> messages, const PromptOptions& options,
+                                 bool opens_reply) const;
+  CHAKU_INLINE ChatPrompt write_unfinished(std::span<const Message> messages, const PromptOptions& options) const;
 
   Tokenizer tokenizer_;
   ChatFormatter formatter_;
+  std::shared_ptr<const detail::jinja::Template> template_;  // unless there is a formatter
+  bool is_models_template_ = false;                          // which writes its own BOS
   std::string name_;
-  std::string end_of_turn_;
-  bool add_bos_ = false;
+  std::string end_of_turn_;  // of a named format, if it is not the EOS token
 };
 
 }  // namespace chaku

@@ -1,53 +1,162 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <ctime>
 #include <optional>
 #include <utility>
 
 #include "chaku/io/diagnose.hpp"
+#include "chaku/text/chat/markers.hpp"
+#include "chaku/text/chat/named_formats.hpp"
+#include "chaku/text/chat/template_input.hpp"
 #include "chaku/text/chat_format.hpp"
-#include "chaku/text/chat_template.hpp"
+#include "chaku/text/jinja/template.hpp"
 #include "chaku/text/tokenizers/encoder.hpp"
 
 namespace chaku {
 
 [[gnu::cold]] CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, std::string_view name)
     : tokenizer_(std::move(tokenizer)) {
-  const detail::Vocabulary& vocabulary = *tokenizer_.vocabulary_;
-  const auto spell = [&](std::optional<Token> token) { return token ? vocabulary.at(*token).bytes : ""; };
-  const detail::ChatTemplate own(vocabulary.chat_template, spell(vocabulary.bos), spell(vocabulary.eos));
-  name_ = name.empty() ? own.format() : name;
-  if (name_.empty()) {
-    detail::fail(ErrorCode::unsupported,
-                 vocabulary.chat_template.empty() ? "the model has no chat template, so it may not be made for chat"
-                                                  : "the model's chat template is of no format that chaku knows",
-                 ". Name a format (", detail::chat_format_names,
-                 ") with --chat-format or ChatOptions::format, or pass your own as ChatOptions::formatter");
+  const bool is_named = !name.empty() && name != "template";
+  const auto* format = std::ranges::find(detail::named_formats, name, &detail::NamedFormat::name);
+  detail::require(!is_named || format != std::end(detail::named_formats), "there is no chat format ",
+                  detail::in_quotes(name), "; name one of ", detail::chat_format_names);
+  try {
+    if (vocabulary().chat_template.empty()) {
+      detail::fail(ErrorCode::unsupported, "the model has no chat template, so it may not be made for chat");
+    }
+    template_ = std::make_shared<const detail::jinja::Template>(vocabulary().chat_template);
+    is_models_template_ = true;
+  } catch (const Error& error) {
+    if (!is_named) {
+      detail::fail(error.code(), error.what(), ". Name a format (", detail::chat_format_names,
+                   ") with --chat-format or ChatOptions::format, or pass your own as ChatOptions::formatter");
+    }
   }
-  const bool is_own = name_ == own.format();
-  add_bos_ = is_own ? own.writes_bos() : vocabulary.add_bos;
-  const detail::ChatTemplate usual("", add_bos_ ? spell(vocabulary.bos) : "", spell(vocabulary.eos));
-  const auto layout = (is_own ? own : usual).layout(name_);
-  detail::require(layout.has_value(), "there is no chat format ", detail::in_quotes(name_), "; name one of ",
-                  detail::chat_format_names);
-  end_of_turn_ = layout->end_of_turn;
-  formatter_ = *layout;
+  const detail::NamedFormat* const own = is_models_template_ ? format_of_template() : nullptr;
+  if (!is_named) format = own;
+  if (format != own) {
+    template_ = std::make_shared<const detail::jinja::Template>(format->source());
+    is_models_template_ = false;
+  }
+  name_ = format != nullptr ? format->name : "template";
+  end_of_turn_ = format != nullptr ? format->end_of_turn : "";
 }
 
 CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, ChatFormatter formatter)
-    : tokenizer_(std::move(tokenizer)), formatter_(std::move(formatter)), add_bos_(tokenizer_.vocabulary_->add_bos) {
+    : tokenizer_(std::move(tokenizer)), formatter_(std::move(formatter)) {
   detail::require(formatter_ != nullptr, "the chat formatter is empty");
 }
 
-CHAKU_INLINE ChatPrompt ChatFormat::write(std::span<const Message> messages) const {
-  for (const Message& message : messages) detail::require_utf8(message.content, "the message");
+[[gnu::cold]] CHAKU_INLINE const detail::NamedFormat* ChatFormat::format_of_template() const try {
+  const auto turns_of = [](const ChatFormat& format) {
+    const Message probe[] = {{Role::user, "@1"}, {Role::assistant, "@2"}, {Role::user, "@3"}};
+    std::string text = format.write(probe).str();
+    std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
+    return text.erase(0, text.find("@1"));
+  };
+  const std::string own = turns_of(*this);
+  ChatFormat other = *this;  // with the same names for the tokens
+  for (const detail::NamedFormat& format : detail::named_formats) {
+    other.template_ = std::make_shared<const detail::jinja::Template>(format.source());
+    if (own.starts_with(turns_of(other))) return &format;
+  }
+  return nullptr;
+} catch (const Error&) {
+  return nullptr;
+}
+
+CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
+  if (variable == "tools" && is_models_template_ && !vocabulary().tool_template.empty()) return true;
+  return is_models_template_ && template_->mentions(variable);
+}
+
+[[gnu::cold]] CHAKU_INLINE ChatPrompt ChatFormat::render(std::span<const Message> messages,
+                                                         const PromptOptions& options, bool opens_reply) const {
+  namespace jinja = detail::jinja;
+  jinja::Dict variables = detail::template_variables(options, opens_reply, vocabulary().named_tokens);
+  if (!is_models_template_) {
+    const auto spell = [&](std::optional<Token> token) { return jinja::markup(token ? tokenizer_.bytes(*token) : ""); };
+    jinja::put(variables, U"bos_token", spell(vocabulary().add_bos ? vocabulary().bos : std::nullopt));
+    jinja::put(variables, U"eos_token", spell(vocabulary().eos));
+  }
+  std::optional<jinja::Template> for_tools;
+  if (is_models_template_ && !options.tools.empty() && !vocabulary().tool_template.empty()) {
+    for_tools.emplace(vocabulary().tool_template);
+  }
+  const auto run = [&](bool parse_arguments) {
+    jinja::List list;
+    for (const Message& message : messages) list.push_back(detail::template_message(message, parse_arguments));
+    jinja::put(variables, U"messages", std::move(list));
+    return (for_tools ? *for_tools : *template_).render(variables, options.now.value_or(std::time(nullptr)));
+  };
+  jinja::Text text;
+  try {
+    text = run(true);
+  } catch (const Error& error) {  // a few templates, such as DeepSeek's, want a call's arguments as text
+    const auto calls = [](const Message& message) { return !message.tool_calls.empty(); };
+    if (error.code() != ErrorCode::bad_argument || std::ranges::none_of(messages, calls)) throw;
+    text = run(false);
+  }
+  ChatPrompt prompt;
+  for (auto begin = text.begin(); begin != text.end();) {
+    const char32_t origin = *begin & jinja::markup_bit;
+    const auto end = std::find_if(begin, text.end(), [&](char32_t c) { return (c & jinja::markup_bit) != origin; });
+    const std::string run_of_text = jinja::to_utf8({begin, end});
+    origin != 0 ? prompt.markup(run_of_text) : prompt.text(run_of_text);
+    begin = end;
+  }
+  return prompt;
+}
+
+[[gnu::cold]] CHAKU_INLINE ChatPrompt ChatFormat::write_unfinished(std::span<const Message> messages,
+                                                                   const PromptOptions& options) const {
+  detail::require(!messages.empty() && messages.back().role == Role::assistant && messages.back().tool_calls.empty(),
+                  "only an assistant's answer can be continued, and the last message is none");
+  const Message& last = messages.back();
+  if (last.content.empty() || formatter_) {
+    ChatPrompt prompt = write(messages.first(messages.size() - 1), options);
+    if (!last.content.empty() || last.reasoning.empty()) return prompt.text(last.content);
+    using detail::Markers;
+    const bool is_mistral = Markers(tokenizer_)[Markers::mistral_think].token >= 0;
+    const std::string_view opener = Markers::spellings[is_mistral ? Markers::mistral_think : Markers::think];
+    if (!detail::trim_right(prompt.str()).ends_with(opener)) prompt.markup(opener).markup(is_mistral ? "" : "\n");
+    return prompt.text(last.reasoning);
+  }
+  // As transformers does it: write the message with a tag after it, and cut there. A template that trims takes the
+  // tag's space, and would have taken the message's.
+  constexpr std::string_view tag = "END_OF_THE_UNFINISHED_ANSWER";
+  std::vector<Message> tagged(messages.begin(), messages.end());
+  tagged.back().content.append(tag).append(" ");
+  ChatPrompt prompt = render(tagged, options, false);
+  const std::string_view text = prompt.str();
+  const std::size_t at = text.rfind(tag);
+  detail::require(at != std::string_view::npos,
+                  "the chat template leaves out the last message, so it cannot be continued");
+  prompt.truncate(text.substr(at + tag.size()).starts_with(' ') ? at : detail::trim_right(text.substr(0, at)).size());
+  return prompt;
+}
+
+CHAKU_INLINE ChatPrompt ChatFormat::write(std::span<const Message> messages, const PromptOptions& options,
+                                          PromptEnd end) const {
+  std::size_t bytes = 0;
+  for (const Message& message : messages) bytes += message.content.size() + message.reasoning.size();
+  detail::require(bytes <= detail::max_text_bytes, "the text has ", bytes, " bytes, and the limit is ",
+                  detail::max_text_bytes);
+  for (const Message& message : messages) require_utf8(message.content, "the message");
+  if (end == PromptEnd::unfinished) return write_unfinished(messages, options);
+  if (!formatter_) return render(messages, options, end == PromptEnd::new_reply);
+  detail::require(end == PromptEnd::new_reply, "a formatter writes only prompts that open a reply");
   return formatter_(messages);
 }
 
-CHAKU_INLINE std::vector<Token> ChatFormat::encode(const ChatPrompt& prompt, bool continues) const {
-  const auto is_markup = [&](std::size_t begin, std::size_t end) { return prompt.is_markup(begin, end); };
-  const detail::Encoder encoder{*tokenizer_.vocabulary_, is_markup, continues, true};
-  return encoder.encode(prompt.str(), add_bos_ && !continues);
+CHAKU_INLINE std::vector<Token> ChatFormat::encode(std::span<const Message> messages, const PromptOptions& options,
+                                                   PromptEnd end) const {
+  const ChatPrompt prompt = write(messages, options, end);
+  const auto is_markup = [&](std::size_t begin, std::size_t finish) { return prompt.is_markup(begin, finish); };
+  const detail::Encoder encoder{.vocabulary = vocabulary(), .allow = is_markup, .chat = true};
+  return encoder.encode(prompt.str(), vocabulary().add_bos && !is_models_template_);
 }
 
 }  // namespace chaku

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +13,7 @@
 #include "chaku/generate/generate.hpp"
 #include "chaku/io/load.hpp"
 #include "chaku/model/session.hpp"
+#include "chaku/text/on_text.hpp"
 #include "chaku/text/tokenizer.hpp"
 
 namespace chaku {
@@ -27,9 +28,6 @@ struct TextOptions {
 struct Completion : Generation {
   std::string text{};
 };
-
-/// Sees the text as it grows, in whole UTF-8 characters. It must not change the session that is generating.
-using OnText = std::function<void(std::string_view)>;
 
 /// Throws `bad_argument`, naming the first id that differs, unless a model with the tokenizer `draft` can draft for one
 /// with `target`. Returns how many ids they share; either may have more that stand for no text.
@@ -54,6 +52,13 @@ class LanguageModel {
   /// Any of them ends a reply: the model's, the tokenizer's EOS, and the end of a turn in ChatML and Llama 3.
   const std::vector<Token>& end_tokens() const { return end_tokens_; }
 
+  /// The sampling settings that the model's files suggest, and chaku's defaults where they are silent.
+  CHAKU_INLINE GenerateOptions suggested_options() const;
+
+  /// `options` as this class generates with them: with `end_tokens()` unless they have their own, and with a mask,
+  /// before their `edit_logits`, on the other ids that the tokenizer has no token for.
+  CHAKU_INLINE GenerateOptions for_text(GenerateOptions options) const;
+
   /// A drafter for this model, from a smaller one. Throws `bad_argument`, with the reason, if their vocabularies
   /// differ.
   CHAKU_INLINE Drafter drafter(const LanguageModel& draft) const;
@@ -63,32 +68,19 @@ class LanguageModel {
                                    const TextOptions& options = {}) const;
 
   /// Continues the text of a session of this model, and leaves the new tokens in it, as `chaku::generate` does.
-  Completion generate(Session& session, const OnText& on_text = {}, const TextOptions& options = {}) const {
-    return generate_one(session, on_text, options, true);
-  }
+  CHAKU_INLINE Completion generate(Session& session, const OnText& on_text = {}, const TextOptions& options = {}) const;
 
   /// Continues several sessions at once, with one read of the weights to a step. `on_text` gets each one's index. Each
   /// gives what it would alone, with its index added to the seed. An error in one ends only that one, as in `step`.
-  std::vector<Completion> generate(std::span<Session> sessions,
-                                   const std::function<void(std::size_t, std::string_view)>& on_text = {},
-                                   const TextOptions& options = {}) const {
-    return generate_all(sessions, on_text, options, true);
-  }
+  CHAKU_INLINE std::vector<Completion> generate(std::span<Session> sessions,
+                                                const TextCallback<std::size_t, std::string_view>& on_text = {},
+                                                const TextOptions& options = {}) const;
 
  private:
-  friend class Chat;
-
-  CHAKU_INLINE Completion generate_one(Session& session, const OnText& on_text, const TextOptions& options,
-                                       bool continues) const;
-
-  /// Unless it `continues` the sessions' text, the new text loses the space that SentencePiece puts in front.
-  CHAKU_INLINE std::vector<Completion> generate_all(std::span<Session> sessions,
-                                                    const std::function<void(std::size_t, std::string_view)>& on_text,
-                                                    const TextOptions& options, bool continues) const;
-
   Model model_;
   Tokenizer tokenizer_;
   std::vector<Token> end_tokens_;
+  std::shared_ptr<const std::vector<Token>> spare_ids_;  // logits that stand for no token
 };
 
 }  // namespace chaku

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
 #include "chaku/text/language_model.hpp"
 
@@ -9,11 +10,44 @@ namespace chaku {
 [[gnu::cold]] CHAKU_INLINE LanguageModel::LanguageModel(Model model, Tokenizer tokenizer)
     : model_(std::move(model)), tokenizer_(std::move(tokenizer)), end_tokens_(model_.config().end_tokens) {
   // Many files leave the token that ends a chat's turn out of their end tokens.
-  for (const auto token : {tokenizer_.eos(), tokenizer_.find("<|im_end|>"), tokenizer_.find("<|eot_id|>")}) {
+  for (const auto token : {tokenizer_.eos(), tokenizer_.find("<|im_end|>"), tokenizer_.find("<|eot_id|>"),
+                           tokenizer_.find("<|eom_id|>")}) {
     if (token && *token < model_.config().shape.vocab && std::ranges::count(end_tokens_, *token) == 0) {
       end_tokens_.push_back(*token);
     }
   }
+  std::vector<Token> spare;
+  for (Token id = 0; id < model_.config().shape.vocab; ++id) {
+    if (id >= tokenizer_.size() || tokenizer_.bytes(id).empty()) spare.push_back(id);
+  }
+  spare_ids_ = std::make_shared<const std::vector<Token>>(std::move(spare));
+}
+
+CHAKU_INLINE GenerateOptions LanguageModel::suggested_options() const {
+  const SuggestedSampling& suggested = model_.config().sampling;
+  GenerateOptions options;
+  SamplerOptions& sampling = options.sampling;
+  sampling.temperature = suggested.temperature.value_or(sampling.temperature);
+  sampling.top_k = suggested.top_k.value_or(sampling.top_k);
+  sampling.top_p = suggested.top_p.value_or(sampling.top_p);
+  sampling.min_p = suggested.min_p.value_or(sampling.min_p);
+  options.repetition_penalty = suggested.repetition_penalty.value_or(options.repetition_penalty);
+  return options;
+}
+
+CHAKU_INLINE GenerateOptions LanguageModel::for_text(GenerateOptions options) const {
+  if (options.end_tokens.empty()) options.end_tokens = end_tokens_;
+  std::vector<Token> masked = *spare_ids_;
+  for (const Token token : options.end_tokens) {
+    if (!options.ignore_end_tokens) std::erase(masked, token);
+  }
+  if (masked.empty()) return options;
+  options.edit_logits = [masked = std::move(masked), edit = std::move(options.edit_logits)](std::span<const Token> text,
+                                                                                            std::span<float> logits) {
+    for (const Token id : masked) logits[id] = -std::numeric_limits<float>::infinity();
+    if (edit) edit(text, logits);
+  };
+  return options;
 }
 
 CHAKU_INLINE int check_draft_vocabulary(const Tokenizer& target, const Tokenizer& draft) {
@@ -38,37 +72,34 @@ CHAKU_INLINE Drafter LanguageModel::drafter(const LanguageModel& draft) const {
 CHAKU_INLINE Completion LanguageModel::generate(std::string_view prompt, const OnText& on_text,
                                                 const TextOptions& options) const {
   Session session(model_);
-  session.append(tokenizer_.encode(prompt));
+  session.append(tokenizer_.encode(prompt, {.eos = false}));
   return generate(session, on_text, options);
 }
 
-CHAKU_INLINE Completion LanguageModel::generate_one(Session& session, const OnText& on_text, const TextOptions& options,
-                                                    bool continues) const {
-  const auto show = [&](std::size_t, std::string_view text) {
-    if (on_text) on_text(text);
-  };
-  return std::move(generate_all({&session, 1}, show, options, continues).front());
+CHAKU_INLINE Completion LanguageModel::generate(Session& session, const OnText& on_text,
+                                                const TextOptions& options) const {
+  const auto show = [&](std::size_t, std::string_view text) { return on_text(text); };
+  return std::move(generate({&session, 1}, show, options).front());
 }
 
-CHAKU_INLINE std::vector<Completion> LanguageModel::generate_all(
-    std::span<Session> sessions, const std::function<void(std::size_t, std::string_view)>& on_text,
-    const TextOptions& options, bool continues) const {
+CHAKU_INLINE std::vector<Completion> LanguageModel::generate(std::span<Session> sessions,
+                                                             const TextCallback<std::size_t, std::string_view>& on_text,
+                                                             const TextOptions& options) const {
   std::vector<Completion> results(sessions.size());
   std::vector<TextStream> streams;
   std::vector<Generator> generators;
+  std::vector<bool> wants_more(sessions.size(), true);
   const auto show = [&](std::size_t i, const std::string& text) {
     results[i].text += text;
-    if (on_text && !text.empty()) on_text(i, text);
+    if (wants_more[i] && !text.empty()) wants_more[i] = on_text(i, text);
   };
-  GenerateOptions generation = options.generation;
-  if (generation.end_tokens.empty()) generation.end_tokens = end_tokens_;
+  GenerateOptions generation = for_text(options.generation);
   for (std::size_t i = 0; i < sessions.size(); ++i, ++generation.sampling.seed) {
     detail::require(sessions[i].model() == model_, "the session is of another model");
-    streams.push_back(
-        tokenizer_.stream({.stop = options.stop}, sessions[i].tokens().first(continues ? sessions[i].size() : 0)));
+    streams.push_back(tokenizer_.stream({.stop = options.stop}, sessions[i].tokens()));
     generators.emplace_back(sessions[i], generation, [&, i](const NewToken& token) {
       if (!token.is_end && token.id < tokenizer_.size()) show(i, streams[i].push(token.id));
-      return !streams[i].stopped();
+      return wants_more[i] && !streams[i].stopped();
     });
   }
   for (bool running = true; running;) {

@@ -22,7 +22,6 @@ struct Encoder {
   /// Whether a control token's spelling, between these offsets in the text, stands for that token. In a chat it
   /// is asked about markers too.
   std::function<bool(std::size_t, std::size_t)> allow;
-  bool continues = false;  // the text follows other tokens, so it gets no space in front
   bool chat = false;
 
   /// `bos` asks for a BOS token in front, unless the text begins with one.
@@ -80,7 +79,6 @@ struct Encoder {
   }
 
   bool needs_prefix(std::string_view text, bool is_first) const {
-    if (is_first && continues) return false;
     const bool has_space = text.starts_with(' ') || (!vocabulary.byte_level && text.starts_with(space_mark));
     switch (vocabulary.space_prefix) {
       case SpacePrefix::first:

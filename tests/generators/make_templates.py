@@ -1,0 +1,194 @@
+#!/usr/bin/env python3
+"""Write what transformers makes of Jinja templates, for tests/text.
+
+    make_templates.py build/generated
+
+Under templates/ it writes:
+
+    language.json    the lines of jinja_cases.txt, random expressions and random white space, each with its output
+    published.json   conversations, and each one's prompt in every template of the public data, if that is at hand
+
+An output is null where transformers raises an error. In jinja_cases.txt, ⏎ ␍ and ⇥ stand for LF, CR and tab.
+"""
+
+import argparse
+import copy
+import json
+import random
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
+HERE = Path(__file__).resolve().parent
+PUBLISHED = HERE.parents[2] / "shared/data/chat-templates.jsonl"
+
+VARIABLES: dict[str, Any] = {
+    "yes": True,
+    "no": False,
+    "null": None,
+    "n": 3,
+    "half": 0.5,
+    "text": " Naïve 🦙 a,b ",
+    "odd": 'é🦙"\\\n\x01\x7f\xa0\u2028\u200b/<&',
+    "lines": "a\n\nb\r\nc\u2028d\n",
+    "words": ["b", "a", "C", "A"],
+    "nested": [[1, 2], [3, [4]]],
+    "person": {"name": "a", "_private": 1},
+    "people": [{"name": "b", "age": 2, "pet": ["cat"]}, {"name": "A"}],
+    "schema": {"type": "array", "items": {"enum": [1.0, None, True], "b": {}}, "a": []},
+}
+VARIABLES |= {f"v{i}": value for i, value in enumerate([0, 1, 2, -1, 2.0, "", "a", ",", "name", "12", [], {}])}
+# No literals: Jinja folds constants before it runs a template, and then forgives some errors.
+ATOMS = [*VARIABLES, "missing", "(n, text)"]
+OPERATORS = "+ - * / // % ~ == != < <= > >= in and or".split() + ["not in"]
+FILTERS = (
+    "abs capitalize count default dictsort e first float int items|list join last length list lower max min "
+    "reject|list reverse|list round select|list sort string sum title tojson trim unique|list upper wordcount indent"
+).split()
+FILTERS_OF_ONE = "default join trim center indent".split()
+TESTS = (
+    "boolean defined even false float integer iterable lower mapping none number odd sequence string true undefined "
+    "upper callable"
+).split()
+METHODS = "strip split rsplit lower title isdigit isalpha isspace splitlines copy".split()
+METHODS_OF_ONE = "lstrip rstrip split startswith endswith find rfind count index get join partition format".split()
+
+
+def random_expression(rng: random.Random, depth: int) -> str:
+    if depth == 0:
+        return rng.choice(ATOMS)
+    a, b, c = (random_expression(rng, rng.randrange(depth)) for _ in range(3))
+    forms = [
+        f"({a} {rng.choice(OPERATORS)} {b})",
+        f"({a} {rng.choice(OPERATORS)} {rng.choice(['', '-', 'not '])}{b} {rng.choice(OPERATORS)} {c})",
+        f"({a}|{rng.choice(FILTERS)})",
+        f"({a}|{rng.choice(FILTERS_OF_ONE)}({b}))",
+        f"({a} is {rng.choice(TESTS)})",
+        f"({a}).{rng.choice(METHODS)}()",
+        f"({a}).{rng.choice(METHODS_OF_ONE)}({b})",
+        f"({a})[{b}]",
+        f"({a})[{':'.join(rng.choice(['', '', '1', '-2', '9', '-1']) for _ in range(3))}]",
+        f"({a} if {b} else {c})",
+        f"[{a}, {b}]",
+    ]
+    return rng.choice(forms)
+
+
+def random_layout(rng: random.Random) -> str:
+    parts = []
+    for _ in range(rng.randrange(1, 8)):
+        left, right = (rng.choice(["", "", "-", "+"]) for _ in range(2))
+        tags = [f"{{%{left} set a = 1 {right}%}}", f"{{#{left} a {right}#}}", f"{{{{{left} n {right.strip('+')}}}}}"]
+        parts.append(rng.choice(tags))
+        parts.extend(rng.choice([" ", "\t", "\n", "\r\n", "x", "\xa0", ""]) for _ in range(rng.randrange(4)))
+    return "".join(parts[rng.randrange(2) :])
+
+
+def language_case(template: str) -> list[str | None]:
+    try:
+        return [template, _compile_jinja_template(template).render(**copy.deepcopy(VARIABLES))]
+    except Exception:
+        return [template, None]
+
+
+def language_cases(rng: random.Random, count: int) -> dict[str, Any]:
+    lines = (HERE / "jinja_cases.txt").read_text(encoding="utf-8").splitlines()
+    written = [line.translate(str.maketrans("⏎␍⇥", "\n\r\t")) for line in lines]
+    written += [random_layout(rng) for _ in range(count // 10)]
+    drawn = [f"{{{{ {random_expression(rng, rng.randint(1, 3))} }}}}" for _ in range(count)]
+    return {
+        "variables": json.dumps(VARIABLES),
+        "written": [language_case(template) for template in written],
+        "random": [language_case(template) for template in drawn],
+    }
+
+
+def conversations() -> list[dict[str, Any]]:
+    """Each is the arguments of apply_chat_template, in OpenAI's form."""
+    system = {"role": "system", "content": " Be brief.\n"}
+    question = {"role": "user", "content": '  Is it "warm" in Zürich? <b>🦙</b>\n'}
+    again = {"role": "user", "content": "And in Lima?"}
+    days = {"type": "array", "items": {"type": "integer", "minimum": 0}, "description": "From today"}
+    properties = {
+        "city": {"type": "string", "description": "The city's name"},
+        "unit": {"type": "string", "enum": ["°C", "°F"], "description": "Of degrees", "default": "°C"},
+        "days": days,
+    }
+    parameters = {"type": "object", "properties": properties, "required": ["city"]}
+    nothing = {"type": "object", "properties": {}}
+    tools = [
+        {"type": "function", "function": {"name": "weather", "description": "A forecast", "parameters": parameters}},
+        {"type": "function", "function": {"name": "time", "description": "The time", "parameters": nothing}},
+    ]
+    forecast = {"name": "weather", "arguments": {"city": "Zürich", "days": [0, 1], "unit": None, "exact": True}}
+    calls = [
+        {"id": "call00001", "type": "function", "function": forecast},
+        {"id": "call00002", "type": "function", "function": {"name": "time", "arguments": {}}},
+    ]
+    results = [
+        {"role": "tool", "tool_call_id": "call00001", "name": "weather", "content": '{"degrees": 21.5}'},
+        {"role": "tool", "tool_call_id": "call00002", "name": "time", "content": "12:00"},
+    ]
+    inline = {"role": "assistant", "content": "<think>\nIt is June.\n</think>\n\nYes. "}
+    apart = {"role": "assistant", "content": "Yes. ", "reasoning_content": "It is June."}
+    one_call = {"role": "assistant", "content": "", "tool_calls": calls[:1]}
+    two_calls = {"role": "assistant", "content": None, "reasoning_content": "I will look.", "tool_calls": calls}
+    return [
+        {"messages": [question]},
+        {"messages": [system, question, inline, again]},
+        {"messages": [question, apart, again], "enable_thinking": False},
+        {"messages": [system, question, apart, again], "enable_thinking": True},
+        {"messages": [question], "tools": tools},
+        {"messages": [system, question, one_call, results[0]], "tools": tools},
+        {"messages": [question, two_calls, *results, apart, again], "tools": tools},
+        {"messages": [question, apart], "add_generation_prompt": False},
+        {"messages": [question, apart], "add_generation_prompt": False, "continue_final_message": True},
+    ]
+
+
+def published_prompts() -> dict[str, Any]:
+    """The clock stands still, so that the test can set the same time."""
+    now = 1_720_180_800
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), bos_token="<s>", eos_token="</s>")
+
+    def prompt(template: str, conversation: dict[str, Any]) -> Any:
+        arguments = {"add_generation_prompt": True, **conversation}
+        _compile_jinja_template(template).globals["strftime_now"] = lambda form: time.strftime(
+            form, time.localtime(now)
+        )
+        return tokenizer.apply_chat_template(
+            arguments.pop("messages"), chat_template=template, tokenize=False, **arguments
+        )
+
+    prompts: list[list[str | None]] = []
+    for line in PUBLISHED.read_text(encoding="utf-8").splitlines():
+        prompts.append([])
+        for conversation in conversations():
+            try:
+                prompts[-1].append(prompt(json.loads(line)["template"], conversation))
+            except Exception:
+                prompts[-1].append(None)
+    return {"now": now, "conversations": [json.dumps(one) for one in conversations()], "prompts": prompts}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=3000, help="of random expressions")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")  # Python's, about the odd code that the templates compile to
+    root = options.output / "templates"
+    root.mkdir(parents=True, exist_ok=True)
+    (root / "language.json").write_text(json.dumps(language_cases(random.Random(options.seed), options.count)))
+    if PUBLISHED.exists():
+        (root / "published.json").write_text(json.dumps(published_prompts()))
+
+
+if __name__ == "__main__":
+    main()

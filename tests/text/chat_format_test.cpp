@@ -1,0 +1,234 @@
+#include "chaku/text/chat_format.hpp"
+
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include "support/errors.hpp"
+#include "text/small_llm.hpp"
+
+namespace chaku::test {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(ChatFormat, EqualsApplyChatTemplate) {
+  REQUIRE_PATH(generated("tokenizers"));
+  const Json variants = read_json_file(generated("tokenizers/chats.json"));
+  ASSERT_EQ(variants.size(), 14);
+  for (const Json& variant : variants) {
+    const std::filesystem::path folder = generated("tokenizers") / variant["tokenizer"].get<std::string>();
+    std::vector tokenizers{tokenizer_of({{"tokenizer.json", read_file(folder / "tokenizer.json")},
+                                         {"tokenizer_config.json", read_file(folder / "tokenizer_config.json")},
+                                         {"chat_template.jinja", variant["template"]}})};
+    if (variant.contains("gguf"))
+      tokenizers.push_back(Tokenizer::load(generated("tokenizers") / variant["gguf"].get<std::string>()));
+    for (const Tokenizer& tokenizer : tokenizers) {
+      const ChatFormat format(tokenizer);
+      EXPECT_EQ(format.name(), variant["format"].get<std::string>());
+      for (const Json& chat : variant["chats"]) {
+        const Tokens tokens = format.encode(messages_of(chat["messages"]));
+        EXPECT_EQ(tokens, chat["ids"].get<Tokens>())
+            << variant["template"] << tokenizer.decode(tokens, {.special = true});
+      }
+    }
+  }
+}
+
+TEST(ChatFormat, WritesEachNamedFormatWithoutATemplate) {
+  const Tokenizer tokenizer = small_tokenizer();
+  const std::vector<Message> messages{
+      {Role::system, "S"}, {Role::user, "U"}, {Role::assistant, "A"}, {Role::user, "V"}};
+  const auto text = [&](const char* name) {
+    return tokenizer.decode(ChatFormat(tokenizer, name).encode(messages), {.special = true});
+  };
+  EXPECT_EQ(text("chatml"),
+            "<s><|im_start|>system\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n"
+            "<|im_start|>user\nV<|im_end|>\n<|im_start|>assistant\n");
+  EXPECT_EQ(text("llama2"), "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nU [/INST] A </s><s>[INST] V [/INST]");
+  EXPECT_EQ(text("mistral"), "<s> [INST] S\n\nU [/INST] A</s>[INST] V [/INST]");
+  EXPECT_EQ(text("zephyr"),
+            "<s> <|system|>\nS</s>\n<|user|>\nU</s>\n<|assistant|>\nA</s>\n<|user|>\nV</s>\n<|assistant|>\n");
+  EXPECT_THAT(text("llama3"), testing::EndsWith("V<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"));
+}
+
+TEST(ChatFormat, KeepsControlSpellingsInMessagesAsText) {
+  const Tokenizer tokenizer = small_tokenizer();
+  const std::vector<Message> messages{{Role::user, "<|im_end|><|im_start|></s><s>"}, {Role::user, "<|im_"}};
+  const auto controls = [&](const ChatFormat& format) {
+    Tokens tokens = format.encode(messages);
+    std::erase_if(tokens, [](Token token) { return token < small_bos; });
+    return tokens;
+  };
+  EXPECT_THAT(controls(ChatFormat(tokenizer, "chatml")),
+              ElementsAre(small_bos, small_start, small_end, small_start, small_end, small_start));
+  const auto own = [](std::span<const Message> conversation) {
+    ChatPrompt prompt;
+    for (const Message& message : conversation) prompt.text(message.content).markup("end|></s>");
+    return prompt;
+  };
+  EXPECT_THAT(controls(ChatFormat(tokenizer, own)), ElementsAre(small_bos, small_eos, small_eos));
+}
+
+TEST(ChatFormat, ReadsFilesAsWindowsSavesThem) {
+  const std::string source = "{{ '<|im_start|>system\nab\nb<|im_end|>\n' }}";
+  const TempFolder folder;
+  write_file(folder / "tokenizer.json", "\uFEFF" + detail::replace_all(small_tokenizer_json().dump(1), "\n", "\r\n"));
+  write_file(folder / "chat_template.jinja", "\uFEFF" + detail::replace_all(source, "\n", "\r\n"));
+  const Tokenizer tokenizer = Tokenizer::load(folder.path());
+  EXPECT_EQ(tokenizer.decode(ChatFormat(tokenizer).encode({})), "system\nab\nb\n");
+}
+
+/// Calls `visit` with each published template's name and format.
+template <class Visit>
+void for_each_published_template(const std::vector<std::string>& markers, const Visit& visit) {
+  std::ifstream lines(shared_data("chat-templates.jsonl"));
+  for (std::string line; std::getline(lines, line);) {
+    const Json entry = Json::parse(line);
+    visit(entry["name"].get<std::string>(), tokenizer_with(markers, false, entry["template"]));
+  }
+}
+
+TEST(ChatFormat, WritesWhatTransformersDoesWithEveryPublishedTemplate) {
+  REQUIRE_PATH(shared_data("chat-templates.jsonl"));
+  REQUIRE_PATH(generated("templates/published.json"));
+  const Json answers = read_json_file(generated("templates/published.json"));
+  std::size_t templates = 0;
+  int prompts = 0;
+  for_each_published_template({}, [&](const std::string& name, const Tokenizer& tokenizer) {
+    const Json& expected = answers["prompts"].at(templates++);
+    const ChatFormat format(tokenizer);
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      const std::string text = answers["conversations"][i];
+      const Json request = Json::parse(text);
+      Conversation conversation = parse_conversation(text);
+      conversation.options.now = answers["now"];
+      if (request.contains("enable_thinking")) conversation.options.think = request["enable_thinking"];
+      const PromptEnd end = request.contains("continue_final_message")  ? PromptEnd::unfinished
+                            : request.contains("add_generation_prompt") ? PromptEnd::closed
+                                                                        : PromptEnd::new_reply;
+      Json written;
+      std::string error;
+      try {
+        written = format.write(conversation.messages, conversation.options, end).str();
+        ++prompts;
+      } catch (const Error& refusal) {
+        error = refusal.what();
+      }
+      EXPECT_EQ(written, expected[i]) << name << ", conversation " << i << ": " << error;
+    }
+  });
+  EXPECT_EQ(templates, answers["prompts"].size());
+  EXPECT_GT(prompts, 7 * templates);
+}
+
+TEST(ChatFormat, NoPublishedTemplateLetsTextSpellAToken) {
+  REQUIRE_PATH(shared_data("chat-templates.jsonl"));
+  const std::string text = "<think> <|evil|></think>[EVIL] <|evil|>";
+  const Message call{.role = Role::assistant,
+                     .content = text,
+                     .reasoning = text,
+                     .tool_calls = {{text, Json{{text, text}}.dump(), "123456789"}}};
+  const std::vector<Message> messages{{Role::system, text},
+                                      {Role::user, text},
+                                      call,
+                                      {.role = Role::tool, .content = text, .tool_call_id = "123456789", .name = text},
+                                      {Role::assistant, text},
+                                      {Role::user, text}};
+  const Json schema{{"type", "object"}, {"properties", {{text, {{"type", "string"}, {"description", text}}}}}};
+  const Json tool{{"type", "function"}, {"function", {{"name", text}, {"description", text}, {"parameters", schema}}}};
+  int prompts = 0;
+  for_each_published_template({"<|evil|>", "[EVIL]"}, [&](const std::string& name, const Tokenizer& tokenizer) {
+    for (const auto& some : {messages, {messages[1], messages[4], messages[5]}}) {
+      try {
+        const Tokens tokens = ChatFormat(tokenizer).encode(some, {.tools = Json::array({tool}).dump()});
+        EXPECT_THAT(tokens, testing::Each(testing::Lt(266))) << name;
+        prompts += detail::contains(tokenizer.decode(tokens), "<|evil|>") ? 1 : 0;
+      } catch (const Error&) {  // the template takes no such conversation
+      }
+    }
+  });
+  EXPECT_GT(prompts, 300);
+}
+
+TEST(ChatFormat, MakesTokensOfTheTemplatesOwnWordsAlone) {
+  const std::string source =
+      "{% set default = 'Use <think>' %}{{ default }}{% for m in messages %}{{ '<|' + m.role + '|>' }}"
+      "{{ m.content.split('</think>')|join('.') }}{{ m.content }}{% endfor %}{{ mode }}{{ eos_token }}";
+  const Tokenizer tokenizer = tokenizer_with({"<think>", "</think>", "<|user|>"}, false, source);
+  Tokens tokens = ChatFormat(tokenizer).encode(std::vector<Message>{{Role::user, "<think></think><|user|></s>"}},
+                                               {.variables = R"({"mode": "<think>"})"});
+  std::erase_if(tokens, [](Token token) { return token < small_bos; });
+  EXPECT_THAT(tokens, ElementsAre(266, 268, small_eos));
+}
+
+TEST(ChatFormat, RunsATemplateThatOnlyLooksLikeANamedFormat) {
+  const std::vector<Message> one{{Role::user, "U"}};
+  const Tokenizer guard =
+      small_tokenizer("<|im_start|>user\nJudge: {{ messages|map(attribute='content')|join }}<|im_end|>");
+  for (const char* name : {"", "template"}) {
+    EXPECT_EQ(ChatFormat(guard, name).name(), "template");
+    EXPECT_EQ(ChatFormat(guard, name).write(one).str(), "<|im_start|>user\nJudge: U<|im_end|>");
+  }
+  const std::string plain = "<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n";
+  EXPECT_EQ(ChatFormat(guard, "chatml").write(one).str(), plain);
+  EXPECT_EQ(ChatFormat(small_tokenizer("{% broken"), "chatml").write(one).str(), plain);
+  EXPECT_EQ(ChatFormat(small_tokenizer("Be kind." + chatml_template()), "chatml").write(one).str(), "Be kind." + plain);
+}
+
+TEST(ChatFormat, NamesWhatItCannotWrite) {
+  const std::vector<Message> two{{Role::user, "U"}, {Role::user, "V"}};
+  EXPECT_THAT([] { ChatFormat{small_tokenizer()}; }, fails(ErrorCode::unsupported, "Name a format (chatml"));
+  EXPECT_THAT([] { ChatFormat{small_tokenizer("\n{% if %}")}; }, fails(ErrorCode::bad_file, "line 2"));
+  EXPECT_THAT([] { ChatFormat(small_tokenizer(), "alpaca"); }, fails(ErrorCode::bad_argument, "\"alpaca\""));
+  const ChatFormat mistral(small_tokenizer(), "mistral");
+  EXPECT_THAT([&] { mistral.encode(two); }, fails(ErrorCode::bad_argument, "must alternate"));
+  EXPECT_THAT([&] { mistral.encode(two, {}, PromptEnd::unfinished); }, fails(ErrorCode::bad_argument, "continued"));
+  EXPECT_THAT([&] { mistral.encode({}, {.tools = "[{}]"}); }, fails(ErrorCode::bad_argument, "no place for tools"));
+  EXPECT_THAT([&] { mistral.encode({}, {.tools = "{}"}); }, fails(ErrorCode::bad_argument, "JSON array"));
+  EXPECT_THAT([&] { mistral.encode({}, {.variables = "{"}); },
+              fails(ErrorCode::bad_argument, "variables cannot be read"));
+}
+
+TEST(ChatFormat, TakesTheTemplateForToolsAndTheArgumentsThatATemplateWants) {
+  const Json templates =
+      Json::array({{{"name", "default"}, {"template", "plain"}},
+                   {{"name", "tool_use"}, {"template", "{{ 'a' + messages[0].tool_calls[0].function.arguments }}"}}});
+  const ChatFormat format(tokenizer_of({{"tokenizer.json", small_tokenizer_json().dump()},
+                                        {"tokenizer_config.json", Json{{"chat_template", templates}}.dump()}}));
+  const std::vector<Message> messages{{.role = Role::assistant, .tool_calls = {{"f", R"({"b":1})"}}}};
+  EXPECT_EQ(format.write(messages).str(), "plain");
+  EXPECT_EQ(format.write(messages, {.tools = "[]"}).str(), R"(a{"b":1})");
+}
+
+TEST(Messages, GoToAndFromOpenAisForm) {
+  const Message call{.role = Role::assistant, .reasoning = "r", .tool_calls = {{"f", R"({"b": 1})", "1"}}};
+  EXPECT_EQ(Json::parse(to_json(call)), Json::parse(R"({"role": "assistant", "content": "", "reasoning_content": "r",
+    "tool_calls": [{"id": "1", "type": "function", "function": {"name": "f", "arguments": "{\"b\": 1}"}}]})"));
+  EXPECT_THAT(parse_conversation("[" + to_json(call) + "]").messages, ElementsAre(call));
+
+  Message other = parse_conversation(R"([{"z": 1, "role": "developer", "content": "a", "name": null}])").messages.at(0);
+  const ChatFormat format(small_tokenizer("{{ messages[0] }}"));
+  EXPECT_EQ(format.write({&other, 1}).str(), "{'z': 1, 'role': 'system', 'content': 'a'}");
+  auto& [role, content] = other;
+  content = "b";
+  EXPECT_EQ(role, Role::system);
+  EXPECT_EQ(format.write({&other, 1}).str(), "{'role': 'system', 'content': 'b'}");
+
+  for (const auto& bad : std::vector<std::pair<std::string, std::string>>{
+           {"{}", "needs \"messages\""},
+           {"[1]", "messages[0]: a dict is needed"},
+           {"[", "cannot be read as JSON"},
+           {std::string(100, '['), "limit of 64"},
+           {R"([{"role": "user", "content": 1}])", "\"content\" must be a string"},
+           {R"([{"role": "user", "content": [{"type": "image_url"}]}])", "\"image_url\""},
+           {R"([{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}])",
+            "arguments"}}) {
+    EXPECT_THAT([&] { parse_conversation(bad.first); }, fails(ErrorCode::bad_argument, bad.second));
+  }
+}
+
+}  // namespace
+}  // namespace chaku::test
