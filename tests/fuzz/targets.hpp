@@ -19,7 +19,6 @@
 #include "chaku/io/session_header.hpp"
 #include "chaku/text.hpp"
 #include "chaku/text/chat/template_input.hpp"
-#include "chaku/text/jinja/template.hpp"
 #include "fuzz/seeds.hpp"
 
 // The fuzzers' targets. Any input must either work or throw chaku::Error.
@@ -123,11 +122,8 @@ inline void fuzz_template(std::string_view input) {
   const std::string_view source = input.substr(0, input.find('\0'));
   const Conversation conversation =
       parse_conversation(source.size() < input.size() ? input.substr(source.size() + 1) : conversation_seed);
-  jinja::Dict variables = detail::template_variables(conversation.options, true, {});
-  jinja::List messages;
-  for (const Message& message : conversation.messages) messages.push_back(detail::template_message(message, true));
-  jinja::put(variables, U"messages", messages);
-  const jinja::Text text = jinja::Template(source).render(variables, 0);
+  const jinja::Text text = detail::render_messages(jinja::Template(source), conversation.messages,
+                                                   detail::template_variables(conversation.options, true, {}), 0, 0);
   check(detail::is_utf8(jinja::to_utf8(text)), "a prompt is UTF-8");
   // Only an escape could give the template a character that its source does not hold.
   const bool may_write_it =

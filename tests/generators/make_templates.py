@@ -5,13 +5,14 @@
 
 Under templates/ it writes:
 
-    language.json    the lines of jinja_cases.txt, random expressions and random white space, each with its output
+    language.json    the lines of jinja_cases.txt, and random expressions, scopes and white space, each with its output
     published.json   conversations, and each one's prompt in every template of the public data, if that is at hand
 
 An output is null where transformers raises an error. In jinja_cases.txt, ⏎ ␍ and ⇥ stand for LF, CR and tab.
 """
 
 import argparse
+import contextlib
 import copy
 import json
 import random
@@ -79,6 +80,26 @@ def random_expression(rng: random.Random, depth: int) -> str:
     return rng.choice(forms)
 
 
+def random_statements(rng: random.Random, depth: int) -> str:
+    """For the rules of scope. Of its names, the template is given `n`."""
+    parts = []
+    for _ in range(rng.randint(1, 3)):
+        a, b = (rng.choice(["n", "n", "x"]) for _ in range(2))
+        forms = [f"{{{{ {a} }}}},", f"{{% set {a} = {rng.randrange(9)} %}}", f"{{% set {a} = [{b}] %}}"]
+        if depth > 0:
+            body, other = (random_statements(rng, depth - 1) for _ in range(2))
+            local, parameter = rng.choice(["i", a]), rng.choice(["", a, a + "=7"])
+            forms += [
+                f"{{% if {rng.choice(['yes', 'no', a])} %}}{body}{{% else %}}{other}{{% endif %}}",
+                f"{{% for {local} in {rng.choice(['[1, 2]', '[]'])} %}}{body}{{% else %}}{other}{{% endfor %}}",
+                f"{{% macro f{depth}({parameter}) %}}{body}{{% endmacro %}}{other}{{{{ f{depth}() }}}}",
+                f"{{% set {a} %}}{body}{{% endset %}}",
+                f"{{% with {local} = {b} %}}{body}{{% endwith %}}",
+            ]
+        parts.append(rng.choice(forms))
+    return "".join(parts)
+
+
 def random_layout(rng: random.Random) -> str:
     parts = []
     for _ in range(rng.randrange(1, 8)):
@@ -100,6 +121,7 @@ def language_cases(rng: random.Random, count: int) -> dict[str, Any]:
     lines = (HERE / "jinja_cases.txt").read_text(encoding="utf-8").splitlines()
     written = [line.translate(str.maketrans("⏎␍⇥", "\n\r\t")) for line in lines]
     written += [random_layout(rng) for _ in range(count // 10)]
+    written += [random_statements(rng, rng.randint(1, 3)) for _ in range(count // 10)]
     drawn = [f"{{{{ {random_expression(rng, rng.randint(1, 3))} }}}}" for _ in range(count)]
     return {
         "variables": json.dumps(VARIABLES),
@@ -165,14 +187,16 @@ def published_prompts() -> dict[str, Any]:
             arguments.pop("messages"), chat_template=template, tokenize=False, **arguments
         )
 
-    prompts: list[list[str | None]] = []
-    for line in PUBLISHED.read_text(encoding="utf-8").splitlines():
-        prompts.append([])
-        for conversation in conversations():
-            try:
-                prompts[-1].append(prompt(json.loads(line)["template"], conversation))
-            except Exception:
-                prompts[-1].append(None)
+    def prompt_or_null(template: str, conversation: dict[str, Any]) -> Any:
+        """Where a template fails on a null content, chaku tries an empty one."""
+        filled = [{**message, "content": message["content"] or ""} for message in conversation["messages"]]
+        for messages in (conversation["messages"], filled):
+            with contextlib.suppress(Exception):
+                return prompt(template, {**conversation, "messages": messages})
+        return None
+
+    templates = [json.loads(line)["template"] for line in PUBLISHED.read_text(encoding="utf-8").splitlines()]
+    prompts = [[prompt_or_null(template, one) for one in conversations()] for template in templates]
     return {"now": now, "conversations": [json.dumps(one) for one in conversations()], "prompts": prompts}
 
 

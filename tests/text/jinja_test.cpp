@@ -14,7 +14,8 @@ namespace {
 namespace jinja = detail::jinja;
 
 jinja::Text rendered(const std::string& source, const std::string& variables = "{}") {
-  return jinja::Template(source).render(jinja::from_json(variables, "the variables").dict(), 1'720'180'800);
+  std::size_t steps = 0;
+  return jinja::Template(source).render(jinja::from_json(variables, "the variables").dict(), 1'720'180'800, steps);
 }
 
 std::string times(int count, const std::string& text) {

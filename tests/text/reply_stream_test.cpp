@@ -39,7 +39,10 @@ Message read_reply(const Tokenizer& tokenizer, const std::string& reply,
 
 std::string without_tokens(const std::string& reply) {
   std::string text = reply;
-  for (const std::string& marker : reply_markers) text = detail::replace_all(text, "${" + marker + "}", marker);
+  for (const std::string& marker : reply_markers) {
+    const std::string as_token = "${" + marker + "}";
+    text = detail::replace_all(text, as_token, marker);
+  }
   return text;
 }
 

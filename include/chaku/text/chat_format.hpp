@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <span>
@@ -56,8 +57,8 @@ class ChatFormat {
   const detail::Vocabulary& vocabulary() const { return *tokenizer_.vocabulary_; }
   /// The named format whose turns the model's template writes, white space aside; null if there is none.
   CHAKU_INLINE const detail::NamedFormat* format_of_template() const;
-  CHAKU_INLINE ChatPrompt render(std::span<const Message> messages, const PromptOptions& options,
-                                 bool opens_reply) const;
+  CHAKU_INLINE ChatPrompt render(std::span<const Message> messages, const PromptOptions& options, bool opens_reply,
+                                 std::size_t spent_steps = 0) const;
   CHAKU_INLINE ChatPrompt write_unfinished(std::span<const Message> messages, const PromptOptions& options) const;
 
   Tokenizer tokenizer_;

@@ -52,7 +52,8 @@ CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, ChatFormatter formatter
 [[gnu::cold]] CHAKU_INLINE const detail::NamedFormat* ChatFormat::format_of_template() const try {
   const auto turns_of = [](const ChatFormat& format) {
     const Message probe[] = {{Role::user, "@1"}, {Role::assistant, "@2"}, {Role::user, "@3"}};
-    std::string text = format.write(probe).str();
+    // A tenth of the steps is plenty for this, and a runaway template should not be waited for twice.
+    std::string text = format.render(probe, {}, true, detail::jinja::max_steps(0) / 10 * 9).str();
     std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
     return text.erase(0, text.find("@1"));
   };
@@ -73,7 +74,8 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
 }
 
 [[gnu::cold]] CHAKU_INLINE ChatPrompt ChatFormat::render(std::span<const Message> messages,
-                                                         const PromptOptions& options, bool opens_reply) const {
+                                                         const PromptOptions& options, bool opens_reply,
+                                                         std::size_t spent_steps) const {
   namespace jinja = detail::jinja;
   jinja::Dict variables = detail::template_variables(options, opens_reply, vocabulary().named_tokens);
   if (!is_models_template_) {
@@ -85,20 +87,8 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
   if (is_models_template_ && !options.tools.empty() && !vocabulary().tool_template.empty()) {
     for_tools.emplace(vocabulary().tool_template);
   }
-  const auto run = [&](bool parse_arguments) {
-    jinja::List list;
-    for (const Message& message : messages) list.push_back(detail::template_message(message, parse_arguments));
-    jinja::put(variables, U"messages", std::move(list));
-    return (for_tools ? *for_tools : *template_).render(variables, options.now.value_or(std::time(nullptr)));
-  };
-  jinja::Text text;
-  try {
-    text = run(true);
-  } catch (const Error& error) {  // a few templates, such as DeepSeek's, want a call's arguments as text
-    const auto calls = [](const Message& message) { return !message.tool_calls.empty(); };
-    if (error.code() != ErrorCode::bad_argument || std::ranges::none_of(messages, calls)) throw;
-    text = run(false);
-  }
+  const jinja::Text text = detail::render_messages(for_tools ? *for_tools : *template_, messages, std::move(variables),
+                                                   options.now.value_or(std::time(nullptr)), spent_steps);
   ChatPrompt prompt;
   for (auto begin = text.begin(); begin != text.end();) {
     const char32_t origin = *begin & jinja::markup_bit;

@@ -45,6 +45,7 @@ inline Text truncate(View text, Arguments& arguments) {
   if (less(size, end.text().size())) raise("truncate's length is less than that of its end");
   if (!less(arithmetic("+", size, arguments.take(U"leeway", 5)), text.size())) return Text(text);
   text = text.substr(0, size.integer() - end.text().size());
+  spend_on_text(text.size());
   return Text(cuts_words ? text : text.substr(0, text.rfind(U' '))) + end.text();
 }
 

@@ -69,6 +69,7 @@ struct FormatSpec {
 
 /// `pattern % values`
 [[gnu::cold]] inline Text format_with_percent(View pattern, const Value& values) {
+  spend(pattern.size() / 2);
   Arguments arguments;
   arguments.positional = values.is(Type::tuple) ? iterate(values) : List{values};
   Text result;

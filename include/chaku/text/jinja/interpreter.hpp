@@ -1,11 +1,14 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <ctime>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "chaku/text/jinja/filters.hpp"
 #include "chaku/text/jinja/functions.hpp"
@@ -38,8 +41,12 @@ class Interpreter {
     return std::make_shared<Frame>(Frame{outer, {}});
   }
 
+  static std::size_t steps_to_find(std::string_view name, const Frame& frame) {
+    return 1 + std::bit_width(frame.variables.size()) * (1 + name.size() / 64);
+  }
+
   [[gnu::noinline]] static void define(const Scope& scope, std::string_view name, const Value& value) {
-    spend(2 + name.size() / 8);
+    spend(1 + steps_to_find(name, *scope));
     scope->variables[name] = value;
   }
 
@@ -52,7 +59,7 @@ class Interpreter {
 
   [[gnu::noinline]] Value variable(const Node& node, const Scope& scope) {
     for (const Frame* frame = scope.get(); frame != nullptr; frame = frame->outer.get()) {
-      spend(1 + node.name.size() / 8);
+      spend(steps_to_find(node.name, *frame));
       if (const auto found = frame->variables.find(node.name); found != frame->variables.end()) return found->second;
     }
     if (const Value* const given = lookup(variables_, node.value)) return *given;

@@ -70,7 +70,8 @@ class ValueBuilder {
 /// None of it is markup. `what` names the text in an error.
 [[gnu::noinline]] inline Value from_json(std::string_view text, std::string_view what) {
   try {
-    const Budget budget(max_steps(text.size()));
+    std::size_t spent = 0;
+    const Budget budget(max_steps(text.size()), spent);
     ValueBuilder builder;
     Json::sax_parse(text, &builder);
     return builder.result;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -22,7 +23,9 @@ constexpr std::size_t max_output(std::size_t input_size) { return 1'000'000 + 8 
 /// item of a list, or eight characters, so it bounds the memory as well as the time.
 class Budget {
  public:
-  explicit Budget(std::size_t steps) : limit_(steps), left_(steps), outer_(std::exchange(current(), this)) {}
+  /// It adds to `spent`, so several pieces of work can share one limit.
+  Budget(std::size_t limit, std::size_t& spent)
+      : limit_(limit), spent_(spent), outer_(std::exchange(current(), this)) {}
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
   ~Budget() { current() = outer_; }
@@ -30,8 +33,9 @@ class Budget {
   static void spend(std::size_t steps) {
     Budget* const budget = current();
     if (budget == nullptr) return;
-    if (steps > budget->left_) fail(ErrorCode::bad_file, "it takes more than the limit of ", budget->limit_, " steps");
-    budget->left_ -= steps;
+    if (steps > budget->limit_ - std::min(budget->spent_, budget->limit_))
+      fail(ErrorCode::bad_file, "it takes more than the limit of ", budget->limit_, " steps");
+    budget->spent_ += steps;
   }
 
  private:
@@ -41,7 +45,7 @@ class Budget {
   }
 
   std::size_t limit_;
-  std::size_t left_;
+  std::size_t& spent_;
   Budget* outer_;
 };
 

@@ -130,6 +130,7 @@ inline std::optional<bool> classify(std::string_view name, View text) {
   if (name.starts_with("remove")) {
     const Value affix = arguments.take(U"affix");
     const View part = affix.text();
+    spend_on_text(part.size());
     if (name == "removeprefix") return text.substr(text.starts_with(part) ? part.size() : 0);
     return text.substr(0, text.size() - (text.ends_with(part) ? part.size() : 0));
   }

@@ -5,6 +5,7 @@
 #include <ctime>
 #include <string_view>
 
+#include "chaku/text/jinja/hoist.hpp"
 #include "chaku/text/jinja/interpreter.hpp"
 #include "chaku/text/jinja/parser.hpp"
 
@@ -22,15 +23,16 @@ class Template {
     }
     if (!is_utf8(source)) fail(ErrorCode::bad_file, "the chat template is not UTF-8");
     naming_line([&](int& line) { root_ = Parser::parse(source, line); });
+    Hoister::hoist(root_);
   }
 
-  /// `now` is the time for `strftime_now`.
-  [[gnu::cold]] Text render(const Dict& variables, std::time_t now) const {
+  /// `now` is the time for `strftime_now`. The steps are added to `spent`, and the limit is on that sum.
+  [[gnu::cold]] Text render(const Dict& variables, std::time_t now, std::size_t& spent) const {
     std::size_t size = 0;
     for (const auto& variable : variables) size += size_of(variable.second);
     Text text;
     naming_line([&](int& line) {
-      const Budget budget(max_steps(size));
+      const Budget budget(max_steps(size), spent);
       text = Interpreter(variables, now, max_output(size), line).run(root_);
     });
     return text;
