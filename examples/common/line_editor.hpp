@@ -31,7 +31,8 @@ class LineEditor {
     rl_variable_bind("convert-meta", "off");
     rl_variable_bind("input-meta", "on");
     rl_variable_bind("output-meta", "on");
-    rl_signal_event_hook = after_signal;
+    rl_signal_event_hook = obey_ctrl_c;
+    rl_getc_function = read_key;
   }
 
   /// For the handler of SIGINT to set.
@@ -63,12 +64,22 @@ class LineEditor {
   }
 
  private:
-  /// Readline calls this after any signal. Ctrl-C drops what has been typed.
-  static int after_signal() {
+  /// Drops what has been typed, if Ctrl-C has come.
+  static int obey_ctrl_c() {
     if (!got_ctrl_c.exchange(false)) return 0;
     rl_replace_line("", 1);
     rl_forced_update_display();
     return 0;
+  }
+
+  /// Readline's hook hears only of a signal that interrupts its wait for a key, and Ctrl-C can come just before that.
+  static int read_key(std::FILE* stream) {
+    pollfd input{STDIN_FILENO, POLLIN, 0};
+    do {
+      rl_check_signals();
+      obey_ctrl_c();
+    } while (poll(&input, 1, 100) <= 0);
+    return rl_getc(stream);
   }
 
   static std::optional<std::string> read_line(const char* prompt) {
