@@ -1,6 +1,7 @@
 #pragma once
 
 // chaku on token ids: layers, models, sessions and generation. It needs only the headers of Eigen and nlohmann/json.
+#include "chaku/generate/embed.hpp"
 #include "chaku/generate/generate.hpp"
 #include "chaku/generate/sampler.hpp"
 #include "chaku/generate/score.hpp"

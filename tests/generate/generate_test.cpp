@@ -128,6 +128,26 @@ TEST_F(Generate, ThePenaltyAppliesOnceToEachTokenOfItsWindow) {
   }
 }
 
+TEST_F(Generate, CountPenaltiesSeeOnlyNewTokensAndBiasesAdd) {
+  Session session = session_of(model, prompt);
+  const auto check = [&](std::span<const Token> text, std::span<float> logits) {
+    Eigen::VectorXf expected = session_of(model, text).logits();
+    const auto chosen = text.subspan(prompt.size());
+    for (Token token = 0; token < toy_vocab; ++token) {
+      const auto count = static_cast<float>(std::ranges::count(chosen, token));
+      const float bias = token == 7 ? 30 : token == 8 ? -2 : 0;
+      EXPECT_NEAR(logits[token], expected[token] - 5 * count - (count > 0 ? 3 : 0) + bias, 3e-3);
+    }
+  };
+  const Generation result = generate(session, {.max_tokens = 12,
+                                               .edit_logits = check,
+                                               .frequency_penalty = 5,
+                                               .presence_penalty = 3,
+                                               .logit_bias = {{7, 30}, {8, -2}}});
+  EXPECT_THAT(std::ranges::count(result.tokens, 7), testing::AllOf(testing::Gt(3), testing::Lt(9)));
+  EXPECT_THAT([&] { generate(session, {.logit_bias = {{toy_vocab, 1}}}); }, fails(ErrorCode::bad_argument, "100"));
+}
+
 TEST_F(Generate, AMaskHoldsAndLogProbabilitiesStayTheModels) {
   const auto only_tens = [](auto, auto logits) {
     for (std::size_t token = 0; token < logits.size(); ++token) {

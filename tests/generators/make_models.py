@@ -11,6 +11,9 @@ Each case is a folder under models/. Beside the model's files it holds:
     logits.f32      [positions, vocabulary]
     attention.f32   [positions, positions], for the last head of the last layer
 
+Each folder under embedders/ has a model in sentence-transformers' layout, and in answer.json some texts' ids with their
+pooled hidden states.
+
 --small writes the few tiny cases that are committed, and blocks.json: a stored block of each type, and the weights
 that the gguf package decodes from it.
 """
@@ -318,6 +321,29 @@ def write_small(root: Path) -> None:
     (root.parent / "blocks.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
+def write_embedder(folder: Path, family: str, pooling: Settings, normalize: bool) -> None:
+    """Saved without its output matrix, as embedding models are."""
+    model = random_model(family, SMALL | {"head_dim": 16, "tie_word_embeddings": False}).model
+    model.save_pretrained(folder)
+    modules = {"Transformer": "", "Pooling": "1_Pooling"} | ({"Normalize": "2_Normalize"} if normalize else {})
+    listed = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for kind, path in modules.items()]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    rng = np.random.default_rng(0)
+    texts = [rng.integers(0, model.config.vocab_size, length).tolist() for length in (1, 7, 500, 40, 300)]
+    states = [model(torch.tensor([ids])).last_hidden_state[0] for ids in texts]
+    answer = {"ids": texts, "mean": [s.mean(0).tolist() for s in states], "last": [s[-1].tolist() for s in states]}
+    (folder / "answer.json").write_text(json.dumps(answer))
+
+
+def write_embedders(models: Path) -> None:
+    root = models.parent / "embedders"
+    shutil.rmtree(root, ignore_errors=True)
+    write_embedder(root / "last", "qwen3", {"pooling_mode_mean_tokens": False, "pooling_mode_lasttoken": True}, True)
+    write_embedder(root / "mean", "mistral", {"pooling_mode": "mean"}, False)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -329,7 +355,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
     with torch.no_grad():
-        for write in [write_small] if arguments.small else [write_folders, write_ggufs]:
+        for write in [write_small] if arguments.small else [write_folders, write_ggufs, write_embedders]:
             write(root)
 
 

@@ -399,6 +399,17 @@ TEST(GgufConfig, PassesOverWhatChangesNoLogit) {
   EXPECT_EQ(tiny_logits(in_memory(only(gguf))), tiny_logits(in_memory(only({}))));
 }
 
+TEST(GgufConfig, SaysHowToPool) {
+  const auto pooling_of = [](int type) {
+    GgufBuilder gguf;
+    return config_of(only(gguf.set("qwen2.pooling_type", GgufBuilder::number(type)))).pooling;
+  };
+  EXPECT_EQ(pooling_of(1).method, Pooling::mean);
+  EXPECT_EQ(pooling_of(3).method, Pooling::last_token);
+  EXPECT_EQ(pooling_of(3).problem, "");
+  EXPECT_THAT(pooling_of(4).problem, testing::HasSubstr("qwen2.pooling_type = 4 is not supported"));
+}
+
 TEST(GgufConfig, HasBiasesOnlyIfItStoresThem) {
   const auto zero = [](std::size_t, float) { return 0.0F; };
   const GgufBuilder zeros{.tensors = with_weights(tiny_tensors(), ".bias", zero)};

@@ -20,6 +20,7 @@ enum class ErrorCode {
   cancelled,     ///< The caller's callback asked to stop.
   system_limit,  ///< The system refused to start a thread.
   pool_full,     ///< The cache needs a page that its `CachePool` has no room for.
+  queue_full,    ///< An `Engine` has as many requests as it takes.
 };
 
 /// What chaku throws. The message names the file, field or limit at fault.

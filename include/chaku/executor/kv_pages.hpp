@@ -55,6 +55,8 @@ class KvPages {
   /// Keeps at most `length` positions.
   CHAKU_INLINE void truncate(int length) noexcept;
 
+  /// The memory of the pages that `reserve` would now take.
+  CHAKU_INLINE std::size_t bytes_to_reserve(int count) const;
   /// Takes the pages that `count` more positions need, until the next `truncate`. If this throws, it takes none.
   CHAKU_INLINE void reserve(int count);
   /// Adds `count` positions, which the caller must then write. If this throws, the size is as it was.
@@ -76,6 +78,8 @@ class KvPages {
   std::size_t key_bytes() const { return layout_->key_bytes(head_dim_); }
   std::size_t value_bytes() const { return layout_->value_bytes(head_dim_); }
   std::size_t page_bytes() const { return part_bytes() * kv_heads_; }
+  /// Whether the last page has free positions and another cache holds it too, so that it must be copied to be written.
+  CHAKU_INLINE bool must_copy_last_page() const;
   std::size_t part_bytes() const { return (key_bytes() + value_bytes()) * page_positions; }
 
   /// The heads move on by one place with each page. A page's size is mostly a power of two, so one head's parts would

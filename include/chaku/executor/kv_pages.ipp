@@ -80,13 +80,22 @@ CHAKU_INLINE void KvPages::import_rows(int count, const std::byte* in) {
   }
 }
 
+/// The owners are counted through a temporary pointer, so 2 means none but this cache. `use_count` alone orders
+/// nothing, and the temporary's release is the fence: a former owner's reads, on another thread, then come before the
+/// writes that follow.
+CHAKU_INLINE bool KvPages::must_copy_last_page() const {
+  return size_ % page_positions != 0 && std::shared_ptr(pages_[size_ / page_positions]).use_count() > 2;
+}
+
+CHAKU_INLINE std::size_t KvPages::bytes_to_reserve(int count) const {
+  const std::ptrdiff_t more = std::max<std::ptrdiff_t>(0, ceil_div(size_ + count, page_positions) - std::ssize(pages_));
+  return (more + (must_copy_last_page() ? 1 : 0)) * page_bytes();
+}
+
 CHAKU_INLINE void KvPages::reserve(int count) {
   const auto take = [&] { return pool_->take(PageCharge(budget_, page_bytes())); };
-  // Copy on write: a last page with free positions is copied if another cache holds it too. The owners are counted
-  // through a temporary pointer, so 2 means none but this cache. `use_count` alone orders nothing, and the temporary's
-  // release is the fence: a former owner's reads, on another thread, then come before the writes that follow.
-  if (const int last = size_ / page_positions;
-      size_ % page_positions != 0 && std::shared_ptr(pages_[last]).use_count() > 2) {
+  if (must_copy_last_page()) {  // copy on write
+    const int last = size_ / page_positions;
     std::shared_ptr<std::byte> copy = take();
     std::memcpy(copy.get(), pages_[last].get(), pool_->bytes());
     pages_[last] = std::move(copy);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <exception>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,15 @@ class Generator;
 /// error is also thrown if every generator has failed, or if it is the caller's own: no `Error` or `std::bad_alloc`.
 CHAKU_INLINE bool step(std::span<Generator> generators);
 
+namespace detail {
+
+/// One pass of `step`, of at most `budget` tokens, and the tokens that it gives. `others` share the pass. A generator's
+/// error only ends it; if the whole pass fails, this throws, and nothing has moved.
+CHAKU_INLINE void step_once(std::span<Generator* const> generators, std::span<StepRequest> others = {},
+                            int budget = std::numeric_limits<int>::max());
+
+}  // namespace detail
+
 /// One session's generation in progress, to be moved on by `step`. The session must outlive it, and stay where it is.
 class Generator {
  public:
@@ -36,10 +46,7 @@ class Generator {
 
  private:
   friend bool step(std::span<Generator>);
-
-  /// Guesses beyond this are seldom all right, and each costs a row of logits.
-  static constexpr int most_guesses = 63;
-  static constexpr int default_guesses = 15;
+  friend void detail::step_once(std::span<Generator* const>, std::span<detail::StepRequest>, int);
 
   int count() const { return static_cast<int>(result_.tokens.size()); }
   /// How many more tokens may follow.
@@ -52,9 +59,12 @@ class Generator {
   template <class Work>
   void attempt(const Work& work);
 
-  /// Computes what the unfinished generators have pending, as far as one pass gets.
-  CHAKU_INLINE static void run_pass(std::span<Generator> generators);
-  CHAKU_INLINE static void draft(std::span<Generator> generators, Generator& first);
+  /// Computes what the unfinished generators and `others` have pending, as far as one pass gets.
+  CHAKU_INLINE static void run_pass(std::span<Generator* const> generators, std::span<detail::StepRequest> others,
+                                    int budget);
+  /// Checks that the unfinished generators can share a pass, and returns one of them, or null.
+  CHAKU_INLINE static Generator* begin_pass(std::span<Generator* const> generators);
+  CHAKU_INLINE static void draft(std::span<Generator* const> generators, Generator& first);
   /// Ends this generator if `check` throws: as cancelled, or with the error.
   template <class Check>
   void stop_if_failed(const Check& check);
@@ -70,6 +80,7 @@ class Generator {
   GenerateOptions options_;
   OnToken on_token_;
   Sampler sampler_;
+  detail::CountPenalty count_penalty_;
   detail::Speculation speculation_;
   Generation result_;
   bool done_ = false;
@@ -77,6 +88,7 @@ class Generator {
   // Kept between steps, so that a step allocates nothing.
   std::vector<float> edited_;
   std::vector<float> guess_logits_;  // after each guess
+  std::vector<Generator*> peers_;
   std::vector<Session*> batch_;
   std::vector<detail::Speculation*> speculations_;
 };

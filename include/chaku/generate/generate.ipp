@@ -26,17 +26,22 @@ inline bool is_library_error(const std::exception_ptr& error) {
 }  // namespace detail
 
 [[gnu::cold]] CHAKU_INLINE Generator::Generator(Session& session, GenerateOptions options, OnToken on_token)
-    : session_(&session), options_(std::move(options)), on_token_(std::move(on_token)), sampler_(options_.sampling) {
+    : session_(&session),
+      options_(std::move(options)),
+      on_token_(std::move(on_token)),
+      sampler_(options_.sampling),
+      count_penalty_(options_.frequency_penalty, options_.presence_penalty) {
   const Config& config = session.model().config();
   detail::require(session.size() > 0, "the prompt is empty: give at least one token");
+  detail::require_logits(config);
   options_.validate();
   for (const Token token : options_.end_tokens) detail::check_token(token, config.shape.vocab);
+  for (const auto& biased : options_.logit_bias) detail::check_token(biased.first, config.shape.vocab);
   if (options_.end_tokens.empty()) options_.end_tokens = config.end_tokens;
   if (options_.ignore_end_tokens) options_.end_tokens.clear();
   if (options_.speculate > 0 && !options_.drafter) options_.drafter.emplace();
   if (options_.drafter) {
-    speculation_ = {options_.drafter->start({session, options_.sampling, penalty()}),
-                    options_.speculate > 0 ? std::min(options_.speculate, most_guesses) : default_guesses};
+    speculation_ = {options_.drafter->start({session, options_.sampling, penalty()}), detail::guess_limit(options_)};
   }
   reserve(std::min(tokens_left(), 4096));
   stop_if_due();
@@ -88,55 +93,64 @@ void Generator::stop_if_failed(const Check& check) {
 CHAKU_INLINE bool Generator::is_waiting() const { return !done_ && !session_->state().has_logits; }
 
 /// A pass with a prompt in it has no time to spare, so nothing is guessed then.
-CHAKU_INLINE void Generator::draft(std::span<Generator> generators, Generator& first) {
+CHAKU_INLINE void Generator::draft(std::span<Generator* const> generators, Generator& first) {
   int rows = 0;
-  for (const Generator& generator : generators) {
-    if (!generator.is_waiting()) continue;
-    if (generator.session_->computed() < generator.session_->size() - 1) return;
+  for (const Generator* generator : generators) {
+    if (!generator->is_waiting()) continue;
+    if (generator->session_->computed() < generator->session_->size() - 1) return;
     ++rows;
   }
   first.speculations_.clear();
-  for (Generator& generator : generators) {
-    if (generator.is_waiting() && generator.session_->computed() == generator.session_->size() - 1 &&
-        generator.speculation_.begin(generator.session_->state(), generator.tokens_left(), generator.options_.cancel)) {
-      first.speculations_.push_back(&generator.speculation_);
+  for (Generator* generator : generators) {
+    if (generator->is_waiting() && generator->session_->computed() == generator->session_->size() - 1 &&
+        generator->speculation_.begin(generator->session_->state(), generator->tokens_left(),
+                                      generator->options_.cancel)) {
+      first.speculations_.push_back(&generator->speculation_);
     }
   }
   detail::Speculation::draft_all(first.speculations_, rows, first.batch_);
-  for (Generator& generator : generators) generator.stop_if_failed([&] { generator.speculation_.check(); });
+  for (Generator* generator : generators) generator->stop_if_failed([&] { generator->speculation_.check(); });
 }
 
-CHAKU_INLINE void Generator::run_pass(std::span<Generator> generators) {
-  const auto is_running = [](const Generator& generator) { return !generator.done_; };
-  const auto first = std::find_if(generators.begin(), generators.end(), is_running);
-  if (first == generators.end()) return;
-  std::vector<Session*>& batch = first->batch_;
+CHAKU_INLINE Generator* Generator::begin_pass(std::span<Generator* const> generators) {
+  const auto first = std::ranges::find(generators, false, &Generator::done_);
+  if (first == generators.end()) return nullptr;
+  std::vector<Session*>& batch = (*first)->batch_;
   batch.clear();
-  for (Generator& generator : generators) {
-    if (is_running(generator)) batch.push_back(generator.session_);
-    generator.speculation_.end();
+  for (Generator* generator : generators) {
+    if (!generator->done_) batch.push_back(generator->session_);
+    generator->speculation_.end();
   }
   detail::check_batch(batch);
-  draft(generators, *first);
+  return *first;
+}
 
-  Pass pass(first->session_->model().runtime());
+CHAKU_INLINE void Generator::run_pass(std::span<Generator* const> generators, std::span<detail::StepRequest> others,
+                                      int budget) {
+  Generator* const first = begin_pass(generators);
+  if (first == nullptr && others.empty()) return;
+  if (others.empty()) draft(generators, *first);
+
+  Pass pass((others.empty() ? first->session_->model() : others.front().session->model).runtime());
   detail::List<Generator*> waiting(pass, generators.size());
-  detail::List<detail::Request> requests(pass, generators.size());
-  bool is_decode = true;
-  for (Generator& generator : generators) {
-    if (!generator.is_waiting()) continue;
-    is_decode = is_decode && generator.session_->computed() >= generator.session_->size() - 1;
-    waiting.push_back(&generator);
-    requests.push_back({.session = &generator.session_->state(),
-                        .cancel = &generator.options_.cancel,
-                        .draft = generator.speculation_.draft(),
-                        .outputs = &generator.guess_logits_});
+  detail::List<detail::StepRequest> requests(pass, generators.size() + others.size());
+  bool is_decode = others.empty();
+  for (Generator* generator : generators) {
+    if (!generator->is_waiting()) continue;
+    is_decode = is_decode && generator->session_->computed() >= generator->session_->size() - 1;
+    waiting.push_back(generator);
+    requests.push_back({.session = &generator->session_->state(),
+                        .cancel = &generator->options_.cancel,
+                        .draft = generator->speculation_.draft(),
+                        .outputs = &generator->guess_logits_});
   }
+  for (const detail::StepRequest& other : others) requests.push_back(other);
   const double start = detail::steady_seconds();
-  detail::run_step(pass, requests);
+  detail::run_step(pass, requests, {}, budget);
   const double seconds = detail::steady_seconds() - start;
+  std::copy(requests.begin() + waiting.size(), requests.end(), others.begin());
   int rows = 0;
-  for (const detail::Request& request : requests) rows += 1 + request.session->cache.guesses();
+  for (const detail::StepRequest& request : requests) rows += 1 + request.session->cache.guesses();
   for (int i = 0; i < waiting.size(); ++i) {
     if (is_decode) waiting[i]->speculation_.time_pass(rows, seconds);
     waiting[i]->result_.guesses += requests[i].session->cache.guesses();
@@ -163,15 +177,19 @@ CHAKU_INLINE NewToken Generator::choose() {
   if (result_.tokens.size() == result_.tokens.capacity()) reserve(2 * result_.tokens.size() + 1);
   const std::span<const Token> text = session_->tokens();
   const Logits logits = session_->logits();
-  const bool edits = options_.repetition_penalty != 1 || options_.edit_logits;
+  const bool edits = options_.repetition_penalty != 1 || count_penalty_.is_on() || !options_.logit_bias.empty() ||
+                     options_.edit_logits;
   const Token id = sampler_(edits ? edited(text, logits) : logits, text.size());
   speculation_.learn(text, id);
+  count_penalty_.count(id);
   return {id, options_.log_probabilities ? log_probability(logits, id) : 0,
           std::find(options_.end_tokens.begin(), options_.end_tokens.end(), id) != options_.end_tokens.end()};
 }
 
 CHAKU_INLINE Logits Generator::edited(std::span<const Token> text, const Logits& logits) {
   penalty().apply(text, detail::span_of(logits), edited_);
+  count_penalty_.apply(edited_);
+  for (const auto& [token, bias] : options_.logit_bias) edited_[token] += bias;
   if (options_.edit_logits) {
     const detail::Busy busy(session_->state().busy);
     options_.edit_logits(text, edited_);
@@ -207,24 +225,35 @@ CHAKU_INLINE bool Generator::accept_guess(int index) {
   return true;
 }
 
+CHAKU_INLINE void detail::step_once(std::span<Generator* const> generators, std::span<StepRequest> others, int budget) {
+  for (Generator* generator : generators) {
+    generator->attempt([&] {
+      generator->stop_if_due();
+      const Cancel& cancel = generator->options_.cancel;
+      if (!generator->done_ && cancel && cancel()) generator->stop(StopReason::cancelled);
+    });
+  }
+  Generator::run_pass(generators, others, budget);
+  for (Generator* generator : generators) generator->attempt([&] { generator->take_tokens(); });
+}
+
 CHAKU_INLINE bool step(std::span<Generator> generators) {
+  if (generators.empty()) return false;
   const auto is_running = [](const Generator& generator) { return !generator.done(); };
   const auto has_failed = [](const Generator& generator) { return generator.result().error != nullptr; };
-  bool has_token = false;
+  const auto count_tokens = [&] {
+    std::size_t tokens = 0;
+    for (const Generator& generator : generators) tokens += generator.count();
+    return tokens;
+  };
+  std::vector<Generator*>& peers = generators.front().peers_;
+  peers.clear();
+  for (Generator& generator : generators) peers.push_back(&generator);
+  const std::size_t tokens_before = count_tokens();
   do {
-    for (Generator& generator : generators) {
-      generator.attempt([&] {
-        generator.stop_if_due();
-        const Cancel& cancel = generator.options_.cancel;
-        if (!generator.done_ && cancel && cancel()) generator.stop(StopReason::cancelled);
-      });
-    }
-    Generator::run_pass(generators);
+    detail::step_once(peers);
     std::exception_ptr error;
     for (Generator& generator : generators) {
-      const int count = generator.count();
-      generator.attempt([&] { generator.take_tokens(); });
-      has_token = has_token || generator.count() > count;
       if (!std::exchange(generator.error_is_new_, false) || error) continue;
       if (!detail::is_library_error(generator.result_.error) ||
           std::all_of(generators.begin(), generators.end(), has_failed)) {
@@ -232,7 +261,7 @@ CHAKU_INLINE bool step(std::span<Generator> generators) {
       }
     }
     if (error) std::rethrow_exception(error);
-  } while (!has_token && std::any_of(generators.begin(), generators.end(), is_running));
+  } while (count_tokens() == tokens_before && std::any_of(generators.begin(), generators.end(), is_running));
   return std::any_of(generators.begin(), generators.end(), is_running);
 }
 

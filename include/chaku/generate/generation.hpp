@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <functional>
 #include <iterator>
 #include <limits>
+#include <map>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -27,12 +29,17 @@ struct GenerateOptions {
   bool ignore_end_tokens = false;
   bool log_probabilities = false;  ///< report them; they are the model's own, before any penalty, edit or temperature
   int speculate = 0;               ///< the most guesses in a pass, up to 63; it changes the speed and not the output
-  /// Called before each choice, after the penalty, with the whole text so far. Minus infinity masks a token.
+  /// Called before each choice, after the penalties and biases, with the whole text so far. Minus infinity masks a
+  /// token.
   std::function<void(std::span<const Token> text, std::span<float> logits)> edit_logits{};
   /// Polled between layers, on the generating thread; have it read an atomic flag to cancel from another.
   Cancel cancel{};
   /// Where guesses come from. With one, a `speculate` of 0 stands for 15. Without, `speculate` turns on prompt lookup.
   std::optional<Drafter> drafter{};
+  // As in OpenAI's API. These penalties count new tokens alone, and not the prompt's.
+  float frequency_penalty = 0;          ///< taken from a token's logit for each time that it has been chosen
+  float presence_penalty = 0;           ///< taken from it once, if it has been
+  std::map<Token, float> logit_bias{};  ///< added to these tokens' logits
 
   /// Throws `bad_argument` if an option is out of range. Generation does so too; this can say so before a model loads.
   void validate() const;
@@ -48,6 +55,15 @@ inline void validate(const GenerateOptions& options) {
   require(options.repetition_window >= 0, "the repetition window must be 0 (for all tokens) or more, not ",
           options.repetition_window);
   require(options.speculate >= 0, "the number of guesses must be 0 or more, not ", options.speculate);
+  require(is_finite(options.frequency_penalty) && is_finite(options.presence_penalty),
+          "the frequency and presence penalties must be finite numbers");
+  for (const auto& [token, bias] : options.logit_bias)
+    require(is_finite(bias), "the bias of token ", token, " is not finite");
+}
+
+/// The most guesses in a pass. More than 63 are seldom all right, and each costs a row of logits.
+inline int guess_limit(const GenerateOptions& options) {
+  return options.speculate > 0 ? std::min(options.speculate, 63) : options.drafter ? 15 : 0;
 }
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -21,6 +22,27 @@ struct RepetitionPenalty {
       out[token] = logits[token] > 0 ? logits[token] / factor : logits[token] * factor;
     }
   }
+};
+
+/// The frequency and presence penalties of `GenerateOptions`, and the counts that they need.
+class CountPenalty {
+ public:
+  CountPenalty(float frequency, float presence) : frequency_(frequency), presence_(presence) {}
+
+  bool is_on() const { return frequency_ != 0 || presence_ != 0; }
+
+  void count(Token chosen) {
+    if (is_on()) ++counts_[chosen];
+  }
+
+  void apply(std::span<float> logits) const {
+    for (const auto& [token, count] : counts_) logits[token] -= static_cast<float>(count) * frequency_ + presence_;
+  }
+
+ private:
+  float frequency_;
+  float presence_;
+  std::map<Token, int> counts_;
 };
 
 }  // namespace chaku::detail

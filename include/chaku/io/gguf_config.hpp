@@ -14,6 +14,7 @@
 #include "chaku/io/checkpoint.hpp"
 #include "chaku/io/family.hpp"
 #include "chaku/io/gguf.hpp"
+#include "chaku/io/pooling_settings.hpp"
 #include "chaku/io/suggested_sampling.hpp"
 #include "chaku/model/config.hpp"
 
@@ -192,6 +193,7 @@ class GgufSettings {
   settings.refuse_unread();
   set_special_tokens(config, gguf.get<std::int64_t>("tokenizer.ggml.bos_token_id"), read_gguf_end_tokens(gguf));
   config.sampling = read_gguf_sampling(gguf);
+  config.pooling = read_gguf_pooling(gguf, family.name);
   return config;
 }
 

@@ -11,12 +11,11 @@
 #include "chaku/io/checkpoint.hpp"
 #include "chaku/io/hf_config.hpp"
 #include "chaku/io/model_files.hpp"
+#include "chaku/io/pooling_settings.hpp"
 #include "chaku/io/safetensors.hpp"
 
 // Opens a Hugging Face folder: config.json, and safetensors in one file or in shards.
 namespace chaku::detail {
-
-inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
 
 /// Says what a folder holds in place of transformers' safetensors.
 [[noreturn]] inline void reject_folder_without_weights(const ModelFiles& files) {
@@ -82,6 +81,8 @@ inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
   if (config.tied_output) tensors.rename("lm_head.weight", concat(names.root, "embed_tokens.weight"));
   if (tensors.has("lm_head.weight")) {
     config.tied_output = false;
+  } else if (!config.tied_output && files.find("modules.json")) {
+    config.tied_output = config.embeds_only = true;  // the embedding stands in for a matrix that nothing will use
   } else if (!config.tied_output) {
     fail(ErrorCode::bad_file, files.name(),
          " lacks the tensor lm_head.weight, and tie_word_embeddings is false: it was ",
@@ -114,6 +115,7 @@ inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
   config.qkv_bias = family.qkv_bias || config.o_bias;
   config.ffn_bias = config.ffn_bias && (family.mlp_bias || stores(PartKind::up));
   settle_output_matrix(files, names, config, tensors);
+  config.pooling = read_hf_pooling(files);
   return {std::move(config), std::move(tensors), names};
 }
 

@@ -51,6 +51,7 @@ inline constexpr std::size_t max_json_bytes = std::size_t{64} << 20;
 inline constexpr int max_json_depth = 64;
 /// The default suits a vocabulary; Llama 3's has about a million values.
 inline constexpr std::size_t max_json_values = std::size_t{1} << 22;
+inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
 
 /// Bounds the memory and the recursion that the parsed document can cost, before any of it is built.
 inline void check_json_limits(std::string_view text, const std::string& name, std::size_t max_values) {

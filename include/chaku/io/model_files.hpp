@@ -19,8 +19,8 @@
 
 namespace chaku::detail {
 
-/// What a Hugging Face folder may hold beside its config and its weights: the tokenizer, and the sampling settings.
-inline constexpr std::array<std::string_view, 11> companion_names{"tokenizer.json",
+/// What a Hugging Face folder may hold beside its config and its weights: the tokenizer, and how to sample and pool.
+inline constexpr std::array<std::string_view, 13> companion_names{"tokenizer.json",
                                                                   "tokenizer_config.json",
                                                                   "special_tokens_map.json",
                                                                   "added_tokens.json",
@@ -30,7 +30,9 @@ inline constexpr std::array<std::string_view, 11> companion_names{"tokenizer.jso
                                                                   "chat_template.jinja",
                                                                   "chat_template.json",
                                                                   "additional_chat_templates/tool_use.jinja",
-                                                                  "generation_config.json"};
+                                                                  "generation_config.json",
+                                                                  "modules.json",
+                                                                  "1_Pooling/config.json"};
 
 /// The name of a part of a split GGUF: STEM-00002-of-00003.gguf.
 struct SplitName {
@@ -120,7 +122,8 @@ class ModelFiles {
     }
     for (const std::string_view name : companion_names) {
       std::error_code ignored;
-      if (!is_gguf() && !name.ends_with(".json") && std::filesystem::exists(*folder_ / name, ignored)) {
+      const bool is_listed = name.ends_with(".json") && name.find('/') == std::string_view::npos;
+      if (!is_gguf() && !is_listed && std::filesystem::exists(*folder_ / name, ignored)) {
         paths.push_back(*folder_ / name);
       }
     }

@@ -68,7 +68,7 @@ inline std::string write_hf_config(const Config& config, Format dtype) {
   json["hidden_act"] = "silu";
   json["max_position_embeddings"] = config.context;
   json["rms_norm_eps"] = config.norm_eps;
-  json["tie_word_embeddings"] = config.tied_output;
+  json["tie_word_embeddings"] = config.tied_output && !config.embeds_only;
   if (family.attention_bias) json["attention_bias"] = config.o_bias;
   if (family.mlp_bias) json["mlp_bias"] = config.ffn_bias;
   write_hf_rope(config.rope, json);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "chaku/base/error.hpp"
 #include "chaku/base/types.hpp"
 #include "chaku/layers/rope_config.hpp"
 
@@ -33,6 +34,16 @@ struct SuggestedSampling {
   bool operator==(const SuggestedSampling&) const = default;
 };
 
+/// Which of a text's hidden states make its embedding.
+enum class Pooling { last_token, mean };
+
+/// How a model's files say to make embeddings. These defaults are for one whose files say nothing.
+struct PoolingSettings {
+  Pooling method = Pooling::last_token;
+  bool normalize = true;
+  std::string problem{};  ///< why the files' own way cannot be followed; empty if it can
+};
+
 /// Everything about a model of `DecoderLayer`s but its weights.
 struct Config {
   Shape shape{};
@@ -50,9 +61,17 @@ struct Config {
   std::optional<Token> bos_token{};
   std::vector<Token> end_tokens{};  ///< any of them ends a reply; the first is the model's EOS
   SuggestedSampling sampling{};
+  PoolingSettings pooling{};
+  bool embeds_only = false;  ///< it was saved without its output matrix, and so has no logits
 };
 
 namespace detail {
+
+inline void require_logits(const Config& config) {
+  if (config.embeds_only) {
+    fail(ErrorCode::unsupported, "this is an embedding model, saved without an output matrix: it has no logits");
+  }
+}
 
 inline int window_of(const Config& config, int layer) {
   return config.sliding_windows.empty() ? 0 : config.sliding_windows[layer];

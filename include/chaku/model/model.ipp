@@ -42,6 +42,7 @@ CHAKU_INLINE Model Model::with_norm(RmsNorm<> norm) const {
 CHAKU_INLINE Model Model::with_output(Linear<> output) const {
   detail::Stack stack = *network_;
   stack.output = std::move(output);
+  stack.config.embeds_only = false;
   return Model(std::move(stack));
 }
 

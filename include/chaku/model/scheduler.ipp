@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
+#include <array>
 
 #include "chaku/base/finite.hpp"
 #include "chaku/model/forward_pass.hpp"
@@ -32,14 +32,13 @@ inline void share_budget(std::span<Entry> entries, int budget) {
 /// One step's work. While it lives its sessions are busy, and when it ends they keep only what it has committed.
 class StepRun {
  public:
-  StepRun(Pass& pass, std::span<Request> requests)
+  StepRun(Pass& pass, std::span<StepRequest> requests, int budget)
       : pass_(pass),
         requests_(requests),
         network_(network_of(requests.front().session->model)),
         entries_(pass, requests.size()) {
-    int budget = std::numeric_limits<int>::max();
-    for (const Request& request : requests) request.session->busy.require_clear();
-    for (Request& request : requests) {
+    for (const StepRequest& request : requests) request.session->busy.require_clear();
+    for (StepRequest& request : requests) {
       SessionState& session = *request.session;
       session.busy.set(true);
       session.cache.truncate(session.size() - 1);  // after a rewind, the last token runs again to give its logits
@@ -50,7 +49,7 @@ class StepRun {
     }
     share_budget(entries_, budget);
     for (int i = 0; i < entries_.size(); ++i) {
-      const Request& request = requests[i];
+      const StepRequest& request = requests[i];
       if (request.session->pool) reserve(entries_[i], !request.draft.empty());
       const auto count = static_cast<int>(entries_[i].tokens.size());
       const int first_wanted = request.hidden_from >= 0 ? request.hidden_from : request.session->size() - 1;
@@ -60,7 +59,7 @@ class StepRun {
   StepRun(const StepRun&) = delete;
   StepRun& operator=(const StepRun&) = delete;
   ~StepRun() {
-    for (const Request& request : requests_) {
+    for (const StepRequest& request : requests_) {
       if (request.session->cache.guesses() == 0) request.session->cache.roll_back();
       request.session->busy.set(false);
     }
@@ -70,7 +69,7 @@ class StepRun {
     const Scratch hidden = ForwardPass(pass_, network_, entries_).run(cancel);
     const Scratch logits = network_.output(pass_, hand_out_hidden(hidden));
     for (int i = 0, row = 0; i < entries_.size(); ++i) {
-      Request& request = requests_[i];
+      StepRequest& request = requests_[i];
       if (request.error) continue;
       const int rows = request.hidden_from >= 0 ? 0 : entries_[i].wanted;
       try {
@@ -114,11 +113,12 @@ class StepRun {
     return hidden.middle(0, kept);
   }
 
-  static void finish(const Request& request, int tokens, const Rows& logits) {
+  static void finish(const StepRequest& request, int tokens, const Rows& logits) {
     SessionState& session = *request.session;
     const int guesses = request.draft.empty() ? 0 : tokens - 1;
     if (guesses > 0) request.outputs->assign(logits.row(1), logits.row(logits.rows));
     if (logits.rows > 0) {
+      require_logits(session.model.config());
       check_logits({logits.data, logits.row(1)});
       std::copy(logits.data, logits.row(1), session.logits.data());
       session.has_logits = true;
@@ -127,13 +127,20 @@ class StepRun {
   }
 
   Pass& pass_;
-  std::span<Request> requests_;
+  std::span<StepRequest> requests_;
   const Network& network_;
   List<Entry> entries_;  // one to each request
 };
 
-CHAKU_INLINE void run_step(Pass& pass, std::span<Request> requests, const Cancel& cancel) {
-  if (!requests.empty()) StepRun(pass, requests).run(cancel);
+CHAKU_INLINE void run_step(Pass& pass, std::span<StepRequest> requests, const Cancel& cancel, int budget) {
+  if (!requests.empty()) StepRun(pass, requests, budget).run(cancel);
+}
+
+CHAKU_INLINE void logits_of(const Model& model, const Rows& hidden, const Rows& logits) {
+  require_logits(model.config());
+  Pass pass(model.runtime());
+  multiply(pass, LazyRows(hidden), std::array{&network_of(model).output.affine()}, {&logits, 1});
+  check_logits({logits.data, logits.row(logits.rows)});
 }
 
 CHAKU_INLINE void check_logits(std::span<const float> logits) {

@@ -119,11 +119,10 @@ CHAKU_INLINE void Session::visit_outputs(int first, const std::function<void(con
                                          const Cancel& cancel) {
   constexpr int most_rows = 64;
   const Shape& shape = model().config().shape;
-  const std::array output{&detail::network_of(model()).output.affine()};
   std::vector<float> states;
   std::vector<float> scores(static_cast<std::size_t>(std::min(size() - first, most_rows)) * shape.vocab);
   while (computed() < size()) {
-    detail::Request request{.session = &state_, .hidden_from = first, .outputs = &states};
+    detail::StepRequest request{.session = &state_, .hidden_from = first, .outputs = &states};
     {
       Pass pass(model().runtime());
       detail::run_step(pass, {&request, 1}, cancel);
@@ -135,11 +134,7 @@ CHAKU_INLINE void Session::visit_outputs(int first, const std::function<void(con
     for (int row = 0; row < chunk.rows; row += most_rows) {
       const Rows hidden = chunk.middle(row, std::min(most_rows, chunk.rows - row));
       const Rows logits(scores.data(), hidden.rows, shape.vocab);
-      {
-        Pass pass(model().runtime());
-        detail::multiply(pass, LazyRows(hidden), output, {&logits, 1});
-      }
-      detail::check_logits({logits.data, logits.row(logits.rows)});
+      detail::logits_of(model(), hidden, logits);
       std::copy_n(logits.row(logits.rows - 1), shape.vocab, state_.logits.data());
       visit({computed() - chunk.rows + row,
              {hidden.data, hidden.rows, hidden.cols},
@@ -168,12 +163,12 @@ CHAKU_INLINE void advance_all(std::span<Session* const> sessions, const Cancel& 
   while (std::any_of(sessions.begin(), sessions.end(), is_waiting)) {
     detail::check_batch(sessions);  // again, as a callback may have changed a session that sat out the last step
     Pass pass(sessions.front()->model().runtime());
-    detail::List<detail::Request> requests(pass, sessions.size());
+    detail::List<detail::StepRequest> requests(pass, sessions.size());
     for (Session* session : sessions) {
       if (is_waiting(session)) requests.push_back({&session->state()});
     }
     detail::run_step(pass, requests, cancel);
-    for (const detail::Request& request : requests) {
+    for (const detail::StepRequest& request : requests) {
       if (request.error) failed.push_back(request.session);
       if (!first_error) first_error = request.error;
     }

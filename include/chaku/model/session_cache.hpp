@@ -55,6 +55,13 @@ class SessionCache {
     }
   }
 
+  /// The memory that `reserve` would now take.
+  std::size_t bytes_to_reserve(int count) const {
+    std::size_t bytes = 0;
+    for (const auto& cache : layers_) bytes += cache ? cache->pages().bytes_to_reserve(count) : 0;
+    return bytes;
+  }
+
   /// Takes every layer's pages for `count` more positions. If this throws, what is not committed is dropped.
   void reserve(int count) {
     try {
