@@ -1,0 +1,219 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "chaku/serve/prefix_cache.hpp"
+#include "chaku/serve/response_stream.hpp"
+#include "chaku/serve/token_scores.hpp"
+
+namespace chaku::detail {
+
+/// A request inside the engine: its session, and what becomes of each step's results. One that scores or embeds first
+/// *reads* its prompt's hidden states. Nothing here but the session holds cache pages, and all that follows depends on
+/// the tokens alone. So a request can lose its cache between any two steps, and go on unchanged.
+class ActiveRequest {
+ public:
+  ActiveRequest(const LanguageModel& llm, const Request& request, std::span<const Token> prompt,
+                const SessionOptions& options)
+      : session_(llm.model(), options),
+        vocabulary_size_(llm.tokenizer().size()),
+        top_tokens_(request.top_tokens),
+        scores_tokens_(request.options.generation.log_probabilities),
+        cancel_([channel = channel_, own = request.options.generation.cancel] {
+          return channel->is_cancelled || (own && own());
+        }) {
+    session_.append(prompt);
+    response_.usage.prompt_tokens = session_.size();
+    if (request.embed) {
+      unread_from_ = pooler_.emplace(llm.model().config(), *request.embed).first_position(session_.size());
+    } else {
+      if (request.score_prompt) unread_from_ = 0;
+      start_generating(llm, request, prompt);
+    }
+  }
+  ActiveRequest(const ActiveRequest&) = delete;
+  ActiveRequest& operator=(const ActiveRequest&) = delete;
+
+  const std::shared_ptr<Channel>& channel() const { return channel_; }
+  const Session& session() const { return session_; }
+  Generator& generator() { return *generator_; }
+
+  bool is_reading() const { return unread_from_ >= 0; }
+  /// Whether one row of a step gives it a token.
+  bool is_decoding() const { return !is_reading() && session_.computed() >= session_.size() - 1; }
+  bool is_done() const { return has_stopped_ || (!is_reading() && (!generator_ || generator_->done())); }
+  /// A document that was embedded is seldom sent again, and would push conversations out of the prefix cache.
+  bool is_worth_caching() const { return !pooler_; }
+
+  /// The tokens whose positions may come from another cache. The last has to run, as a cache holds no logits.
+  std::span<const Token> reusable_tokens() const {
+    return session_.tokens().first(is_reading() ? unread_from_ : session_.size() - 1);
+  }
+
+  void use_cache(Prefix prefix) {
+    if (prefix.length == 0) return;
+    SessionCache copy = *prefix.cache;
+    copy.truncate(prefix.length);
+    session_.state().cache = std::move(copy);
+  }
+  void drop_cache() { session_.state().cache.truncate(0); }
+
+  /// The memory that its cache has yet to take, for all its pending tokens and a step's guesses.
+  std::size_t bytes_wanted() const {
+    const int length = std::min(session_.size() + most_guesses_, session_.options().context);
+    return session_.state().cache.bytes_to_reserve(length - session_.computed());
+  }
+
+  /// Notes that it runs from now on. Returns whether that is for the first time.
+  bool begin() {
+    if (std::exchange(has_begun_, true)) return false;
+    response_.usage.cached_tokens = session_.computed();
+    return true;
+  }
+
+  /// Its part of a step while it reads.
+  StepRequest reading_step() {
+    return {.session = &session_.state(), .cancel = &cancel_, .hidden_from = unread_from_, .outputs = &hidden_};
+  }
+
+  void take_hidden_states(const StepRequest& step) {
+    attempt([&] {
+      if (step.error) std::rethrow_exception(step.error);
+      if (session_.computed() <= unread_from_) return;
+      pooler_ ? pooler_->add(hidden_) : score_prompt();
+      unread_from_ = session_.computed();
+      if (unread_from_ == session_.size()) finish_reading();
+    });
+  }
+
+  void poll_cancel() {
+    attempt([&] {
+      if (cancel_()) fail(ErrorCode::cancelled, "the request was cancelled");
+    });
+  }
+
+  /// Ends it: as cancelled if that is what `error` says.
+  void stop(const std::exception_ptr& error) noexcept {
+    has_stopped_ = true;
+    response_.stop_reason = StopReason::error;
+    response_.error = error;
+    try {
+      std::rethrow_exception(error);
+    } catch (const Error& known) {
+      if (known.code() != ErrorCode::cancelled) return;
+      response_.stop_reason = StopReason::cancelled;
+      response_.error = nullptr;
+    } catch (...) {  // NOLINT(bugprone-empty-catch): it is kept above
+    }
+  }
+
+  /// Once it is done: sends the text that was held back, and gives the whole.
+  Response finish() noexcept {
+    if (!generator_) return std::move(response_);
+    attempt([&] {
+      Generation result = generator_->result();
+      if (has_stopped_) {
+        result.stop_reason = response_.stop_reason;
+        result.error = response_.error;
+      }
+      static_cast<Generation&>(response_) = std::move(result);
+      send({reply_ ? reply_->finish() : as_answer(text_->finish())});
+      if (has_stop_string() && !response_.error) response_.stop_reason = StopReason::stop_string;
+      response_.message = reply_ ? reply_->message() : Message{Role::assistant, response_.text};
+    });
+    return std::move(response_);
+  }
+
+  int new_tokens() const { return response_.usage.new_tokens; }
+
+ private:
+  template <class Work>
+  void attempt(const Work& work) noexcept {
+    try {
+      work();
+    } catch (...) {
+      stop(std::current_exception());
+    }
+  }
+
+  void start_generating(const LanguageModel& llm, const Request& request, std::span<const Token> prompt) {
+    if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
+      reply_.emplace(llm.tokenizer(), prompt, ReplyStreamOptions{conversation->options.tools, request.options.stop});
+    } else {
+      text_ = llm.tokenizer().stream({.stop = request.options.stop}, prompt);
+    }
+    GenerateOptions options = llm.for_text(request.options.generation);
+    options.cancel = cancel_;
+    most_guesses_ = guess_limit(options);
+    generator_.emplace(session_, std::move(options), [this](const NewToken& token) { return take_token(token); });
+  }
+
+  static ReplyPiece as_answer(const std::string& text) { return {.text = text, .answer = text}; }
+  bool has_stop_string() const { return reply_ ? reply_->stopped() : text_->stopped(); }
+
+  /// The session has the token by now, and still the logits that it was chosen from.
+  bool take_token(const NewToken& token) {
+    ++response_.usage.new_tokens;
+    Update update;
+    if (!token.is_end && token.id < vocabulary_size_) {
+      update = {reply_ ? reply_->push(token.id) : as_answer(text_->push(token.id))};
+    }
+    if (scores_tokens_) update.scores.push_back(score_token(session_.state().logits, token.id, top_tokens_));
+    send(update);
+    return !has_stop_string();
+  }
+
+  void send(const Update& update) {
+    response_.text += update.text;
+    response_.scores.insert(response_.scores.end(), update.scores.begin(), update.scores.end());
+    if (!update.text.empty() || !update.reasoning.empty() || !update.answer.empty() || !update.scores.empty()) {
+      channel_->send(update);
+    }
+  }
+
+  /// A position's hidden state predicts the next token, so the prompt's last has nothing to score.
+  void score_prompt() {
+    const int end = std::min(session_.computed() + 1, session_.size());
+    score_tokens(session_.model(), hidden_, session_.tokens().first(end).subspan(unread_from_ + 1), top_tokens_,
+                 response_.prompt_scores);
+  }
+
+  void finish_reading() {
+    unread_from_ = -1;
+    hidden_ = std::vector<float>();
+    if (pooler_) {
+      response_.embedding = pooler_->result();
+      return;
+    }
+    channel_->send({{}, {}, response_.prompt_scores});
+    session_.state().cache.truncate(session_.size() - 1);  // now, so that `bytes_wanted` counts the last token's page
+  }
+
+  std::shared_ptr<Channel> channel_ = std::make_shared<Channel>();
+  Session session_;
+  int vocabulary_size_;
+  int top_tokens_;
+  bool scores_tokens_;
+  Cancel cancel_;
+  Response response_;
+  bool has_begun_ = false;
+  bool has_stopped_ = false;  // by `stop`
+  // To read:
+  int unread_from_ = -1;  // the first position whose hidden state is yet to come; -1 for none
+  std::vector<float> hidden_;
+  std::optional<Pooler> pooler_;
+  // To generate:
+  std::optional<Generator> generator_;
+  std::optional<ReplyStream> reply_;  // for a conversation
+  std::optional<TextStream> text_;    // for any other prompt
+  int most_guesses_ = 0;
+};
+
+}  // namespace chaku::detail

@@ -1,0 +1,204 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <iterator>
+#include <list>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "chaku/model/memory.hpp"
+#include "chaku/serve/active_request.hpp"
+#include "chaku/serve/engine_options.hpp"
+#include "chaku/serve/pacer.hpp"
+#include "chaku/serve/prefix_cache.hpp"
+
+namespace chaku::detail {
+
+/// Continuous batching: decides which requests each step serves. It runs on one thread.
+///
+/// Requests begin in order of arrival, once their prompts' pages fit. When memory runs out, the prefix cache gives way
+/// first, and then the request that began last is paused: its cache moves to the prefix cache, and it computes again
+/// whatever is evicted meanwhile. No sequence is longer than the whole budget holds, so the oldest always goes on.
+class Batcher {
+ public:
+  /// Requests move between lists without allocating, and stay where they are in memory.
+  using Requests = std::list<ActiveRequest>;
+
+  Batcher(const Model& model, const EngineOptions& options, const CachePool& pool, Clock clock = steady_seconds)
+      : pool_(pool),
+        page_bytes_(cache_bytes(model, 1, options.cache)),
+        max_running_(options.max_running),
+        clock_(clock) {}
+
+  void add(Requests& arrivals) noexcept { waiting_.splice(waiting_.end(), arrivals); }
+  bool is_idle() const { return running_.empty() && waiting_.empty(); }
+
+  /// Runs a step, and returns the requests that are done.
+  Requests step() noexcept {
+    try {
+      for (Requests* requests : {&running_, &waiting_}) {
+        for (ActiveRequest& request : *requests) request.poll_cancel();
+        retire(*requests);
+      }
+      while (!make_room(0) && running_.size() > 1) pause_newest();
+      admit();
+      if (!running_.empty()) run_paced();
+      retire(running_);
+    } catch (...) {  // the engine's own lists have found no memory
+      return stop_all(std::current_exception());
+    }
+    return std::exchange(done_, {});
+  }
+
+  Requests stop_all(const std::exception_ptr& error) noexcept {
+    for (Requests* requests : {&running_, &waiting_}) {
+      for (ActiveRequest& request : *requests) request.stop(error);
+      done_.splice(done_.end(), *requests);
+    }
+    return std::exchange(done_, {});
+  }
+
+  /// Fills in all but the counts of requests that wait or have ended.
+  void report(EngineStats& stats) const {
+    stats.running = static_cast<int>(running_.size());
+    stats.cache_bytes = pool_.used();
+    stats.pauses = totals_.pauses;
+    stats.steps = totals_.steps;
+    stats.prompt_tokens = totals_.prompt_tokens;
+    stats.cached_tokens = totals_.cached_tokens;
+    stats.new_tokens = totals_.new_tokens;
+  }
+
+ private:
+  /// A request lets another compute what they share if that saves it this many tokens.
+  static constexpr int worth_waiting_for = 2 * page_positions;
+
+  void retire(Requests& requests) {
+    for (auto next = requests.begin(); next != requests.end();) {
+      const auto request = next++;
+      if (!request->is_done()) continue;
+      if (request->is_worth_caching()) prefixes_.keep(request->session().state());
+      request->drop_cache();
+      done_.splice(done_.end(), requests, request);
+    }
+  }
+
+  /// Evicts until the running requests' pending tokens fit, and `spare` bytes more. Returns false if they cannot.
+  bool make_room(std::size_t spare) {
+    while (true) {
+      std::size_t wanted = pool_.used() + spare;
+      for (const ActiveRequest& request : running_) wanted += request.bytes_wanted();
+      if (wanted <= pool_.budget()) return true;
+      if (!prefixes_.evict(ceil_div(wanted - pool_.budget(), page_bytes_))) return false;
+    }
+  }
+
+  void set_newest_aside() {
+    prefixes_.keep(running_.back().session().state());
+    running_.back().drop_cache();
+    waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
+  }
+
+  void pause_newest() {
+    set_newest_aside();
+    ++totals_.pauses;
+  }
+
+  void admit() {
+    for (auto next = waiting_.begin(); next != waiting_.end() && std::ssize(running_) < max_running_;) {
+      const auto request = next++;
+      const Prefix prefix = longest_prefix(request->reusable_tokens());
+      if (is_being_computed(request->reusable_tokens(), prefix.length)) continue;
+      request->use_cache(prefix);
+      running_.splice(running_.end(), waiting_, request);
+      // With no page to spare for each of the others, it would be paused again at once.
+      if (!make_room((running_.size() - 1) * page_bytes_) && running_.size() > 1) return set_newest_aside();
+      if (!request->begin()) continue;
+      totals_.prompt_tokens += request->session().size();
+      totals_.cached_tokens += request->session().computed();
+    }
+  }
+
+  Prefix longest_prefix(std::span<const Token> tokens) const {
+    Prefix best = prefixes_.find(tokens);
+    for (const ActiveRequest& other : running_) {
+      const Session& session = other.session();
+      const int length = std::min(common_prefix(session.tokens(), tokens), session.computed());
+      if (length > best.length) best = {&session.state().cache, length};
+    }
+    return best;
+  }
+
+  bool is_being_computed(std::span<const Token> tokens, int at_hand) const {
+    return std::ranges::any_of(running_, [&](const ActiveRequest& other) {
+      return other.is_worth_caching() && common_prefix(other.session().tokens(), tokens) >= at_hand + worth_waiting_for;
+    });
+  }
+
+  /// Streams get a row each, and prompts share as many as the pacer allows.
+  void run_paced() {
+    std::vector<ActiveRequest*> batch;
+    std::vector<ActiveRequest*> prompts;
+    int depth = 0;
+    for (ActiveRequest& request : running_) {
+      (request.is_decoding() ? batch : prompts).push_back(&request);
+      if (!request.is_decoding()) depth = std::max(depth, request.session().computed());
+    }
+    const auto streams = static_cast<int>(batch.size());
+    int allowed = running_.front().session().options().chunk;
+    if (streams > 0 && !prompts.empty()) allowed = std::min(allowed, pacer_.prompt_tokens(streams, depth));
+    prompts.resize(std::min<std::size_t>(prompts.size(), allowed));
+    batch.insert(batch.end(), prompts.begin(), prompts.end());
+
+    const auto progress = [&] {
+      std::pair computed_and_new(0, 0);
+      for (const ActiveRequest* request : prompts) computed_and_new.first += request->session().computed();
+      for (const ActiveRequest* request : batch) computed_and_new.second += request->new_tokens();
+      return computed_and_new;
+    };
+    const auto [computed_before, new_before] = progress();
+    const double start = clock_();
+    run(batch, streams + allowed);
+    const auto [computed_after, new_after] = progress();
+    // A step that a cancel or an error has cut short says nothing of what a step takes.
+    const bool is_whole = std::ranges::none_of(batch, &ActiveRequest::is_done);
+    if (is_whole) pacer_.record(streams, computed_after - computed_before, depth, clock_() - start);
+    totals_.new_tokens += new_after - new_before;
+    ++totals_.steps;
+  }
+
+  /// If the whole pass fails, as when a user's layer throws, each runs alone to find whose fault that is.
+  static void run(std::span<ActiveRequest* const> batch, int budget) {
+    std::vector<Generator*> generators;
+    std::vector<StepRequest> reading;
+    for (ActiveRequest* request : batch) {
+      request->is_reading() ? reading.push_back(request->reading_step()) : generators.push_back(&request->generator());
+    }
+    try {
+      step_once(generators, reading, budget);
+    } catch (...) {
+      if (batch.size() == 1) return batch.front()->stop(std::current_exception());
+      for (ActiveRequest* request : batch) run({&request, 1}, budget);
+      return;
+    }
+    for (auto step = reading.begin(); ActiveRequest * request : batch) {
+      if (request->is_reading()) request->take_hidden_states(*step++);
+    }
+  }
+
+  CachePool pool_;
+  std::size_t page_bytes_;  // over all layers
+  int max_running_;
+  Clock clock_;
+  Requests waiting_;  // the paused ones first
+  Requests running_;  // in the order in which they began
+  Requests done_;
+  PrefixCache prefixes_;
+  Pacer pacer_;
+  EngineStats totals_;
+};
+
+}  // namespace chaku::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "chaku/base/types.hpp"
+
+namespace chaku {
+
+/// How an `Engine` is set up.
+struct EngineOptions {
+  /// For the KV caches of all requests, and the prefix cache, which fills what they leave.
+  std::size_t cache_memory = std::size_t{2} << 30;
+  CacheType cache = CacheType::f16;
+  int context = 0;            ///< the most tokens in a sequence; 0 for the model's. `cache_memory` may allow fewer.
+  int chunk = 256;            ///< the most tokens in a step; a new request waits for the step in hand
+  int max_running = 32;       ///< the most requests in a step
+  int max_requests = 256;     ///< the most that are unfinished, running or not; one more is refused
+  std::string chat_format{};  ///< a name, as for `ChatFormat`; empty for the model's own
+};
+
+/// An engine's state after its last step, and its totals since it began.
+struct EngineStats {
+  int running = 0;
+  int waiting = 0;              ///< queued or paused
+  std::size_t cache_bytes = 0;  ///< of `cache_memory`, with the prefix cache
+  std::int64_t finished = 0;    ///< requests, with the cancelled and the failed
+  std::int64_t cancelled = 0;
+  std::int64_t failed = 0;
+  std::int64_t pauses = 0;
+  std::int64_t steps = 0;
+  std::int64_t prompt_tokens = 0;  ///< of the requests that have begun
+  std::int64_t cached_tokens = 0;  ///< those of them that did not have to be computed
+  std::int64_t new_tokens = 0;
+};
+
+}  // namespace chaku

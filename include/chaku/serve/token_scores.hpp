@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "chaku/serve/request.hpp"
+
+namespace chaku::detail {
+
+/// Of equal logits, the lower id ranks first.
+inline ScoredToken score_token(std::span<const float> logits, Token id, int top_tokens) {
+  ScoredToken scored{{id, log_probability(Logits(logits.data(), std::ssize(logits)), id)}};
+  std::vector<TokenScore>& top = scored.top;  // with logits, until the end
+  for (Token token = 0; top_tokens > 0 && token < std::ssize(logits); ++token) {
+    if (std::ssize(top) == top_tokens) {
+      if (logits[token] <= top.back().log_probability) continue;
+      top.pop_back();
+    }
+    const auto place = std::ranges::upper_bound(top, logits[token], std::greater(), &TokenScore::log_probability);
+    top.insert(place, {token, logits[token]});
+  }
+  for (TokenScore& other : top) other.log_probability = other.log_probability - logits[id] + scored.log_probability;
+  return scored;
+}
+
+/// Adds a score to `scores` for each of `targets`, from the row of `hidden` that predicts it.
+inline void score_tokens(const Model& model, std::span<float> hidden, std::span<const Token> targets, int top_tokens,
+                         std::vector<ScoredToken>& scores) {
+  constexpr int most_rows = 64;
+  const Shape& shape = model.config().shape;
+  const Rows rows(hidden.data(), static_cast<int>(targets.size()), shape.hidden);
+  std::vector<float> memory(static_cast<std::size_t>(std::min(rows.rows, most_rows)) * shape.vocab);
+  for (int first = 0; first < rows.rows; first += most_rows) {
+    const Rows logits(memory.data(), std::min(most_rows, rows.rows - first), shape.vocab);
+    logits_of(model, rows.middle(first, logits.rows), logits);
+    for (int row = 0; row < logits.rows; ++row) {
+      scores.push_back(score_token({logits.row(row), logits.row(row + 1)}, targets[first + row], top_tokens));
+    }
+  }
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,169 @@
+// The engine's choices, a step at a time, with no thread and a simulated clock.
+#include <map>
+
+#include "serve/requests.hpp"
+
+namespace chaku::test {
+namespace {
+
+using Batching = Serving;
+
+double simulated_seconds = 0;
+
+class Stepper {
+ public:
+  Stepper(LanguageModel llm, std::size_t memory, int chunk = 256)
+      : llm_(std::move(llm)),
+        pool_(memory),
+        chunk_(chunk),
+        batcher_(llm_.model(), {}, pool_, [] { return simulated_seconds; }) {}
+
+  /// Returns its index.
+  int add(const Request& request) {
+    detail::Batcher::Requests one;
+    const auto& added = one.emplace_back(llm_, request, std::get<Tokens>(request.prompt),
+                                         SessionOptions{.chunk = chunk_, .pool = &pool_});
+    channels_.push_back(added.channel());
+    batcher_.add(one);
+    return static_cast<int>(channels_.size()) - 1;
+  }
+
+  void step() {
+    for (detail::ActiveRequest& done : batcher_.step()) done.channel()->close(done.finish());
+  }
+
+  bool is_done(int index) const { return channels_[index]->response.has_value(); }
+
+  Response finish(int index) {
+    while (!is_done(index)) step();
+    return *channels_[index]->response;
+  }
+
+  int cached_tokens(const Tokens& prompt) { return finish(add(sampling(prompt, 1))).usage.cached_tokens; }
+
+  EngineStats stats() const {
+    EngineStats stats;
+    batcher_.report(stats);
+    return stats;
+  }
+
+ private:
+  LanguageModel llm_;
+  CachePool pool_;
+  int chunk_;
+  detail::Batcher batcher_;
+  std::vector<std::shared_ptr<detail::Channel>> channels_;
+};
+
+TEST_F(Batching, PausedRequestsGoOnUnchanged) {
+  for (const int positions : {112, 128, 144}) {
+    Stepper stepper(llm, memory_for(positions), 20);
+    const std::vector<Request> requests = mixed_requests(20, positions);
+    for (const Request& request : requests) stepper.add(request);
+    for (int i = 0; i < std::ssize(requests); ++i) expect_same(stepper.finish(i), alone(llm, requests[i]));
+    EXPECT_GT(stepper.stats().pauses, 0) << positions;
+  }
+}
+
+TEST_F(Batching, APauseWhileAPromptIsReadCountsNoPositionTwice) {
+  Request scored = sampling(some_tokens(90, 2), 2);
+  scored.score_prompt = true;
+  const Request embedded{.prompt = some_tokens(90, 3), .embed = EmbedOptions{Pooling::mean}};
+  for (const Request& reader : {scored, embedded}) {
+    Stepper roomy(llm, memory_for(1024));
+    const Response expected = roomy.finish(roomy.add(reader));
+    Stepper tight(llm, memory_for(128), 1);
+    tight.add(sampling({1}, 100));
+    const Response response = tight.finish(tight.add(reader));
+    EXPECT_EQ(tight.stats().pauses, 1);
+    EXPECT_EQ(response.prompt_scores, expected.prompt_scores);
+    EXPECT_EQ(response.embedding, expected.embedding);
+  }
+}
+
+TEST_F(Batching, AsManyRunAtOnceAsTheBudgetHolds) {
+  Stepper stepper(llm, memory_for(5 * 64));
+  for (int i = 0; i < 6; ++i) stepper.add(sampling(joined({i}, some_tokens(40)), 23));
+  stepper.step();
+  EXPECT_EQ(stepper.stats().running, 5);
+  stepper.finish(5);
+  EXPECT_EQ(stepper.stats().pauses, 0);
+}
+
+TEST_F(Batching, TheLeastRecentlyUsedPrefixGoesFirstAndFromItsEnd) {
+  const auto text = [](Token first, int size) { return joined({first}, some_tokens(size - 1, first)); };
+  Stepper stepper(llm, memory_for(3 * 64));
+  for (const Token first : {1, 2, 3}) EXPECT_EQ(stepper.cached_tokens(text(first, 64)), 0);
+  EXPECT_EQ(stepper.cached_tokens(text(1, 64)), 63);
+  EXPECT_EQ(stepper.cached_tokens(text(4, 32)), 0);
+  EXPECT_EQ(stepper.cached_tokens(text(2, 33)), 32);  // and that needs a page of 3's
+  EXPECT_EQ(stepper.cached_tokens(text(3, 49)), 48);
+}
+
+TEST_F(Batching, ARequestForksFromOneThatIsStillRunning) {
+  Stepper stepper(llm, memory_for(1024));
+  const int first = stepper.add(sampling(some_tokens(50), 100));
+  stepper.step();
+  EXPECT_EQ(stepper.cached_tokens(joined(some_tokens(37), Tokens{200, 201})), 37);
+  expect_same(stepper.finish(first), alone(llm, sampling(some_tokens(50), 100)));
+}
+
+TEST_F(Batching, ALongPromptSharesItsStepsWithAStream) {
+  const auto charge = [](const HiddenStates& states) { simulated_seconds += 0.2 * std::ssize(states.tokens); };
+  Stepper stepper({llm.model().with_observer(0, charge), llm.tokenizer()}, memory_for(1024));
+  stepper.add(sampling({1}, 400));
+  stepper.step();
+  const int prompt = stepper.add(sampling(some_tokens(200), 1));
+  int steps = 0;
+  for (; !stepper.is_done(prompt); ++steps) {
+    const double start = simulated_seconds;
+    stepper.step();
+    EXPECT_LE(simulated_seconds - start, 8 * 0.2);
+  }
+  EXPECT_EQ(stepper.stats().new_tokens, 1 + steps + 1);  // the stream got one at every step
+}
+
+/// A step takes the longer of reading the weights, which is 1, and its arithmetic.
+struct Machine {
+  double token;     // one token's products
+  double position;  // its attention to one position
+
+  double step(int streams, int prompt_tokens, int depth) const {
+    const double positions = streams * 100 + prompt_tokens * (depth + prompt_tokens / 2.0);
+    return std::max(1.0, token * (streams + prompt_tokens)) + position * positions;
+  }
+};
+
+TEST(Pacer, NoStepOfALongPromptTakesEightPlainOnesAndFewAreWasted) {
+  for (const Machine machine : {Machine{0.02, 2e-6}, Machine{0.1, 2e-5}, Machine{0.1, 2e-4}, Machine{0.5, 1e-4}}) {
+    detail::Pacer pacer;
+    // Each is a number of streams, and how much of the prompt was cached.
+    for (auto [streams, depth] : {std::pair(32, 0), {1, 0}, {8, 0}, {5, 3000}, {1, 0}, {1, 3500}}) {
+      const double plain = machine.step(streams, 0, 0);
+      double seconds = 0;
+      int steps = 0;
+      for (const int end = depth == 0 && streams == 1 ? 300 : 4000; depth < end; ++steps) {
+        const int tokens = std::min(pacer.prompt_tokens(streams, depth), end - depth);
+        const double step = machine.step(streams, tokens, depth);
+        EXPECT_LE(step, 8 * plain) << machine.token << " " << streams << " " << depth;
+        pacer.record(streams, tokens, depth, step);
+        depth += tokens;
+        seconds += step;
+      }
+      if (depth < 4000) continue;  // a short prompt ends while the estimate is still coming down
+      EXPECT_GT(seconds / steps, 2 * plain) << machine.token << " " << streams;
+    }
+  }
+}
+
+TEST(Pacer, OneDelayedPlainStepLetsInNoLongPrompt) {
+  detail::Pacer pacer;
+  pacer.record(1, 0, 0, 1);
+  pacer.record(1, 40, 0, 4);
+  const int usual = pacer.prompt_tokens(1, 0);
+  pacer.record(1, 0, 0, 50);
+  EXPECT_LT(pacer.prompt_tokens(1, 0), 1.3 * usual);
+}
+
+}  // namespace
+}  // namespace chaku::test
