@@ -17,7 +17,7 @@ if(NOT TARGET chaku_core)
 endif()
 
 if(TARGET chaku::text AND NOT TARGET chaku_text)
-  add_library(chaku_text STATIC EXCLUDE_FROM_ALL ${chaku_sources}/text.cpp)
+  add_library(chaku_text STATIC EXCLUDE_FROM_ALL ${chaku_sources}/text.cpp ${chaku_sources}/constraint.cpp)
   target_compile_options(chaku_text PRIVATE ${CHAKU_COMPILED_OPTIONS})
   target_link_libraries(chaku_text PUBLIC chaku_core chaku::text)
   set_target_properties(chaku_text PROPERTIES POSITION_INDEPENDENT_CODE ON)

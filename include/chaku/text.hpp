@@ -4,5 +4,6 @@
 #include "chaku/chaku.hpp"
 #include "chaku/text/chat.hpp"
 #include "chaku/text/chat_format.hpp"
+#include "chaku/text/constraint.hpp"
 #include "chaku/text/language_model.hpp"
 #include "chaku/text/tokenizer.hpp"

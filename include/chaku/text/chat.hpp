@@ -126,7 +126,7 @@ class Chat {
   /// Makes `messages` and their reply the conversation.
   CHAKU_INLINE Reply take_turn(std::vector<Message> messages, PromptEnd end, const OnReply& on_reply,
                                TextOptions options);
-  CHAKU_INLINE void generate(Reply& reply, ReplyStream stream, const OnReply& on_reply, const GenerateOptions& options);
+  CHAKU_INLINE void generate(Reply& reply, ReplyStream stream, const OnReply& on_reply, const TextOptions& options);
   /// How many of the reply's tokens are wholly its text: not an end token, a stop string or half a character.
   CHAKU_INLINE int tokens_of_text(const Completion& reply) const;
 

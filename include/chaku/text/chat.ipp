@@ -184,7 +184,7 @@ CHAKU_INLINE Reply Chat::take_turn(std::vector<Message> messages, PromptEnd end,
       reading.unfinished = std::move(messages.back());
       messages.pop_back();
     }
-    generate(reply, {llm_.tokenizer(), prompt, std::move(reading)}, on_reply, options.generation);
+    generate(reply, {llm_.tokenizer(), prompt, std::move(reading)}, on_reply, options);
     usage.new_tokens = static_cast<int>(reply.tokens.size());
     session_.rewind(usage.prompt_tokens + tokens_of_text(reply));
     is_sampled.resize(session_.size(), true);
@@ -196,7 +196,8 @@ CHAKU_INLINE Reply Chat::take_turn(std::vector<Message> messages, PromptEnd end,
 }
 
 CHAKU_INLINE void Chat::generate(Reply& reply, ReplyStream stream, const OnReply& on_reply,
-                                 const GenerateOptions& options) {
+                                 const TextOptions& options) {
+  const GenerateOptions generation = llm_.for_reply(options, session_.tokens(), &stream.message());
   bool wants_more = true;
   const auto show = [&](const OnText& callback, const std::string& text) {
     if (wants_more && !text.empty()) wants_more = callback(text);
@@ -207,7 +208,7 @@ CHAKU_INLINE void Chat::generate(Reply& reply, ReplyStream stream, const OnReply
     show(on_reply.reasoning, piece.reasoning);
     show(on_reply.answer, piece.answer);
   };
-  static_cast<Generation&>(reply) = chaku::generate(session_, llm_.for_text(options), [&](const NewToken& token) {
+  static_cast<Generation&>(reply) = chaku::generate(session_, generation, [&](const NewToken& token) {
     if (!token.is_end && token.id < llm_.tokenizer().size()) take(stream.push(token.id));
     return wants_more && !stream.stopped();
   });

@@ -13,6 +13,7 @@
 #include "chaku/generate/generate.hpp"
 #include "chaku/io/load.hpp"
 #include "chaku/model/session.hpp"
+#include "chaku/text/constraint.hpp"
 #include "chaku/text/on_text.hpp"
 #include "chaku/text/tokenizer.hpp"
 
@@ -20,8 +21,9 @@ namespace chaku {
 
 /// How text is generated, and where it ends.
 struct TextOptions {
-  GenerateOptions generation{};     ///< without end tokens of its own, it gets `LanguageModel::end_tokens`
-  std::vector<std::string> stop{};  ///< the text ends before the first of these, which may span tokens
+  GenerateOptions generation{};            ///< without end tokens of its own, it gets `LanguageModel::end_tokens`
+  std::vector<std::string> stop{};         ///< the text ends before the first of these, which may span tokens
+  std::optional<Constraint> constraint{};  ///< only tokens that keep to it are chosen, and an end token once it is met
 };
 
 /// What was generated, with its text. The text holds no control token and no stop string; the tokens do.
@@ -59,6 +61,13 @@ class LanguageModel {
   /// before their `edit_logits`, on the other ids that the tokenizer has no token for.
   CHAKU_INLINE GenerateOptions for_text(GenerateOptions options) const;
 
+  /// The same for `options.generation`, and after their `edit_logits`, the mask of `options.constraint`. The result is
+  /// for one sequence, whose tokens so far are `prompt`; a copy has a state of its own. The stop strings are left to
+  /// the caller.
+  GenerateOptions for_text(const TextOptions& options, std::span<const Token> prompt) const {
+    return for_reply(options, prompt, nullptr);
+  }
+
   /// A drafter for this model, from a smaller one. Throws `bad_argument`, with the reason, if their vocabularies
   /// differ.
   CHAKU_INLINE Drafter drafter(const LanguageModel& draft) const;
@@ -77,6 +86,12 @@ class LanguageModel {
                                                 const TextOptions& options = {}) const;
 
  private:
+  friend class Chat;
+
+  /// `unfinished` is the message that the prompt ends in, or null.
+  CHAKU_INLINE GenerateOptions for_reply(const TextOptions& options, std::span<const Token> prompt,
+                                         const Message* unfinished) const;
+
   Model model_;
   Tokenizer tokenizer_;
   std::vector<Token> end_tokens_;

@@ -50,6 +50,22 @@ CHAKU_INLINE GenerateOptions LanguageModel::for_text(GenerateOptions options) co
   return options;
 }
 
+CHAKU_INLINE GenerateOptions LanguageModel::for_reply(const TextOptions& options, std::span<const Token> prompt,
+                                                      const Message* unfinished) const {
+  GenerateOptions generation = for_text(options.generation);
+  if (!options.constraint) return generation;
+  detail::require(!generation.ignore_end_tokens && !generation.end_tokens.empty(),
+                  "a constraint ends its text with an end token, so there must be one, and it cannot be ignored");
+  for (const Token token : generation.end_tokens) detail::check_token(token, model_.config().shape.vocab);
+  generation.edit_logits = [edit = std::move(generation.edit_logits),
+                            mask = options.constraint->mask({tokenizer_, prompt, generation.end_tokens, unfinished})](
+                               std::span<const Token> text, std::span<float> logits) {
+    if (edit) edit(text, logits);
+    mask(text, logits);
+  };
+  return generation;
+}
+
 CHAKU_INLINE int check_draft_vocabulary(const Tokenizer& target, const Tokenizer& draft) {
   const int shared = std::min(target.size(), draft.size());
   const auto shown = [](const Tokenizer& tokenizer, Token id) {
@@ -93,11 +109,12 @@ CHAKU_INLINE std::vector<Completion> LanguageModel::generate(std::span<Session> 
     results[i].text += text;
     if (wants_more[i] && !text.empty()) wants_more[i] = on_text(i, text);
   };
-  GenerateOptions generation = for_text(options.generation);
-  for (std::size_t i = 0; i < sessions.size(); ++i, ++generation.sampling.seed) {
+  for (std::size_t i = 0; i < sessions.size(); ++i) {
     detail::require(sessions[i].model() == model_, "the session is of another model");
+    GenerateOptions generation = for_text(options, sessions[i].tokens());
+    generation.sampling.seed += i;
     streams.push_back(tokenizer_.stream({.stop = options.stop}, sessions[i].tokens()));
-    generators.emplace_back(sessions[i], generation, [&, i](const NewToken& token) {
+    generators.emplace_back(sessions[i], std::move(generation), [&, i](const NewToken& token) {
       if (!token.is_end && token.id < tokenizer_.size()) show(i, streams[i].push(token.id));
       return wants_more[i] && !streams[i].stopped();
     });

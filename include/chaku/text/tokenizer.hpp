@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +16,10 @@
 #include "chaku/text/text_stream.hpp"
 
 namespace chaku {
+
+namespace detail::schema {
+class TokenIndex;
+}
 
 /// How text becomes tokens.
 struct EncodeOptions {
@@ -56,10 +61,18 @@ class Tokenizer {
 
  private:
   friend class ChatFormat;
+  friend class detail::schema::TokenIndex;
+
+  /// What the first constraint builds.
+  struct Lazy {
+    std::mutex mutex;
+    std::shared_ptr<const detail::schema::TokenIndex> index;
+  };
 
   CHAKU_INLINE explicit Tokenizer(detail::Vocabulary vocabulary);
 
   std::shared_ptr<const detail::Vocabulary> vocabulary_;
+  std::shared_ptr<Lazy> lazy_ = std::make_shared<Lazy>();
 };
 
 }  // namespace chaku

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -61,6 +63,21 @@ class Markers {
     if (!text.starts_with(markers_[name].marked)) return false;
     text.remove_prefix(markers_[name].marked.size());
     return true;
+  }
+
+  /// The end of a prompt: as much as tells where its reply begins.
+  static std::span<const Token> tail_of(std::span<const Token> prompt) {
+    return prompt.last(std::min<std::size_t>(prompt.size(), 16));
+  }
+
+  /// The same as marked text.
+  std::string marked_tail(const Tokenizer& tokenizer, std::span<const Token> prompt) const {
+    std::string tail;
+    for (const Token token : tail_of(prompt)) {
+      const Marker* const marker = find(token);
+      tail += marker != nullptr ? marker->marked : token < tokenizer.size() ? tokenizer.bytes(token) : "";
+    }
+    return tail;
   }
 
   std::string unmarked(std::string_view marked) const {

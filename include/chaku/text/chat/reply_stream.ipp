@@ -23,11 +23,7 @@ namespace chaku {
 }
 
 CHAKU_INLINE void ReplyStream::begin_after(const Tokenizer& tokenizer, std::span<const Token> prompt) {
-  std::string tail;
-  for (const Token token : prompt.last(std::min<std::size_t>(prompt.size(), 16))) {
-    const Markers::Marker* const marker = markers_.find(token);
-    tail += marker != nullptr ? marker->marked : token < tokenizer.size() ? tokenizer.bytes(token) : "";
-  }
+  const std::string tail = markers_.marked_tail(tokenizer, prompt);
   if (!message_.content.empty()) {
     part_ = Part::answer;
     // A template that trims has shown the model no space at the end, so the model will write one.

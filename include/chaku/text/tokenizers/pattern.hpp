@@ -22,6 +22,12 @@
 
 namespace chaku::detail {
 
+inline std::string pcre2_message(int error) {
+  std::array<PCRE2_UCHAR8, 256> text{};
+  pcre2_get_error_message_8(error, text.data(), text.size());
+  return reinterpret_cast<const char*>(text.data());
+}
+
 /// A regular expression that cuts text into words. Threads may share one.
 class Pattern {
  public:
@@ -36,7 +42,7 @@ class Pattern {
                         PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
         pcre2_code_free_8);
     if (!code_ && error == PCRE2_ERROR_HEAP_FAILED) throw std::bad_alloc();
-    if (!code_) fail(ErrorCode::unsupported, "the split pattern does not compile: ", message(error));
+    if (!code_) fail(ErrorCode::unsupported, "the split pattern does not compile: ", pcre2_message(error));
     pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE);
   }
 
@@ -60,7 +66,7 @@ class Pattern {
                                          PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), context.get());
         if (status == PCRE2_ERROR_NOMATCH) break;
         if (status == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
-        if (status < 0) fail(ErrorCode::unsupported, "the tokenizer's split pattern fails: ", message(status));
+        if (status < 0) fail(ErrorCode::unsupported, "the tokenizer's split pattern fails: ", pcre2_message(status));
         const PCRE2_SIZE* range = pcre2_get_ovector_pointer_8(match.get());
         if (keeps_gaps_ && range[0] > at) words.push_back(text.substr(at, range[0] - at));
         words.push_back(text.substr(range[0], range[1] - range[0]));
@@ -73,12 +79,6 @@ class Pattern {
 
  private:
   static constexpr std::uint32_t max_heap_kib = 64 * 1024;
-
-  static std::string message(int error) {
-    std::array<PCRE2_UCHAR8, 256> text{};
-    pcre2_get_error_message_8(error, text.data(), text.size());
-    return reinterpret_cast<const char*>(text.data());
-  }
 
   /// Spells out `\s`, to which PCRE2 adds U+180E, and refuses what the two engines read differently.
   static std::string to_pcre2(std::string_view source) {

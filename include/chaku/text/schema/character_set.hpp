@@ -1,0 +1,65 @@
+#pragma once
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace chaku::detail::schema {
+
+inline constexpr char32_t last_code = 0x10FFFF;
+inline constexpr char32_t first_surrogate = 0xD800;
+inline constexpr char32_t first_low_surrogate = 0xDC00;
+inline constexpr char32_t last_surrogate = 0xDFFF;
+
+/// Ranges of code points, each with its first and its last, in any order.
+using CharacterSet = std::vector<std::pair<char32_t, char32_t>>;
+
+inline CharacterSet united(CharacterSet set, const CharacterSet& more) {
+  set.insert(set.end(), more.begin(), more.end());
+  return set;
+}
+
+/// It is sorted, and has no surrogate.
+inline CharacterSet complement(CharacterSet set) {
+  set.emplace_back(first_surrogate, last_surrogate);
+  std::sort(set.begin(), set.end());
+  CharacterSet rest;
+  char32_t next = 0;
+  for (const auto& [first, last] : set) {
+    if (first > next) rest.emplace_back(next, first - 1);
+    next = std::max<char32_t>(next, last + 1);
+  }
+  if (next <= last_code) rest.emplace_back(next, last_code);
+  return rest;
+}
+
+inline const CharacterSet& unicode_digits() {
+  static const CharacterSet digits = [] {
+    CharacterSet set;
+    for (char32_t code = 0; code < 0x20000; ++code) {
+      if (utf8proc_category(static_cast<std::int32_t>(code)) != UTF8PROC_CATEGORY_ND) continue;
+      if (set.empty() || set.back().second + 1 != code) set.emplace_back(code, code);
+      set.back().second = code;
+    }
+    return set;
+  }();
+  return digits;
+}
+
+/// `\d`, `\s` or `\w`, on which ECMA-262 and Python differ: what it holds in both, or if `is_wide`, at least all that
+/// it holds in either.
+inline CharacterSet shorthand(char32_t letter, bool is_wide) {
+  if (letter == 'd') return is_wide ? unicode_digits() : CharacterSet{{'0', '9'}};
+  if (letter == 'w') {
+    const CharacterSet word{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+    return is_wide ? united(word, {{0x80, last_code}}) : word;
+  }
+  const CharacterSet spaces{{'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
+                            {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
+  return is_wide ? united(spaces, {{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}}) : spaces;
+}
+
+}  // namespace chaku::detail::schema

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "chaku/text/schema/string_rule.hpp"
+#include "chaku/text/schema/token_index.hpp"
+
+namespace chaku::detail::schema {
+
+/// The plain tokens, in groups that a DFA cannot tell apart: their characters are of the same classes. For `[a-z]+`
+/// there is a group for each length. The groups form a trie, so each costs one step of the DFA.
+class TokenGroups {
+ public:
+  TokenGroups(const TokenIndex& index, const Dfa& dfa) : group_of_(index.texts.size(), never) {
+    std::vector<std::uint8_t> is_allowed(dfa.classes());
+    for (int i = 0; i < dfa.classes(); ++i) is_allowed[i] = dfa.is_ever_allowed(i) ? 1 : 0;
+    for (const auto& [token, characters] : index.plain) {
+      int group = root;
+      for (std::size_t i = 0; i < characters.size() && group != never; ++i) {
+        const int character_class = dfa.class_of(characters[i]);
+        group = is_allowed[character_class] != 0 ? child(group, character_class) : never;
+      }
+      group_of_[token] = group;
+    }
+  }
+
+  /// Sets `allowed[token]` for the plain tokens that a string in `state` may take after `length` characters.
+  void mark_readable(const StringRule& rule, int state, int length, std::span<std::uint8_t> allowed) const {
+    std::vector<int> states(groups_.size(), Dfa::dead);
+    std::vector<std::uint8_t> is_live(groups_.size());
+    states[root] = state;
+    for (std::size_t i = root + 1; i < groups_.size(); ++i) {
+      const Group& group = groups_[i];
+      if (states[group.parent] == Dfa::dead) continue;
+      states[i] = rule.dfa()->next(states[group.parent], group.last_class);
+      is_live[i] = rule.is_live(states[i], length + group.length) ? 1 : 0;
+    }
+    const std::uint8_t* const live = is_live.data();
+    for (std::uint8_t* token = allowed.data(); const int group : group_of_) *token++ |= live[group];
+  }
+
+ private:
+  static constexpr int never = 0;
+  static constexpr int root = 1;
+
+  struct Group {
+    int parent = never;
+    int last_class = 0;
+    int length = 0;
+    int last_child = never;
+    int elder_sibling = never;
+  };
+
+  int child(int parent, int character_class) {
+    for (int group = groups_[parent].last_child; group != never; group = groups_[group].elder_sibling) {
+      if (groups_[group].last_class == character_class) return group;
+    }
+    groups_.push_back({parent, character_class, groups_[parent].length + 1, never, groups_[parent].last_child});
+    return groups_[parent].last_child = static_cast<int>(groups_.size()) - 1;
+  }
+
+  std::vector<Group> groups_{2};  // each after its parent
+  std::vector<int> group_of_;     // each token's
+};
+
+}  // namespace chaku::detail::schema

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "chaku/base/types.hpp"
+#include "chaku/text/schema/limits.hpp"
+
+namespace chaku::detail::schema {
+
+/// Some tokens by their bytes, so that a prefix that they share is read once, and one that is refused ends them all.
+class TokenTrie {
+ public:
+  struct Entry {
+    std::string_view bytes;  // not empty
+    Token token;
+  };
+
+  TokenTrie() = default;
+
+  /// The entries are sorted by their bytes.
+  explicit TokenTrie(std::span<const Entry> entries) {
+    std::vector<std::size_t> path;  // the nodes of the last entry
+    const auto leave_to = [&](std::size_t depth) {
+      for (; path.size() > depth; path.pop_back()) nodes_[path.back()].next_sibling = static_cast<int>(nodes_.size());
+    };
+    std::string_view last;
+    for (const auto& [bytes, token] : entries) {
+      leave_to(std::ranges::mismatch(last, bytes).in1 - last.begin());
+      while (path.size() < bytes.size()) {
+        nodes_.push_back({.first_token = static_cast<int>(tokens_.size()),
+                          .depth = static_cast<std::uint16_t>(path.size()),
+                          .byte = bytes[path.size()]});
+        path.push_back(nodes_.size() - 1);
+      }
+      tokens_.push_back(token);
+      last = bytes;
+    }
+    leave_to(0);
+    nodes_.push_back({.first_token = static_cast<int>(tokens_.size())});
+  }
+
+  /// Sets `allowed[token]` for each token that the matcher `stack[0]` can read. The rest of the stack is scratch.
+  template <class Matcher>
+  void mark_readable(std::vector<Matcher>& stack, std::span<std::uint8_t> allowed, Budget& budget) const {
+    for (std::size_t at = 0; at + 1 < nodes_.size();) {
+      const Node& node = nodes_[at];
+      if (node.depth + 1U == stack.size()) stack.push_back(stack.back());
+      budget.spend(4);
+      if (!(stack[node.depth + 1] = stack[node.depth]).read(node.byte, budget)) {
+        at = node.next_sibling;
+        continue;
+      }
+      for (int i = nodes_[at++].first_token; i < nodes_[at].first_token; ++i) allowed[tokens_[i]] = 1;
+    }
+  }
+
+ private:
+  struct Node {
+    int next_sibling = 0;  // or else the first node after its subtree
+    int first_token = 0;   // those that end here run up to the next node's
+    std::uint16_t depth = 0;
+    char byte = 0;
+  };
+
+  std::vector<Node> nodes_;  // in preorder, with one more at the end
+  std::vector<Token> tokens_;
+};
+
+}  // namespace chaku::detail::schema
