@@ -65,6 +65,16 @@ TEST_F(Batching, PausedRequestsGoOnUnchanged) {
   }
 }
 
+TEST_F(Batching, ARequestThatDoesNotFitLeavesNoPageToBeCopied) {
+  Stepper stepper(llm, memory_for(48));
+  const Request first = sampling(some_tokens(40), 5);
+  const Request second = sampling(some_tokens(43), 5);  // it forks within the first one's last page
+  stepper.add(first);
+  stepper.add(second);
+  expect_same(stepper.finish(0), alone(llm, first));
+  expect_same(stepper.finish(1), alone(llm, second));
+}
+
 TEST_F(Batching, APauseWhileAPromptIsReadCountsNoPositionTwice) {
   Request scored = sampling(some_tokens(90, 2), 2);
   scored.score_prompt = true;

@@ -43,8 +43,9 @@ class Batcher {
         for (ActiveRequest& request : *requests) request.poll_cancel();
         retire(*requests);
       }
-      while (!make_room(0) && running_.size() > 1) pause_newest();
+      fit_running();
       admit();
+      fit_running();  // one that was turned away may have left a share in a page, which must now be copied
       if (!running_.empty()) run_paced();
       retire(running_);
     } catch (...) {  // the engine's own lists have found no memory
@@ -102,9 +103,9 @@ class Batcher {
     waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
   }
 
-  void pause_newest() {
-    set_newest_aside();
-    ++totals_.pauses;
+  /// Pauses requests until the others fit.
+  void fit_running() {
+    for (; !make_room(0) && running_.size() > 1; ++totals_.pauses) set_newest_aside();
   }
 
   void admit() {
