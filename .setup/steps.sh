@@ -3,9 +3,10 @@
 # standard error.
 
 # Installs those that are missing of the packages that any build needs, and of the Debian packages named.
+# shellcheck disable=SC2120
 install_packages() {
   local wanted=(g++ cmake ninja-build ca-certificates libeigen3-dev nlohmann-json3-dev libpcre2-dev libutf8proc-dev
-    libcli11-dev libreadline-dev "$@")
+    libcli11-dev libreadline-dev libcpp-httplib-dev pkg-config "$@")
   if ! command -v apt-get > /dev/null; then
     echo "This system has no apt, so nothing is installed. docs/install.md has its names for: ${wanted[*]}"
     return
@@ -52,16 +53,25 @@ forbid_skips_if_possible() {
   if [[ -d ../shared/data ]] && download_model; then export CHAKU_NO_SKIP=1; fi
 }
 
-# Ends a check as skipped, which is status 77 to CTest, if the model has not been downloaded.
-skip_without_model() {
-  build/examples/tokenize -m HuggingFaceTB/SmolLM2-135M-Instruct -p Hello > /dev/null && return
+# Ends a check as skipped, which is status 77 to CTest.
+skip() {
   [[ -v CHAKU_NO_SKIP ]] && exit 1
   exit 77
 }
 
+skip_without_model() { build/examples/tokenize -m HuggingFaceTB/SmolLM2-135M-Instruct -p Hello > /dev/null || skip; }
+
 # Configures build/ with these arguments. A build folder that exists keeps its generator.
 configure() {
   CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -B build --log-level=WARNING "$@"
+} >&2
+
+# Does all that a program needs to run on the small model.
+prepare_program() {
+  install_packages
+  download_model
+  configure -DCHAKU_BUILD_PROGRAMS=ON
+  cmake --build build --parallel "$(cores)" --target "$1"
 } >&2
 
 cores() { nproc 2> /dev/null || getconf _NPROCESSORS_ONLN; }

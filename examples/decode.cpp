@@ -30,6 +30,16 @@ std::vector<chaku::Token> prompt_ids(const DecodeFlags& flags, const std::option
               flags.continues ? chaku::PromptEnd::unfinished : chaku::PromptEnd::new_reply);
 }
 
+/// With tools as well, a reply is either valid calls or an answer that fits the schema.
+std::optional<chaku::Constraint> constraint_of(const DecodeFlags& flags,
+                                               const std::optional<chaku::Tokenizer>& tokenizer) {
+  if (flags.schema.empty()) return std::nullopt;
+  const chaku::Constraint answer = chaku::Constraint::json_schema(flags.schema);
+  if (flags.reply.prompt.tools.empty()) return answer;
+  return chaku::Constraint::tool_calls(chaku::ChatFormat(*tokenizer, flags.reply.chat_format),
+                                       {.tools = flags.reply.prompt.tools, .answer = answer});
+}
+
 /// A continuation of a conversation, with its parts apart.
 chaku::Message read_reply(const DecodeFlags& flags, const chaku::Tokenizer& tokenizer,
                           std::span<const chaku::Token> prompt, const Completion& result) {
@@ -44,11 +54,13 @@ chaku::Message read_reply(const DecodeFlags& flags, const chaku::Tokenizer& toke
 
 /// Streams the first sequence's text.
 std::vector<Completion> generate_text(const DecodeFlags& flags, const chaku::LanguageModel& llm,
+                                      const std::optional<chaku::Constraint>& constraint,
                                       std::span<chaku::Session> sessions) {
   const auto show = [&](std::size_t sequence, std::string_view text) {
     if (sequence == 0 && !flags.json) print(text);
   };
-  return llm.generate(sessions, show, {.generation = flags.reply.options, .stop = flags.stop});
+  return llm.generate(sessions, show,
+                      {.generation = flags.reply.options, .stop = flags.stop, .constraint = constraint});
 }
 
 /// For a model with no tokenizer: streams the first sequence's ids.
@@ -94,8 +106,10 @@ void report_ending(const DecodeFlags& flags, const std::vector<Completion>& resu
 
 void decode(DecodeFlags flags) {
   Stopwatch watch;
-  const auto tokenizer = open_model(flags.model, flags.input.text || flags.messages || !flags.stop.empty());
+  const auto tokenizer =
+      open_model(flags.model, flags.input.text || flags.messages || !flags.stop.empty() || !flags.schema.empty());
   const std::vector<chaku::Token> prompt = prompt_ids(flags, tokenizer);
+  const std::optional<chaku::Constraint> constraint = constraint_of(flags, tokenizer);
   const int shared_tokens = open_draft(flags.model, flags.reply, tokenizer);
   const chaku::Model model = load_model(flags.model);
   flags.reply.options = with_draft(flags.model, flags.reply, model, shared_tokens);
@@ -110,7 +124,7 @@ void decode(DecodeFlags flags) {
 
   std::vector<chaku::Session> sessions(flags.parallel, session.fork());
   const std::vector<Completion> results =
-      tokenizer ? generate_text(flags, {model, *tokenizer}, sessions) : generate_ids(flags, sessions);
+      tokenizer ? generate_text(flags, {model, *tokenizer}, constraint, sessions) : generate_ids(flags, sessions);
   double decoded = 0;  // not a sequence's first token, which the prefill gave
   for (const Completion& result : results) decoded += std::max<double>(0, std::ssize(result.tokens) - 1);
   const double decode_speed = decoded > 0 ? decoded / watch.lap() : 0;

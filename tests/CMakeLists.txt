@@ -25,6 +25,8 @@ if(CHAKU_BUILD_PROGRAMS)
   add_test_program(full_test io generate text serve regroup programs fuzz)
   target_link_libraries(full_test PRIVATE chaku::compiled)
   add_dependencies(full_test chat decode prefill regroup tokenize)
+  add_test(NAME server COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/server/run)
+  set_tests_properties(server PROPERTIES COST 1000 TIMEOUT 1200 SKIP_RETURN_CODE 77)
 endif()
 
 # Adds a test for each of a script's checks. ctest starts the scripts first, in the order in which they are added.

@@ -69,6 +69,10 @@ class CommandLine {
     return app_.add_option(name, value, help)->type_name("X")->check(CLI::Number.description(""));
   }
 
+  CLI::Option* size(const char* name, std::size_t& value, const char* help) {
+    return app_.add_option(name, value, help)->type_name("SIZE")->transform(CLI::AsSizeValue(false).description(""));
+  }
+
   CLI::Option* choice(const char* name, const std::vector<std::string>& names, const std::string& help,
                       const std::function<void(const std::string&)>& take) {
     std::string list;
@@ -194,6 +198,24 @@ void settle_model_and_input(const CommandLine& line, Input& input, std::size_t o
   require(input.text != "", "the prompt is empty");
 }
 
+void add_speculation(CommandLine& line, ReplyFlags& reply) {
+  line.number("--speculate", reply.options.speculate,
+              "check up to N guesses a pass: the same text, sooner where it repeats");
+  CLI::Option* const draft =
+      line.name("--draft", "MODEL", reply.draft, "a smaller model of the same family guesses: the same text, sooner");
+  add_quantize(line, "--draft-quantize", reply.draft_quantize, "round the draft's weights, by default as --quantize")
+      ->needs(draft);
+}
+
+void add_chat_format(CommandLine& line, ReplyFlags& reply) {
+  line.choice("--chat-format", {"chatml", "llama2", "mistral", "llama3", "zephyr"}, "in place of the model's own",
+              [&](const std::string& name) { reply.chat_format = name; });
+  line.choice("--think", {"on", "off"}, "whether a model that can reason does so",
+              [&](const std::string& choice) { reply.prompt.think = choice == "on"; });
+  line.option("--variables", "JSON", "an object of other variables for the chat template",
+              [&](const std::string& json) { reply.prompt.variables = json; });
+}
+
 void add_reply(CommandLine& line, ReplyFlags& reply, int max_tokens) {
   chaku::GenerateOptions& options = reply.options;
   line.group("Generation");
@@ -209,20 +231,11 @@ void add_reply(CommandLine& line, ReplyFlags& reply, int max_tokens) {
   });
   line.real("--repetition-penalty,--repeat-penalty", options.repetition_penalty,
             "above 1, tokens that the text holds become less likely");
-  line.number("--speculate", options.speculate, "check up to N guesses a pass: the same text, sooner where it repeats");
-  CLI::Option* const draft =
-      line.name("--draft", "MODEL", reply.draft, "a smaller model of the same family guesses: the same text, sooner");
-  add_quantize(line, "--draft-quantize", reply.draft_quantize, "round the draft's weights, by default as --quantize")
-      ->needs(draft);
+  add_speculation(line, reply);
   line.group("Chat");
   line.option("--system", "TEXT", "the system message",
               [&](const std::string& text) { reply.system = utf8(text, "--system"); });
-  line.choice("--chat-format", {"chatml", "llama2", "mistral", "llama3", "zephyr"}, "in place of the model's own",
-              [&](const std::string& name) { reply.chat_format = name; });
-  line.choice("--think", {"on", "off"}, "whether a model that can reason does so",
-              [&](const std::string& choice) { reply.prompt.think = choice == "on"; });
-  line.option("--variables", "JSON", "an object of other variables for the chat template",
-              [&](const std::string& json) { reply.prompt.variables = json; });
+  add_chat_format(line, reply);
 }
 
 void settle_sampling(const CommandLine& line, chaku::GenerateOptions& options) {
@@ -306,6 +319,12 @@ DecodeFlags parse_decode(int argc, char** argv) {
       ->each([&](const std::string& text) { flags.stop.push_back(text); })
       ->take_all();
   line.flag("--ignore-eos", flags.reply.options.ignore_end_tokens, "go on past the model's end tokens");
+  line.option("--schema", "FILE", "write only JSON that this JSON Schema accepts; {} accepts any",
+              [&](const std::string& path) {
+                flags.schema = read_text(path);
+                require(!flags.schema.empty(), "--schema: ", path, " is empty");
+              })
+      ->excludes("--random", "--ignore-eos", "--continue");
   line.number("--parallel", flags.parallel, "this many continuations at once, with seeds counting up", 1, max_parallel);
   line.parse(argc, argv);
   settle_model_and_input(line, flags.input, line.count("--messages"));
@@ -333,6 +352,39 @@ ChatFlags parse_chat(int argc, char** argv) {
     if (line.has(name)) flags.sampling_flags.insert(name);
   }
   settle_sampling(line, flags.reply.options);
+  return flags;
+}
+
+ServeFlags parse_serve(int argc, char** argv) {
+  ServeFlags flags;
+  chaku::EngineOptions& engine = flags.engine;
+  CommandLine line("Serves a model over HTTP, with OpenAI's API.", " --port 8080");
+  add_model_name(line, flags.model.name)->required();
+  flags.model.session.chunk = engine.chunk;
+  add_runtime(line, flags.model);
+  add_speculation(line, flags.reply);
+  add_chat_format(line, flags.reply);
+  line.group("Server");
+  line.name("--host", "ADDRESS", flags.host, "default 127.0.0.1, which only this machine can reach");
+  line.number("--port", flags.port, concat("default ", flags.port, "; 0 for any that is free"), 0, 65535);
+  line.name("--api-key", "KEY", flags.api_key, "that clients must send; CHAKU_API_KEY keeps it out of `ps`");
+  line.size("--cache-memory", engine.cache_memory, "for all KV caches, such as 512M or 8G; default 2G");
+  line.number("--parallel", engine.max_running, concat("the most sequences in a step; default ", engine.max_running), 1,
+              max_parallel);
+  line.number("--max-requests", engine.max_requests,
+              concat("the most sequences, running or queued; default ", engine.max_requests), 1);
+  line.number("--max-connections", flags.max_connections, concat("default ", flags.max_connections), 1, 900);
+  line.parse(argc, argv);
+  if (const char* key = std::getenv("CHAKU_API_KEY"); key != nullptr && !line.has("--api-key")) {
+    flags.api_key = key;
+    require(!flags.api_key.empty(), "CHAKU_API_KEY is empty: give it a key, or unset it");
+  }
+  require(std::ranges::all_of(flags.api_key, [](char c) { return c > ' ' && c <= '~' && c != '%'; }),
+          "the API key must be printable ASCII, with no space and no percent sign");
+  engine.cache = flags.model.session.cache;
+  engine.context = flags.model.session.context;
+  engine.chunk = flags.model.session.chunk;
+  engine.chat_format = flags.reply.chat_format;
   return flags;
 }
 

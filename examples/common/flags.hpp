@@ -10,6 +10,7 @@
 #include "chaku/generate/generation.hpp"
 #include "chaku/model/session.hpp"
 #include "chaku/regroup/options.hpp"
+#include "chaku/serve/engine_options.hpp"
 #include "chaku/text/chat/message.hpp"
 
 // The programs' command lines. They share one source file, because CLI11 is slow to compile.
@@ -69,6 +70,7 @@ struct DecodeFlags {
   bool continues = false;                               ///< its last message
   std::vector<std::string> stop;
   int parallel = 1;
+  std::string schema;  ///< a JSON Schema's text; empty for none
 };
 
 struct ChatFlags {
@@ -78,6 +80,16 @@ struct ChatFlags {
   bool json = false;
   bool drop_oldest = false;
   std::set<std::string> sampling_flags;  ///< those that were given, such as "--top-k"
+};
+
+struct ServeFlags {
+  ModelFlags model;
+  ReplyFlags reply;
+  chaku::EngineOptions engine;
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::string api_key;  ///< empty for none
+  int max_connections = 128;
 };
 
 struct TokenizeFlags {
@@ -98,6 +110,7 @@ struct RegroupFlags {
 PrefillFlags parse_prefill(int argc, char** argv);
 DecodeFlags parse_decode(int argc, char** argv);
 ChatFlags parse_chat(int argc, char** argv);
+ServeFlags parse_serve(int argc, char** argv);
 TokenizeFlags parse_tokenize(int argc, char** argv);
 RegroupFlags parse_regroup(int argc, char** argv);
 

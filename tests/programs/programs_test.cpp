@@ -182,6 +182,18 @@ TEST_F(Programs, ParallelContinuationsAreThoseOfConsecutiveSeedsWithOrWithoutATo
   expect_program_error(run(decode + Command{"-p", "a"}), "tokenizer");
 }
 
+TEST_F(Programs, DecodeWritesWhatASchemaAcceptsOrNamesItsFault) {
+  const Command asked = decode + Command{"-p", "hi", "--temperature", "2", "--parallel", "3", "--schema"};
+  const json answer = json_of(asked + Command{file("true.json", "\uFEFF{\"const\": true}\r\n")});
+  for (const json& sequence : answer["sequences"]) {
+    EXPECT_EQ(json::parse(sequence["text"].get<std::string>()), true);
+    EXPECT_EQ(sequence["stop_reason"], "end_token");
+  }
+  expect_program_error(run(asked + Command{file("if.json", R"({"if": {}})")}), "\"if\"");
+  expect_program_error(run(asked + Command{file("empty.json", "")}), "is empty");
+  expect_program_error(run(asked + Command{folder / "true.json", "--ignore-eos"}), "--ignore-eos");
+}
+
 TEST_F(Programs, EveryMistakeExitsWith1AndItsCause) {
   const Command hi{"-p", "hi"};
   const std::string kept = file("kept.npy", "old");

@@ -149,7 +149,7 @@ class ActiveRequest {
     } else {
       text_ = llm.tokenizer().stream({.stop = request.options.stop}, prompt);
     }
-    GenerateOptions options = llm.for_text(request.options.generation);
+    GenerateOptions options = llm.for_text(request.options, prompt);
     options.cancel = cancel_;
     most_guesses_ = guess_limit(options);
     generator_.emplace(session_, std::move(options), [this](const NewToken& token) { return take_token(token); });

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <exception>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace programs {
+
+/// A refusal or a failure, as OpenAI's API reports it.
+struct ApiError : std::runtime_error {
+  ApiError(int http_status, const std::string& message, std::string error_code = "", std::string parameter = "")
+      : std::runtime_error(message), status(http_status), code(std::move(error_code)), param(std::move(parameter)) {}
+
+  /// What the client is told of any exception.
+  static ApiError from(const std::exception_ptr& error);
+
+  /// The error object.
+  std::string json() const;
+
+  int status;
+  std::string code;   ///< empty for none
+  std::string param;  ///< the field at fault, if one is
+};
+
+}  // namespace programs

@@ -1,0 +1,80 @@
+#include "server/guards.hpp"
+
+#include <arpa/inet.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <strings.h>
+
+#include <array>
+#include <cstdlib>
+#include <string_view>
+
+#include "common/strings.hpp"
+#include "server/api_error.hpp"
+#include "server/limits.hpp"
+
+namespace programs {
+namespace {
+
+bool equals_in_any_case(std::string_view text, const char* name) {
+  return strcasecmp(std::string(text).c_str(), name) == 0;
+}
+
+auto digest_of(std::string_view text) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  return digest;
+}
+
+}  // namespace
+
+bool is_loopback_address(const std::string& address) {
+  if (in_addr v4{}; inet_pton(AF_INET, address.c_str(), &v4) == 1) return ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
+  in6_addr v6{};
+  return inet_pton(AF_INET6, address.c_str(), &v6) == 1 &&
+         (IN6_IS_ADDR_LOOPBACK(&v6) || (IN6_IS_ADDR_V4MAPPED(&v6) && v6.s6_addr[12] == IN_LOOPBACKNET));
+}
+
+void refuse_web_page(const httplib::Request& request) {
+  if (request.has_header("Origin")) {
+    throw ApiError(403, "this server takes no request from a web page, and this one has an Origin", "forbidden_origin");
+  }
+}
+
+void require_loopback_name(const httplib::Request& request) {
+  if (!request.has_header("Host")) return;  // every browser sends one
+  const std::string host = request.get_header_value("Host");
+  const std::string name = host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
+  if (!equals_in_any_case(name, "localhost") && !is_loopback_address(name)) {
+    throw ApiError(403, "the Host must be localhost or a loopback address, unless the server has an API key",
+                   "forbidden_host");
+  }
+}
+
+/// Digests are compared, so the time shows neither the key's bytes nor its length.
+void require_key(const httplib::Request& request, const std::string& key) {
+  const std::string header = request.get_header_value("Authorization");
+  const std::string scheme = header.substr(0, header.find(' '));
+  const auto given = digest_of(trim(std::string_view(header).substr(scheme.size())));
+  if (CRYPTO_memcmp(given.data(), digest_of(key).data(), given.size()) != 0 || !equals_in_any_case(scheme, "Bearer")) {
+    throw ApiError(401, "the API key is missing or wrong: send it as \"Authorization: Bearer KEY\"", "invalid_api_key");
+  }
+}
+
+void require_json_body(const httplib::Request& request) {
+  const std::string type = request.get_header_value("Content-Type");
+  if (!equals_in_any_case(trim(std::string_view(type).substr(0, type.find(';'))), "application/json")) {
+    throw ApiError(415, "send the body with \"Content-Type: application/json\"");
+  }
+  if (equals_in_any_case(request.get_header_value("Transfer-Encoding"), "chunked")) return;
+  if (!request.has_header("Content-Length")) throw ApiError(411, "the request has no Content-Length");
+  if (std::strtoull(request.get_header_value("Content-Length").c_str(), nullptr, 10) > limits::body_bytes)
+    refuse_large_body();
+}
+
+void refuse_large_body() {
+  throw ApiError(413, concat("the body is larger than the limit of ", limits::body_bytes, " bytes"),
+                 "request_too_large");
+}
+
+}  // namespace programs

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <httplib.h>
+
+#include <string>
+
+// What a request's headers must show before its body is read. Each check throws an `ApiError`.
+namespace programs {
+
+/// Whether a numeric address is one of this machine's alone.
+bool is_loopback_address(const std::string& address);
+
+/// A page in a browser can send a request to any address. Browsers add an Origin to those that could do anything.
+void refuse_web_page(const httplib::Request& request);
+
+/// A page whose own name has been pointed at this machine (DNS rebinding) sends that name as the Host.
+void require_loopback_name(const httplib::Request& request);
+
+void require_key(const httplib::Request& request, const std::string& key);
+
+/// JSON, which no HTML form can send, of a length within the limit.
+void require_json_body(const httplib::Request& request);
+
+[[noreturn]] void refuse_large_body();
+
+}  // namespace programs

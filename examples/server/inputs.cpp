@@ -1,0 +1,109 @@
+#include "server/inputs.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+#include <map>
+#include <random>
+
+#include "common/strings.hpp"
+#include "server/api_error.hpp"
+#include "server/limits.hpp"
+
+namespace programs {
+namespace {
+
+int vocabulary_size(const Service& service) {
+  const chaku::LanguageModel& llm = service.engine.llm();
+  return std::min(llm.model().config().shape.vocab, llm.tokenizer().size());
+}
+
+Text read_one_text(const Service& service, const Fields& fields, const std::string& name, const Json& value,
+                   const chaku::EncodeOptions& options) {
+  Text text;
+  if (value.is_string()) {
+    text.given = value.get<std::string>();
+    text.tokens = service.engine.llm().tokenizer().encode(text.given, options);
+  } else {
+    const int size = vocabulary_size(service);
+    const auto is_id = [&](const Json& id) {
+      return id.is_number_unsigned() && id.get<std::uint64_t>() < static_cast<std::uint64_t>(size);
+    };
+    if (!value.is_array() || !std::all_of(value.begin(), value.end(), is_id)) {
+      fields.refuse(name, concat("must be a string, or a list of token ids from 0 to ", size - 1));
+    }
+    text.tokens = value.get<std::vector<chaku::Token>>();
+  }
+  if (text.tokens.empty()) fields.refuse(name, "is empty");
+  if (const int context = service.engine.options().context; std::ssize(text.tokens) > context) {
+    throw ApiError(400, concat(name, " has ", text.tokens.size(), " tokens, and the context holds ", context),
+                   "context_length_exceeded", name);
+  }
+  return text;
+}
+
+std::vector<std::string> read_stop(Fields& fields) {
+  const Json& given = fields.get("stop");  // a string is walked as a list of one, and null as a list of none
+  const auto is_fit = [](const Json& stop) {
+    return stop.is_string() && !stop.get_ref<const std::string&>().empty() &&
+           stop.get_ref<const std::string&>().size() <= limits::stop_bytes;
+  };
+  if (given.is_object() || given.size() > limits::stop_strings || !std::all_of(given.begin(), given.end(), is_fit)) {
+    fields.refuse("stop", concat("must be a string or a list of at most ", limits::stop_strings, ", each of 1 to ",
+                                 limits::stop_bytes, " bytes"));
+  }
+  return {given.begin(), given.end()};
+}
+
+std::map<chaku::Token, float> read_logit_bias(const Service& service, Fields& fields) {
+  Fields biases = fields.object("logit_bias");
+  std::map<chaku::Token, float> result;
+  for (const auto& item : fields.get("logit_bias").items()) {
+    const std::string& key = item.key();
+    chaku::Token id = -1;
+    if (std::from_chars(key.data(), key.data() + key.size(), id).ptr != key.data() + key.size() || id < 0 ||
+        id >= vocabulary_size(service)) {
+      fields.refuse("logit_bias",
+                    concat("must have token ids from 0 to ", vocabulary_size(service) - 1, " as its keys"));
+    }
+    result[id] = biases.number(key, -100, 100).value_or(0);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Text> read_texts(const Service& service, Fields& fields, const std::string& key, std::size_t most,
+                             const chaku::EncodeOptions& options) {
+  const Json& given = fields.require(key);
+  if (!given.is_array() || given.empty() || given.front().is_number())
+    return {read_one_text(service, fields, key, given, options)};
+  if (given.size() > most) fields.refuse(key, concat("has more than the limit of ", most, " texts"));
+  std::vector<Text> texts;
+  for (const Json& one : given)
+    texts.push_back(read_one_text(service, fields, concat(key, "[", texts.size(), "]"), one, options));
+  return texts;
+}
+
+chaku::TextOptions read_text_options(const Service& service, Fields& fields) {
+  using Wide = std::numeric_limits<std::int64_t>;
+  chaku::GenerateOptions options = service.generation;
+  chaku::SamplerOptions& sampling = options.sampling;
+  sampling.temperature = fields.number("temperature", 0, 2).value_or(1);
+  sampling.top_p = fields.number("top_p", 0, 1).value_or(1);
+  const auto seed = fields.integer("seed", Wide::min(), Wide::max());
+  std::random_device entropy;
+  sampling.seed = seed ? *seed : std::uniform_int_distribution<std::uint64_t>()(entropy);
+  options.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(0);
+  options.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(0);
+  options.logit_bias = read_logit_bias(service, fields);
+  // These are not OpenAI's, but vLLM's and llama.cpp's. For both, a top_k of -1 keeps all.
+  sampling.top_k =
+      std::max(0, static_cast<int>(fields.integer("top_k", -1, std::numeric_limits<int>::max()).value_or(0)));
+  sampling.min_p = fields.number("min_p", 0, 1).value_or(0);
+  options.repetition_penalty = fields.number("repetition_penalty", 0.01, 100).value_or(1);
+  options.ignore_end_tokens = fields.flag("ignore_eos").value_or(false);
+  return {.generation = std::move(options), .stop = read_stop(fields)};
+}
+
+}  // namespace programs

@@ -1,0 +1,79 @@
+// Serves a model over HTTP, with OpenAI's API.
+#include <ctime>
+#include <filesystem>
+#include <functional>
+#include <new>
+#include <utility>
+
+#include "common/conversation.hpp"
+#include "common/flags.hpp"
+#include "common/loading.hpp"
+#include "common/strings.hpp"
+#include "common/terminal.hpp"
+#include "server/api.hpp"
+
+namespace programs {
+namespace {
+
+/// Clients are told a file's or a folder's name, and not where it lies.
+std::string model_id(const std::string& name) {
+  if (!std::filesystem::exists(name)) return name;
+  const std::filesystem::path path = std::filesystem::absolute(name).lexically_normal();
+  return (path.has_filename() ? path : path.parent_path()).filename().string();
+}
+
+Json template_variables(const chaku::PromptOptions& prompt) {
+  Json variables = prompt.variables.empty() ? Json::object() : Json::parse(prompt.variables, nullptr, false);
+  require(variables.is_object(), "--variables must be a JSON object");
+  if (prompt.think) variables["enable_thinking"] = *prompt.think;
+  return variables;
+}
+
+void check_chat_format(const chaku::Tokenizer& tokenizer, const ReplyFlags& flags) try {
+  if (!open_chat_format(tokenizer, flags).reads("tools")) {
+    report("note: this chat format shows the model no tools, so it calls one only if tool_choice demands it");
+  }
+} catch (const chaku::Error& error) {
+  report(concat("warning: chat completions will be refused: ", error.what()));
+}
+
+std::vector<Route> routes_of(const Service& service) {
+  const auto on = [&](auto endpoint) { return std::bind_front(endpoint, std::cref(service)); };
+  const auto health = [](const Call&) { return Answer{R"({"status":"ok"})"}; };
+  return {{"POST", "/v1/chat/completions", on(chat_completions)},
+          {"POST", "/v1/completions", on(completions)},
+          {"POST", "/v1/embeddings", on(embeddings)},
+          {"GET", "/v1/models", on(list_models)},
+          {"GET", "/v1/models/", on(show_model)},
+          {.method = "GET", .path = "/metrics", .answer = on(metrics), .is_probe = true},
+          {.method = "GET", .path = "/health", .answer = health, .is_probe = true, .needs_key = false}};
+}
+
+void serve(const ServeFlags& flags) {
+  // The quick steps go first, so that no fault waits for the weights.
+  Json variables = template_variables(flags.reply.prompt);
+  const auto tokenizer = open_model(flags.model, true);
+  const int shared_tokens = open_draft(flags.model, flags.reply, tokenizer);
+  check_chat_format(*tokenizer, flags.reply);
+  HttpServer server({flags.host, flags.port, flags.api_key, flags.max_connections});
+  if (!server.is_loopback() && flags.api_key.empty()) {
+    report("warning: there is no --api-key, so whoever can reach this address can use the model");
+  }
+
+  const chaku::Model model = load_model(flags.model);
+  chaku::Engine engine({model, *tokenizer}, flags.engine);
+  const Service service{engine, model_id(flags.model.name), std::time(nullptr),
+                        with_draft(flags.model, flags.reply, model, shared_tokens), std::move(variables)};
+  const std::size_t token_bytes = chaku::cache_bytes(model, 1024, flags.engine.cache) / 1024;
+  report(concat(service.model_id, " (", describe_runtime(model), "): the cache holds ",
+                flags.engine.cache_memory / token_bytes, " tokens, and a sequence at most ", engine.options().context));
+  std::set_new_handler(nullptr);  // from here on, a request that finds no memory fails alone
+  server.run(routes_of(service));
+}
+
+}  // namespace
+}  // namespace programs
+
+int main(int argc, char** argv) {
+  return programs::run([&] { programs::serve(programs::parse_serve(argc, argv)); });
+}
