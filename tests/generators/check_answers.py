@@ -74,7 +74,7 @@ class Formats(BaseModel):
 
 MODELS: dict[str, type[BaseModel]] = {model.__name__: model for model in (Owner, Tree, Record, Formats)}
 VALUES = [None, True, 0, 1, 1.0, -2.5, 12, "", "a", "ab", "é\n", [], [1], ["a", 1], {}, {"a": 1}, {"b": [], "a": "a"}]
-BOUNDS = [-100, -1.5, 0, 0.1, 1e-7, 1, 9, 10, 255, 2**53 + 1, 1e18]
+BOUNDS = [-100, -1.5, 0, 0.1, 1e-7, 1, 9, 10, 255, 2**53 + 1, 1e18, 1e20]
 SETS = ["a", "é", ".", r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", "[a-c]", r"[^a\d]", r"[^\W_]", r"[\s\S]", r"\n", '"']
 
 
@@ -87,7 +87,7 @@ def random_pattern(bits: random.Random, depth: int = 0) -> str:
     return "^" * (bits.random() < 0.6 - depth / 2) + "".join(parts) + "$" * (bits.random() < 0.6 - depth / 2)
 
 
-def random_schema(bits: random.Random, depth: int = 0, may_refer: bool = False) -> dict[str, Any] | bool:
+def random_schema(bits: random.Random, depth: int = 0, may_refer: bool = False) -> Any:
     """A `$ref` stands only within an item or a property, so that it cannot go in a circle."""
     if depth > 2 or (depth > 0 and bits.random() < 0.1):
         return bits.choice([True, False, {"type": "null"}, {"$ref": "#"} if may_refer else {}])

@@ -118,6 +118,7 @@ TEST(Schema, NumberRangesHoldForTheNearestDouble) {
                 {"0", "0.0", "1", "1.0", "-0.5", "0.99999999999999999", "5e1"});
   expect_admits(R"({"minimum": -0.1, "maximum": 0.3})", {"-0.1", "0.30", "0"}, {"-0.11", "0.30000000000001"});
   expect_admits(R"({"minimum": -1e300, "maximum": 1e-300})", {"0", "-5.5"}, {"0.00000000000001"});
+  expect_admits(R"({"maximum": 1e20})", {"5.5"}, {"1e21"});
 }
 
 TEST(Schema, PropertiesComeInOrderAndOnlyOnce) {

@@ -109,11 +109,10 @@ class Compiler {
 
   [[gnu::cold]] static NumberRule number_rule(const Terms& terms) {
     NumberRule rule;
-    for (const Json* bound : given(terms, "minimum")) rule.min = std::max(rule.min, to_decimal(*bound).up);
-    for (const Json* bound : given(terms, "maximum")) rule.max = std::min(rule.max, to_decimal(*bound).down);
-    for (const Json* bound : given(terms, "exclusiveMinimum"))
-      rule.min = std::max(rule.min, to_decimal(*bound).down + 1);
-    for (const Json* bound : given(terms, "exclusiveMaximum")) rule.max = std::min(rule.max, to_decimal(*bound).up - 1);
+    for (const Json* bound : given(terms, "minimum")) rule.raise_min(to_decimal(*bound).up);
+    for (const Json* bound : given(terms, "maximum")) rule.lower_max(to_decimal(*bound).down);
+    for (const Json* bound : given(terms, "exclusiveMinimum")) rule.raise_min(to_decimal(*bound).down + 1);
+    for (const Json* bound : given(terms, "exclusiveMaximum")) rule.lower_max(to_decimal(*bound).up - 1);
     const std::vector<const Json*> factors = given(terms, "multipleOf");
     if (factors.empty() && (allowed_types(terms) & fraction_type) != 0) return rule;
     Decimal multiple = 1;

@@ -43,7 +43,18 @@ struct Rounded {
 struct NumberRule {
   Decimal min = -largest_number;
   Decimal max = largest_number;
-  Decimal multiple = 0;  // 0 for any number, with a fraction or without
+  Decimal multiple = 0;    // 0 for any number, with a fraction or without
+  bool has_bound = false;  // even one beyond `largest_number`
+
+  void raise_min(Decimal bound) {
+    min = std::max(min, bound);
+    has_bound = true;
+  }
+
+  void lower_max(Decimal bound) {
+    max = std::min(max, bound);
+    has_bound = true;
+  }
 
   /// Whether a number that begins so can still be finished.
   bool is_live(const NumberReader& number) const {
@@ -76,7 +87,7 @@ struct NumberRule {
   }
 
  private:
-  bool is_free() const { return multiple == 0 && min == -largest_number && max == largest_number; }
+  bool is_free() const { return multiple == 0 && !has_bound; }
 
   bool has_any_after_sign(const NumberReader& number) const {
     for (int digits = 1; digits <= max_whole_digits; ++digits) {
