@@ -38,6 +38,7 @@ double f32_ceiling(chaku::Pass& pass);
 
 void register_caches(const Settings& settings, const chaku::Runtime& runtime);
 void register_ceilings(const chaku::Runtime& runtime);
+void register_constraints(const Settings& settings, const chaku::Runtime& runtime);
 void register_drafts(const Settings& settings, const chaku::Runtime& runtime);
 void register_layers(const Settings& settings, const chaku::Runtime& runtime);
 void register_models(const Settings& settings, const chaku::Runtime& runtime);

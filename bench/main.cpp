@@ -43,6 +43,7 @@ int main(int argc, char** argv) try {
   const chaku::Runtime best({.threads = settings.threads});
   bench::register_ceilings(best);
   bench::register_templates();
+  bench::register_constraints(settings, best);
   bench::register_scaling(settings, best.backend());
   if (!settings.draft.empty()) bench::register_drafts(settings, best);
   for (const std::string_view backend : chaku::Runtime::backends()) {

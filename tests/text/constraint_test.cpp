@@ -71,6 +71,29 @@ TEST(RealModelConstraint, MasksWhatAPlainWalkOfEachTokenRefuses) {
   expect_plain_masks(small_llm(Tokenizer::load(real_model_folder())), 20);
 }
 
+TEST(RealModelConstraint, HasRoomForLargeSchemas) {
+  REQUIRE_PATH(real_model_folder());
+  const LanguageModel llm = small_llm(Tokenizer::load(real_model_folder()));
+  Json tools;
+  Json schema{{"type", "object"}};
+  for (int i = 0; i < 5000; ++i) {
+    const std::string name = "item_" + std::to_string(i);
+    if (i < 512) tools.push_back({{"name", name}, {"parameters", Json::parse(pet_schema)}});
+    schema["properties"][name] = {{"type", {"string", "null"}}, {"description", name}};
+    schema["properties"]["choice"]["enum"].push_back(name);
+  }
+  const auto expect_writes = [&](const Constraint& constraint, const char* text) {
+    const Tokens tokens = llm.tokenizer().encode(text);
+    TextOptions options = saying(tokens);
+    options.generation.end_tokens = {llm.tokenizer().eos().value()};
+    options.constraint = constraint;
+    EXPECT_EQ(llm.generate("a", {}, options).tokens, tokens);
+  };
+  expect_writes(Constraint::json_schema(schema.dump()), R"({"choice": "item_4999", "item_7": "a"})");
+  expect_writes(Constraint::tool_calls(ChatFormat(llm.tokenizer()), {tools.dump()}),
+                R"(<tool_call>{ "name": "item_511", "arguments": {"age": 1, "name": "a"}}</tool_call>)");
+}
+
 TEST(RealModelConstraint, FillsInASchemaWithSense) {
   REQUIRE_PATH(real_model_folder());
   Chat chat(LanguageModel::load(real_model_folder()));

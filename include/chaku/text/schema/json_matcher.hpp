@@ -35,7 +35,7 @@ class JsonMatcher {
 
   /// Once this has returned false, the matcher is of no more use.
   bool read(char byte, Budget& budget) {
-    budget.spend(4 * top_.candidates.size());
+    budget.spend(2 * top_.candidates.size());
     if (top_.expects == Expects::string) return read_string(byte, budget);
     if (top_.expects == Expects::key) return read_key(byte, budget);
     if (top_.expects == Expects::atom) {
@@ -128,12 +128,14 @@ class JsonMatcher {
   /// Keeps the candidates that pass a test, which may change them. Returns whether any are left.
   template <class Test>
   bool keep(const Test& test) {
-    std::size_t kept = 0;
+    auto kept = top_.candidates.begin();
     for (Candidate& one : top_.candidates) {
-      if (test(one)) top_.candidates[kept++] = one;
+      if (!test(one)) continue;
+      if (&one != &*kept) *kept = one;
+      ++kept;
     }
-    top_.candidates.resize(kept);
-    return kept > 0;
+    top_.candidates.erase(kept, top_.candidates.end());
+    return !top_.candidates.empty();
   }
 
   bool expect(Expects next) {
@@ -170,6 +172,7 @@ class JsonMatcher {
 
   /// Begins a value with its first byte. Its candidates are the rules of all that this level's candidates want.
   bool push(char byte, Budget& budget) {
+    if (!contains("\"[{-0123456789tfn", {&byte, 1})) return false;
     std::vector<Candidate> candidates;
     for (const Candidate& parent : top_.candidates) {
       budget.spend(8 * grammar_->nodes[parent.value].rules.size());
@@ -309,7 +312,7 @@ class JsonMatcher {
     top_.key = (top_.key ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
     const bool is_live = keep([&](Candidate& one) {
       const Words& names = rule_as<ObjectRule>(one).names;
-      one.word = names.after(one.word, byte);
+      if (one.word.is_live()) one.word = names.after(one.word, byte);
       one.may_be_other_key = one.may_be_other_key && !top_.string.has_other_spelling();
       if (one.may_be_other_key) return true;
       int name = one.word.begin;

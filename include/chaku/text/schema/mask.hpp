@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <span>
@@ -15,6 +16,23 @@
 #include "chaku/text/schema/token_groups.hpp"
 
 namespace chaku::detail::schema {
+
+/// Sets `values[i] = update(values[i], inputs[i])` as far as both go. The copy shows a compiler that the two do not
+/// overlap, and so it makes vector code at -O2.
+template <class Value, class Input, class Update>
+void update_each(std::span<Value> values, const std::vector<Input>& inputs, const Update& update) {
+  constexpr std::size_t width = 16;
+  const std::size_t size = std::min(values.size(), inputs.size());
+  const Input* const input = inputs.data();
+  Value* const value = values.data();
+  std::size_t at = 0;
+  for (; at + width <= size; at += width) {
+    Input some[width];
+    std::memcpy(some, input + at, sizeof some);
+    for (std::size_t i = 0; i < width; ++i) value[at + i] = update(value[at + i], some[i]);
+  }
+  for (; at < size; ++at) value[at] = update(value[at], input[at]);
+}
 
 /// The `edit_logits` of one sequence: it follows the tokens after a prompt, and masks those that may not come next.
 /// A copy has a state of its own.
@@ -87,9 +105,9 @@ class Mask {
     if (has_words) index_->all.mark_readable(stack_, allowed_, budget);
   }
 
-  void mark_plain_up_to(int length) {
-    std::uint8_t* token = allowed_.data();
-    for (const std::uint16_t own : index_->plain_lengths) *token++ |= own <= length ? 1 : 0;
+  void mark_plain_up_to(std::uint16_t length) {
+    update_each(std::span(allowed_), index_->plain_lengths,
+                [=](std::uint8_t allowed, std::uint16_t own) { return allowed | (own <= length ? 1 : 0); });
   }
 
   const TokenGroups& groups_for(const Dfa& dfa) {
@@ -103,14 +121,12 @@ class Mask {
   /// Returns whether any token is left. It works on bits, as -ffast-math may drop an infinity.
   bool apply(std::span<float> logits) const {
     constexpr std::uint32_t minus_infinity = 0xFF800000;
-    std::uint32_t any = 0;
-    const std::uint8_t* allowed = allowed_.data();
-    for (float& logit : logits) {
-      const std::uint32_t kept = (std::bit_cast<std::uint32_t>(logit) ^ minus_infinity) & (0U - *allowed++);
-      logit = std::bit_cast<float>(kept ^ minus_infinity);
-      any |= kept;
-    }
-    return any != 0;
+    update_each(logits, allowed_, [](float logit, std::uint8_t allowed) {
+      return std::bit_cast<float>(((std::bit_cast<std::uint32_t>(logit) ^ minus_infinity) & (0U - allowed)) ^
+                                  minus_infinity);
+    });
+    return std::ranges::any_of(logits,
+                               [](float logit) { return std::bit_cast<std::uint32_t>(logit) != minus_infinity; });
   }
 
   std::shared_ptr<const TokenIndex> index_;

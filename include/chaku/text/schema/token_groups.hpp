@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "chaku/text/schema/string_rule.hpp"
@@ -17,13 +18,16 @@ class TokenGroups {
   TokenGroups(const TokenIndex& index, const Dfa& dfa) : group_of_(index.texts.size(), never) {
     std::vector<std::uint8_t> is_allowed(dfa.classes());
     for (int i = 0; i < dfa.classes(); ++i) is_allowed[i] = dfa.is_ever_allowed(i) ? 1 : 0;
-    for (const auto& [token, characters] : index.plain) {
+    const char32_t* characters = index.characters.data();
+    for (const TokenIndex::PlainToken& plain : index.plain) {
       int group = root;
-      for (std::size_t i = 0; i < characters.size() && group != never; ++i) {
+      for (int i = 0; i < plain.whole_characters && group != never; ++i) {
         const int character_class = dfa.class_of(characters[i]);
         group = is_allowed[character_class] != 0 ? child(group, character_class) : never;
       }
-      group_of_[token] = group;
+      characters += plain.whole_characters;
+      if (plain.partial.first == 0) group_of_[plain.token] = group;
+      if (plain.partial.first != 0 && group != never) partial_.emplace_back(group, plain);
     }
   }
 
@@ -40,6 +44,12 @@ class TokenGroups {
     }
     const std::uint8_t* const live = is_live.data();
     for (std::uint8_t* token = allowed.data(); const int group : group_of_) *token++ |= live[group];
+    for (const auto& [group, plain] : partial_) {
+      const auto [first, last] = plain.partial;
+      if (states[group] != Dfa::dead && rule.may_take(states[group], length + plain.whole_characters, first, last)) {
+        allowed[plain.token] = 1;
+      }
+    }
   }
 
  private:
@@ -62,8 +72,9 @@ class TokenGroups {
     return groups_[parent].last_child = static_cast<int>(groups_.size()) - 1;
   }
 
-  std::vector<Group> groups_{2};  // each after its parent
-  std::vector<int> group_of_;     // each token's
+  std::vector<Group> groups_{2};                                 // each after its parent
+  std::vector<int> group_of_;                                    // each token's
+  std::vector<std::pair<int, TokenIndex::PlainToken>> partial_;  // those that end within a character, after a group
 };
 
 }  // namespace chaku::detail::schema

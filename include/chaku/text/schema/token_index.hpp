@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "chaku/text/schema/reply_matcher.hpp"
@@ -30,10 +31,11 @@ class TokenIndex {
     return index;
   }
 
-  /// A *plain* token is whole characters that a JSON string holds as they are.
+  /// A *plain* token is characters that a JSON string holds as they are. It may end within one.
   struct PlainToken {
     Token token;
-    std::u32string_view characters;
+    int whole_characters;
+    std::pair<char32_t, char32_t> partial{};  // the first and the last that such a one may become, or zeros
   };
 
   static constexpr std::uint16_t not_plain = std::numeric_limits<std::uint16_t>::max();
@@ -56,8 +58,6 @@ class TokenIndex {
     leaving_free_text = TokenTrie(entries);
   }
 
-  TokenIndex(const TokenIndex&) = delete;
-
   std::vector<std::string> texts;  // each token's marked text; a control token that is no marker has none
   std::vector<bool> is_control;
   TokenTrie all;
@@ -66,8 +66,9 @@ class TokenIndex {
   TokenTrie leaving_free_text;
 
   std::vector<std::uint16_t> plain_lengths;  // each token's, in characters
-  std::vector<PlainToken> plain;             // sorted by their characters
-  TokenTrie other_in_strings;                // those with a quote, an escape or a part of a character
+  std::vector<PlainToken> plain;             // sorted by their bytes
+  std::u32string characters;                 // their whole ones, in a row
+  TokenTrie other_in_strings;                // those with a quote or an escape
 
  private:
   /// A token with the byte that marks a marker has no text, and so is never allowed.
@@ -81,31 +82,31 @@ class TokenIndex {
     plain_lengths.assign(texts.size(), not_plain);
     std::vector<TokenTrie::Entry> others;
     for (const TokenTrie::Entry& entry : entries) {
-      const std::size_t start = characters_.size();
       StringReader reader;
       StringReader::Event event = StringReader::partial;
-      for (std::size_t i = 0; i < entry.bytes.size() && event != StringReader::invalid && event != StringReader::end;
-           ++i) {
-        event = reader.read(entry.bytes[i]);
-        if (event == StringReader::character) characters_ += reader.code();
+      std::u32string own;
+      for (const char byte : entry.bytes) {
+        event = reader.read(byte);
+        if (event == StringReader::invalid || event == StringReader::end) break;
+        if (event == StringReader::character) own += reader.code();
       }
-      if (event == StringReader::character && !contains(entry.bytes, "\\")) {
-        plain_lengths[entry.token] = characters_.size() - start;
-        continue;
-      }
-      characters_.resize(start);
-      if (event != StringReader::invalid) others.push_back(entry);
+      if (event == StringReader::invalid) continue;
+      event == StringReader::end || contains(entry.bytes, "\\") ? others.push_back(entry)
+                                                                : add_plain(entry.token, own, reader);
     }
     other_in_strings = TokenTrie(others);
-    std::u32string_view rest = characters_;
-    for (const TokenTrie::Entry& entry : entries) {
-      if (plain_lengths[entry.token] == not_plain) continue;
-      plain.push_back({entry.token, rest.substr(0, plain_lengths[entry.token])});
-      rest.remove_prefix(plain_lengths[entry.token]);
-    }
   }
 
-  std::u32string characters_;  // of the plain tokens
+  void add_plain(Token token, std::u32string_view whole, const StringReader& reader) {
+    characters += whole;
+    PlainToken& added = plain.emplace_back(PlainToken{token, static_cast<int>(whole.size())});
+    plain_lengths[token] = whole.size() + (reader.is_between_characters() ? 0 : 1);
+    if (reader.is_between_characters()) return;
+    reader.could_be([&](char32_t first, char32_t last) {
+      added.partial = {first, last};
+      return true;
+    });
+  }
 };
 
 }  // namespace chaku::detail::schema

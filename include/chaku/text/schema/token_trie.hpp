@@ -32,9 +32,7 @@ class TokenTrie {
     for (const auto& [bytes, token] : entries) {
       leave_to(std::ranges::mismatch(last, bytes).in1 - last.begin());
       while (path.size() < bytes.size()) {
-        nodes_.push_back({.first_token = static_cast<int>(tokens_.size()),
-                          .depth = static_cast<std::uint16_t>(path.size()),
-                          .byte = bytes[path.size()]});
+        nodes_.push_back({.first_token = static_cast<int>(tokens_.size()), .byte = bytes[path.size()]});
         path.push_back(nodes_.size() - 1);
       }
       tokens_.push_back(token);
@@ -42,6 +40,7 @@ class TokenTrie {
     }
     leave_to(0);
     nodes_.push_back({.first_token = static_cast<int>(tokens_.size())});
+    place_matchers();
   }
 
   /// Sets `allowed[token]` for each token that the matcher `stack[0]` can read. The rest of the stack is scratch.
@@ -49,9 +48,10 @@ class TokenTrie {
   void mark_readable(std::vector<Matcher>& stack, std::span<std::uint8_t> allowed, Budget& budget) const {
     for (std::size_t at = 0; at + 1 < nodes_.size();) {
       const Node& node = nodes_[at];
-      if (node.depth + 1U == stack.size()) stack.push_back(stack.back());
+      if (node.level == stack.size()) stack.push_back(stack.back());
+      if (node.is_copy) stack[node.level] = stack[node.level - 1];
       budget.spend(4);
-      if (!(stack[node.depth + 1] = stack[node.depth]).read(node.byte, budget)) {
+      if (!stack[node.level].read(node.byte, budget)) {
         at = node.next_sibling;
         continue;
       }
@@ -61,11 +61,22 @@ class TokenTrie {
 
  private:
   struct Node {
-    int next_sibling = 0;  // or else the first node after its subtree
-    int first_token = 0;   // those that end here run up to the next node's
-    std::uint16_t depth = 0;
+    int next_sibling = 0;     // or else the first node after its subtree
+    int first_token = 0;      // those that end here run up to the next node's
+    std::uint16_t level = 1;  // of its matcher in the stack
+    bool is_copy = true;      // of its parent's matcher; a last child takes that one over
     char byte = 0;
   };
+
+  void place_matchers() {
+    for (int parent = 0; parent < std::ssize(nodes_); ++parent) {
+      const int end = nodes_[parent].next_sibling;
+      for (int child = parent + 1; child < end; child = nodes_[child].next_sibling) {
+        nodes_[child].is_copy = nodes_[child].next_sibling < end;
+        nodes_[child].level = nodes_[parent].level + (nodes_[child].is_copy ? 1 : 0);
+      }
+    }
+  }
 
   std::vector<Node> nodes_;  // in preorder, with one more at the end
   std::vector<Token> tokens_;
