@@ -177,4 +177,18 @@ inline Inputs reply_seeds() {
       R"([THINK]r[/THINK][TOOL_CALLS][{"name": "f", "arguments": "{}", "id": "x"}][TOOL_CALLS]f[CALL_ID]x[ARGS]{})"};
 }
 
+inline Inputs schema_seeds() {
+  return {
+      R"({"$defs": {"a/b": {"type": ["array", "null"], "prefixItems": [{"const": [1, {"k": "é"}]}], "items": {"$ref": "#"},
+          "minItems": 1, "maxItems": 3}}, "properties": {"x": {"$ref": "#/$defs/a~1b"}, "y": {"enum": [1.5, "a", true]}},
+          "required": ["x"], "additionalProperties": false, "minProperties": 1, "maxProperties": 2})",
+      R"({"anyOf": [{"type": "integer", "minimum": -20, "exclusiveMaximum": 1e3, "multipleOf": 7},
+          {"allOf": [{"type": "number", "exclusiveMinimum": 0.25}, {"maximum": 1}]}]})",
+      R"({"type": "string", "pattern": "^(?P<a>[^\\d-f]\\w{1,3}|\\u00e9+?)*\\s.$", "minLength": 3, "maxLength": 9})",
+      R"({"type": "object", "discriminator": {"propertyName": "k"}, "oneOf": [{"properties": {"k": {"const": 1}}},
+          {"properties": {"k": {"type": "string", "format": "ipv4"}}}]})",
+      R"([{"function": {"name": "f", "strict": true, "parameters": {"properties": {"a": {"type": "boolean"}}}}},
+          {"name": "g"}, {"name": "h", "parameters": {"not": {}}}])"};
+}
+
 }  // namespace chaku::fuzz

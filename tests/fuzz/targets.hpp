@@ -10,6 +10,8 @@
 #include <iostream>
 #include <iterator>
 #include <map>
+#include <optional>
+#include <random>
 #include <span>
 #include <string>
 #include <string_view>
@@ -146,6 +148,43 @@ inline const Model& tiny_model() {
   return model;
 }
 
+/// A random text, a byte at a time, or nothing if it does not end soon.
+inline std::optional<std::string> text_within(const Constraint& constraint, std::uint64_t seed) {
+  static const Tokenizer tokenizer = tokenizer_from_json(tokenizer_json_seeds()[1]);
+  static const LanguageModel llm(random_model({.shape = {tokenizer.size(), 32, 1, 1, 1, 32, 32}, .context = 16},
+                                              {.runtime = Runtime({.threads = 1})}),
+                                 tokenizer);
+  const GenerateOptions options = llm.for_text({.constraint = constraint}, {});
+  std::mt19937_64 bits(seed);
+  std::vector<float> logits(tokenizer.size());
+  for (std::vector<Token> text; text.size() < 60;) {
+    for (float& logit : logits) logit = static_cast<float>(bits() % 1024);
+    logits[3 + '"'] += 200;
+    try {
+      options.edit_logits(text, logits);
+    } catch (const Error& error) {
+      check(detail::contains(error.what(), "too many alternatives"), "a mask leads into no dead end");
+      break;
+    }
+    const auto token = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
+    if (token == tokenizer.eos()) return tokenizer.decode(text);
+    text.push_back(token);
+  }
+  return std::nullopt;
+}
+
+/// The input is a JSON Schema, or a list of tools.
+inline void fuzz_schema(std::string_view input) {
+  static const ChatFormat format(tokenizer_from_json(tokenizer_json_seeds()[1]), "chatml");
+  const bool is_tools = input.starts_with('[');
+  const Constraint constraint = is_tools ? Constraint::tool_calls(format, {std::string(input), ToolChoice::required})
+                                         : Constraint::json_schema(input);
+  if (const auto text = text_within(constraint, detail::hash(bytes_of(input)))) {
+    check(constraint.accepts(*text) && (is_tools || json::accept(*text)),
+          "an answer is JSON that the constraint accepts");
+  }
+}
+
 inline Inputs session_seeds() {
   const auto path = std::filesystem::temp_directory_path() / detail::concat("chaku-fuzz-", getpid(), ".session");
   Inputs seeds;
@@ -206,6 +245,7 @@ inline const std::map<std::string, Target>& targets() {
                                                  {"text", {fuzz_text, text_seeds}},
                                                  {"template", {fuzz_template, template_seeds}},
                                                  {"reply", {fuzz_reply, reply_seeds}},
+                                                 {"schema", {fuzz_schema, schema_seeds}},
                                                  {"session", {fuzz_session, session_seeds}}};
   return all;
 }
