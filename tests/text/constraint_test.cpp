@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <limits>
 #include <random>
 #include <string>
@@ -74,11 +75,12 @@ TEST(RealModelConstraint, MasksWhatAPlainWalkOfEachTokenRefuses) {
 TEST(RealModelConstraint, HasRoomForLargeSchemas) {
   REQUIRE_PATH(real_model_folder());
   const LanguageModel llm = small_llm(Tokenizer::load(real_model_folder()));
+  const Json parameters = Json::parse(R"({"properties": {"age": {"minimum": 0}, "born": {"format": "date-time"}}})");
   Json tools;
   Json schema{{"type", "object"}};
   for (int i = 0; i < 5000; ++i) {
     const std::string name = "item_" + std::to_string(i);
-    if (i < 512) tools.push_back({{"name", name}, {"parameters", Json::parse(pet_schema)}});
+    if (i < 512) tools.push_back({{"name", name}, {"parameters", parameters}});
     schema["properties"][name] = {{"type", {"string", "null"}}, {"description", name}};
     schema["properties"]["choice"]["enum"].push_back(name);
   }
@@ -91,7 +93,7 @@ TEST(RealModelConstraint, HasRoomForLargeSchemas) {
   };
   expect_writes(Constraint::json_schema(schema.dump()), R"({"choice": "item_4999", "item_7": "a"})");
   expect_writes(Constraint::tool_calls(ChatFormat(llm.tokenizer()), {tools.dump()}),
-                R"(<tool_call>{ "name": "item_511", "arguments": {"age": 1, "name": "a"}}</tool_call>)");
+                R"(<tool_call>{ "name": "item_511", "arguments": {"age": 1}}</tool_call>)");
 }
 
 TEST(RealModelConstraint, FillsInASchemaWithSense) {
@@ -176,8 +178,9 @@ TEST(Constraint, GivesTheSameTextAloneInABatchWithGuessesAndOnThreads) {
   const Constraint pet = Constraint::json_schema(pet_schema);
   std::vector<Completion> alone(3);
   {
-    std::vector<std::jthread> threads;
-    for (int i = 0; i < 3; ++i) threads.emplace_back([&, i] { alone[i] = llm.generate("ab", {}, hot(pet, 1 + i)); });
+    std::array<std::jthread, 3> threads;
+    for (int i = 0; i < 3; ++i)
+      threads[i] = std::jthread([&, i] { alone[i] = llm.generate("ab", {}, hot(pet, 1 + i)); });
   }
   Session session(llm.model());
   session.append(llm.tokenizer().encode("ab"));

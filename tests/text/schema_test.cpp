@@ -246,7 +246,7 @@ TEST(Schema, OnePastALimitIsAnError) {
   EXPECT_THAT(compiling(copies_of(64, R"({"items":)") + "{}" + copies_of(64, "}")), is_past("64 levels"));
   EXPECT_THAT(compiling(Json{{"pattern", copies_of(2049, "a")}}.dump()), is_past("2048 bytes"));
   EXPECT_THAT(compiling(R"({"allOf": [)" + copies_of(40, R"({"anyOf": [{}, {}]},)") + "{}]}"), is_past("too complex"));
-  EXPECT_THAT(compiling(R"({"pattern": "a.{40}$"})"), is_past("too complex"));
+  EXPECT_THAT(compiling(R"({"pattern": "^(\\w+\\s?){1,50}$"})"), is_past("too complex"));
   EXPECT_THAT(compiling(R"({"pattern": "a", "minLength": 2000000000})"), is_past("too complex"));
 }
 

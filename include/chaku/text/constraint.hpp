@@ -21,8 +21,8 @@ namespace detail::schema {
 struct ReplyRules;
 }
 
-/// What a reply must be: JSON, or calls of tools. See `TextOptions::constraint`. It is immutable;
-/// copies share it, and so may threads.
+/// What a reply must be: JSON, or calls of tools. See `TextOptions::constraint`. It is immutable; copies share it,
+/// and so may threads.
 class Constraint {
  public:
   /// JSON that is valid for a JSON Schema. Throws `bad_argument` if the schema is malformed, passes a limit or admits

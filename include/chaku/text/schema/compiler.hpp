@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <numeric>
@@ -148,7 +149,7 @@ class Compiler {
   [[gnu::cold]] std::shared_ptr<const Dfa> dfa_of(const std::vector<std::string>& patterns,
                                                   const std::vector<const Json*>& keywords) {
     for (const std::string& pattern : patterns) budget_.spend(pattern.size());
-    std::shared_ptr<const Dfa>& dfa = dfas_[patterns];
+    std::shared_ptr<const Dfa>& dfa = grammar_.dfas[patterns];
     if (dfa) return dfa;
     std::vector<Search> searches;
     try {
@@ -181,6 +182,7 @@ class Compiler {
     const auto [min, max] = allowed_counts(terms, "minProperties", "maxProperties");
     const Json* const value = exact_value(terms);
     std::vector<std::string_view> required = required_names(terms);
+    budget_.spend(16 * required.size());
     std::vector<std::string_view> names;
     for (const Json* listed : value != nullptr ? std::vector{value} : given(terms, "properties")) {
       budget_.spend(32 * listed->size());
@@ -218,7 +220,6 @@ class Compiler {
   Nodes nodes_;
   std::vector<Nodes::iterator> pending_;  // the nodes that have no rules yet
   std::map<Terms, std::vector<RuleId>> rules_;
-  std::map<std::vector<std::string>, std::shared_ptr<const Dfa>> dfas_;
 };
 
 }  // namespace chaku::detail::schema

@@ -51,7 +51,11 @@ class Expander {
         values.push_back(&value);
       }
     };
-    constants.empty() ? void(std::for_each(enums[0]->begin(), enums[0]->end(), offer)) : offer(*constants[0]);
+    if (constants.empty()) {
+      for (const Json& member : *enums[0]) offer(member);
+    } else {
+      offer(*constants[0]);
+    }
     return values;
   }
 
@@ -76,8 +80,13 @@ class Expander {
 
   /// A validator ignores a `discriminator`, so a proof of what it refuses must do without the tags.
   Alternatives expand(const Terms& terms, bool adds_tags, Alternatives so_far = {{}}) {
-    for (const Term& term : terms)
-      term.kind == Term::schema ? conjoin(so_far, *term.json, adds_tags) : add(so_far, term);
+    for (const Term& term : terms) {
+      if (term.kind == Term::schema) {
+        conjoin(so_far, *term.json, adds_tags);
+      } else {
+        add(so_far, term);
+      }
+    }
     return so_far;
   }
 
@@ -127,7 +136,6 @@ class Expander {
     auto found = asserts_.find(&schema);
     if (found == asserts_.end())
       found = asserts_.emplace(&schema, check_keywords(document_, schema, &schema == &base_)).first;
-    budget_.spend(field(schema, "type").size());
     return found->second;
   }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <variant>
@@ -116,6 +118,7 @@ struct Grammar {
 
   std::vector<Rule> rules;
   std::vector<Node> nodes{Node{}};
+  std::map<std::vector<std::string>, std::shared_ptr<const Dfa>> dfas;  // by their patterns, for rules to share
 
  private:
   static bool has_value(const LiteralRule& rule, int /*depth*/, Budget& /*budget*/) {

@@ -39,7 +39,7 @@ class JsonMatcher {
     if (top_.expects == Expects::string) return read_string(byte, budget);
     if (top_.expects == Expects::key) return read_key(byte, budget);
     if (top_.expects == Expects::atom) {
-      if (!is_blank(byte) && byte != ',' && byte != ']' && byte != '}') return read_atom(byte);
+      if (!is_blank(byte) && byte != ',' && byte != ']' && byte != '}') return read_atom(byte, budget);
       if (!keep([&](const Candidate& one) { return is_whole_atom(one); })) return false;
       pop(budget);
     }
@@ -187,7 +187,7 @@ class JsonMatcher {
     top_ = {
         .candidates = std::move(candidates), .parent = std::make_shared<const Level>(std::move(top_)), .depth = depth};
     if (byte == '[' || byte == '{') return expect(byte == '[' ? Expects::first_item : Expects::first_key);
-    return byte == '"' ? expect(Expects::string) : expect(Expects::atom) && read_atom(byte);
+    return byte == '"' ? expect(Expects::string) : expect(Expects::atom) && read_atom(byte, budget);
   }
 
   /// An atom's first byte is left for `read_atom`.
@@ -222,10 +222,11 @@ class JsonMatcher {
     return (one.word = rule_as<LiteralRule>(one).spellings.after(one.word, byte)).is_live();
   }
 
-  bool read_atom(char byte) {
+  bool read_atom(char byte, Budget& budget) {
     const bool is_number = top_.number.read(byte);
     return keep([&](Candidate& one) {
       const auto* rule = rule_if<NumberRule>(one);
+      if (rule != nullptr && is_number) budget.spend(64);
       return rule != nullptr ? is_number && rule->is_live(top_.number) : read_literal(one, byte);
     });
   }

@@ -59,7 +59,7 @@ inline constexpr ValueKind names{"an array of strings", [](const Json& value) {
                                    return value.is_array() && std::all_of(value.begin(), value.end(), string.holds);
                                  }};
 inline constexpr ValueKind types{"the name of a JSON type, or an array of them", [](const Json& value) {
-                                   return !value.is_null() && !value.is_object() &&
+                                   return !value.is_null() && !value.is_object() && value.size() <= 7 &&
                                           std::all_of(value.begin(), value.end(), types_named);
                                  }};
 }  // namespace kinds

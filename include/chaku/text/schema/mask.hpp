@@ -98,7 +98,7 @@ class Mask {
         longest = std::max(longest, rule.max_length() - length);
         return;
       }
-      budget.spend(400'000);  // as if its groups were not cached, and whatever the vocabulary
+      budget.spend(800'000);  // as if its groups were not cached, and whatever the vocabulary
       groups_for(*rule.dfa()).mark_readable(rule, state, length, allowed_);
     });
     if (longest > 0) mark_plain_up_to(std::min(longest, TokenIndex::not_plain - 1));

@@ -27,10 +27,11 @@ class Search {
   using State = std::vector<std::pair<int, int>>;
 
   [[gnu::cold]] Search(std::string_view pattern, Budget& budget) : budget_(&budget) {
+    budget.spend(4096 + 256 * pattern.size());
     const Pcre2Spelling spelling(pattern);
     cuts_ = spelling.cuts();
     const std::string whole = "(?s:.*)(?:" + spelling.text() + ")(?s:.*)";
-    budget.spend(4096 + 8 * whole.size());
+    budget.spend(8 * whole.size());
     int error = 0;
     PCRE2_SIZE offset = 0;
     constexpr std::uint32_t options =
@@ -41,6 +42,9 @@ class Search {
     match_.reset(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
     if (!match_ || (!code_ && error == PCRE2_ERROR_HEAP_FAILED)) throw std::bad_alloc();
     if (!code_) fail(ErrorCode::bad_argument, pcre2_message(error));
+    std::size_t compiled_bytes = 0;  // a repeated group is compiled to copies of it
+    pcre2_pattern_info_8(code_.get(), PCRE2_INFO_SIZE, &compiled_bytes);
+    budget.spend(4 * compiled_bytes);
   }
 
   /// As `Pcre2Spelling::cuts`.
@@ -50,9 +54,7 @@ class Search {
   bool accepts(const State& state) { return state == found() || run(state, "", 0) >= 0; }
 
   /// Once a match is found that does not need the string to end, there is one state, whatever follows.
-  State settled(State state) {
-    return state == found() || run(state, "", PCRE2_NOTEOL) >= 0 ? found() : std::move(state);
-  }
+  State settled(const State& state) { return state == found() || run(state, "", PCRE2_NOTEOL) >= 0 ? found() : state; }
 
   State next(const State& state, char32_t code) {
     if (state == found()) return state;

@@ -20,7 +20,7 @@ class StringRule {
       : min_length_(min_length), max_length_(max_length), dfa_(std::move(dfa)) {
     if (!dfa_ || min_length > max_length) return;
     const std::size_t states = dfa_->states();
-    budget.spend((min_length + std::size_t{1}) * states * (dfa_->classes() + 1));
+    budget.spend((min_length + std::size_t{1}) * states * (dfa_->classes() + 4));
     distances_.assign(min_length * states, unlimited);
     distances_.insert(distances_.end(), dfa_->distances().begin(), dfa_->distances().end());
     for (int length = min_length - 1; length >= 0; --length) {

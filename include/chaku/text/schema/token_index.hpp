@@ -91,8 +91,11 @@ class TokenIndex {
         if (event == StringReader::character) own += reader.code();
       }
       if (event == StringReader::invalid) continue;
-      event == StringReader::end || contains(entry.bytes, "\\") ? others.push_back(entry)
-                                                                : add_plain(entry.token, own, reader);
+      if (event == StringReader::end || contains(entry.bytes, "\\")) {
+        others.push_back(entry);
+      } else {
+        add_plain(entry.token, own, reader);
+      }
     }
     other_in_strings = TokenTrie(others);
   }
