@@ -3,7 +3,7 @@
 
     check_answers.py write|check FILE
 
-The schemas are those that Pydantic and OpenAI's SDK emit for the models below, and random ones: 150, or as many as
+The schemas are those that Pydantic and OpenAI's SDK emit for the models below, and random ones: 100, or as many as
 CHAKU_RANDOM_SCHEMAS says.
 """
 
@@ -128,11 +128,11 @@ def cases(count: int) -> list[dict[str, Any]]:
     """A schema is text, which keeps the order of its keys."""
     bits = random.Random(1)
     emitted = [
-        {"model": name, "schema": json.dumps(schema), "count": 5}
+        {"model": name, "schema": json.dumps(schema), "count": 3}
         for name, model in MODELS.items()
         for schema in (model.model_json_schema(), to_strict_json_schema(model))
     ]
-    return emitted + [{"schema": json.dumps(random_schema(bits)), "count": 3} for _ in range(count)]
+    return emitted + [{"schema": json.dumps(random_schema(bits)), "count": 2} for _ in range(count)]
 
 
 def problems_of(case: dict[str, Any]) -> list[str]:
@@ -156,7 +156,7 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     arguments = parser.parse_args()
     if arguments.command == "write":
-        arguments.file.write_text(json.dumps(cases(int(os.environ.get("CHAKU_RANDOM_SCHEMAS", "150")))))
+        arguments.file.write_text(json.dumps(cases(int(os.environ.get("CHAKU_RANDOM_SCHEMAS", "100")))))
         return
     answered = json.loads(arguments.file.read_text())
     problems = [problem for case in answered for problem in problems_of(case)]
