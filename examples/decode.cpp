@@ -23,11 +23,14 @@ namespace {
 
 using chaku::Completion;
 
-std::vector<chaku::Token> prompt_ids(const DecodeFlags& flags, const std::optional<chaku::Tokenizer>& tokenizer) {
+/// A chat format may add a stop string to the flags.
+std::vector<chaku::Token> prompt_ids(DecodeFlags& flags, const std::optional<chaku::Tokenizer>& tokenizer) {
   if (!flags.messages) return flags.input.text ? tokenizer->encode(*flags.input.text, {.eos = false}) : flags.input.ids;
-  return open_chat_format(*tokenizer, flags.reply)
-      .encode(*flags.messages, flags.reply.prompt,
-              flags.continues ? chaku::PromptEnd::unfinished : chaku::PromptEnd::new_reply);
+  const chaku::ChatFormat format = open_chat_format(*tokenizer, flags.reply);
+  if (!format.stop_string().empty() && !flags.reply.options.ignore_end_tokens)
+    flags.stop.push_back(format.stop_string());
+  return format.encode(*flags.messages, flags.reply.prompt,
+                       flags.continues ? chaku::PromptEnd::unfinished : chaku::PromptEnd::new_reply);
 }
 
 /// With tools as well, a reply is either valid calls or an answer that fits the schema.

@@ -1,6 +1,5 @@
 #include "server/api_error.hpp"
 
-#include "chaku/base/error.hpp"
 #include "server/fields.hpp"
 
 namespace programs {

@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "chaku/base/error.hpp"
+
 namespace programs {
 
 /// A refusal or a failure, as OpenAI's API reports it.
@@ -22,5 +24,13 @@ struct ApiError : std::runtime_error {
   std::string code;   ///< empty for none
   std::string param;  ///< the field at fault, if one is
 };
+
+/// Calls `read`, and puts a field's name on what the library says of its value.
+template <class Read>
+auto blaming(const std::string& field, const Read& read) try {
+  return read();
+} catch (const chaku::Error& error) {
+  throw ApiError(400, field + ": " + error.what(), ApiError::from(std::current_exception()).code, field);
+}
 
 }  // namespace programs

@@ -14,14 +14,6 @@
 namespace programs {
 namespace {
 
-/// Puts the field's name on what the library says of its value.
-template <class Read>
-auto blaming(const std::string& key, const Read& read) try {
-  return read();
-} catch (const chaku::Error& error) {
-  throw ApiError(400, concat(key, ": ", error.what()), "", key);
-}
-
 std::optional<chaku::Constraint> read_response_format(Fields& fields) {
   if (fields.get("response_format").is_null()) return std::nullopt;
   Fields format = fields.object("response_format");

@@ -13,7 +13,7 @@ namespace {
 
 class TextWriter : public ChoiceWriter {
  public:
-  TextWriter(const chaku::Tokenizer& tokenizer, const Text& prompt, bool echoes, bool has_logprobs)
+  TextWriter(const chaku::Tokenizer& tokenizer, const InputText& prompt, bool echoes, bool has_logprobs)
       : tokenizer_(tokenizer),
         decoded_(tokenizer.stream()),
         first_token_(prompt.tokens.front()),
@@ -94,11 +94,11 @@ Answer completions(const Service& service, const Call& call) {
   fields.refuse_unread();
 
   const int most_choices = std::min(limits::choices, service.engine.options().max_requests);
-  const std::vector<Text> prompts = read_texts(service, fields, "prompt", most_choices, {.eos = false});
+  const std::vector<InputText> prompts = read_texts(service, fields, "prompt", most_choices, request);
   if (std::ssize(prompts) * choices.n() > most_choices) {
     fields.refuse("n", concat("times the number of prompts is more than the limit of ", most_choices));
   }
-  for (const Text& prompt : prompts) {
+  for (const InputText& prompt : prompts) {
     request.prompt = prompt.tokens;
     choices.add(request, [&] {
       return std::make_unique<TextWriter>(service.engine.llm().tokenizer(), prompt, echoes, top_tokens.has_value());

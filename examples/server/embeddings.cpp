@@ -25,7 +25,8 @@ std::string base64(std::span<const float> values) {
 
 /// Only a few texts are in the engine at a time, so a long list neither fills its queue nor holds up later requests.
 /// Once the first is in, a full queue is waited out.
-std::vector<std::vector<float>> embed_in_turn(chaku::Engine& engine, const std::vector<Text>& texts, const Call& call) {
+std::vector<std::vector<float>> embed_in_turn(chaku::Engine& engine, const std::vector<InputText>& texts,
+                                              const Call& call) {
   constexpr std::size_t window = 16;
   std::vector<std::vector<float>> vectors;
   std::deque<chaku::ResponseStream> streams;
@@ -60,7 +61,8 @@ Answer embeddings(const Service& service, const Call& call) {
       fields.text("encoding_format") && fields.choice("encoding_format", {"float", "base64"}) == "base64";
   fields.ignore({"model", "user", "input"});
   fields.refuse_unread();
-  const std::vector<Text> texts = read_texts(service, fields, "input", limits::embedding_inputs, {});
+  const std::vector<InputText> texts =
+      read_texts(service, fields, "input", limits::embedding_inputs, {.embed = chaku::EmbedOptions()});
 
   Json data = Json::array();
   std::size_t tokens = 0;

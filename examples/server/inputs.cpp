@@ -18,28 +18,19 @@ int vocabulary_size(const Service& service) {
   return std::min(llm.model().config().shape.vocab, llm.tokenizer().size());
 }
 
-Text read_one_text(const Service& service, const Fields& fields, const std::string& name, const Json& value,
-                   const chaku::EncodeOptions& options) {
-  Text text;
+InputText read_one_text(const Service& service, const Fields& fields, const std::string& name, const Json& value,
+                        chaku::Request request) {
+  const auto size = static_cast<std::uint64_t>(vocabulary_size(service));
+  const auto is_id = [&](const Json& id) { return id.is_number_unsigned() && id.get<std::uint64_t>() < size; };
+  const std::string given = value.is_string() ? value.get<std::string>() : "";
   if (value.is_string()) {
-    text.given = value.get<std::string>();
-    text.tokens = service.engine.llm().tokenizer().encode(text.given, options);
+    request.prompt = given;
+  } else if (value.is_array() && std::all_of(value.begin(), value.end(), is_id)) {
+    request.prompt = value.get<std::vector<chaku::Token>>();
   } else {
-    const int size = vocabulary_size(service);
-    const auto is_id = [&](const Json& id) {
-      return id.is_number_unsigned() && id.get<std::uint64_t>() < static_cast<std::uint64_t>(size);
-    };
-    if (!value.is_array() || !std::all_of(value.begin(), value.end(), is_id)) {
-      fields.refuse(name, concat("must be a string, or a list of token ids from 0 to ", size - 1));
-    }
-    text.tokens = value.get<std::vector<chaku::Token>>();
+    fields.refuse(name, concat("must be a string or a list of token ids from 0 to ", size - 1));
   }
-  if (text.tokens.empty()) fields.refuse(name, "is empty");
-  if (const int context = service.engine.options().context; std::ssize(text.tokens) > context) {
-    throw ApiError(400, concat(name, " has ", text.tokens.size(), " tokens, and the context holds ", context),
-                   "context_length_exceeded", name);
-  }
-  return text;
+  return {given, blaming(name, [&] { return service.engine.encode(request); })};
 }
 
 std::vector<std::string> read_stop(Fields& fields) {
@@ -73,15 +64,15 @@ std::map<chaku::Token, float> read_logit_bias(const Service& service, Fields& fi
 
 }  // namespace
 
-std::vector<Text> read_texts(const Service& service, Fields& fields, const std::string& key, std::size_t most,
-                             const chaku::EncodeOptions& options) {
+std::vector<InputText> read_texts(const Service& service, Fields& fields, const std::string& key, std::size_t most,
+                                  const chaku::Request& request) {
   const Json& given = fields.require(key);
   if (!given.is_array() || given.empty() || given.front().is_number())
-    return {read_one_text(service, fields, key, given, options)};
+    return {read_one_text(service, fields, key, given, request)};
   if (given.size() > most) fields.refuse(key, concat("has more than the limit of ", most, " texts"));
-  std::vector<Text> texts;
+  std::vector<InputText> texts;
   for (const Json& one : given)
-    texts.push_back(read_one_text(service, fields, concat(key, "[", texts.size(), "]"), one, options));
+    texts.push_back(read_one_text(service, fields, concat(key, "[", texts.size(), "]"), one, request));
   return texts;
 }
 

@@ -1,4 +1,8 @@
 // Serves a model over HTTP, with OpenAI's API.
+#if __has_include(<malloc.h>)
+#include <malloc.h>
+#endif
+
 #include <ctime>
 #include <filesystem>
 #include <functional>
@@ -50,6 +54,9 @@ std::vector<Route> routes_of(const Service& service) {
 }
 
 void serve(const ServeFlags& flags) {
+#ifdef M_ARENA_MAX
+  mallopt(M_ARENA_MAX, 1);  // or glibc keeps the free memory of one large request for each of many threads
+#endif
   // The quick steps go first, so that no fault waits for the weights.
   Json variables = template_variables(flags.reply.prompt);
   const auto tokenizer = open_model(flags.model, true);

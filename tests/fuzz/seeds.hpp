@@ -157,6 +157,7 @@ inline constexpr std::string_view conversation_seed = R"({"tools": [{"function":
 inline Inputs template_seeds() {
   return {
       std::string(chat_template) + '\0' + std::string(conversation_seed),
+      // NOLINTNEXTLINE(bugprone-suspicious-missing-comma)
       "{% set s = messages[0].content %}{{ s.strip().split(',', 1)[::-1]|map('upper')|join('-') ~ s.find('a', -3) }}"
       "{{ s.replace('a', '\\x41', 2).center(9, '*')|indent(2, true)|truncate(7)|title|e + s.rpartition('a')[0] }}",
       "{%- macro f(a, b=2) -%} {{ caller(a) if caller else f(a - 1) if a > 0 else varargs }} {%+ endmacro %}{# c #}"

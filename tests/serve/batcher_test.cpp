@@ -148,11 +148,12 @@ TEST(Pacer, NoStepOfALongPromptTakesEightPlainOnesAndFewAreWasted) {
   for (const Machine machine : {Machine{0.02, 2e-6}, Machine{0.1, 2e-5}, Machine{0.1, 2e-4}, Machine{0.5, 1e-4}}) {
     detail::Pacer pacer;
     // Each is a number of streams, and how much of the prompt was cached.
-    for (auto [streams, depth] : {std::pair(32, 0), {1, 0}, {8, 0}, {5, 3000}, {1, 0}, {1, 3500}}) {
+    for (const auto& [streams, cached] : {std::pair(32, 0), {1, 0}, {8, 0}, {5, 3000}, {1, 0}, {1, 3500}}) {
       const double plain = machine.step(streams, 0, 0);
       double seconds = 0;
       int steps = 0;
-      for (const int end = depth == 0 && streams == 1 ? 300 : 4000; depth < end; ++steps) {
+      const int end = cached == 0 && streams == 1 ? 300 : 4000;
+      for (int depth = cached; depth < end; ++steps) {
         const int tokens = std::min(pacer.prompt_tokens(streams, depth), end - depth);
         const double step = machine.step(streams, tokens, depth);
         EXPECT_LE(step, 8 * plain) << machine.token << " " << streams << " " << depth;
@@ -160,7 +161,7 @@ TEST(Pacer, NoStepOfALongPromptTakesEightPlainOnesAndFewAreWasted) {
         depth += tokens;
         seconds += step;
       }
-      if (depth < 4000) continue;  // a short prompt ends while the estimate is still coming down
+      if (end < 4000) continue;  // a short prompt ends while the estimate is still coming down
       EXPECT_GT(seconds / steps, 2 * plain) << machine.token << " " << streams;
     }
   }

@@ -94,6 +94,25 @@ TEST_F(Engines, ATextAndAConversationGetWhatGenerateAndChatGive) {
   EXPECT_EQ(second.usage.cached_tokens, first.usage.prompt_tokens + 11);  // the last token was never computed
 }
 
+TEST_F(Engines, AReplyStopsAtAnEndOfTurnThatTheModelSpellsOut) {
+  Engine engine(llm, {.chat_format = "llama3"});
+  const TextOptions script = saying(spelled(llm.tokenizer(), "hi<|eot_id|>more"));
+  EXPECT_EQ(engine.submit({Conversation{{{Role::user, "a"}}}, script}).get().text, "hi");
+}
+
+TEST_F(Engines, ConstrainedRepliesShareAStepAndEachKeepsItsOwnPlace) {
+  Engine engine(llm, {.cache_memory = memory_for(96)});
+  Request request = sampling(some_tokens(20), 70);
+  request.options.generation.ignore_end_tokens = false;
+  request.options.constraint =
+      Constraint::json_schema(R"({"type": "array", "maxItems": 3, "items": {"enum": [1, 22]}})");
+  for (const ResponseStream& stream : engine.submit(request, 4)) {
+    expect_same(stream.get(), alone(llm, request));
+    EXPECT_TRUE(Json::parse(stream.get().text).is_array());
+    ++request.options.generation.sampling.seed;
+  }
+}
+
 TEST_F(Engines, AReplyIsStreamedInItsParts) {
   const Tokenizer tokenizer = tokenizer_with({"<think>", "</think>"}, false, chatml_template());
   Engine engine(small_llm(tokenizer));
@@ -139,6 +158,8 @@ TEST_F(Engines, BadRequestsAndOptionsAreRefusedBeforeTheyQueue) {
   const auto submitting = [&](const Request& request) { return [&, request] { return engine.submit(request); }; };
   EXPECT_EQ(engine.options().context, 32);
   EXPECT_THAT(submitting(sampling(some_tokens(32), 1)), fails(context_full, "32 tokens, and the context holds 32"));
+  EXPECT_THAT(submitting({std::string(2000, 'a')}), fails(context_full, "32 bytes for each token"));
+  EXPECT_THAT(submitting({Conversation{std::vector<Message>(40)}}), fails(context_full, "32 bytes for each token"));
   EXPECT_THAT(submitting(sampling({}, 1)), fails(bad_argument, "empty"));
   EXPECT_THAT(submitting(sampling({9999}, 1)), fails(bad_argument, "9999"));
   EXPECT_THAT(submitting(sampling({1}, -1)), fails(bad_argument, "-1"));
@@ -271,6 +292,9 @@ TEST_F(Engines, EmbeddingsShareStepsWithStreamsAndAreThoseOfEmbed) {
     EXPECT_EQ(response.usage.prompt_tokens, 60);
   }
   expect_same(stream.get(), alone(llm, chatty));
+  const Matrix of_text = llm.embed(std::vector<std::string>{"ab ab"});
+  EXPECT_THAT(engine.submit({.prompt = "ab ab", .embed = EmbedOptions()}).get().embedding,
+              testing::ElementsAreArray(of_text.data(), of_text.size()));
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ Case = tuple[str, dict[str, Any]]
 
 CLIENTS = 12
 FLAGS = ["--context", "192", "--quantize", "q8_0"]
-TIGHT = ["--cache-memory", "5M", "--max-requests", "14"]  # 224 tokens, for all clients together
+TIGHT = ["--cache-memory", "7M", "--max-requests", "18"]  # 304 tokens, for all clients together
 WORDS = ["the", "llama", "ticket", "café", "is", "late", "🦙", "why", "refund", "and", "so", "broken"]
 SCHEMA = {"properties": {"urgent": {"type": "boolean"}}, "required": ["urgent"], "additionalProperties": False}
 
@@ -31,7 +31,7 @@ SCHEMA = {"properties": {"urgent": {"type": "boolean"}}, "required": ["urgent"],
 def make_case(rng: random.Random) -> Case:
     text = rng.choice(["", "A customer of our shop has written to us. " * 3])
     text += " ".join(rng.choices(WORDS, k=rng.randint(1, 20)))
-    options = {"seed": rng.getrandbits(32), "max_tokens": rng.randint(1, 32), "n": rng.choice([1, 1, 2])}
+    options = {"seed": rng.getrandbits(32), "max_tokens": rng.randint(1, 64), "n": rng.choice([1, 1, 2])}
     options_of_some: list[dict[str, Any]] = [{}, {"stop": "."}, {"frequency_penalty": 1}, {"top_p": 0.5}]
     body = options | rng.choice(options_of_some)
     chat = body | {"messages": [{"role": "user", "content": text}]}
@@ -104,7 +104,7 @@ def behave(server: Server, rng: random.Random, case: Case, expected: Any) -> str
 
 def run(count: int) -> tuple[Counter[str], list[int]]:
     """Returns the outcomes, and the resident megabytes at each tenth of the run."""
-    cases = [make_case(random.Random(seed)) for seed in range(count // 8)]
+    cases = [make_case(random.Random(seed)) for seed in range(min(count // 8, 250))]
     expected = [run_alone(case) for case in cases]
     megabytes = []
     with Server(*FLAGS, *TIGHT) as server, ThreadPoolExecutor(CLIENTS) as clients:

@@ -81,9 +81,10 @@ def test_a_bad_request_is_answered_without_waiting_for_more(server, request_byte
         ({"prompt": ["a"] * 33, "n": 2}, "limit of 64"),
         ({"prompt": [[1], [2, -1]]}, "prompt[1] must be"),
         ({"prompt": ""}, "prompt is empty"),
+        ({"prompt": ["a", " " * 40_000]}, "prompt[1]: the prompt has more than the limit of 32 bytes for each token"),
         ({"prompt": "a", "best_of": 2}, "best_of"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_body_is_refused_with_its_cause(server, body, words):
     status, answer = server.call(PATH, body)

@@ -34,6 +34,7 @@ class Decoder : public Model {
                     detail::is_size(S.heads) && detail::is_size(S.kv_heads) && detail::is_size(S.head_dim) &&
                     detail::is_size(S.ffn),
                 "each size of a Shape must be positive or Dynamic");
+  // NOLINTNEXTLINE(bugprone-sizeof-expression)
   static_assert(sizeof(DecoderLayer<S>) > 0);  // so that naming a wrong shape is enough to hear the layers' complaints
 
  public:

@@ -66,6 +66,10 @@ class Engine {
       require_room(count);  // before the work of encoding, and again after it
     }
     const std::vector<Token> prompt = encode(request);
+    if (std::holds_alternative<Conversation>(request.prompt) && !format_->stop_string().empty() &&
+        !request.options.generation.ignore_end_tokens) {
+      request.options.stop.push_back(format_->stop_string());
+    }
     detail::Batcher::Requests copies;
     std::vector<ResponseStream> streams;
     for (int copy = 0; copy < count; ++copy, ++request.options.generation.sampling.seed) {
@@ -80,6 +84,29 @@ class Engine {
     }
     has_work_.notify_one();
     return streams;
+  }
+
+  /// The tokens of a request's prompt. Throws as `submit` does if they do not fit.
+  std::vector<Token> encode(const Request& request) const {
+    std::vector<Token> prompt;
+    if (const auto* text = std::get_if<std::string>(&request.prompt)) {
+      check_text_size(text->size());
+      prompt = llm_.tokenizer().encode(*text, {.eos = request.embed.has_value()});
+    } else if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
+      std::size_t bytes = 0;
+      for (const Message& message : conversation->messages) bytes += most_bytes_a_token + message.content.size();
+      check_text_size(bytes);
+      prompt = chat_format().encode(conversation->messages, conversation->options);
+    } else {
+      prompt = std::get<std::vector<Token>>(request.prompt);
+    }
+    detail::require(!prompt.empty(), "the prompt is empty: give at least one token");
+    const bool generates = !request.embed && request.options.generation.max_tokens > 0;
+    if (std::ssize(prompt) + (generates ? 1 : 0) > options_.context) {
+      detail::fail(ErrorCode::context_full, "the prompt has ", prompt.size(), " tokens, and the context holds ",
+                   options_.context, generates ? ", with the reply" : "");
+    }
+    return prompt;
   }
 
   /// They count a request as finished before its stream shows the end.
@@ -101,6 +128,7 @@ class Engine {
 
  private:
   static constexpr int most_top_tokens = 100;
+  static constexpr std::size_t most_bytes_a_token = 32;
 
   static EngineOptions settled(const Model& model, EngineOptions options) {
     detail::require(options.max_running >= 1 && options.max_requests >= 1,
@@ -121,22 +149,13 @@ class Engine {
     }
   }
 
-  std::vector<Token> encode(const Request& request) const {
-    std::vector<Token> prompt;
-    if (const auto* text = std::get_if<std::string>(&request.prompt)) {
-      prompt = llm_.tokenizer().encode(*text, {.eos = request.embed.has_value()});
-    } else if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
-      prompt = chat_format().encode(conversation->messages, conversation->options);
-    } else {
-      prompt = std::get<std::vector<Token>>(request.prompt);
+  /// Encoding megabytes takes seconds, so this refuses what is plainly too long beforehand. Prose has 4 or 5 bytes to a
+  /// token.
+  void check_text_size(std::size_t bytes) const {
+    if (bytes / most_bytes_a_token > static_cast<std::size_t>(options_.context)) {
+      detail::fail(ErrorCode::context_full, "the prompt has more than the limit of ", most_bytes_a_token,
+                   " bytes for each token, and the context holds ", options_.context);
     }
-    detail::require(!prompt.empty(), "the prompt is empty: give at least one token");
-    const bool generates = !request.embed && request.options.generation.max_tokens > 0;
-    if (std::ssize(prompt) + (generates ? 1 : 0) > options_.context) {
-      detail::fail(ErrorCode::context_full, "the prompt has ", prompt.size(), " tokens, and the context holds ",
-                   options_.context, generates ? ", with the reply" : "");
-    }
-    return prompt;
   }
 
   void serve() noexcept {

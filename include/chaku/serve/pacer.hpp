@@ -10,7 +10,7 @@ namespace chaku::detail {
 class Pacer {
  public:
   /// The time that a step aims at, in plain steps. The promise is 8, which leaves room for noise and a wrong estimate.
-  static constexpr double target = 4.5;
+  static constexpr double target = 3.5;
 
   /// For a step with `streams` running sequences, at least 1, whose deepest prompt has `depth` tokens in its cache.
   /// 0 asks for a plain step, to time one.

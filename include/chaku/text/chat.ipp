@@ -165,10 +165,8 @@ CHAKU_INLINE Usage Chat::feed(std::span<const Token> prompt, std::vector<bool>& 
 
 CHAKU_INLINE Reply Chat::take_turn(std::vector<Message> messages, PromptEnd end, const OnReply& on_reply,
                                    TextOptions options) {
-  if (const std::string& spelling = format_.end_of_turn_;
-      !spelling.empty() && !llm_.tokenizer().find(spelling) && !options.generation.ignore_end_tokens) {
-    options.stop.push_back(spelling);  // a model that has no such token spells it out
-  }
+  if (!format_.stop_string().empty() && !options.generation.ignore_end_tokens)
+    options.stop.push_back(format_.stop_string());
   return undoing_on_failure([&] {
     Reply reply;
     reply.dropped_messages = static_cast<int>(messages.size());

@@ -51,6 +51,9 @@ class ChatFormat {
   CHAKU_INLINE std::vector<Token> encode(std::span<const Message> messages, const PromptOptions& options = {},
                                          PromptEnd end = PromptEnd::new_reply) const;
 
+  /// What ends a turn, if the model has no token for that and so spells it out; else empty. A reply should stop there.
+  std::string stop_string() const { return tokenizer_.find(end_of_turn_) ? "" : end_of_turn_; }
+
  private:
   friend class Chat;
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
+#include "chaku/generate/embed.hpp"
 #include "chaku/generate/generate.hpp"
 #include "chaku/io/load.hpp"
 #include "chaku/model/session.hpp"
@@ -84,6 +85,14 @@ class LanguageModel {
   CHAKU_INLINE std::vector<Completion> generate(std::span<Session> sessions,
                                                 const TextCallback<std::size_t, std::string_view>& on_text = {},
                                                 const TextOptions& options = {}) const;
+
+  /// Each text's embedding, as `chaku::embed` gives it. A text gets the BOS and the EOS that the tokenizer asks for.
+  Matrix embed(std::span<const std::string> texts, const EmbedOptions& options = {}, const Cancel& cancel = {}) const {
+    std::vector<std::vector<Token>> tokens;
+    tokens.reserve(texts.size());
+    for (const std::string& text : texts) tokens.push_back(tokenizer_.encode(text));
+    return chaku::embed(model_, tokens, options, cancel);
+  }
 
  private:
   friend class Chat;

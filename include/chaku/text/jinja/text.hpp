@@ -156,7 +156,7 @@ enum class Case { lower, upper, title };
 inline void append_in_case(Text& result, View text, std::size_t at, Case wanted) {
   spend(1);
   const auto code = static_cast<std::int32_t>(code_of(text[at]));
-  const auto put = [&](std::int32_t other) { result += static_cast<char32_t>(other) | (text[at] & markup_bit); };
+  const auto put = [&](std::int32_t other) { result += static_cast<char32_t>(other | (text[at] & markup_bit)); };
   if (wanted == Case::lower) {
     const bool ends_word = at > 0 && is_cased(text[at - 1]) && (at + 1 == text.size() || !is_cased(text[at + 1]));
     put(code == U'Σ' && ends_word ? U'ς' : utf8proc_tolower(code));
