@@ -20,14 +20,15 @@
 #include "server/guards.hpp"
 
 namespace programs {
+
+enum class Admission { served, too_many, draining };
+
 namespace {
 
 using namespace std::chrono_literals;
 
 /// Threads beyond those of the connections that are served, to refuse the others at once.
 constexpr int refusing_threads = 32;
-
-enum class Admission { served, too_many, draining };
 
 /// What is known of the connection that this thread serves.
 struct Connection {
@@ -147,7 +148,7 @@ class HttpServer::Server : httplib::Server {
   void drain() {
     std::unique_lock lock(mutex_);
     is_draining_ = true;
-    report(concat("stopping once ", served_, " open connections are answered; signal again to stop now"));
+    report("stopping once the requests in hand are answered; signal again to stop now");
     has_room_.wait(lock, [&] { return served_ == 0; });
   }
 
@@ -202,26 +203,33 @@ class HttpServer::Server : httplib::Server {
     return has_room ? Admission::served : Admission::too_many;
   }
 
-  /// One request and no more, so the unread body of a refused one can never be taken for another.
+  /// An allocator keeps some freed memory for each thread until that ends, and the pool's many threads never do. So the
+  /// work is done on a new one, and the process does not creep up in size.
   bool process_and_close_socket(socket_t socket) override {
-    Stopwatch watch;
-    connection = {socket, admit()};
-    const bool is_served = connection.admission == Admission::served;
-    httplib::detail::process_client_socket(socket, is_served ? limits::silence.count() : 1, 0,
-                                           limits::unread_answer.count(), 0,
-                                           [this](httplib::Stream& stream) { return take_request(*this, stream); });
-    if (is_served) {
+    const Admission admission = admit();
+    std::async([&] { serve_connection(socket, admission); }).wait();  // what it throws ends this connection alone
+    if (admission == Admission::served) {
       const std::lock_guard lock(mutex_);
       --served_;
       has_room_.notify_all();
     }
+    close_gently(socket);
+    return true;
+  }
+
+  /// One request and no more, so the unread body of a refused one can never be taken for another.
+  void serve_connection(socket_t socket, Admission admission) {
+    Stopwatch watch;
+    connection = {socket, admission};
+    const bool is_served = admission == Admission::served;
+    httplib::detail::process_client_socket(socket, is_served ? limits::silence.count() : 1, 0,
+                                           limits::unread_answer.count(), 0,
+                                           [this](httplib::Stream& stream) { return take_request(*this, stream); });
     // Nothing that the client wrote is logged, and no probe that went well.
     const Route* const route = connection.route;
     if (connection.status != 0 && (route == nullptr || !route->is_probe || connection.status != 200)) {
       report(concat(connection.status, " ", route != nullptr ? route->path : "-", " ", fixed(watch.lap(), 3), " s"));
     }
-    close_gently(socket);
-    return true;
   }
 
   /// `self` is this server. Debian 13's cpp-httplib, unlike 12's, has `process_request` take the addresses too.
