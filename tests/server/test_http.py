@@ -92,6 +92,11 @@ def test_a_bad_body_is_refused_with_its_cause(server, body, words):
     assert words in answer["error"]["message"]
 
 
+def test_a_client_that_falls_silent_is_not_waited_for(server):
+    head = b"POST /v1/completions HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n"
+    assert status_of(server, head + b"{") == 400
+
+
 def test_the_limit_on_a_body_holds_however_it_is_sent(server):
     large = b" " * (9 << 20) + json.dumps(SHORT).encode()
     assert server.call(PATH, large)[0] == 413

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 from typing import Literal
 
 import jsonschema
@@ -11,7 +12,7 @@ import pytest
 import torch
 import transformers
 from prometheus_client.parser import text_string_to_metric_families
-from running import MODEL, PROGRAMS
+from running import MODEL, PROGRAMS, Server
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 WEATHER = {
@@ -192,6 +193,32 @@ def test_tool_choice_makes_a_valid_call_and_its_result_goes_back(client):
         assert (
             chat(client, messages=turn, tools=TOOLS, tool_choice=tool_choice, temperature=0).choices[0].message.content
         )
+
+
+def test_a_request_overrides_the_flags_template_variables_and_reasoning_comes_apart(tmp_path):
+    for file in Path(transformers.utils.cached_file(MODEL, "config.json", local_files_only=True)).parent.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "chat_template.jinja").write_text(
+        "{% if tell %}{{ raise_exception([enable_thinking, reasoning_effort | default(0), tone] | tojson) }}{% endif %}"
+        "{{ messages[0].content }}{% if enable_thinking %}<think>{% endif %}"
+    )
+    with Server("-m", str(tmp_path), "--think", "off", "--variables", '{"tone": "dry"}') as server:
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", _strict_response_validation=True)
+        assert [model.id for model in client.models.list()] == [tmp_path.name]
+        for options, variables, expected in [
+            ({}, {}, '[false, 0, "dry"]'),
+            ({"reasoning_effort": "low"}, {"tone": "warm"}, '[true, "low", "warm"]'),
+            ({"reasoning_effort": "none"}, {}, '[false, "none", "dry"]'),
+        ]:
+            with pytest.raises(openai.BadRequestError) as caught:
+                chat(client, **options, extra_body={"chat_template_kwargs": variables | {"tell": True}})
+            assert expected in caught.value.body["message"]
+
+        options = {"reasoning_effort": "low", "temperature": 0, "max_tokens": 4}
+        message = chat(client, **options).choices[0].message
+        deltas = [chunk.choices[0].delta for chunk in chat(client, **options, stream=True)]
+        assert "".join(getattr(delta, "reasoning_content", "") for delta in deltas) == message.reasoning_content != ""
+        assert message.content == ""
 
 
 def test_embeddings_are_transformers_last_hidden_states(client, plain_client, tokenizer, reference):
