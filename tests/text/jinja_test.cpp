@@ -6,6 +6,7 @@
 
 #include "chaku/text/jinja/template.hpp"
 #include "support/errors.hpp"
+#include "support/strings.hpp"
 #include "text/small_tokenizer.hpp"
 
 namespace chaku::test {
@@ -16,12 +17,6 @@ namespace jinja = detail::jinja;
 jinja::Text rendered(const std::string& source, const std::string& variables = "{}") {
   std::size_t steps = 0;
   return jinja::Template(source).render(jinja::from_json(variables, "the variables").dict(), 1'720'180'800, steps);
-}
-
-std::string times(int count, const std::string& text) {
-  std::string result;
-  while (count-- > 0) result += text;
-  return result;
 }
 
 TEST(Jinja, GivesWhatTransformersDoesOrSaysWhatIsNotImplemented) {

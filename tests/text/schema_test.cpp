@@ -8,6 +8,7 @@
 
 #include "chaku/text/constraint.hpp"
 #include "support/errors.hpp"
+#include "support/strings.hpp"
 #include "text/small_tokenizer.hpp"
 
 namespace chaku::test {
@@ -31,12 +32,6 @@ void expect_matches(const std::string& pattern, JsonTexts accepted, JsonTexts re
 
 auto compiling(const std::string& schema) {
   return [schema] { Constraint::json_schema(schema); };
-}
-
-std::string copies_of(int count, const std::string& text) {
-  std::string all;
-  while (count-- > 0) all += text;
-  return all;
 }
 
 TEST(Schema, AcceptsNoInvalidInstanceOfTheTestSuite) {
@@ -87,10 +82,10 @@ TEST(Schema, AStringIsUnicode) {
 TEST(Schema, WhiteSpaceDigitsAndNestingAreBounded) {
   const Constraint any = Constraint::any_json();
   EXPECT_TRUE(any.accepts(Json::parse(R"({"a": [[[{"b": 1}]]]})").dump(4)));
-  EXPECT_TRUE(any.accepts(copies_of(32, "[") + copies_of(32, "]")));
+  EXPECT_TRUE(any.accepts(times(32, "[") + times(32, "]")));
   for (const std::string& text :
-       {"[" + copies_of(9, " ") + "]", std::string("[\n\n\n]"), copies_of(5, " ") + "1", std::string("{} "),
-        copies_of(20, "1"), "0." + copies_of(21, "1"), std::string("1e100"), copies_of(33, "[") + copies_of(33, "]")}) {
+       {"[" + times(9, " ") + "]", std::string("[\n\n\n]"), times(5, " ") + "1", std::string("{} "), times(20, "1"),
+        "0." + times(21, "1"), std::string("1e100"), times(33, "[") + times(33, "]")}) {
     EXPECT_FALSE(any.accepts(text)) << text;
   }
 }
@@ -146,7 +141,7 @@ TEST(Schema, AlternativesAreNotMixed) {
 TEST(Schema, AmbiguousRecursionDoesNotMultiply) {
   const Constraint constraint = Constraint::json_schema(R"({"anyOf": [
       {"type": "array", "items": {"$ref": "#"}}, {"type": "array", "items": {"$ref": "#"}, "maxItems": 5}]})");
-  EXPECT_TRUE(constraint.accepts(copies_of(32, "[") + copies_of(32, "]")));
+  EXPECT_TRUE(constraint.accepts(times(32, "[") + times(32, "]")));
 }
 
 TEST(Schema, OneOfNeedsBranchesThatExcludeEachOther) {
@@ -241,11 +236,11 @@ TEST(Schema, OneThatAdmitsNothingIsAnError) {
 
 TEST(Schema, OnePastALimitIsAnError) {
   const auto is_past = [](const char* limit) { return fails(ErrorCode::bad_argument, limit); };
-  EXPECT_THAT(compiling(copies_of(1 << 20, " ") + "{}"), is_past("1048576 bytes"));
-  EXPECT_THAT(compiling(R"({"enum": [)" + copies_of(1 << 16, "0,") + "0]}"), is_past("65536 JSON values"));
-  EXPECT_THAT(compiling(copies_of(64, R"({"items":)") + "{}" + copies_of(64, "}")), is_past("64 levels"));
-  EXPECT_THAT(compiling(Json{{"pattern", copies_of(2049, "a")}}.dump()), is_past("2048 bytes"));
-  EXPECT_THAT(compiling(R"({"allOf": [)" + copies_of(40, R"({"anyOf": [{}, {}]},)") + "{}]}"), is_past("too complex"));
+  EXPECT_THAT(compiling(times(1 << 20, " ") + "{}"), is_past("1048576 bytes"));
+  EXPECT_THAT(compiling(R"({"enum": [)" + times(1 << 16, "0,") + "0]}"), is_past("65536 JSON values"));
+  EXPECT_THAT(compiling(times(64, R"({"items":)") + "{}" + times(64, "}")), is_past("64 levels"));
+  EXPECT_THAT(compiling(Json{{"pattern", times(2049, "a")}}.dump()), is_past("2048 bytes"));
+  EXPECT_THAT(compiling(R"({"allOf": [)" + times(40, R"({"anyOf": [{}, {}]},)") + "{}]}"), is_past("too complex"));
   EXPECT_THAT(compiling(R"({"pattern": "^(\\w+\\s?){1,50}$"})"), is_past("too complex"));
   EXPECT_THAT(compiling(R"({"pattern": "a", "minLength": 2000000000})"), is_past("too complex"));
 }

@@ -165,7 +165,9 @@ class ActiveRequest {
     if (!token.is_end && token.id < vocabulary_size_) {
       update = {reply_ ? reply_->push(token.id) : as_answer(text_->push(token.id))};
     }
-    if (scores_tokens_) update.scores.push_back(score_token(session_.state().logits, token.id, top_tokens_));
+    if (scores_tokens_) {
+      update.scores.push_back(with_top_tokens({token.id, token.log_probability}, session_.state().logits, top_tokens_));
+    }
     send(update);
     return !has_stop_string();
   }

@@ -45,7 +45,6 @@ class Batcher {
       }
       fit_running();
       admit();
-      fit_running();  // one that was turned away may have left a share in a page, which must now be copied
       if (!running_.empty()) run_paced();
       retire(running_);
     } catch (...) {  // the engine's own lists have found no memory
@@ -116,7 +115,10 @@ class Batcher {
       request->use_cache(prefix);
       running_.splice(running_.end(), waiting_, request);
       // With no page to spare for each of the others, it would be paused again at once.
-      if (!make_room((running_.size() - 1) * page_bytes_) && running_.size() > 1) return set_newest_aside();
+      if (!make_room((running_.size() - 1) * page_bytes_) && running_.size() > 1) {
+        set_newest_aside();
+        return fit_running();  // it may have left a share in a page, which must now be copied
+      }
       if (!request->begin()) continue;
       totals_.prompt_tokens += request->session().size();
       totals_.cached_tokens += request->session().computed();

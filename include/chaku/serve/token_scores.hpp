@@ -9,9 +9,9 @@
 
 namespace chaku::detail {
 
-/// Of equal logits, the lower id ranks first.
-inline ScoredToken score_token(std::span<const float> logits, Token id, int top_tokens) {
-  ScoredToken scored{{id, log_probability(Logits(logits.data(), std::ssize(logits)), id)}};
+/// Adds the likeliest tokens to a score that is from these logits. Of equal logits, the lower id ranks first.
+inline ScoredToken with_top_tokens(TokenScore score, std::span<const float> logits, int top_tokens) {
+  ScoredToken scored{score};
   std::vector<TokenScore>& top = scored.top;  // with logits, until the end
   for (Token token = 0; top_tokens > 0 && token < std::ssize(logits); ++token) {
     if (std::ssize(top) == top_tokens) {
@@ -21,7 +21,8 @@ inline ScoredToken score_token(std::span<const float> logits, Token id, int top_
     const auto place = std::ranges::upper_bound(top, logits[token], std::greater(), &TokenScore::log_probability);
     top.insert(place, {token, logits[token]});
   }
-  for (TokenScore& other : top) other.log_probability = other.log_probability - logits[id] + scored.log_probability;
+  for (TokenScore& other : top)
+    other.log_probability = other.log_probability - logits[score.id] + score.log_probability;
   return scored;
 }
 
@@ -36,7 +37,9 @@ inline void score_tokens(const Model& model, std::span<float> hidden, std::span<
     const Rows logits(memory.data(), std::min(most_rows, rows.rows - first), shape.vocab);
     logits_of(model, rows.middle(first, logits.rows), logits);
     for (int row = 0; row < logits.rows; ++row) {
-      scores.push_back(score_token({logits.row(row), logits.row(row + 1)}, targets[first + row], top_tokens));
+      const Logits own(logits.row(row), shape.vocab);
+      const Token id = targets[first + row];
+      scores.push_back(with_top_tokens({id, log_probability(own, id)}, span_of(own), top_tokens));
     }
   }
 }
