@@ -1,0 +1,92 @@
+"""Writes a case as a GGUF file, with the names and layouts of llama.cpp's converter."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+import torch
+from gguf import GGMLQuantizationType as Type
+
+from .answers import write_answer
+from .blocks import encode
+from .gguf_settings import add_settings, remove_setting
+from .weights import Settings, holds_gain_minus_one, random_model
+
+# The other families have the same name in both places.
+ARCHITECTURES = {
+    "gemma3_text": "gemma3",
+    "mistral": "llama",
+    "mixtral": "llama",
+    "qwen2_5_vl": "qwen2vl",
+    "qwen3_moe": "qwen3moe",
+    "qwen3_vl": "qwen3vl",
+}
+# These rotate neighbouring pairs, so the rows of Q and K have a head's two halves interleaved.
+INTERLEAVED = {"llama", "granite", "granitemoe", "mistral3", "smollm3"}
+
+
+def text_tensors(model: Any, architecture: str) -> Iterator[tuple[str, str, torch.Tensor]]:
+    """For each tensor of the file: its parameter's name, its own name, and a view of its weights in the model."""
+    known = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}
+    names = gguf.get_tensor_name_map(known[architecture], model.config.get_text_config().num_hidden_layers)
+    for name, weight in model.named_parameters():
+        if re.match(r"model\.(visual|vision_tower|multi_modal_projector)\.", name):
+            continue
+        block = re.sub(r"model\.layers\.(\d+)\..*", r"blk.\1", name)
+        if name.endswith("experts.gate_up_proj"):
+            gate, up = weight.chunk(2, dim=1)
+            yield name, f"{block}.ffn_gate_exps.weight", gate
+            yield name, f"{block}.ffn_up_exps.weight", up
+        elif name.endswith("experts.down_proj"):
+            yield name, f"{block}.ffn_down_exps.weight", weight
+        elif name.endswith((".gate.weight", ".router.weight")):
+            yield name, f"{block}.ffn_gate_inp.weight", weight
+        else:
+            yield name, str(names.get_name(name.replace("language_model.", ""), (".weight", ".bias"))), weight
+
+
+def write_gguf(
+    folder: Path,
+    family: str,
+    settings: Settings,
+    kinds: list[Type],
+    tensors_per_part: int = 0,
+    fuse_qkv: bool = False,
+    without_key: str | None = None,
+) -> None:
+    """The matrices take `kinds` in turn. transformers then runs on what the gguf package decodes from them."""
+    folder.mkdir(parents=True)
+    model = random_model(family, settings)
+    architecture = ARCHITECTURES.get(family, family)
+    writer = gguf.GGUFWriter(folder / "model.gguf", architecture, split_max_tensors=tensors_per_part)
+    add_settings(writer, model)
+    if without_key:
+        remove_setting(writer, without_key)
+    head_dim = model.get_decoder().layers[0].self_attn.head_dim
+    rng = np.random.default_rng(0)
+    types: dict[str, Type] = {}
+    tensors: dict[tuple[str, Type], list[np.ndarray]] = {}
+    for name, gguf_name, weight in text_tensors(model, architecture):
+        rows = np.arange(len(weight))
+        if architecture in INTERLEAVED and ("q_proj" in name or "k_proj" in name):
+            rows = rows.reshape(-1, 2, head_dim // 2).swapaxes(1, 2).ravel()
+        kind = Type.F32
+        if weight.dim() >= 2 and "ffn_gate_inp" not in gguf_name:
+            kind = types.setdefault(name, kinds[len(types) % len(kinds)])
+        stored = encode(weight.numpy()[rows], kind, rng)
+        weight[rows] = torch.tensor(gguf.dequantize(stored, kind))
+        if holds_gain_minus_one(family, name):
+            stored = stored + 1
+        if fuse_qkv:
+            gguf_name = re.sub(r"attn_[qkv]\.", "attn_qkv.", gguf_name)
+        tensors.setdefault((gguf_name, kind), []).append(stored)
+    for (name, kind), parts in tensors.items():
+        writer.add_tensor(name, np.concatenate(parts), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    write_answer(folder, model, {"model": max(folder.glob("*.gguf")).name}, lambda name: types.get(name, kinds[0]))
