@@ -1,19 +1,22 @@
 #!/usr/bin/env python3
 """Write small random models, and what transformers computes with them, for tests/io.
 
-    pip install torch transformers gguf
+    pip install torch transformers gguf peft
     make_models.py build/generated
     make_models.py --small tests/answers
 
 Each case is a folder under models/. Beside the model's files it holds:
 
     answer.json     model           the model's path
+                    lora            if there is one, the path of an adapter for it
                     ids             the token ids
                     rounding_error  the relative error that rounding the activations causes
                     rounding_kl     with experts: the mean KL divergence that the same rounding causes
                     long_rope       present if LongRoPE's long factors applied
     logits.f32      [positions, vocabulary]
     attention.f32   [positions, positions], for the last head of the last layer
+
+Each folder under refused_adapters/ is an adapter of a kind that chaku does not apply, and has no answers.
 
 Each folder under embedders/ has a model in sentence-transformers' layout, and in answer.json some texts' ids with their
 pooled hidden states.
@@ -28,7 +31,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from random_models import embedders, family_cases, llama_cases
+from random_models import adapters, embedders, family_cases, llama_cases
 
 
 def emptied(folder: Path) -> Path:
@@ -42,6 +45,7 @@ def write_all(folder: Path) -> None:
     llama_cases.write_ggufs(models)
     family_cases.write_folders(models)
     family_cases.write_ggufs(models)
+    adapters.write_adapters(models, emptied(folder / "refused_adapters"))
     embedders.write_embedders(emptied(folder / "embedders"))
 
 
