@@ -1,4 +1,5 @@
 // Whole models: prefill, decode at several depths, several tokens in a step, and several sequences.
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -16,14 +17,24 @@ using chaku::detail::concat;
 /// Of a token that sees `positions` positions, in the layers.
 double multiply_adds(const Model& model, double positions) {
   const chaku::Shape& s = model.config().shape;
+  const chaku::ExpertsConfig& experts = model.config().experts;
+  const double ffn = experts.count > 0 ? 3.0 * experts.routing.chosen * experts.ffn + experts.count : 3.0 * s.ffn;
   return s.layers *
-         (s.hidden * (2.0 * (s.heads + s.kv_heads) * s.head_dim + 3.0 * s.ffn) + 2 * positions * s.heads * s.head_dim);
+         (s.hidden * (2.0 * (s.heads + s.kv_heads) * s.head_dim + ffn) + 2 * positions * s.heads * s.head_dim);
 }
 
-/// The weights that each pass reads. An embedding of its own is not among them.
-double weight_bytes(const Model& model) {
-  return static_cast<double>(model.weight_bytes() -
-                             (model.config().tied_output ? 0 : model.embedding().weight_bytes()));
+/// The weights that a pass of `tokens` tokens reads. An embedding of its own is not among them, nor are the experts
+/// that tokens choosing at random would leave out.
+double weight_bytes(const Model& model, int tokens) {
+  auto bytes =
+      static_cast<double>(model.weight_bytes() - (model.config().tied_output ? 0 : model.embedding().weight_bytes()));
+  for (const chaku::AnyLayer& any : model.layers()) {
+    const auto* const layer = any.get_if<chaku::ExpertLayer>();
+    if (layer == nullptr) continue;
+    const double left_out = std::pow(1 - 1.0 * layer->ffn.routing().chosen / layer->ffn.router().out(), tokens);
+    bytes -= left_out * static_cast<double>(layer->ffn.weight_bytes() - layer->ffn.router().weight_bytes());
+  }
+  return bytes;
 }
 
 void prefill(benchmark::State& state, const Model& model, chaku::CacheType type, int tokens) {
@@ -33,7 +44,7 @@ void prefill(benchmark::State& state, const Model& model, chaku::CacheType type,
   const chaku::Shape& s = model.config().shape;
   const double last_layer = 1.0 * s.hidden * (s.heads + 2 * s.kv_heads) * s.head_dim;
   report(state, tokens, tokens * (multiply_adds(model, tokens / 2.0) * (s.layers - 1) / s.layers + last_layer),
-         weight_bytes(model));
+         weight_bytes(model, tokens));
 }
 
 /// Each step gives `sequences` sessions of `positions` tokens one more, and its logits.
@@ -52,7 +63,7 @@ void decode(benchmark::State& state, const Model& model, chaku::CacheType type, 
     }
     chaku::advance_all(batch);
   }
-  report(state, sequences, sequences * multiply_adds(model, positions), weight_bytes(model) + cache);
+  report(state, sequences, sequences * multiply_adds(model, positions), weight_bytes(model, sequences) + cache);
   state.counters["positions"] = positions;
   state.counters["cache_bytes"] = cache;
   state.counters["weight_bytes"] = static_cast<double>(model.weight_bytes());
@@ -67,7 +78,7 @@ void step(benchmark::State& state, const Model& model, chaku::CacheType type, in
     session.rewind(positions);
   }
   report(state, tokens, tokens * multiply_adds(model, positions),
-         weight_bytes(model) + static_cast<double>(chaku::cache_bytes(model, positions, type)));
+         weight_bytes(model, tokens) + static_cast<double>(chaku::cache_bytes(model, positions, type)));
 }
 
 /// Llama's layer as a user would write it again, from the public classes.
@@ -86,11 +97,13 @@ struct OwnLayer {
   }
 };
 
-/// The same benchmark, with each of the model's layers in an `OwnLayer`.
+/// The same benchmark, with each of the model's `DecoderLayer`s in an `OwnLayer`.
 auto with_own_layers(auto body) {
   return [body](benchmark::State& state, const Model& model, auto... sizes) {
     std::vector<chaku::AnyLayer> layers = model.layers();
-    for (int index = 0; index < std::ssize(layers); ++index) layers[index] = OwnLayer{model.layer(index)};
+    for (chaku::AnyLayer& layer : layers) {
+      if (const auto* llama = layer.get_if<chaku::DecoderLayer<>>()) layer = OwnLayer{*llama};
+    }
     body(state, model.with_layers(layers), sizes...);
   };
 }

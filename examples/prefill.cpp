@@ -164,6 +164,9 @@ Token end_token(const chaku::Model& model, const Text& text) {
 void check_no_input_is_overwritten(const PrefillFlags& flags) {
   std::vector<std::filesystem::path> inputs;
   if (!flags.model.name.empty()) inputs = chaku::ModelSource(flags.model.name).paths();
+  if (!flags.model.lora.empty()) {
+    for (const std::filesystem::path& path : chaku::ModelSource(flags.model.lora).paths()) inputs.push_back(path);
+  }
   inputs.emplace_back(flags.input.file == "-" ? "/dev/stdin" : flags.input.file);
   for (const std::filesystem::path& input : inputs) {
     require(!is_same_file(input, flags.logits), "--logits would overwrite the input ", input.string());

@@ -4,6 +4,7 @@
 #include "chaku/base/weights.ipp"
 #include "chaku/executor/append.ipp"
 #include "chaku/executor/attention.ipp"
+#include "chaku/executor/experts.ipp"
 #include "chaku/executor/kv_pages.ipp"
 #include "chaku/executor/products.ipp"
 #include "chaku/executor/runtime.ipp"

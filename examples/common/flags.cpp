@@ -130,15 +130,17 @@ CLI::Option* add_cache_type(CommandLine& line, const char* name, auto& type, con
   });
 }
 
-void add_threads_and_backend(CommandLine& line, ModelFlags& model) {
+void add_loading(CommandLine& line, ModelFlags& model) {
   const auto backends = chaku::Runtime::backends();
   line.number("--threads", model.runtime.threads, "default: one to each core that this process may use");
   line.choice("--backend", {backends.begin(), backends.end()}, "of those that this CPU runs, by default the first",
               [&](const std::string& name) { model.runtime.backend = name; });
+  line.name("--lora", "FOLDER", model.lora, "a PEFT adapter to merge into the weights as they load");
+  line.size("--memory-limit", model.memory_limit, "refuse weights that need more, such as 24G; default: what is free");
 }
 
 void add_runtime(CommandLine& line, ModelFlags& model) {
-  add_threads_and_backend(line, model);
+  add_loading(line, model);
   add_quantize(line, "--quantize", model.quantize, "round the weights as they load");
   add_cache_type(line, "--cache", model.session.cache, "the KV cache's type, by default the first");
   line.number("--chunk", model.session.chunk, concat("the most tokens in one pass; default ", model.session.chunk), 1);
@@ -153,6 +155,7 @@ void add_model_or_random(CommandLine& line, ModelFlags& model) {
   random->excludes(name);
   line.number("--layers", model.layers, "only this many of the 32 layers", 1, 32)->needs(random);
   add_runtime(line, model);
+  random->excludes("--lora", "--memory-limit");
 }
 
 /// With or without the brackets that --json and Python print.
@@ -406,7 +409,7 @@ RegroupFlags parse_regroup(int argc, char** argv) {
   CommandLine line("Gives a model fewer KV heads, and writes it as a Hugging Face folder.",
                    " --kv-heads 1 -f text.txt -o regrouped");
   add_model_name(line, flags.model.name)->required();
-  add_threads_and_backend(line, flags.model);
+  add_loading(line, flags.model);
   line.group("Regrouping");
   line.number("--kv-heads", options.kv_heads, "how many to leave; it must divide the model's", 1)->required();
   line.choice("--method", {"fit", "mean"}, "by default the first, which needs a text", [&](const std::string& name) {

@@ -23,6 +23,8 @@ struct ModelFlags {
   int layers = 32;
   chaku::RuntimeOptions runtime;
   std::optional<chaku::Format> quantize;
+  std::string lora;
+  std::size_t memory_limit = 0;
   chaku::SessionOptions session;
 };
 

@@ -13,7 +13,16 @@ ModelFlags draft_flags(const ModelFlags& model, const ReplyFlags& reply) {
   ModelFlags flags;
   flags.name = reply.draft;
   flags.quantize = reply.draft_quantize ? reply.draft_quantize : model.quantize;
+  flags.memory_limit = model.memory_limit;
+  flags.session.context = model.session.context;
   return flags;
+}
+
+chaku::LoadOptions load_options(const ModelFlags& flags) {
+  return {.quantize = flags.quantize,
+          .lora = flags.lora,
+          .longest_sequence = flags.session.context,
+          .memory_limit = flags.memory_limit};
 }
 
 }  // namespace
@@ -22,7 +31,7 @@ chaku::Tokenizer load_tokenizer(const std::string& name) { return chaku::Tokeniz
 
 std::optional<chaku::Tokenizer> open_model(const ModelFlags& flags, bool needed) {
   if (!flags.random.empty()) return std::nullopt;
-  chaku::inspect(flags.name, {.quantize = flags.quantize});
+  chaku::inspect(flags.name, load_options(flags));
   try {
     return load_tokenizer(flags.name);
   } catch (const chaku::Error&) {
@@ -33,7 +42,10 @@ std::optional<chaku::Tokenizer> open_model(const ModelFlags& flags, bool needed)
 
 chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime) {
   ProgressBar bar("loading");
-  return chaku::load(flags.name, {.quantize = flags.quantize, .runtime = runtime, .progress = bar.callback()});
+  chaku::LoadOptions options = load_options(flags);
+  options.runtime = runtime;
+  options.progress = bar.callback();
+  return chaku::load(flags.name, options);
 }
 
 chaku::Model load_model(const ModelFlags& flags) {

@@ -28,7 +28,7 @@ inline DecoderLayer<> pool_heads(DecoderLayer<> layer, int kv_heads) {
     }
     *linear = linear_like(*linear, sums / static_cast<float>(size));
   }
-  layer.attention = GroupedAttention<>(old.heads(), kv_heads, head_dim, old.window());
+  layer.attention = GroupedAttention<>(old.heads(), kv_heads, head_dim, old.window(), old.scoring());
   return layer;
 }
 
@@ -45,6 +45,7 @@ inline std::vector<DecoderLayer<>> checked_layers(const Model& model, std::size_
     }
     config.shape.kv_heads = layer->attention.kv_heads();
     config.qk_norm = layer->q_norm || layer->k_norm;
+    config.rope = layer->rope.config();
     check_regroup(config, text_tokens, options);
     layers.push_back(*layer);
   }

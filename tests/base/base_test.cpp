@@ -12,6 +12,7 @@
 
 #include "chaku/base/blocks.hpp"
 #include "chaku/base/cpu_count.hpp"
+#include "chaku/base/free_memory.hpp"
 #include "chaku/base/half.hpp"
 #include "chaku/base/hash.hpp"
 #include "chaku/base/page_pool.hpp"
@@ -79,6 +80,21 @@ TEST(CpuCount, FollowsTheTightestQuotaOfTheGroupAndItsAncestors) {
   write_file(root / "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
   write_file(root / "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(detail::cgroup_cpus(root.path()), 1);
+}
+
+TEST(FreeMemory, IsWhatIsAvailableWithSwapWithinTheTightestGroup) {
+  const TempFolder root;
+  write_file(root / "proc/meminfo", "MemTotal: 9000 kB\nMemFree: 10 kB\nMemAvailable: 5000 kB\nSwapFree: 100 kB\n");
+  EXPECT_EQ(detail::free_memory(root.path()), 5100 * 1024);
+  write_file(root / "proc/self/cgroup", "0::/pods/mine\n");
+  write_file(root / "sys/fs/cgroup/pods/mine/memory.max", "max\n");
+  write_file(root / "sys/fs/cgroup/pods/memory.max", "3000000\n");
+  write_file(root / "sys/fs/cgroup/pods/memory.stat", "anon 1000000\nfile 1900000\nanon_thp 5\n");
+  EXPECT_EQ(detail::free_memory(root.path()), 2'000'000 + 100 * 1024);
+  write_file(root / "proc/self/cgroup", "4:memory:/docker/id\n");
+  write_file(root / "sys/fs/cgroup/memory/memory.limit_in_bytes", "500\n");
+  write_file(root / "sys/fs/cgroup/memory/memory.stat", "total_rss 900000\n");
+  EXPECT_EQ(detail::free_memory(root.path()), 0);
 }
 
 TEST(CpuCount, CountsSmtSiblingsAsOneCore) {

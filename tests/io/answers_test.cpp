@@ -2,9 +2,10 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <cstring>
 #include <filesystem>
+#include <iterator>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,85 +17,49 @@
 #include "chaku/io/load.hpp"
 #include "chaku/model/trace.hpp"
 #include "support/files.hpp"
+#include "support/generated_answer.hpp"
 #include "support/real_model.hpp"
 
 namespace chaku::test {
 namespace {
 
-constexpr SessionOptions exact_cache{.cache = CacheType::f32};
-/// What sums in F32, in another order than PyTorch's, may cost.
-constexpr double float_error = 0.0003;
-
 LoadOptions on(std::string_view backend, std::optional<Format> quantize = {}) {
   return {.quantize = quantize, .runtime = Runtime({.backend = std::string(backend)})};
 }
 
-/// [tokens, vocabulary]; the last `decoded` rows come one at a time.
-Matrix all_logits(const Model& model, std::span<const Token> ids, const SessionOptions& options, int decoded = 0) {
-  Matrix logits(ids.size(), model.config().shape.vocab);
-  Session session(model, options);
-  session.evaluate(ids.first(ids.size() - decoded), [&](const Outputs& outputs) {
-    logits.middleRows(outputs.position, outputs.logits.rows()) = outputs.logits;
-  });
-  for (int row = session.size(); row < logits.rows(); ++row) logits.row(row) = session.decode(ids[row]).transpose();
-  return logits;
+std::vector<std::string> names_among(const std::string& words) {
+  std::istringstream in(words);
+  return {std::istream_iterator<std::string>(in), {}};
 }
 
-/// One folder that the generator wrote.
-struct Answer {
-  explicit Answer(const std::filesystem::path& case_folder)
-      : folder(case_folder),
-        json(detail::Json::parse(read_file(folder / "answer.json"))),
-        ids(json["ids"].get<std::vector<Token>>()) {}
-
-  std::filesystem::path model() const { return folder / json["model"].get<std::string>(); }
-
-  double relative_error(const Matrix& actual, const char* file) const {
-    const std::string bytes = read_file(folder / file);
-    if (bytes.size() != actual.size() * sizeof(float)) throw std::runtime_error("the wrong shape");
-    Matrix expected(actual.rows(), actual.cols());
-    std::memcpy(expected.data(), bytes.data(), bytes.size());
-    return (actual - expected).norm() / expected.norm();
-  }
-
-  double logit_error(const Model& model) const {
-    return relative_error(all_logits(model, ids, exact_cache, 20), "logits.f32");
-  }
-
-  std::filesystem::path folder;
-  detail::Json json;
-  std::vector<Token> ids;
-};
-
+/// Each family, setting and format that has arithmetic of its own.
 std::vector<std::string> generated_cases() {
-  std::vector<std::string> names{"llama_mha",
-                                 "llama_mqa_biases",
-                                 "llama_sharded",
-                                 "tied",
-                                 "tied_with_output",
-                                 "tied_as_output",
-                                 "mistral",
-                                 "qwen2",
-                                 "qwen2_window",
-                                 "qwen3",
-                                 "linear",
-                                 "linear_old",
-                                 "llama3",
-                                 "llama3_old",
-                                 "yarn",
-                                 "yarn_old",
-                                 "yarn_tuned",
-                                 "yarn_mscale",
-                                 "yarn_attn_factor",
-                                 "base_model",
-                                 "ministral",
-                                 "leftovers"};
-  for (const char* name : {"q4_0_layers", "mixed_split", "biases", "tied", "linear", "llama3", "yarn", "mistral",
-                           "qwen2", "qwen3", "yarn_attn_factor", "fused_qkv"}) {
-    names.push_back(detail::concat("gguf_", name));
-  }
+  std::vector<std::string> names = names_among(
+      "llama_mha llama_mqa_biases llama_sharded tied mistral qwen2 qwen3 linear llama3 yarn ministral phi3 "
+      "phi3_partial "
+      "gemma2 gemma3_text granite smollm3 mixtral qwen3_moe qwen3_moe_mixed granitemoe granitemoe_bf16 "
+      "gguf_q4_0_layers "
+      "gguf_mixed_split gguf_tied gguf_fused_qkv gguf_phi3_q8_0 gguf_gemma3_text_q8_0 gguf_qwen3_moe_q4_0");
   for (const detail::FormatInfo& format : detail::formats) names.push_back(detail::concat("gguf_", format.name));
   return names;
+}
+
+/// Those that differ from one of the others only in what the readers do: in F32, with no rounding on any back end.
+std::vector<std::string> read_cases() {
+  return names_among(
+      "tied_with_output tied_as_output qwen2_window linear_old llama3_old yarn_old yarn_tuned yarn_mscale "
+      "yarn_attn_factor "
+      "base_model leftovers phi3_old phi3_partial_old phi3_long phi3_long_old gemma2_old gemma3_text_old granite_old "
+      "smollm3_old mixtral_old mixtral_stacked qwen3_moe_old qwen3_moe_stacked granitemoe_old granitemoe_stacked "
+      "gemma3 "
+      "gemma3_old gemma3_nested mistral3 mistral3_old mistral3_nested qwen2_5_vl qwen2_5_vl_old qwen2_5_vl_nested "
+      "qwen3_vl "
+      "qwen3_vl_old gguf_biases gguf_linear gguf_llama3 gguf_yarn gguf_mistral gguf_qwen2 gguf_qwen3 "
+      "gguf_yarn_attn_factor "
+      "gguf_phi3 gguf_phi3_window gguf_phi3_partial gguf_phi3_long gguf_gemma2 gguf_gemma2_27b gguf_gemma3_text "
+      "gguf_gemma3_text_old gguf_gemma3_text_27b gguf_gemma3 gguf_granite gguf_smollm3 gguf_mixtral gguf_qwen3_moe "
+      "gguf_granitemoe gguf_mistral3 gguf_qwen2_5_vl gguf_qwen3_vl lora_llama lora_gguf lora_patterns lora_phi3 "
+      "lora_embeddings lora_tied lora_gemma3 lora_gemma3_old lora_qwen3_moe lora_modules_to_save");
 }
 
 /// The tiny cases are committed, and the others need the generator.
@@ -108,7 +73,7 @@ class GeneratedModel : public testing::TestWithParam<std::string> {
 
 TEST_P(GeneratedModel, MatchesTransformersOnEigen) {
   const Answer answer(folder);
-  const Model model = load(answer.model(), on("eigen"));
+  const Model model = answer.load(on("eigen"));
   EXPECT_LT(answer.logit_error(model), float_error);
   const Shape& shape = model.config().shape;
   const Matrix attention = attention_weights(model, answer.ids, shape.layers - 1, shape.heads - 1, exact_cache);
@@ -123,9 +88,25 @@ TEST_P(GeneratedModel, DiffersByActivationRoundingAloneWhenTuned) {
   const double bound = 1.25 * answer.json["rounding_error"].get<double>() + float_error;
   for (const std::string_view backend : Runtime::backends()) {
     if (backend == "eigen") continue;
-    EXPECT_LT(answer.logit_error(load(answer.model(), on(backend))), bound) << backend;
+    const Model model = answer.load(on(backend));
+    if (const double rounding = answer.json.value("rounding_kl", 0.0); rounding > 0) {
+      // Rounding flips a few of a router's near ties, and each draw flips others. Those make up most of the error.
+      EXPECT_LT(answer.mean_divergence(model), 2 * rounding) << backend;
+    } else {
+      EXPECT_LT(answer.logit_error(model), bound) << backend;
+    }
   }
 }
+
+class ReadModel : public GeneratedModel {};
+
+TEST_P(ReadModel, MatchesTransformers) {
+  const Answer answer(folder);
+  EXPECT_LT(answer.logit_error(answer.load()), float_error);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, ReadModel, testing::ValuesIn(read_cases()),
+                         [](const auto& tested) { return tested.param; });
 
 INSTANTIATE_TEST_SUITE_P(All, GeneratedModel, testing::ValuesIn(generated_cases()),
                          [](const auto& tested) { return tested.param; });
@@ -133,6 +114,17 @@ INSTANTIATE_TEST_SUITE_P(All, GeneratedModel, testing::ValuesIn(generated_cases(
 INSTANTIATE_TEST_SUITE_P(Committed, GeneratedModel,
                          testing::Values("tiny_llama3", "tiny_qwen2_yarn", "tiny_qwen3_window", "tiny_gguf_mixed"),
                          [](const auto& tested) { return tested.param; });
+
+TEST(LongRope, EndsTheContextAtTheOriginalUnlessMoreIsAskedFor) {
+  REQUIRE_PATH(generated("models/phi3_long"));
+  for (const char* name : {"models/phi3_long", "models/gguf_phi3_long"}) {
+    const auto config = [&](int longest) { return inspect(generated(name), {.longest_sequence = longest}).config; };
+    const int original = config(0).context;
+    EXPECT_EQ(config(original).rope, config(0).rope);
+    EXPECT_GT(config(original + 1).context, original);
+    EXPECT_NE(config(original + 1).rope.frequency_divisors, config(0).rope.frequency_divisors);
+  }
+}
 
 // tests/kernels checks the panels and every back end against `widen`.
 TEST(Blocks, OfEachFormatDecodeAsInTheGgufPackage) {
@@ -157,7 +149,7 @@ TEST(QuantizeOnLoad, CostsWhatTheGgufPackagesQuantiserCosts) {
   const Answer plain(generated("models/gguf_f32"));
   for (const auto& [format, name] : {std::pair(Format::q8_0, "gguf_q8_0"), {Format::q4_0, "gguf_q4_0_layers"}}) {
     const Model theirs = load(generated("models") / name, on("eigen"));
-    const Model ours = load(plain.model(), on("eigen", format));
+    const Model ours = plain.load(on("eigen", format));
     EXPECT_LT(plain.logit_error(ours), 1.1 * plain.logit_error(theirs)) << name;
     EXPECT_EQ(ours.weight_bytes(), theirs.weight_bytes()) << name;
   }
@@ -178,7 +170,7 @@ TEST(QuantizeOnLoad, ConvertsBlocksOnlyToShrinkThem) {
 TEST(QuantizeOnLoad, SparesRowsThatAreNotWholeBlocks) {
   REQUIRE_PATH(generated("models"));
   const Answer answer(generated("models/llama_sharded"));
-  const auto bytes = [&](Format format) { return load(answer.model(), on("eigen", format)).weight_bytes(); };
+  const auto bytes = [&](Format format) { return answer.load(on("eigen", format)).weight_bytes(); };
   const std::size_t spared = 2 * detail::packed_bytes(Format::f16, 96, 144);
   const std::size_t norms = sizeof(float) * 5 * 96;
   EXPECT_EQ(bytes(Format::q8_0) - spared - norms, (bytes(Format::f16) - spared - norms) / 64 * 34);
@@ -198,11 +190,6 @@ class RealModelCases : public testing::Test {
     auto ids = item["ids"].get<std::vector<Token>>();
     for (const detail::Json& id : item["greedy_ids"]) ids.push_back(id.get<Token>());
     return ids;
-  }
-
-  static Eigen::ArrayXd log_probabilities(const Matrix& logits, int row) {
-    const Eigen::ArrayXd shifted = logits.row(row).cast<double>().array() - logits.row(row).maxCoeff();
-    return shifted - std::log(shifted.exp().sum());
   }
 
   detail::Json cases;
@@ -232,11 +219,7 @@ TEST_F(RealModelCases, MatchTransformersOnEigenAndStayCloseWhenTunedOrQuantised)
     for (std::size_t i = 0; i < losses.size(); ++i) EXPECT_NEAR(losses[i], item["losses"][i].get<double>(), 0.002);
 
     for (std::size_t i = 0; i < others.size(); ++i) {
-      const Matrix other = all_logits(others[i], ids, {});
-      for (int row = 0; row < logits.rows(); ++row) {
-        const Eigen::ArrayXd expected = log_probabilities(logits, row);
-        divergences[i] += (expected.exp() * (expected - log_probabilities(other, row))).sum();
-      }
+      divergences[i] += total_divergence(logits, all_logits(others[i], ids, {}));
     }
     positions += static_cast<int>(ids.size());
   }

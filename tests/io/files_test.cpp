@@ -351,7 +351,15 @@ TEST(HfConfig, AMissingOutputMatrixIsTiedUnlessTheConfigSaysOtherwise) {
 
 TEST(HfConfig, RefusesByNameWhatItDoesNotImplement) {
   const std::map<std::string, std::string> cases{
-      {R"({"model_type": "gemma2"})", "gemma2"},
+      {R"({"model_type": "gemma3n"})", "gemma3n"},
+      {R"({"model_type": "mistral3", "text_config": {"model_type": "ministral3"}})", "ministral3"},
+      {R"({"model_type": "gemma2", "hidden_activation": "gelu"})", "hidden_activation"},
+      {R"({"model_type": "gemma3_text", "use_bidirectional_attention": true})", "use_bidirectional_attention"},
+      {R"({"model_type": "gemma3_text", "rope_parameters": {"rope_theta": 10}})", "rope_parameters"},
+      {R"({"model_type": "phi3", "rope_scaling": {"type": "linear", "factor": 2}})", "linear"},
+      {R"({"model_type": "qwen3_moe", "use_sliding_window": true, "sliding_window": 16})", "sliding_window"},
+      {R"({"model_type": "smollm3", "no_rope_layer_interval": 0})", "no_rope_layer_interval"},
+      {R"({"num_experts": 4})", "num_experts"},
       {R"({"model_type": "\u001b[2J"})", "?[2J"},
       {R"({"architectures": ["Qwen2ForSequenceClassification"]})", "Qwen2ForSequenceClassification"},
       {R"({"architectures": ["LlamaBidirectionalModel"]})", "LlamaBidirectionalModel"},
@@ -371,6 +379,31 @@ TEST(HfConfig, RefusesByNameWhatItDoesNotImplement) {
       {R"({"model_type": "llama", "architectures": null})", "k_proj.bias"},
   };
   for (const auto& [patch, name] : cases) expect_error(tiny_folder(patch), unsupported, name, "not supported");
+}
+
+TEST(HfConfig, RejectsAFamilysSettingThatIsOutOfRange) {
+  const std::map<std::string, std::string> cases{
+      {R"({"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 5})", "all 4 of the experts"},
+      {R"({"model_type": "mixtral", "num_local_experts": 2000000000})", "count of experts"},
+      {R"({"model_type": "mixtral", "num_local_experts": 0})", "count of experts"},
+      {R"({"model_type": "qwen3_moe", "moe_intermediate_size": -1})", "ffn must be from 1"},
+      {R"({"model_type": "granite", "logits_scaling": 0})", "logit_scale"},
+      {R"({"model_type": "gemma2", "query_pre_attn_scalar": -4})", "scale of attention's scores"},
+      {R"({"model_type": "gemma2", "final_logit_softcapping": -1e300})", "logit_soft_cap"},
+      {R"({"model_type": "phi3", "partial_rotary_factor": 0.4})", "leaves it 3 dimensions"},
+      {R"({"model_type": "phi3", "rope_scaling": {"type": "su", "short_factor": [1], "long_factor": [1]}})",
+       "divisors"},
+  };
+  for (const auto& [patch, name] : cases) expect_error(tiny_folder(patch), bad_file, name);
+}
+
+TEST(Memory, AModelThatCannotFitIsRefusedBeforeAnyWeightIsRead) {
+  const Folder folder = tiny_folder();
+  const std::size_t bytes = inspect(in_memory(folder)).weight_bytes;
+  EXPECT_EQ(load(in_memory(folder), {.memory_limit = bytes}).weight_bytes(), bytes);
+  const auto never = [](double) { return ADD_FAILURE(), true; };
+  EXPECT_THAT([&] { load(in_memory(folder), {.progress = never, .memory_limit = bytes - 1}); },
+              fails(ErrorCode::system_limit, "need 1 MiB, and 0 MiB is the limit"));
 }
 
 TEST(GgufConfig, FindsEndTokensByIdAndBySpelling) {
@@ -433,7 +466,7 @@ TEST(GgufConfig, SuggestsSamplingAndLeavesOutWhatIsAbsurd) {
 
 TEST(GgufConfig, RefusesByNameWhatItDoesNotImplement) {
   using G = GgufBuilder;
-  expect_error(only(G().set("general.architecture", G::text("phi3"))), unsupported, "phi3", "llama, mistral");
+  expect_error(only(G().set("general.architecture", G::text("phi2"))), unsupported, "phi2", "llama, mistral");
   expect_error(only(G().set("general.type", G::text("adapter"))), unsupported, "LoRA", "Merge");
   expect_error(only({.version = 1}), unsupported, "version 1", "llama.cpp");
   expect_error(only({.version = 3U << 24}), unsupported, "big-endian", "little-endian");

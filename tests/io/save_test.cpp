@@ -16,6 +16,7 @@
 #include "support/child.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/generated_answer.hpp"
 #include "support/real_model.hpp"
 #include "support/reference.hpp"
 #include "support/tiny_files.hpp"
@@ -96,6 +97,12 @@ std::map<std::string, Model> unusual_models() {
           {"qwen2 one window", edited_toy([](auto& l) {
              l.attention = {4, 2, 8, 20};
            })},
+          {"granite one scale", random_toy([](Config& c) {
+                                  c.residual_scale = 0.5F;
+                                }).with_layer(1, edited_toy([](auto& l) { l.v_proj = l.v_proj.scaled(3); }).layer(1))},
+          {"phi3 neighbours",
+           random_toy([](Config& c) { c.rope = {.pairing = RopePairing::neighbours, .partial_rotary_factor = 0.5}; })},
+          {"mixtral blocks", random_toy([](Config& c) { c.experts = {.count = 3, .ffn = 32}; }, Format::q8_0)},
           {"qwen3 neighbours", random_toy([](Config& c) {
              c.qk_norm = c.qkv_bias = true;
              c.rope.pairing = RopePairing::neighbours;
@@ -120,8 +127,10 @@ TEST(SaveModel, TransformersOpensItWithTheSameLogits) {
   REQUIRE_PATH(real_model_folder());
   std::map<std::string, Model> models = unusual_models();
   for (const std::string& name : names_in(generated("models"))) {
-    const std::filesystem::path folder = generated("models") / name;
-    models.emplace(name, load(folder / detail::Json::parse(read_file(folder / "answer.json"))["model"], on_eigen()));
+    // Other spellings of a model are saved as the model is. The adapter with regular expressions is refused.
+    const auto is = [&](const char* kind) { return name.ends_with(kind); };
+    if (is("_old") || is("_stacked") || is("_nested") || is("_regex")) continue;
+    models.emplace(name, Answer(generated("models") / name).load(on_eigen()));
   }
   const Model real = load(real_model_name, on_eigen());
   DecoderLayer<> layer = real.layer(1);
@@ -265,6 +274,12 @@ TEST_F(Saving, NamesWhatTheFormatCannotHold) {
        }),
        "windows of 5 and of 9"},
       {random_toy([](Config& c) { c.qk_norm = c.ffn_bias = true; }), "qwen3 has no biases in the FFN"},
+      {random_toy([](Config& c) { c.logit_soft_cap = 5; }), "llama lacks a soft cap"},
+      {random_toy([](Config& c) { c.gemma_layers = true; }), "gemma2 scales the embedding"},
+      {random_toy([](Config& c) {
+         c.experts = {3, 32, {.normalize = false}};
+       }),
+       "mixtral differs in its experts"},
       {random_toy([](Config& c) { c.rope.attention_factor = 2; }), "attention_factor"},
       {random_toy([](Config& c) {
          c.rope.frequency_divisors = {1, 5, 2, 9};

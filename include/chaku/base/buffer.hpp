@@ -38,4 +38,10 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
+/// The memory of a new `Buffer`, for several owners.
+inline std::shared_ptr<std::byte> shared_buffer(std::size_t bytes) {
+  const auto buffer = std::make_shared<Buffer>(bytes);
+  return {buffer, buffer->data()};
+}
+
 }  // namespace chaku::detail

@@ -4,44 +4,30 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <limits>
-#include <locale>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "chaku/base/concat.hpp"
 #include "chaku/base/cpu_count.hpp"
+#include "chaku/base/system_files.hpp"
 #include "chaku/base/types.hpp"
 
 namespace chaku::detail {
 
-[[gnu::cold]] inline std::ifstream open_system_file(const std::filesystem::path& path) {
-  std::ifstream in(path);
-  in.imbue(std::locale::classic());
-  return in;
-}
-
 [[gnu::cold]] CHAKU_INLINE int cgroup_cpus(const std::filesystem::path& root) {
   long long cpus = std::numeric_limits<int>::max();
-  std::ifstream groups = open_system_file(root / "proc/self/cgroup");
-  for (std::string id, controllers, name;
-       std::getline(groups, id, ':') && std::getline(groups, controllers, ':') && std::getline(groups, name);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    // Every ancestor's limit holds too; in a container, the group is often mounted as the root.
-    for (auto group = std::filesystem::path(name).relative_path();; group = group.parent_path()) {
-      long long quota = 0;
-      long long period = 0;
-      if (controllers.empty()) {
-        open_system_file(root / "sys/fs/cgroup" / group / "cpu.max") >> quota >> period;
-      } else {
-        open_system_file(root / "sys/fs/cgroup/cpu" / group / "cpu.cfs_quota_us") >> quota;
-        open_system_file(root / "sys/fs/cgroup/cpu" / group / "cpu.cfs_period_us") >> period;
-      }
-      if (quota > 0 && period > 0) cpus = std::min(cpus, ceil_div(quota, period));
-      if (group.empty()) break;
+  for (const auto& [folder, is_version_2] : control_groups(root, "cpu")) {
+    long long quota = 0;
+    long long period = 0;
+    if (is_version_2) {
+      open_system_file(folder / "cpu.max") >> quota >> period;
+    } else {
+      open_system_file(folder / "cpu.cfs_quota_us") >> quota;
+      open_system_file(folder / "cpu.cfs_period_us") >> period;
     }
+    if (quota > 0 && period > 0) cpus = std::min(cpus, ceil_div(quota, period));
   }
   return static_cast<int>(cpus);
 }

@@ -18,7 +18,7 @@ enum class ErrorCode {
   bad_argument,  ///< The caller passed a value that is out of range or of the wrong shape.
   context_full,  ///< The tokens do not fit in the session's context.
   cancelled,     ///< The caller's callback asked to stop.
-  system_limit,  ///< The system refused to start a thread.
+  system_limit,  ///< The system refused to start a thread, or has too little memory for a model.
   pool_full,     ///< The cache needs a page that its `CachePool` has no room for.
   queue_full,    ///< An `Engine` has as many requests as it takes.
 };

@@ -13,6 +13,12 @@ using Token = std::int32_t;
 /// How the KV cache stores its values. `q8` takes about half of `f16`'s memory, and `q4` under a third.
 enum class CacheType { f16, f32, q8, q4 };
 
+/// What a gated feed-forward block applies to its gate.
+enum class Activation {
+  silu,
+  gelu_tanh,  ///< GELU in its approximation by tanh
+};
+
 namespace detail {
 
 template <class Integer>

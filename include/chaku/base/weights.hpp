@@ -19,8 +19,9 @@ class ThreadPool;
 class Weights {
  public:
   /// Reads `tensor` a panel at a time, so that it never sits in memory twice, and rounds it if `format` is not its own.
-  /// A weight that cannot be rounded throws an error of the kind `blame`.
-  CHAKU_INLINE Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame = ErrorCode::bad_file);
+  /// `memory` has its `packed_bytes`. A weight that cannot be rounded throws an error of the kind `blame`.
+  CHAKU_INLINE Weights(const Tensor& tensor, Format format, std::shared_ptr<std::byte> memory, ThreadPool& pool,
+                       ErrorCode blame = ErrorCode::bad_file);
   /// From row-major floats of the caller's.
   CHAKU_INLINE static Weights from_floats(const float* values, int rows, int cols, Format format);
 
@@ -28,11 +29,11 @@ class Weights {
   int rows() const { return rows_; }
   int cols() const { return cols_; }
   int strips() const { return ceil_div(rows_, strip_rows); }
-  const std::byte* panel(int index) const { return buffer_->data() + index * panel_bytes(format_, cols_); }
-  std::size_t bytes() const { return buffer_->size(); }
+  const std::byte* panel(int index) const { return panels_.get() + index * panel_bytes(format_, cols_); }
+  std::size_t bytes() const { return packed_bytes(format_, rows_, cols_); }
   /// A hash of the stored weights and of the format that they are held in.
   std::uint64_t digest() const { return digest_; }
-  bool is_shared_with(const Weights& other) const { return buffer_ == other.buffer_; }
+  bool is_shared_with(const Weights& other) const { return panels_ == other.panels_; }
 
   /// Widens `count` rows, from `first` on, to [count, cols].
   CHAKU_INLINE void read_rows(int first, int count, float* out) const;
@@ -41,7 +42,7 @@ class Weights {
   Format format_;
   int rows_;
   int cols_;
-  std::shared_ptr<const Buffer> buffer_;
+  std::shared_ptr<std::byte> panels_;
   std::uint64_t digest_ = 0;
 };
 

@@ -13,11 +13,11 @@
 
 namespace chaku::detail {
 
-CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame)
-    : format_(format), rows_(tensor.rows), cols_(tensor.cols) {
+CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, std::shared_ptr<std::byte> memory, ThreadPool& pool,
+                              ErrorCode blame)
+    : format_(format), rows_(tensor.rows), cols_(tensor.cols), panels_(std::move(memory)) {
   const bool converts = format != tensor.format;
   if (converts) check_can_narrow(format, cols_);
-  buffer_ = std::make_shared<Buffer>(packed_bytes(format, rows_, cols_));
   const std::size_t row_bytes = stored_bytes(format, cols_);
   std::vector<std::uint64_t> digests(strips() * strip_panels);
   // Each thread writes the strips that it will read, which places their pages: see `WorkRanges`.
@@ -34,7 +34,7 @@ CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& p
         narrow(format, floats.data(), cols_, rounded.data() + row * row_bytes);
       }
       pack_panel(format, (converts ? rounded : stored).data(), rows, cols_,
-                 buffer_->data() + index * panel_bytes(format, cols_));
+                 panels_.get() + index * panel_bytes(format, cols_));
       // Of the bytes before rounding, whose last bits may depend on the compiler's flags.
       digests[index] = hash({stored.data(), rows * tensor.row_bytes()});
     }
@@ -48,7 +48,11 @@ CHAKU_INLINE Weights Weights::from_floats(const float* values, int rows, int col
     std::memcpy(out, values + std::ptrdiff_t{first} * cols, sizeof(float) * count * cols);
   };
   ThreadPool caller(1);
-  return {{Format::f32, rows, cols, read}, format, caller, ErrorCode::bad_argument};
+  return {{Format::f32, rows, cols, read},
+          format,
+          shared_buffer(packed_bytes(format, rows, cols)),
+          caller,
+          ErrorCode::bad_argument};
 }
 
 CHAKU_INLINE void Weights::read_rows(int first, int count, float* out) const {

@@ -17,10 +17,16 @@ struct Queries {
   int tokens;
 };
 
-/// Causal attention over paged caches, which are all of one shape. `q` and `out` are [tokens, heads * head_dim]. A
-/// query sees `window` positions, or with 0 all up to its own.
-CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, int window, const LazyRows& q,
-                                  const Rows& out);
+/// What a query sees, and how it is scored.
+struct AttentionSettings {
+  int window;  ///< how many positions it sees, or 0 for all up to its own
+  float scale;
+  float soft_cap;  ///< 0 for none
+};
+
+/// Causal attention over paged caches, which are all of one shape. `q` and `out` are [tokens, heads * head_dim].
+CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, const AttentionSettings& settings,
+                                  const LazyRows& q, const Rows& out);
 
 }  // namespace chaku::detail
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -24,11 +23,12 @@ namespace chaku::detail {
 /// piece merges them. The merges have one order, so a split changes no bit.
 class AttentionJob {
  public:
-  AttentionJob(Pass& pass, std::span<const Queries> sequences, int window, const LazyRows& q, const Rows& out)
+  AttentionJob(Pass& pass, std::span<const Queries> sequences, const AttentionSettings& settings, const LazyRows& q,
+               const Rows& out)
       : pass_(pass),
         q_(q),
         out_(out),
-        window_(window),
+        settings_(settings),
         kv_heads_(sequences.front().cache->kv_heads()),
         head_dim_(sequences.front().cache->head_dim()),
         group_(out.cols / head_dim_ / kv_heads_),
@@ -79,7 +79,9 @@ class AttentionJob {
   int items() const { return pieces_.size() * kv_heads_; }
   int visible_stride() const { return round_up(bundle_rows_, 8); }
   Visible* visible(int thread) const { return visible_.data<Visible>() + thread * visible_stride(); }
-  int first_visible(int position) const { return window_ > 0 ? std::max(0, position + 1 - window_) : 0; }
+  int first_visible(int position) const {
+    return settings_.window > 0 ? std::max(0, position + 1 - settings_.window) : 0;
+  }
 
   /// From 24 to 96 rows: as many as leave the threads enough bundles.
   int bundle_tokens() const {
@@ -224,7 +226,8 @@ class AttentionJob {
       pass_.kernels().attend(
           {.type = first.cache->type(),
            .head_dim = head_dim_,
-           .scale = scale_,
+           .scale = settings_.scale,
+           .soft_cap = settings_.soft_cap,
            .rows = rows,
            .queries = queries_.row(thread) + row * head_dim_,
            .visible = visible(thread) + row,
@@ -249,12 +252,11 @@ class AttentionJob {
   Pass& pass_;
   const LazyRows& q_;
   Rows out_;
-  int window_;
+  AttentionSettings settings_;
   int kv_heads_;
   int head_dim_;
   int group_;
   int bundle_rows_;
-  float scale_ = 1 / std::sqrt(static_cast<float>(head_dim_));
   List<Queries> members_;  // of the runs, in order
   List<Run> runs_;
   List<Piece> pieces_;
@@ -266,9 +268,9 @@ class AttentionJob {
   float* kept_ = nullptr;
 };
 
-CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, int window, const LazyRows& q,
-                                  const Rows& out) {
-  if (!sequences.empty()) AttentionJob(pass, sequences, window, q, out).run();
+CHAKU_INLINE void paged_attention(Pass& pass, std::span<const Queries> sequences, const AttentionSettings& settings,
+                                  const LazyRows& q, const Rows& out) {
+  if (!sequences.empty()) AttentionJob(pass, sequences, settings, q, out).run();
 }
 
 }  // namespace chaku::detail

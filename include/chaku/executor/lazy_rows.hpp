@@ -30,7 +30,8 @@ class LazyRows {
     }
     if (head_dim_ == 0) return values;
     if (values != buffer) std::copy_n(values, count, buffer);
-    kernels.rotate(buffer, count / head_dim_, head_dim_, cos_sin_ + std::ptrdiff_t{2} * head_dim_ * row, neighbours_);
+    const float* const cos_sin = cos_sin_ + std::ptrdiff_t{2} * rotated_dims_ * row;
+    for (int at = 0; at < count; at += head_dim_) kernels.rotate(buffer + at, rotated_dims_, cos_sin, neighbours_);
     return buffer;
   }
 
@@ -53,8 +54,9 @@ class LazyRows {
   Rows source_;
   std::span<const float> gain_;  // empty for no norm
   float eps_ = 0;
-  const float* cos_sin_ = nullptr;  // [rows, 2 * head_dim]
+  const float* cos_sin_ = nullptr;  // [rows, 2 * rotated_dims]
   int head_dim_ = 0;                // 0 for no RoPE
+  int rotated_dims_ = 0;
   bool neighbours_ = false;
 };
 

@@ -12,10 +12,11 @@
 // the input is not also an output: threads read the one while others write the other.
 namespace chaku::detail {
 
-/// `y = x * weights^T + bias`
+/// `y = (x * weights^T + bias) * scale`
 struct Affine {
   Weights weights;
   WeightVector bias{};  ///< empty for none
+  float scale = 1;
 };
 
 inline constexpr std::size_t max_fused_matrices = 4;
@@ -27,8 +28,9 @@ CHAKU_INLINE void multiply(Pass& pass, const LazyRows& x, std::span<const Affine
 /// `out += affine(x)`
 CHAKU_INLINE void multiply_add(Pass& pass, const LazyRows& x, const Affine& affine, const Rows& out);
 
-/// `out = silu(gate(x)) * up(x)`
-CHAKU_INLINE void multiply_gated(Pass& pass, const LazyRows& x, const Affine& gate, const Affine& up, const Rows& out);
+/// `out = activation(gate(x)) * up(x)`
+CHAKU_INLINE void multiply_gated(Pass& pass, Activation activation, const LazyRows& x, const Affine& gate,
+                                 const Affine& up, const Rows& out);
 
 }  // namespace chaku::detail
 

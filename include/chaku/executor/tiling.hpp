@@ -15,14 +15,20 @@ struct Tiling {
   int region_panels;  ///< the most in one call of the kernel
 };
 
+inline constexpr int longest_run = 516;  // whose sums stay in the second-level cache
+
+/// The most panels that one call of the kernel takes, for a run of this many tokens.
+inline int widest_region(const Tuning& tuning, int tokens) {
+  return tokens == 1 ? 32 * strip_panels : tokens <= tuning.few_tokens ? strip_panels : tuning.widest_region;
+}
+
 /// The length of the runs with which `threads` threads finish soonest. Long runs unpack each weight less often. Short
 /// ones make more items, and fewer threads have to pack each token. Costs are in units of one token times one strip.
 inline int best_run(const Tuning& tuning, int threads, int tokens, int strips) {
-  constexpr int longest = 516;  // whose sums stay in the second-level cache
   constexpr int shortest = 12;
   int best = tokens;
   double lowest = std::numeric_limits<double>::max();
-  const int fewest_runs = ceil_div(tokens, longest);
+  const int fewest_runs = ceil_div(tokens, longest_run);
   for (int runs = fewest_runs; runs <= std::max(fewest_runs, std::min(threads, tokens / shortest)); ++runs) {
     const int length = round_up(ceil_div(tokens, runs), 2);
     const double items = 1.0 * runs * strips / threads + 0.5;  // on average, a thread waits half an item at the end
@@ -45,7 +51,7 @@ inline Tiling choose_tiling(const Tuning& tuning, int threads, int tokens, int s
   // Whole strips, unless that leaves a thread fewer than 16 items.
   int panels = strip_panels;
   while (panels > (tokens == 1 ? 1 : 2) && strips * strip_panels < 16 * threads * panels) panels /= 2;
-  return {std::max(tokens, 1), panels, tokens == 1 ? 32 * strip_panels : strip_panels};
+  return {std::max(tokens, 1), panels, widest_region(tuning, tokens)};
 }
 
 }  // namespace chaku::detail

@@ -20,8 +20,8 @@ struct Checkpoint {
   /// Throws unless `tensors` are exactly what `settings` call for.
   Checkpoint(Config settings, TensorTable tensors, const PartNames& names) : config(std::move(settings)) {
     tensors.check(config, names);
-    source = [table = std::move(tensors), names](const Part& part) {
-      return table.get(names(part), part.rows, part.cols);
+    source = [table = std::move(tensors), names, whole = config](const Part& part) {
+      return table.get(table.choose(names.places(part, whole)), part.rows, part.cols);
     };
   }
 

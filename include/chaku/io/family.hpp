@@ -1,82 +1,72 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
-#include <optional>
-#include <string>
+#include <cmath>
+#include <span>
 #include <string_view>
 
-#include "chaku/io/diagnose.hpp"
-#include "chaku/layers/rope_config.hpp"
+#include "chaku/io/gguf_settings.hpp"
+#include "chaku/io/json_object.hpp"
+#include "chaku/io/part_names.hpp"
+#include "chaku/model/load_options.hpp"
 
 namespace chaku::detail {
 
-/// How a family differs from Llama, and what transformers assumes where its config.json is silent.
+/// How a family's files differ from Llama's. Each has a file in families/, and a line in families.hpp.
 struct Family {
   enum class Window {
     never,
     every_layer,
     on_request,  ///< with `use_sliding_window`, from layer `max_window_layers` on
     by_layer,    ///< in the layers that `layer_types` names, or else in all
+    own,         ///< the family's own functions read it
   };
 
-  std::string_view name;        ///< `model_type` in config.json, `general.architecture` in GGUF
-  std::string_view class_name;  ///< in `architectures`
-  int default_context;
-  int default_head_dim = 0;  ///< 0 for hidden / heads
+  std::string_view name;         ///< `model_type` in config.json
+  std::string_view class_name;   ///< in `architectures`
+  std::string_view gguf_name{};  ///< `general.architecture`; empty if GGUF stores it as another family
+  /// The GGUF converter reorders the rows of Q and K for some families.
+  RopePairing gguf_pairing = RopePairing::halves;
+  std::array<JsonDefault, 16> defaults{};  ///< what transformers assumes where config.json is silent
   Window window = Window::never;
+  bool own_rope = false;        ///< `read_hf` reads it
   bool qkv_bias = false;        ///< always there
   bool attention_bias = false;  ///< the class has this switch, for biases on Q, K, V and O
   bool mlp_bias = false;        ///< and this one, for those of the FFN
   bool qk_norm = false;
   bool heads_divide_hidden = false;  ///< transformers refuses the config otherwise
-  /// The GGUF converter reorders the rows of Q and K for some families. Unset if GGUF has no such architecture.
-  std::optional<RopePairing> gguf_pairing = RopePairing::halves;
+
+  /// The keys of config.json that the common reader would refuse, and `read_hf` sees to.
+  std::array<std::string_view, 3> own_keys{};
+  std::span<const Spelling> hf_spellings{};
+  std::span<const Spelling> gguf_spellings{};
+  /// These add the family's own settings, after the common ones. The config that the readers get is valid so far.
+  void (*read_hf)(const JsonObject& json, const LoadOptions& options, Config& config) = nullptr;
+  void (*read_gguf)(GgufSettings& settings, const LoadOptions& options, Config& config) = nullptr;
+  void (*write_hf)(const Config& config, Json& json) = nullptr;
+
+  PartNames hf_names(std::string_view root = hf_roots.front()) const {
+    return {root, "layers.", detail::hf_spellings, hf_spellings};
+  }
 };
 
-inline constexpr std::array<Family, 5> families{{
-    {.name = "llama",
-     .class_name = "LlamaForCausalLM",
-     .default_context = 2048,
-     .attention_bias = true,
-     .mlp_bias = true,
-     .heads_divide_hidden = true,
-     .gguf_pairing = RopePairing::neighbours},
-    {.name = "mistral",
-     .class_name = "MistralForCausalLM",
-     .default_context = 131072,
-     .window = Family::Window::every_layer,
-     .gguf_pairing = std::nullopt},
-    {.name = "qwen2",
-     .class_name = "Qwen2ForCausalLM",
-     .default_context = 32768,
-     .window = Family::Window::on_request,
-     .qkv_bias = true},
-    {.name = "qwen3",
-     .class_name = "Qwen3ForCausalLM",
-     .default_context = 32768,
-     .default_head_dim = 128,
-     .window = Family::Window::on_request,
-     .attention_bias = true,
-     .qk_norm = true},
-    {.name = "ministral",
-     .class_name = "MinistralForCausalLM",
-     .default_context = 131072,
-     .window = Family::Window::by_layer,
-     .gguf_pairing = std::nullopt},
-}};
-
-[[noreturn]] inline void refuse_architecture(const std::string& file, std::string_view architecture) {
-  std::string names;
-  for (const Family& family : families) names += concat(names.empty() ? "" : ", ", family.name);
-  refuse(file, "the architecture " + in_quotes(architecture),
-         "Use a causal language model of one of these families: " + names);
+/// A file's number as a factor: within a float's range, and not 0. `validate` then says if it is absurd.
+inline float to_scale(double value) {
+  return static_cast<float>(std::copysign(std::clamp(std::abs(value), 1e-30, 1e30), value));
 }
 
-inline const Family& find_family(const std::string& file, std::string_view name) {
-  for (const Family& family : families) {
-    if (family.name == name) return family;
-  }
-  refuse_architecture(file, name);
-}
+/// The same for a soft cap, which 0 turns off.
+inline float to_soft_cap(double value) { return value == 0 ? 0 : to_scale(value); }
+
+/// A model with a vision tower, whose text half is of a family.
+struct Multimodal {
+  std::string_view name;
+  std::string_view class_name;
+  std::string_view gguf_name;  ///< empty if it is the family's
+  const Family* text;
+  std::array<JsonDefault, 3> defaults{};  ///< where they are not the family's
+  bool has_mrope = false;  ///< its RoPE has sections for time, height and width, in which text has one position
+};
 
 }  // namespace chaku::detail

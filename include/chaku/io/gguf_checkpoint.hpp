@@ -1,16 +1,13 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "chaku/base/blocks.hpp"
 #include "chaku/io/checkpoint.hpp"
 #include "chaku/io/gguf.hpp"
 #include "chaku/io/gguf_config.hpp"
@@ -83,47 +80,20 @@ inline void check_split_name(const ModelFiles& files, const Gguf& gguf) {
                      " files. Give all of them, under their own names: NAME-00001-of-0000N.gguf and so on");
 }
 
-/// The converter can store the rows of Q, K and V in one tensor, and their biases in another.
-[[gnu::cold]] inline void split_fused_qkv(TensorTable& tensors, const Shape& shape) {
-  const int kv_rows = shape.kv_heads * shape.head_dim;
-  for (int layer = 0; layer < shape.layers; ++layer) {
-    for (const bool is_bias : {false, true}) {
-      const auto name = [&](const char* kind) {
-        return concat("blk.", layer, ".attn_", kind, is_bias ? ".bias" : ".weight");
-      };
-      tensors.split(name("qkv"),
-                    {{name("q"), shape.heads * shape.head_dim}, {name("k"), kv_rows}, {name("v"), kv_rows}},
-                    is_bias ? 0 : shape.hidden);
-    }
-  }
-}
-
-[[gnu::cold]] inline Checkpoint open_gguf_checkpoint(const ModelFiles& files) {
+[[gnu::cold]] inline Checkpoint open_gguf_checkpoint(const ModelFiles& files, const LoadOptions& options) {
   const Gguf gguf(files.gguf_file());
   check_split_name(files, gguf);
   const Family& family = read_gguf_family(gguf);
   TensorTable tensors = read_gguf_tensors(files, gguf);
-  const std::vector<std::uint64_t>& embedding = tensors.shape("token_embd.weight");
-  const auto vocab = std::min<std::uint64_t>(embedding.size() < 2 ? 1 : embedding[0], std::numeric_limits<int>::max());
-  Config config = read_gguf_config(gguf, family, static_cast<int>(vocab));
-  split_fused_qkv(tensors, config.shape);
+  Config config = read_gguf_config(gguf, family, tensors, options);
   // An embedding or reranking model has these heads after its pooling, where no logit depends on them.
   tensors.keep_if([](std::string_view name) { return !name.starts_with("cls.") && !name.starts_with("dense_"); });
-  config.qkv_bias = tensors.has("blk.0.attn_q.bias");
+  config.qkv_bias = tensors.has("blk.0.attn_q.bias") || tensors.has("blk.0.attn_qkv.bias");
   config.o_bias = tensors.has("blk.0.attn_output.bias");
   config.ffn_bias = tensors.has("blk.0.ffn_up.bias");
   config.tied_output = !tensors.has("output.weight");
-
-  if (const std::string name = "rope_freqs.weight"; tensors.has(name)) {
-    const Tensor divisors = tensors.get(name, 1, config.shape.head_dim / 2);
-    std::vector<std::byte> bytes(divisors.bytes());
-    divisors.read(0, 1, bytes.data());
-    config.rope.frequency_divisors.resize(divisors.cols);
-    widen(divisors.format, bytes.data(), divisors.cols, config.rope.frequency_divisors.data());
-    tensors.erase(name);
-  }
   validate_from(files.name(), config);
-  return {std::move(config), std::move(tensors), gguf_names};
+  return {std::move(config), std::move(tensors), {"", "blk.", gguf_spellings, family.gguf_spellings}};
 }
 
 }  // namespace chaku::detail

@@ -6,85 +6,23 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "chaku/io/checkpoint.hpp"
-#include "chaku/io/family.hpp"
-#include "chaku/io/gguf.hpp"
+#include "chaku/io/families.hpp"
+#include "chaku/io/gguf_settings.hpp"
 #include "chaku/io/pooling_settings.hpp"
 #include "chaku/io/suggested_sampling.hpp"
 #include "chaku/model/config.hpp"
 
 namespace chaku::detail {
 
-/// A GGUF file's settings for its architecture: the keys that begin with that name. It notes which were read, so that
-/// any other can be refused.
-class GgufSettings {
- public:
-  GgufSettings(const Gguf& gguf, const Family& family) : gguf_(gguf), prefix_(concat(family.name, ".")) {}
-
-  template <class T>
-  std::optional<T> get(const std::string& key) {
-    return gguf_.get<T>(single(key));
-  }
-
-  template <class T>
-  T at(const std::string& key) {
-    return gguf_.at<T>(single(key));
-  }
-
-  /// A size that the file may also list layer by layer, which will do if the layers are alike.
-  int size(const std::string& key, std::optional<int> absent = {}) {
-    if (!gguf_.is_array(prefix_ + key)) return absent ? get<int>(key).value_or(*absent) : at<int>(key);
-    ignore(key);
-    const auto sizes = gguf_.at<std::vector<int>>(prefix_ + key);
-    if (sizes.empty() || std::ranges::count(sizes, sizes.front()) != std::ssize(sizes)) {
-      refuse_value(key, "a list of sizes that differ");
-    }
-    return sizes.front();
-  }
-
-  /// Refuses any value but the one that chaku implements.
-  template <class T>
-  void expect(const std::string& key, const T& value) {
-    if (const T given = get<T>(key).value_or(value); given != value) refuse_value(key, given);
-  }
-
-  template <class T>
-  [[noreturn]] void refuse_value(const std::string& key, const T& value) const {
-    refuse(gguf_.file().name(), concat(prefix_, key, " = ", printable(concat(value))), would_answer_wrongly);
-  }
-
-  void ignore(const std::string& key) { read_.insert(prefix_ + key); }
-
-  /// Converters write zero for a feature that is off.
-  void refuse_unread() const {
-    for (const std::string& key : gguf_.keys()) {
-      if (key.starts_with(prefix_) && !read_.contains(key) && !gguf_.is_zero(key)) {
-        refuse(gguf_.file().name(), "the setting " + printable(key), may_answer_wrongly);
-      }
-    }
-  }
-
- private:
-  std::string single(const std::string& key) {
-    ignore(key);
-    if (gguf_.is_array(prefix_ + key)) refuse_value(key, "a list");
-    return prefix_ + key;
-  }
-
-  const Gguf& gguf_;
-  std::string prefix_;
-  std::set<std::string> read_;
-};
-
 [[gnu::cold]] inline RopeConfig read_gguf_rope(GgufSettings& settings, const Family& family, int context) {
   RopeConfig rope;
   rope.theta = settings.get<double>("rope.freq_base").value_or(rope.theta);
-  rope.pairing = *family.gguf_pairing;
+  rope.pairing = family.gguf_pairing;
   const std::string kind = settings.get<std::string>("rope.scaling.type").value_or("linear");
   if (kind != "none" && kind != "linear" && kind != "yarn") settings.refuse_value("rope.scaling.type", kind);
   const double old_factor = settings.get<double>("rope.scale_linear").value_or(0);
@@ -140,13 +78,13 @@ class GgufSettings {
 }
 
 [[gnu::cold]] inline const Family& read_gguf_family(const Gguf& gguf) {
-  const Family& family = find_family(gguf.file().name(), gguf.at<std::string>("general.architecture"));
-  if (!family.gguf_pairing) {
-    refuse(gguf.file().name(), "the architecture " + in_quotes(family.name),
-           "Convert the model with llama.cpp, which stores it as \"llama\"");
-  }
+  const auto architecture = gguf.at<std::string>("general.architecture");
+  const Family& family =
+      find_gguf_family(gguf.file().name(), architecture, gguf.number(architecture + ".expert_count") > 0);
   if (gguf.get<std::string>("general.type") == "adapter") {
-    refuse(gguf.file().name(), "a LoRA adapter", "Merge it into its base model with llama-export-lora");
+    refuse(
+        gguf.file().name(), "a LoRA adapter in GGUF",
+        "Merge it into its base model with llama-export-lora, or give the PEFT folder that it was made from to --lora");
   }
   // The one change to a model's arithmetic that is not among its architecture's keys.
   if (gguf.has("prism.hadamard.version")) {
@@ -155,13 +93,15 @@ class GgufSettings {
   return family;
 }
 
-/// All that the metadata says. `vocab` is the embedding's height; biases and tying show only in the tensors too.
-[[gnu::cold]] inline Config read_gguf_config(const Gguf& gguf, const Family& family, int vocab) {
-  GgufSettings settings(gguf, family);
+/// All that the metadata says. Biases and tying show only in the tensors.
+[[gnu::cold]] inline Config read_gguf_config(const Gguf& gguf, const Family& family, TensorTable& tensors,
+                                             const LoadOptions& options) {
+  GgufSettings settings(gguf, tensors);
+  const std::vector<std::uint64_t>& embedding = tensors.shape("token_embd.weight");
   Config config;
   config.family = family.name;
   Shape& shape = config.shape;
-  shape.vocab = vocab;
+  shape.vocab = embedding.size() < 2 ? 1 : static_cast<int>(std::min<std::uint64_t>(embedding[0], 1 << 30));
   shape.hidden = settings.at<int>("embedding_length");
   shape.layers = settings.at<int>("block_count");
   shape.heads = settings.size("attention.head_count");
@@ -175,14 +115,20 @@ class GgufSettings {
   validate_from(gguf.file().name(), config);
 
   stretch_context_for_yarn(config);
+  config.rope.frequency_divisors = settings.take_tensor("rope_freqs.weight", shape.head_dim / 2);
+  if (family.read_gguf != nullptr) family.read_gguf(settings, options, config);
   if (const int window = settings.get<int>("attention.sliding_window").value_or(0);
-      window != 0 && window < config.context) {
+      window != 0 && window < config.context && family.window != Family::Window::own) {
     // Mistral is stored as "llama". Qwen slides in some layers only, and the file does not say which.
-    if (family.window == Family::Window::on_request) settings.refuse_value("attention.sliding_window", window);
+    if (family.window != Family::Window::every_layer && family.name != "llama") {
+      settings.refuse_value("attention.sliding_window", window);
+    }
     config.sliding_windows.assign(shape.layers, window);
   }
+  validate_from(gguf.file().name(), config);
   settings.expect("attention.value_length", shape.head_dim);
-  settings.expect("rope.dimension_count", shape.head_dim);
+  const int rotated = rotated_dims(config.rope, shape.head_dim);
+  settings.expect("rope.dimension_count", rotated > 0 ? rotated : shape.head_dim);
   settings.expect("attention.causal", true);
   // These repeat what the tensors say, mean nothing to these families, or tell how to pool an embedding model's output.
   for (const char* key :
@@ -190,10 +136,12 @@ class GgufSettings {
         "use_parallel_residual", "pooling_type", "embedding_length_out", "classifier.output_labels"}) {
     settings.ignore(key);
   }
+  // These concern images. A text token has one position in all the sections of a multimodal RoPE.
+  for (const char* key : {"rope.dimension_sections", "n_deepstack_layers"}) settings.ignore(key);
   settings.refuse_unread();
   set_special_tokens(config, gguf.get<std::int64_t>("tokenizer.ggml.bos_token_id"), read_gguf_end_tokens(gguf));
   config.sampling = read_gguf_sampling(gguf);
-  config.pooling = read_gguf_pooling(gguf, family.name);
+  config.pooling = read_gguf_pooling(gguf, gguf.at<std::string>("general.architecture"));
   return config;
 }
 

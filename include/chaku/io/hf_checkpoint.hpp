@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "chaku/io/checkpoint.hpp"
+#include "chaku/io/float_tensors.hpp"
 #include "chaku/io/hf_config.hpp"
 #include "chaku/io/model_files.hpp"
 #include "chaku/io/pooling_settings.hpp"
@@ -20,7 +21,8 @@ namespace chaku::detail {
 /// Says what a folder holds in place of transformers' safetensors.
 [[noreturn]] inline void reject_folder_without_weights(const ModelFiles& files) {
   if (files.find("adapter_config.json")) {
-    refuse(files.name(), "a LoRA adapter", "Merge it into its base model with PEFT's merge_and_unload, and save that");
+    refuse(files.name(), "a LoRA adapter without its base model",
+           "Merge it as that loads, with --lora, which is LoadOptions::lora in the API");
   }
   if (files.find("params.json")) {
     refuse(files.name(), "a checkpoint in Meta's or Mistral's own layout (params.json)",
@@ -75,6 +77,18 @@ namespace chaku::detail {
   return {others.front()};
 }
 
+/// Drops what lies beside the decoder, such as a vision tower, or a value head that training has left: no logit of a
+/// text depends on those. Returns the root of the decoder's names.
+[[gnu::cold]] inline std::string_view keep_the_decoder(TensorTable& tensors) {
+  tensors.rename("language_model.lm_head.weight", "lm_head.weight");
+  for (const std::string_view root : hf_roots) {
+    if (!tensors.has(concat(root, "norm.weight"))) continue;
+    tensors.keep_if([&](std::string_view name) { return name.starts_with(root) || name.starts_with("lm_head."); });
+    return root;
+  }
+  return hf_roots.front();
+}
+
 /// A tied pair may be stored under either name. A file that holds both has each used as it is, as in transformers.
 [[gnu::cold]] inline void settle_output_matrix(const ModelFiles& files, const PartNames& names, Config& config,
                                                TensorTable& tensors) {
@@ -91,32 +105,34 @@ namespace chaku::detail {
   }
 }
 
-[[gnu::cold]] inline Checkpoint open_hf_checkpoint(const ModelFiles& files) {
+[[gnu::cold]] inline Checkpoint open_hf_checkpoint(const ModelFiles& files, const LoadOptions& options) {
   if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
   const File config_file = files.open("config.json");
   const File generation_file = files.find("generation_config.json").value_or(config_file);
   const JsonDocument json = read_json(config_file, max_config_values);
   const JsonDocument generation = read_json(generation_file, max_config_values);
-  Config config = read_hf_config({json.root, config_file.name()}, {generation.root, generation_file.name()});
+  Config config = read_hf_config({json.root, config_file.name()}, {generation.root, generation_file.name()}, options);
 
   TensorTable tensors(files.name());
   for (const std::string& name : find_weight_files(files)) add_safetensors(tensors, files.open(name));
-  PartNames names = hf_names;
-  if (tensors.has("norm.weight")) {
-    names.root = "";  // it was saved from the class without an output matrix, such as Qwen3Model
-  } else if (tensors.has("model.norm.weight")) {
-    // Training may leave other heads beside the model, such as a value head. No logit depends on them.
-    tensors.keep_if([](std::string_view name) { return name.starts_with("model.") || name.starts_with("lm_head."); });
-  }
-  // Configs carry switches that their class does not have. Those count only if the biases are there.
   const Family& family = find_family(config_file.name(), config.family);
-  const auto stores = [&](PartKind kind) { return tensors.has(names({kind, 0, true, 0, 0})); };
+  const PartNames names = family.hf_names(keep_the_decoder(tensors));
+  // Configs carry switches that their class does not have. Those count only if the biases are there.
+  const auto stores = [&](PartKind kind) {
+    return tensors.has(names.places({kind, 0, true, 1, 1}, config).front().name);
+  };
   config.o_bias = config.o_bias && (family.attention_bias || stores(PartKind::o));
   config.qkv_bias = family.qkv_bias || config.o_bias;
   config.ffn_bias = config.ffn_bias && (family.mlp_bias || stores(PartKind::up));
   settle_output_matrix(files, names, config, tensors);
   config.pooling = read_hf_pooling(files);
-  return {std::move(config), std::move(tensors), names};
+  Checkpoint checkpoint(std::move(config), std::move(tensors), names);
+  if (checkpoint.config.gemma_layers) {
+    checkpoint.source = [stored = checkpoint.source](const Part& part) {
+      return part.is_norm() ? plus_one(stored(part)) : stored(part);
+    };
+  }
+  return checkpoint;
 }
 
 }  // namespace chaku::detail

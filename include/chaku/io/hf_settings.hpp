@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <numbers>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "chaku/io/family.hpp"
+#include "chaku/io/hf_config.hpp"
+#include "chaku/io/write_hf_config.hpp"
 #include "chaku/model/stack_parts.hpp"
 
 // Finds the settings under which transformers computes what a stack does, or says why there are none.
@@ -17,17 +20,24 @@ namespace chaku::detail {
   fail(ErrorCode::unsupported, "a Hugging Face folder cannot hold this model: ", reason);
 }
 
-/// One config speaks for all layers there, and only their windows may differ.
-inline void check_layers_are_alike(const Stack& stack) {
+[[noreturn]] inline void refuse_own_setting(std::ptrdiff_t layer, std::string_view setting) {
+  refuse_to_save(concat("layer ", layer, " has its own ", setting, ", and config.json has one for the whole model"));
+}
+
+/// One config speaks for all layers there. Only their windows may differ, and in some families their RoPE.
+[[gnu::cold]] inline void check_layers_are_alike(const Stack& stack) {
   for (int index = 0; index < std::ssize(stack.layers); ++index) {
-    const auto* layer = stack.layers[index].get_if<DecoderLayer<>>();
-    if (layer == nullptr) refuse_to_save(concat("layer ", index, " is of a type of your own, not a DecoderLayer"));
-    if (layer->q_norm.has_value() != layer->k_norm.has_value()) {
+    const std::optional<LayerView> layer = view_of(stack.layers[index]);
+    if (!layer) refuse_to_save(concat("layer ", index, " is of a type of your own, not a DecoderLayer"));
+    const AttentionBlock& block = layer->attention_block;
+    if (block.q_norm.has_value() != block.k_norm.has_value()) {
       refuse_to_save(concat("layer ", index, " has only one of q_norm and k_norm"));
     }
-    if (const std::string_view setting = differing_setting(*layer, stack.config); !setting.empty()) {
-      refuse_to_save(
-          concat("layer ", index, " has its own ", setting, ", and config.json has one for the whole model"));
+    if (const std::string_view setting = differing_setting(*layer, stack.config); !setting.empty())
+      refuse_own_setting(index, setting);
+    if (block.rope.config().pairing != stack.config.rope.pairing) refuse_own_setting(index, "RoPE");
+    if (layer->router && (stack.config.ffn_bias || !layer->router->affine().bias.empty())) {
+      refuse_to_save(concat("layer ", index, " has experts, which go with no bias in an FFN or a router"));
     }
   }
   for (const PlacedHook& hook : stack.hooks) {
@@ -40,6 +50,7 @@ inline void check_layers_are_alike(const Stack& stack) {
 /// Between the pairs that are slowed fully and those left alone, the share of its speed that a pair keeps is a straight
 /// line in its turns over the original context, from 0 at `low_freq_factor` to 1 at `high_freq_factor`.
 inline RopeConfig without_divisors(const RopeConfig& table, int head_dim, int context) {
+  if (table.partial_rotary_factor != 1) refuse_to_save("RoPE has frequency_divisors, and turns only part of a head");
   RopeConfig rope{.theta = table.theta, .attention_factor = table.attention_factor};
   const std::vector<double> plain = rope_frequencies(rope, head_dim);
   const std::vector<double> wanted = rope_frequencies(table, head_dim);
@@ -72,17 +83,49 @@ inline RopeConfig without_divisors(const RopeConfig& table, int head_dim, int co
   return rope;
 }
 
-/// The one size of the layers' sliding windows, or 0 if they have none.
-inline int shared_window(const Config& config) {
-  int shared = 0;
+inline void check_windows_are_alike(const Config& config) {
+  const int widest = shared_window(config);
   for (const int window : config.sliding_windows) {
-    if (window != 0 && shared != 0 && window != shared) {
+    if (window != 0 && window != widest) {
       refuse_to_save(
-          concat("layers have sliding windows of ", shared, " and of ", window, ", and config.json has one size"));
+          concat("layers have sliding windows of ", window, " and of ", widest, ", and config.json has one size"));
     }
-    shared = std::max(shared, window);
   }
-  return shared;
+}
+
+/// What a family's class would compute otherwise than `wanted` says, if anything. This writes its config.json and reads
+/// that back, so no family has to list what it cannot hold.
+[[gnu::cold]] inline std::string_view lost_in_writing(const Family& family, Config wanted) {
+  wanted.family = family.name;
+  Config read;
+  try {
+    const JsonDocument document = parse_json(write_hf_config(wanted, Format::f32), "config.json", max_config_values);
+    const JsonObject json(document.root, "config.json");
+    read = read_hf_config(json, json);
+  } catch (const Error&) {
+    return "has other settings";
+  }
+  const auto is_close = [](double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(b); };
+  const int head_dim = wanted.shape.head_dim;
+  if (read.gemma_layers != wanted.gemma_layers) return "has another type of layer";
+  if (read.experts != wanted.experts) return "differs in its experts";
+  if (!is_close(read.scoring.scale_for(head_dim), wanted.scoring.scale_for(head_dim)))
+    return "scales the scores otherwise";
+  if (read.scoring.soft_cap != wanted.scoring.soft_cap || read.logit_soft_cap != wanted.logit_soft_cap)
+    return "lacks a soft cap";
+  if (!is_close(read.embedding_scale, wanted.embedding_scale) || !is_close(read.logit_scale, wanted.logit_scale) ||
+      !is_close(read.residual_scale, wanted.residual_scale)) {
+    return "scales the embedding, the residual or the logits otherwise";
+  }
+  for (int layer = 0; layer < wanted.shape.layers; ++layer) {
+    const RopeConfig& got = rope_of(read, layer);
+    const RopeConfig& rope = rope_of(wanted, layer);
+    if (!std::ranges::equal(rope_frequencies(got, head_dim), rope_frequencies(rope, head_dim), is_close) ||
+        (rope.partial_rotary_factor != 0 && !is_close(rope_amplitude(got), rope_amplitude(rope)))) {
+      return "has another RoPE";
+    }
+  }
+  return {};
 }
 
 /// Why a family's class cannot compute this config; nothing if it can. It may have more biases, which are then zeros.
@@ -99,35 +142,48 @@ inline std::string_view obstacle(const Family& family, const Config& config) {
   if (family.heads_divide_hidden && config.shape.hidden % config.shape.heads != 0) {
     return "needs a hidden size that is a multiple of the heads";
   }
-  return {};
+  return lost_in_writing(family, config);
 }
 
 /// The config's own family if that serves, and else the first that does.
 inline const Family& choose_family(const Config& config) {
-  const Family* chosen = nullptr;
-  std::string obstacles;
-  for (const Family& family : families) {
-    const std::string_view reason = obstacle(family, config);
-    if (reason.empty() && (chosen == nullptr || family.name == config.family)) chosen = &family;
-    obstacles += concat(obstacles.empty() ? "" : "; ", family.name, " ", reason);
+  for (const Family* family : families) {
+    if (family->name == config.family && obstacle(*family, config).empty()) return *family;
   }
-  if (chosen == nullptr) refuse_to_save("no family has all of its parts (" + obstacles + ")");
-  return *chosen;
+  std::string obstacles;
+  for (const Family* family : families) {
+    const std::string_view reason = obstacle(*family, config);
+    if (reason.empty()) return *family;
+    obstacles += concat(obstacles.empty() ? "" : "; ", family->name, " ", reason);
+  }
+  const auto other = std::ranges::find_if(config.ropes, [&](const RopeConfig& rope) { return rope != config.rope; });
+  if (other != config.ropes.end() && config.family != gemma3_family.name && config.family != smollm3_family.name) {
+    refuse_own_setting(other - config.ropes.begin(), "RoPE");
+  }
+  refuse_to_save("no family has all of its parts (" + obstacles + ")");
+}
+
+/// The same rotations, in terms that transformers has.
+[[gnu::cold]] inline RopeConfig hf_rope(RopeConfig rope, const Config& config) {
+  rope.pairing = RopePairing::halves;
+  if (config.family == phi3_family.name) return rope;  // LongRoPE is any table, with any attention_factor
+  if (!rope.frequency_divisors.empty()) rope = without_divisors(rope, config.shape.head_dim, config.context);
+  if (rope.scaling != RopeScaling::yarn && rope_amplitude(rope) != 1) {
+    refuse_to_save("RoPE has an attention_factor, which transformers takes only with YaRN");
+  }
+  return rope;
 }
 
 /// The config of the folder that `save_model` writes. RoPE pairs halves there, so Q and K may need reordering.
 inline Config hf_settings(const Stack& stack) {
   check_layers_are_alike(stack);
   Config config = stack.config;
-  for (int& window : config.sliding_windows) window = window < config.context ? window : 0;
-
-  if (!config.rope.frequency_divisors.empty()) {
-    config.rope = without_divisors(config.rope, config.shape.head_dim, config.context);
+  if (!config.gemma_layers) {  // whose windows, however wide, say which RoPE a layer has
+    for (int& window : config.sliding_windows) window = window < config.context ? window : 0;
   }
-  config.rope.pairing = RopePairing::halves;
-  if (config.rope.scaling != RopeScaling::yarn && rope_amplitude(config.rope) != 1) {
-    refuse_to_save("RoPE has an attention_factor, which transformers takes only with YaRN");
-  }
+  check_windows_are_alike(config);
+  config.rope = hf_rope(config.rope, config);
+  for (RopeConfig& rope : config.ropes) rope = hf_rope(rope, config);
 
   const Family& family = choose_family(config);
   config.family = family.name;

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -12,6 +14,12 @@
 
 namespace chaku::detail {
 
+/// What a number is taken to be where a file is silent.
+struct JsonDefault {
+  std::string_view key;
+  double value;
+};
+
 /// A view of a JSON object whose values are checked as they are read, with errors that name the key. The JSON library
 /// alone would turn 2.5, `true` or 2^32 + 1 into an int without a word.
 class JsonObject {
@@ -19,6 +27,19 @@ class JsonObject {
   /// `json` must outlive this view. `name` says where it is, for messages.
   JsonObject(const Json& json, std::string name) : json_(json), name_(std::move(name)) {
     if (!json.is_object()) fail(ErrorCode::bad_file, name_, " is not a JSON object. Mend it");
+  }
+
+  /// The same object, in which `get` and `at` also find these numbers, unless it was given others for them before.
+  JsonObject with_defaults(std::span<const JsonDefault> defaults) const {
+    JsonObject object = *this;
+    object.defaults_.insert(object.defaults_.end(), defaults.begin(), defaults.end());
+    return object;
+  }
+
+  /// The object under `key`, if there is one.
+  std::optional<JsonObject> child(const std::string& key) const {
+    if (!has(key)) return std::nullopt;
+    return JsonObject(json_[key], name_ + ", " + key);
   }
 
   const Json& json() const { return json_; }
@@ -30,7 +51,14 @@ class JsonObject {
   /// `T` is bool, an integer type, double, std::string, or a std::vector of one, for which one value is a list too.
   template <class T>
   std::optional<T> get(const std::string& key) const {
-    if (!has(key)) return std::nullopt;
+    if (!has(key)) {
+      if constexpr (std::is_arithmetic_v<T>) {
+        for (const JsonDefault& known : defaults_) {
+          if (known.key == key) return static_cast<T>(known.value);
+        }
+      }
+      return std::nullopt;
+    }
     if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
       return convert<T>(key, json_[key]);
     } else {
@@ -47,6 +75,22 @@ class JsonObject {
     std::optional<T> value = get<T>(key);
     if (!value) fail(ErrorCode::bad_file, name_, " lacks ", printable(key), ". Mend it");
     return std::move(*value);
+  }
+
+  /// For a feature that null turns off, whatever its default: the number, or else 0.
+  template <class T>
+  T get_or_off(const std::string& key) const {
+    return json_.contains(key) && !has(key) ? 0 : get<T>(key).value_or(0);
+  }
+
+  /// Whether the key holds anything but false, 0 or an empty list.
+  bool is_on(const std::string& key) const {
+    return has(key) && json_[key] != false && json_[key] != 0 && !json_[key].empty();
+  }
+
+  /// Throws `unsupported`, with the key and its value.
+  [[noreturn]] void refuse_value(const std::string& key, std::string_view remedy = would_answer_wrongly) const {
+    refuse(name_, show(key), remedy);
   }
 
   /// The key and its value, for a message.
@@ -81,6 +125,7 @@ class JsonObject {
 
   const Json& json_;
   std::string name_;
+  std::vector<JsonDefault> defaults_;
 };
 
 }  // namespace chaku::detail

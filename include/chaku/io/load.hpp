@@ -39,7 +39,8 @@ struct ModelInfo {
   }
 };
 
-/// Checks a model's files as `load` does, but reads only their headers. Of the options, only `quantize` matters.
+/// Checks a model's files as `load` does, but reads only their headers. It minds neither `runtime`, `progress` nor
+/// `memory_limit`.
 CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& options = {});
 
 }  // namespace chaku

@@ -7,6 +7,7 @@
 #include "chaku/io/gguf_checkpoint.hpp"
 #include "chaku/io/hf_checkpoint.hpp"
 #include "chaku/io/load.hpp"
+#include "chaku/io/lora_merge.hpp"
 #include "chaku/model/assemble.hpp"
 #include "chaku/model/format_after_load.hpp"
 
@@ -14,9 +15,11 @@ namespace chaku {
 
 namespace detail {
 
-inline Checkpoint open_checkpoint(const ModelSource& source) {
+inline Checkpoint open_checkpoint(const ModelSource& source, const LoadOptions& options) {
   const ModelFiles& files = files_of(source);
-  return files.is_gguf() ? open_gguf_checkpoint(files) : open_hf_checkpoint(files);
+  Checkpoint checkpoint = files.is_gguf() ? open_gguf_checkpoint(files, options) : open_hf_checkpoint(files, options);
+  if (!options.lora.empty()) merge_lora(LoraAdapter(ModelFiles(options.lora)), options.quantize, checkpoint);
+  return checkpoint;
 }
 
 /// They are read now, as a model's files may go once it has loaded.
@@ -36,7 +39,7 @@ inline Checkpoint open_checkpoint(const ModelSource& source) {
 }
 
 CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& options, const Shape& fixed) {
-  const Checkpoint checkpoint = open_checkpoint(source);
+  const Checkpoint checkpoint = open_checkpoint(source, options);
   auto companions = std::make_shared<const CompanionFiles>(read_companion_files(files_of(source)));
   Stack stack = assemble(checkpoint.config, checkpoint.source, options, fixed);
   stack.files = std::move(companions);
@@ -46,12 +49,10 @@ CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& opti
 }  // namespace detail
 
 [[gnu::cold]] CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& options) {
-  const detail::Checkpoint checkpoint = detail::open_checkpoint(source);
+  const detail::Checkpoint checkpoint = detail::open_checkpoint(source, options);
   ModelInfo info{checkpoint.config};
   for (const detail::Part& part : detail::parts_of(info.config)) {
-    const Format format = detail::format_after_load(part, checkpoint.source(part).format, options.quantize);
-    info.weight_bytes +=
-        part.is_matrix() ? detail::packed_bytes(format, part.rows, part.cols) : sizeof(float) * part.cols;
+    info.weight_bytes += detail::bytes_after_load(part, checkpoint.source(part).format, options.quantize);
   }
   return info;
 }

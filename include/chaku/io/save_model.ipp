@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "chaku/base/atomic_folder.hpp"
 #include "chaku/base/quantize.hpp"
-#include "chaku/io/part_names.hpp"
+#include "chaku/io/hf_settings.hpp"
 #include "chaku/io/save_model.hpp"
 #include "chaku/io/write_hf_config.hpp"
 
@@ -22,20 +23,34 @@ class SafetensorsWriter {
   /// `config` is the stack's `hf_settings`.
   SafetensorsWriter(const Stack& stack, const Config& config, const SaveOptions& options)
       : options_(options),
-        reordered_head_dim_(stack.config.rope.pairing != config.rope.pairing ? config.shape.head_dim : 0) {
+        reordered_head_dim_(stack.config.rope.pairing != config.rope.pairing ? config.shape.head_dim : 0),
+        reordered_dims_(stack.config.rope.partial_rotary_factor != 0
+                            ? rotated_dims(stack.config.rope, config.shape.head_dim)
+                            : config.shape.head_dim),
+        is_gemma_(config.gemma_layers) {
     if (options.format) {
       const std::string_view name = to_string(*options.format);
       if (!info(*options.format).is_float()) refuse_to_save(concat("its types are f32, f16 and bf16, not ", name));
     }
+    const PartNames names = find_family("", config.family).hf_names();
     const std::vector<FilledPart> filled = filled_parts(stack);
+    std::map<std::string, std::size_t> index_of_name;
+    Format held = Format::f32;
     auto next = filled.begin();
     for (const Part& part : parts_of(config)) {
+      FilledPart piece{part};  // a bias that the family has and the layer lacks is zeros, in its matrix's type
       if (next != filled.end() && next->part == part) {
-        const Format held = next->matrix != nullptr ? next->matrix->format() : next->vector->format();
-        tensors_.push_back({*next++, options.format.value_or(info(held).is_float() ? held : Format::f32)});
-      } else {  // a bias that the family has and the layer lacks, in its matrix's type
-        tensors_.push_back({{part, nullptr, nullptr}, tensors_.back().format});
+        piece = *next++;
+        piece.scale /= scale_in_config(part, config);
+        held = piece.matrix ? piece.matrix->format() : piece.vector.format();
+        if (!info(held).is_float() || piece.scale != 1 || offset_of(part) != 0) held = Format::f32;
       }
+      const Place place = names.places(part, config).front();
+      const auto [found, is_new] = index_of_name.emplace(place.name, tensors_.size());
+      if (is_new) tensors_.push_back({place, options.format.value_or(held)});
+      Out& out = tensors_[found->second];
+      if (!options.format && held != out.format) out.format = Format::f32;
+      out.pieces.push_back(piece);
     }
     // The file may have no gaps, so this is how each tensor comes to be aligned.
     std::stable_partition(tensors_.begin(), tensors_.end(), [](const Out& out) { return out.format == Format::f32; });
@@ -56,18 +71,36 @@ class SafetensorsWriter {
     };
     report();
     for (const Out& out : tensors_) {
-      write_tensor(folder, out);
+      for (const FilledPart& piece : out.pieces) write_part(folder, piece, out);
       done += static_cast<double>(out.bytes());
       report();
     }
   }
 
  private:
-  struct Out : FilledPart {
+  /// One tensor of the file. A fused or a stacked one holds several parts, in the order of `parts_of`.
+  struct Out {
+    Place place;
     Format format;
+    std::vector<FilledPart> pieces{};
 
-    std::size_t bytes() const { return part.rows * stored_bytes(format, part.cols); }
+    std::size_t bytes() const {
+      std::size_t total = 0;
+      for (const FilledPart& piece : pieces) total += piece.part.rows * stored_bytes(format, piece.part.cols);
+      return total;
+    }
   };
+
+  /// What config.json has transformers multiply a part's results by. Any other factor goes into the weights.
+  static float scale_in_config(const Part& part, const Config& config) {
+    if (part.kind == PartKind::o || part.kind == PartKind::down) return config.residual_scale;
+    return part.kind == PartKind::embedding ? config.embedding_scale
+           : part.kind == PartKind::output  ? config.logit_scale
+                                            : 1;
+  }
+
+  /// What transformers adds to the stored values.
+  float offset_of(const Part& part) const { return is_gemma_ && part.is_norm() ? 1 : 0; }
 
   /// Returns the size of the data that it describes.
   double write_header(AtomicFolder& folder) const {
@@ -75,11 +108,10 @@ class SafetensorsWriter {
     (header.root["__metadata__"] = Json::object())["format"] = "pt";
     std::uint64_t offset = 0;
     for (const Out& out : tensors_) {
-      Json& entry = header.root[hf_names(out.part)] = Json::object();
+      Json& entry = header.root[out.place.name] = Json::object();
       entry["dtype"] = upper_case(std::string(to_string(out.format)));
       Json& shape = entry["shape"] = Json::array();
-      if (out.part.is_matrix()) shape.push_back(out.part.rows);
-      shape.push_back(out.part.cols);
+      for (const std::uint64_t size : out.place.shape) shape.push_back(size);
       Json& span = entry["data_offsets"] = Json::array();
       span.push_back(offset);
       span.push_back(offset += out.bytes());
@@ -93,25 +125,25 @@ class SafetensorsWriter {
   }
 
   /// A vector is taken as a column here, so that its values are reordered just as its matrix's rows are.
-  void write_tensor(AtomicFolder& folder, const Out& out) const {
-    const Part& part = out.part;
+  void write_part(AtomicFolder& folder, const FilledPart& piece, const Out& out) const {
+    const Part& part = piece.part;
     const int rows = part.is_matrix() ? part.rows : part.cols;
     const int cols = part.is_matrix() ? part.cols : 1;
     const bool is_rotated = part.kind == PartKind::q || part.kind == PartKind::k || part.kind == PartKind::q_norm ||
                             part.kind == PartKind::k_norm;
     const bool reorders = is_rotated && reordered_head_dim_ > 0;
     const int height = reorders ? reordered_head_dim_ : part.is_matrix() ? strip_rows : rows;
-    const std::string name = hf_names(part);
     const std::size_t row_bytes = stored_bytes(out.format, cols);
     std::vector<float> floats(static_cast<std::size_t>(height) * cols);
     std::vector<std::byte> bytes(height * row_bytes);
     for (int first = 0; first < rows; first += height) {
       const int count = std::min(height, rows - first);
-      if (out.matrix != nullptr) out.matrix->read_rows(first, count, floats.data());
-      if (out.vector != nullptr) std::copy_n(&out.vector->values()[first], count, floats.data());
-      check_in_range(out.format, std::span(floats).first(count * cols), name, ErrorCode::bad_argument);
+      if (piece.matrix) piece.matrix->read_rows(first, count, floats.data());
+      if (!piece.vector.empty()) std::copy_n(&piece.vector.values()[first], count, floats.data());
+      for (float& value : std::span(floats).first(count * cols)) value = value * piece.scale - offset_of(part);
+      check_in_range(out.format, std::span(floats).first(count * cols), out.place.name, ErrorCode::bad_argument);
       for (int row = 0; row < count; ++row) {
-        const int to = reorders ? row % 2 * (height / 2) + row / 2 : row;  // neighbours 2i, 2i + 1 go to i, i + half
+        const int to = reorders && row < reordered_dims_ ? place_in_halves(row, reordered_dims_) : row;
         narrow(out.format, &floats[row * cols], cols, &bytes[to * row_bytes]);
       }
       folder.write(std::span(bytes).first(count * row_bytes));
@@ -120,6 +152,8 @@ class SafetensorsWriter {
 
   const SaveOptions& options_;
   int reordered_head_dim_;  // 0 unless RoPE pairs neighbours, and transformers halves
+  int reordered_dims_;      // of each head
+  bool is_gemma_;
   std::vector<Out> tensors_;
 };
 

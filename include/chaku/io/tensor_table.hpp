@@ -88,53 +88,76 @@ class TensorTable {
     std::erase_if(entries_, [&](const auto& entry) { return !is_wanted(std::string_view(entry.first)); });
   }
 
-  /// Replaces `fused`, if it is there, with the `parts` that lie one after another in it. Each has a name and a number
-  /// of rows, or of values if `cols` is 0, which stands for a vector.
-  [[gnu::cold]] void split(const std::string& fused, const std::vector<std::pair<std::string, int>>& parts, int cols) {
-    if (!has(fused)) return;
-    int total = 0;
-    for (const auto& part : parts) total += part.second;
-    cols > 0 ? get(fused, total, cols) : get(fused, 1, total);
-    Entry entry = std::move(entries_.extract(fused).mapped());
-    for (const auto& [name, count] : parts) {
-      entry.shape = {static_cast<std::uint64_t>(count)};
-      if (cols > 0) entry.shape.push_back(cols);
-      if (!entries_.emplace(name, entry).second) entry.file.reject("holds both ", fused, " and its part ", name);
-      entry.offset += StoredTensor{name, entry.format, entry.shape, 0}.bytes(entry.file);
-    }
+  std::vector<std::string> names() const {
+    std::vector<std::string> names;
+    names.reserve(size());
+    for (const auto& entry : entries_) names.push_back(entry.first);
+    return names;
   }
 
   /// Slowest dimension first.
   const std::vector<std::uint64_t>& shape(const std::string& name) const { return find(name).shape; }
 
-  /// Throws unless the tensor is there in this shape.
-  [[gnu::cold]] Tensor get(const std::string& name, int rows, int cols) const {
-    const Entry& entry = find(name);
-    const std::vector<std::uint64_t> matrix{static_cast<std::uint64_t>(rows), static_cast<std::uint64_t>(cols)};
-    const std::vector<std::uint64_t> wanted(matrix.begin() + (rows == 1 ? 1 : 0), matrix.end());
-    if (entry.shape != wanted && entry.shape != matrix) {
-      entry.file.reject("holds ", name, " in the shape ", describe(entry.shape), ", but the model's settings call for ",
-                        describe(wanted), ". The weights and the settings must be those of one model");
+  /// [rows, cols] of a tensor. Throws unless that is there, in the place's shape.
+  [[gnu::cold]] Tensor get(const Place& place, int rows, int cols) const {
+    const Entry& entry = find(place.name);
+    const bool is_vector = place.shape.size() == 1;
+    const auto without_ones = [](std::vector<std::uint64_t> shape) {
+      if (shape.size() == 2 && shape[0] == 1) shape.erase(shape.begin());
+      return shape;
+    };
+    if (without_ones(entry.shape) != without_ones(place.shape)) {
+      entry.file.reject("holds ", place.name, " in the shape ", describe(entry.shape),
+                        ", but the model's settings call for ", describe(place.shape),
+                        ". The weights and the settings must be those of one model");
+    }
+    if (is_vector && (place.first % info(entry.format).block != 0 || cols % info(entry.format).block != 0)) {
+      reject_damaged(entry.file, "the parts of ", place.name, " are not whole ", to_string(entry.format), " blocks");
     }
     const std::size_t row_bytes = stored_bytes(entry.format, cols);
+    const std::uint64_t offset =
+        entry.offset + (is_vector ? stored_bytes(entry.format, place.first) : place.first * row_bytes);
     return {entry.format, rows, cols,
-            [file = entry.file, offset = entry.offset, row_bytes](int first, int count, std::byte* out) {
+            [file = entry.file, offset, row_bytes](int first, int count, std::byte* out) {
               file.read(offset + first * row_bytes, count * row_bytes, out);
             },
-            concat(entry.file.name(), ": the tensor ", name)};
+            entry.file.name() + ": the tensor " + place.name};
+  }
+
+  /// The one of a part's places that has a tensor. If none has, the first.
+  [[gnu::cold]] Place choose(const std::vector<Place>& places) const {
+    const Place* chosen = nullptr;
+    for (const Place& place : places) {
+      if (!has(place.name)) continue;
+      if (chosen != nullptr) find(place.name).file.reject("holds both ", place.name, " and its part ", chosen->name);
+      chosen = &place;
+    }
+    return chosen != nullptr ? *chosen : places.front();
   }
 
   /// Checks that the tensors are exactly the parts of a model with this config. One that is left over stands for a
   /// step that chaku would skip.
   [[gnu::cold]] void check(const Config& config, const PartNames& names) const {
     std::set<std::string> used;
-    for (const Part& part : parts_of(config)) get(*used.insert(names(part)).first, part.rows, part.cols);
+    for (const Part& part : parts_of(config)) {
+      const std::vector<Place> places = names.places(part, config);
+      for (const Place& place : places) {
+        if (has(place.name)) get(place, part.rows, part.cols);
+      }
+      find(*used.insert(choose(places).name).first);
+    }
     for (const auto& [name, entry] : entries_) {
       if (used.contains(name)) continue;
       refuse(entry.file.name(), "the tensor " + printable(name),
              concat("A ", config.family, " model with these settings has no such part, and would answer wrongly ",
                     "without it. Check that the weights and the settings are those of one model"));
     }
+  }
+
+  static std::string describe(const std::vector<std::uint64_t>& shape) {
+    std::string text;
+    for (const std::uint64_t size : shape) text += concat(text.empty() ? "" : ", ", size);
+    return "[" + printable(text) + "]";
   }
 
  private:
@@ -144,12 +167,6 @@ class TensorTable {
     Format format;
     std::vector<std::uint64_t> shape;
   };
-
-  static std::string describe(const std::vector<std::uint64_t>& shape) {
-    std::string text;
-    for (const std::uint64_t size : shape) text += concat(text.empty() ? "" : ", ", size);
-    return "[" + printable(text) + "]";
-  }
 
   const Entry& find(const std::string& name) const {
     const auto found = entries_.find(name);

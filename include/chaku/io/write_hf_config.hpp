@@ -1,42 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
-#include "chaku/io/hf_config.hpp"
-#include "chaku/io/hf_settings.hpp"
+#include "chaku/io/families.hpp"
+#include "chaku/io/hf_rope.hpp"
+#include "chaku/io/hf_windows.hpp"
 
 namespace chaku::detail {
-
-/// In the spelling of transformers 4, which 5 reads too.
-inline void write_hf_rope(const RopeConfig& rope, Json& model) {
-  model["rope_theta"] = rope.theta;
-  if (rope.scaling == RopeScaling::none) return;
-  Json& json = model["rope_scaling"] = Json::object();
-  json["rope_type"] = hf_rope_types[static_cast<int>(rope.scaling)];
-  json["factor"] = rope.factor;
-  if (rope.scaling != RopeScaling::linear) json["original_max_position_embeddings"] = rope.original_context;
-  if (rope.scaling == RopeScaling::llama3) {
-    json["low_freq_factor"] = rope.low_freq_factor;
-    json["high_freq_factor"] = rope.high_freq_factor;
-  } else if (rope.scaling == RopeScaling::yarn) {
-    json["beta_fast"] = rope.beta_fast;
-    json["beta_slow"] = rope.beta_slow;
-    json["truncate"] = rope.truncate;
-    if (rope.attention_factor) json["attention_factor"] = *rope.attention_factor;
-  }
-}
-
-inline void write_hf_windows(const Config& config, const Family& family, Json& json) {
-  if (family.window == Family::Window::never) return;
-  const int window = shared_window(config);
-  json["sliding_window"] = window != 0 ? Json(window) : Json();
-  if (family.window == Family::Window::every_layer) return;
-  if (family.window == Family::Window::on_request) json["use_sliding_window"] = window != 0;
-  Json& types = json["layer_types"] = Json::array();
-  for (int layer = 0; layer < config.shape.layers; ++layer) {
-    types.push_back(window_of(config, layer) != 0 ? "sliding_attention" : "full_attention");
-  }
-}
 
 inline void write_hf_special_tokens(const Config& config, Json& json) {
   json["bos_token_id"] = config.bos_token ? Json(*config.bos_token) : Json();
@@ -71,9 +42,13 @@ inline std::string write_hf_config(const Config& config, Format dtype) {
   json["tie_word_embeddings"] = config.tied_output && !config.embeds_only;
   if (family.attention_bias) json["attention_bias"] = config.o_bias;
   if (family.mlp_bias) json["mlp_bias"] = config.ffn_bias;
-  write_hf_rope(config.rope, json);
+  const auto turns = [](const RopeConfig& rope) { return rope.partial_rotary_factor != 0; };
+  const auto turning = std::ranges::find_if(config.ropes, turns);
+  write_hf_rope(turning != config.ropes.end() ? *turning : config.rope, json);
   write_hf_windows(config, family, json);
   write_hf_special_tokens(config, json);
+  json["pad_token_id"] = Json();  // some classes' own would lie outside a small vocabulary
+  if (family.write_hf != nullptr) family.write_hf(config, json);
   return json.dump(2) + '\n';
 }
 

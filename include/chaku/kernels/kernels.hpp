@@ -66,6 +66,7 @@ struct SegmentAttention {
   CacheType type;
   int head_dim;
   float scale;
+  float soft_cap;  ///< of the scaled scores; 0 for none
   int rows;
   const float* queries;    ///< [rows, head_dim], readable up to `tallest_tile` rows further; see `round_query`
   const Visible* visible;  ///< [rows], counted from the start of the sequence
@@ -74,6 +75,10 @@ struct SegmentAttention {
   SegmentPages next_pages;  ///< of the call that is likely to follow
   float* partials;          ///< [rows, partial_size]
 };
+
+/// GELU's usual approximation is `x * sigmoid(x * (a + b x^2))`, as `1 + tanh(y)` is `2 sigmoid(2y)`.
+inline constexpr float gelu_a = 1.5957691216F;  // 2 sqrt(2 / pi)
+inline constexpr float gelu_b = 0.044715F * gelu_a;
 
 struct Kernels {
   std::string_view name;
@@ -92,10 +97,12 @@ struct Kernels {
   void (*merge)(float* totals, const float* partials, int rows, int head_dim);
 
   void (*rms_norm)(const float* x, const float* gain, float eps, int width, float* out);
-  /// RoPE: `x = x * cos + partner(x) * sin` on each head. `cos_sin` is [2][head_dim], with the signs in the sines.
-  void (*rotate)(float* x, int heads, int head_dim, const float* cos_sin, bool neighbours);
-  /// `out = silu(gate) * up`
-  void (*swiglu)(const float* gate, const float* up, int count, float* out);
+  /// RoPE: `x = x * cos + partner(x) * sin` on one head. `cos_sin` is [2][dims], with the signs in the sines.
+  void (*rotate)(float* x, int dims, const float* cos_sin, bool neighbours);
+  /// `out = activation(gate) * up`
+  void (*glu)(Activation activation, const float* gate, const float* up, int count, float* out);
+  /// `x = cap * tanh(x / cap)`
+  void (*soft_cap)(float* x, float cap, int count);
   void (*add)(const float* x, int count, float* out);
   void (*scale)(const float* x, float factor, int count, float* out);
   /// Rounds to F16. Returns false if a value is a NaN or beyond F16's range.

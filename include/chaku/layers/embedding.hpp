@@ -31,9 +31,10 @@ class Embedding {
   /// Between fixed and dynamic sizes.
   template <int OtherVocab, int OtherHidden>
     requires(detail::may_equal(Vocab, OtherVocab) && detail::may_equal(Hidden, OtherHidden))
-  Embedding(const Embedding<OtherVocab, OtherHidden>& other) : Embedding(other.table()) {}
+  Embedding(const Embedding<OtherVocab, OtherHidden>& other) : Embedding(other.table(), other.scale()) {}
 
-  explicit Embedding(detail::Weights table) : table_(std::move(table)) {
+  explicit Embedding(detail::Weights table, float scale = 1) : table_(std::move(table)), scale_(scale) {
+    detail::validate_scale("Embedding's scale", scale);
     detail::check_size("the height of Embedding's table", vocab(), Vocab);
     detail::check_size("the width of Embedding's table", hidden(), Hidden);
   }
@@ -42,11 +43,15 @@ class Embedding {
   int hidden() const { return table_.cols(); }
   Format format() const { return table_.format(); }
   /// A copy of the table, widened to floats: [vocab, hidden].
-  Matrix weight() const { return detail::to_eigen(table_); }
+  Matrix weight() const { return detail::to_eigen(table_, scale_); }
   std::size_t weight_bytes() const { return table_.bytes(); }
-  std::uint64_t fingerprint() const { return as_linear().fingerprint(); }
+  std::uint64_t fingerprint() const { return fingerprint_of(as_linear(), scale_); }
 
-  /// A tied output matrix, which shares the table.
+  /// One whose results are `factor` times this one's, and so is its `weight()`. It shares the table.
+  [[nodiscard]] Embedding scaled(float factor) const { return Embedding(table_, scale_ * factor); }
+  float scale() const { return scale_; }
+
+  /// A tied output matrix, which shares the table but not the scale.
   Linear<Hidden, Vocab> as_linear() const { return Linear<Hidden, Vocab>(detail::Affine{table_}); }
 
   Activations<Hidden> operator()(const Runtime& runtime, std::span<const Token> ids) const {
@@ -58,7 +63,10 @@ class Embedding {
   Scratch operator()(Pass& pass, std::span<const Token> ids) const {
     for (const Token id : ids) detail::check_token(id, vocab());
     Scratch x(pass, static_cast<int>(ids.size()), hidden());
-    pass.for_each(x.rows, detail::panel_rows * x.cols, [&](int row) { table_.read_rows(ids[row], 1, x.row(row)); });
+    pass.for_each(x.rows, detail::panel_rows * x.cols, [&](int row) {
+      table_.read_rows(ids[row], 1, x.row(row));
+      if (scale_ != 1) pass.kernels().scale(x.row(row), scale_, x.cols, x.row(row));
+    });
     return x;
   }
 
@@ -66,6 +74,7 @@ class Embedding {
 
  private:
   detail::Weights table_;
+  float scale_;
 };
 
 }  // namespace chaku

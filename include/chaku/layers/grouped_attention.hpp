@@ -6,6 +6,7 @@
 #include "chaku/base/fingerprint.hpp"
 #include "chaku/executor/attention.hpp"
 #include "chaku/layers/batch.hpp"
+#include "chaku/layers/scoring.hpp"
 
 namespace chaku {
 
@@ -21,17 +22,20 @@ class GroupedAttention {
 
  public:
   /// A query sees `window` positions, its own included, or with 0 all up to its own.
-  explicit GroupedAttention(int window = 0) : GroupedAttention(Heads, KvHeads, HeadDim, window) {}
+  explicit GroupedAttention(int window = 0, const Scoring& scoring = {})
+      : GroupedAttention(Heads, KvHeads, HeadDim, window, scoring) {}
 
-  GroupedAttention(int heads, int kv_heads, int head_dim, int window = 0)
+  GroupedAttention(int heads, int kv_heads, int head_dim, int window = 0, const Scoring& scoring = {})
       : heads_(detail::check_size("GroupedAttention's heads", heads, Heads)),
         kv_heads_(detail::check_size("GroupedAttention's kv_heads", kv_heads, KvHeads)),
         head_dim_(detail::check_size("GroupedAttention's head_dim", head_dim, HeadDim)),
-        window_(window) {
+        window_(window),
+        scoring_(scoring) {
     detail::require_within("GroupedAttention's heads", heads, 1, detail::max_heads);
     detail::require_within("GroupedAttention's head_dim", head_dim, 1, detail::max_head_dim);
     detail::require(heads % kv_heads == 0, "heads, ", heads, ", must be a multiple of kv_heads, ", kv_heads);
     detail::require(window >= 0, "a sliding window cannot be negative, as ", window, " is");
+    detail::validate(scoring);
   }
 
   /// Between fixed and dynamic sizes.
@@ -39,14 +43,17 @@ class GroupedAttention {
     requires(detail::may_equal(Heads, OtherHeads) && detail::may_equal(KvHeads, OtherKvHeads) &&
              detail::may_equal(HeadDim, OtherDim))
   GroupedAttention(const GroupedAttention<OtherHeads, OtherKvHeads, OtherDim>& other)
-      : GroupedAttention(other.heads(), other.kv_heads(), other.head_dim(), other.window()) {}
+      : GroupedAttention(other.heads(), other.kv_heads(), other.head_dim(), other.window(), other.scoring()) {}
 
   int heads() const { return heads_; }
   int kv_heads() const { return kv_heads_; }
   int head_dim() const { return head_dim_; }
+  const Scoring& scoring() const { return scoring_; }
   int window() const { return window_; }
   CacheShape cache_shape() const { return {kv_heads_, head_dim_}; }
-  std::uint64_t fingerprint() const { return fingerprint_of(heads_, kv_heads_, head_dim_, window_); }
+  std::uint64_t fingerprint() const {
+    return fingerprint_of(heads_, kv_heads_, head_dim_, window_, scoring_.scale, scoring_.soft_cap);
+  }
 
   /// `q`, after RoPE, and the result are [tokens, heads * head_dim]. The tokens are the cache's last positions.
   template <class Queries, int CacheHeads, int CacheDim>
@@ -59,7 +66,7 @@ class GroupedAttention {
     const detail::Queries sequence = queries_of(cache.pages(), 0, std::max(0, cache.size() - tokens), tokens);
     Activations<fixed_width> out(tokens, queries.cols());
     Pass pass(runtime);
-    detail::paged_attention(pass, {&sequence, 1}, window_, LazyRows(detail::rows_of<fixed_width>(queries)),
+    detail::paged_attention(pass, {&sequence, 1}, settings(), LazyRows(detail::rows_of<fixed_width>(queries)),
                             detail::rows_of<fixed_width>(out));
     return out;
   }
@@ -79,11 +86,13 @@ class GroupedAttention {
       detail::require(sequence.cache != nullptr, "a layer that uses a cache must give its sizes, with cache_shape()");
       sequences.push_back(queries_of(sequence.cache->pages(), sequence.row, sequence.position, sequence.rows));
     }
-    detail::paged_attention(pass, sequences, window_, q, out);
+    detail::paged_attention(pass, sequences, settings(), q, out);
     return out;
   }
 
  private:
+  detail::AttentionSettings settings() const { return {window_, scoring_.scale_for(head_dim_), scoring_.soft_cap}; }
+
   detail::Queries queries_of(const detail::KvPages& cache, int row, int position, int tokens) const {
     detail::check_size("the cache's kv_heads", cache.kv_heads(), kv_heads_);
     detail::check_size("the cache's head_dim", cache.head_dim(), head_dim_);
@@ -96,6 +105,7 @@ class GroupedAttention {
   int kv_heads_;
   int head_dim_;
   int window_;
+  Scoring scoring_;
 };
 
 }  // namespace chaku

@@ -9,6 +9,7 @@
 
 #include "chaku/base/fingerprint.hpp"
 #include "chaku/executor/products.hpp"
+#include "chaku/layers/scoring.hpp"
 #include "chaku/layers/sizes.hpp"
 
 namespace chaku {
@@ -68,13 +69,20 @@ class Linear {
   int out() const { return affine_.weights.rows(); }
   Format format() const { return affine_.weights.format(); }
   /// A copy, widened to floats: [out, in].
-  Matrix weight() const { return detail::to_eigen(affine_.weights); }
+  Matrix weight() const { return detail::to_eigen(affine_.weights, scale()); }
   /// A copy; empty if there is none.
-  Vector bias() const { return detail::to_eigen(affine_.bias); }
+  Vector bias() const { return detail::to_eigen(affine_.bias, scale()); }
   std::size_t weight_bytes() const { return affine_.weights.bytes() + affine_.bias.values().size_bytes(); }
   std::uint64_t fingerprint() const {
-    return fingerprint_of(in(), out(), affine_.weights.digest(), affine_.bias.values());
+    return fingerprint_of(in(), out(), affine_.weights.digest(), affine_.bias.values(), scale());
   }
+
+  /// One whose results are `factor` times this one's, and so are its `weight()` and `bias()`. It shares the weights.
+  [[nodiscard]] Linear scaled(float factor) const {
+    detail::validate_scale("Linear's scale", scale() * factor);
+    return Linear(detail::Affine{affine_.weights, affine_.bias, scale() * factor});
+  }
+  float scale() const { return affine_.scale; }
 
   template <class Input>
   Activations<Out> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {

@@ -17,14 +17,14 @@ class Rope {
   static_assert(HeadDim == Dynamic || (HeadDim > 0 && HeadDim % 2 == 0), "RoPE turns pairs, so HeadDim must be even");
 
  public:
-  explicit Rope(const RopeConfig& config = {}, int head_dim = HeadDim) : config_(config) {
+  explicit Rope(const RopeConfig& config = {}, int head_dim = HeadDim) : config_(config), head_dim_(head_dim) {
     detail::validate(config, detail::check_size("Rope's head_dim", head_dim, HeadDim));
     frequencies_ = detail::rope_frequencies(config, head_dim);
     amplitude_ = detail::rope_amplitude(config);
     fingerprint_ =
         fingerprint_of(head_dim, config.theta, config.pairing, config.scaling, config.factor, config.original_context,
                        config.low_freq_factor, config.high_freq_factor, config.beta_fast, config.beta_slow,
-                       config.truncate, config.attention_factor, config.frequency_divisors);
+                       config.truncate, config.attention_factor, config.frequency_divisors, rotated_dims());
   }
 
   /// Between fixed and dynamic sizes.
@@ -32,7 +32,9 @@ class Rope {
     requires(detail::may_equal(HeadDim, OtherDim))
   Rope(const Rope<OtherDim>& other) : Rope(other.config(), other.head_dim()) {}
 
-  int head_dim() const { return 2 * static_cast<int>(frequencies_.size()); }
+  int head_dim() const { return head_dim_; }
+  /// How many of a head's dimensions turn, from its first.
+  int rotated_dims() const { return 2 * static_cast<int>(frequencies_.size()); }
   const RopeConfig& config() const { return config_; }
   std::uint64_t fingerprint() const { return fingerprint_; }
 
@@ -61,8 +63,10 @@ class Rope {
     detail::require(width % head_dim() == 0, "a width of ", width, " is no whole number of heads of ", head_dim());
     detail::check_shape("Rope's input", x.source(), batch.rows(), width);
     detail::require(x.head_dim_ == 0, "these rows have a lazy RoPE already: call the first one's apply()");
+    if (rotated_dims() == 0) return x;
     x.cos_sin_ = table(pass, batch).data;
     x.head_dim_ = head_dim();
+    x.rotated_dims_ = rotated_dims();
     x.neighbours_ = pairs_neighbours();
     return x;
   }
@@ -70,13 +74,13 @@ class Rope {
  private:
   bool pairs_neighbours() const { return config_.pairing == RopePairing::neighbours; }
 
-  /// For each of the batch's rows, the cosines and then the sines: [rows, 2 * head_dim].
+  /// For each of the batch's rows, the cosines and then the sines: [rows, 2 * rotated_dims].
   const Rows& table(Pass& pass, Batch& batch) const {
     auto& [entries, made] = batch.rope_tables();
     for (const auto& entry : entries) {
       if (entry && entry->fingerprint == fingerprint_) return entry->table;
     }
-    Scratch cos_sin(pass, batch.rows(), 2 * head_dim());
+    Scratch cos_sin(pass, batch.rows(), 2 * rotated_dims());
     detail::List<double> positions(pass, batch.rows());
     for (const Sequence& sequence : batch.sequences()) {
       for (int row = 0; row < sequence.rows; ++row) positions.push_back(static_cast<double>(sequence.position) + row);
@@ -88,8 +92,8 @@ class Rope {
 
   /// Angles are doubles: a float one is off by 0.004 at position 100,000.
   void tabulate(double position, float* cos) const {
-    const int pairs = head_dim() / 2;
-    float* const sin = cos + head_dim();
+    const int pairs = rotated_dims() / 2;
+    float* const sin = cos + rotated_dims();
     for (int pair = 0; pair < pairs; ++pair) {
       const double angle = position * frequencies_[pair];
       const int first = pairs_neighbours() ? 2 * pair : pair;
@@ -101,6 +105,7 @@ class Rope {
   }
 
   RopeConfig config_;
+  int head_dim_;
   std::vector<double> frequencies_;
   double amplitude_ = 1;
   std::uint64_t fingerprint_ = 0;

@@ -33,14 +33,27 @@ struct RopeConfig {
   bool truncate = true;                      ///< yarn: round the ramp's ends outwards to whole pairs
   std::optional<double> attention_factor{};  ///< multiplies Q and K; unset, 0.1 ln(factor) + 1 for yarn, else 1
   std::vector<float> frequency_divisors{};   ///< one a pair, for files that store their scaling as a table
+  double partial_rotary_factor = 1;          ///< the share of a head's dimensions that turn, from its first; 0 for none
 
   bool operator==(const RopeConfig&) const = default;
 };
 
 namespace detail {
 
+/// How many of a head's dimensions turn. A factor that is a quotient of the two may have been rounded down.
+inline int rotated_dims(const RopeConfig& rope, int head_dim) {
+  return static_cast<int>(head_dim * rope.partial_rotary_factor + 1e-9);
+}
+
+/// Where a dimension of a head that pairs neighbours lies in one that pairs halves: 2i and 2i + 1 at i and i + dims
+/// / 2.
+inline int place_in_halves(int dim, int dims) { return dim % 2 * (dims / 2) + dim / 2; }
+
 inline void validate(const RopeConfig& rope, int head_dim) {
   require(head_dim % 2 == 0, "RoPE turns pairs, so head_dim must be even, not ", head_dim);
+  require_within("RoPE's partial_rotary_factor", rope.partial_rotary_factor, 0, 1);
+  const int dims = rotated_dims(rope, head_dim);
+  require(dims % 2 == 0, "RoPE turns pairs, but its partial_rotary_factor leaves it ", dims, " dimensions");
   index_of(rope.pairing, 2, "RopePairing");
   index_of(rope.scaling, 4, "RopeScaling");
   require_within("RoPE's theta", rope.theta, 1.001, 1e15);
@@ -53,24 +66,25 @@ inline void validate(const RopeConfig& rope, int head_dim) {
   require_within("RoPE's high_freq_factor", rope.high_freq_factor, rope.low_freq_factor, 1e6);
   require_within("RoPE's beta_slow", rope.beta_slow, 1e-3, 1e6);
   require_within("RoPE's beta_fast", rope.beta_fast, rope.beta_slow, 1e6);
-  require(rope.frequency_divisors.empty() || std::ssize(rope.frequency_divisors) == head_dim / 2, "RoPE has ",
-          rope.frequency_divisors.size(), " frequency divisors for ", head_dim / 2, " pairs");
+  require(rope.frequency_divisors.empty() || std::ssize(rope.frequency_divisors) == dims / 2, "RoPE has ",
+          rope.frequency_divisors.size(), " frequency divisors for ", dims / 2, " pairs");
   for (const float divisor : rope.frequency_divisors) require_within("a RoPE frequency divisor", divisor, 1e-6, 1e31);
 }
 
 /// Each pair's angle a position, in radians. Every scaling slows the slow pairs by `factor`; llama3 and yarn leave the
 /// fast ones alone, and blend those between.
 inline std::vector<double> rope_frequencies(const RopeConfig& rope, int head_dim) {
+  const int dims = rotated_dims(rope, head_dim);
   constexpr double circle = 2 * std::numbers::pi;
   const auto ramp = [](double x, double from, double to) {
     return std::clamp((x - from) / std::max(to - from, 1e-3), 0.0, 1.0);
   };
   const auto pair_that_turns = [&](double turns) {  // that often in the original context
-    return head_dim * std::log(rope.original_context / (turns * circle)) / (2 * std::log(rope.theta));
+    return dims * std::log(rope.original_context / (turns * circle)) / (2 * std::log(rope.theta));
   };
-  std::vector<double> frequencies(head_dim / 2);
-  for (int pair = 0; pair < head_dim / 2; ++pair) {
-    const double plain = std::pow(rope.theta, -2.0 * pair / head_dim);
+  std::vector<double> frequencies(dims / 2);
+  for (int pair = 0; pair < dims / 2; ++pair) {
+    const double plain = std::pow(rope.theta, -2.0 * pair / dims);
     double slowed = rope.scaling == RopeScaling::none ? 0 : 1;
     if (rope.scaling == RopeScaling::llama3) {
       slowed -= ramp(rope.original_context * plain / circle, rope.low_freq_factor, rope.high_freq_factor);
@@ -78,7 +92,7 @@ inline std::vector<double> rope_frequencies(const RopeConfig& rope, int head_dim
       const double fast = pair_that_turns(rope.beta_fast);
       const double slow = pair_that_turns(rope.beta_slow);
       slowed = ramp(pair, std::max(rope.truncate ? std::floor(fast) : fast, 0.0),
-                    std::min(rope.truncate ? std::ceil(slow) : slow, head_dim - 1.0));
+                    std::min(rope.truncate ? std::ceil(slow) : slow, dims - 1.0));
     }
     frequencies[pair] = plain * (1 - slowed + slowed / rope.factor);
     if (!rope.frequency_divisors.empty()) frequencies[pair] /= rope.frequency_divisors[pair];

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
 #include "chaku/layers/grouped_attention.hpp"
 #include "chaku/layers/linear.hpp"
 #include "chaku/layers/rms_norm.hpp"
@@ -41,5 +45,56 @@ void cache_keys_and_values(Pass& pass, const AttentionParts auto& parts, const a
   const auto [k, v] = project(pass, x, parts.k_proj, parts.v_proj);
   batch.append(pass, rotate_heads(pass, parts.k_norm, parts.rope, k, batch), v);
 }
+
+namespace detail {
+
+std::size_t attention_weight_bytes(const AttentionParts auto& parts) {
+  return parts.q_proj.weight_bytes() + parts.k_proj.weight_bytes() + parts.v_proj.weight_bytes() +
+         (parts.q_norm ? parts.q_norm->weight_bytes() : 0) + (parts.k_norm ? parts.k_norm->weight_bytes() : 0) +
+         parts.o_proj.weight_bytes();
+}
+
+void check_attention_sizes(const AttentionParts auto& parts, int hidden) {
+  const int head_dim = parts.attention.head_dim();
+  const int q_width = parts.attention.heads() * head_dim;
+  const int kv_width = parts.attention.kv_heads() * head_dim;
+  check_size("the width of q_proj's weight", parts.q_proj.in(), hidden);
+  check_size("the width of k_proj's weight", parts.k_proj.in(), hidden);
+  check_size("the width of v_proj's weight", parts.v_proj.in(), hidden);
+  check_size("the height of q_proj's weight", parts.q_proj.out(), q_width);
+  check_size("the height of k_proj's weight", parts.k_proj.out(), kv_width);
+  check_size("the height of v_proj's weight", parts.v_proj.out(), kv_width);
+  if (parts.q_norm) check_size("the width of q_norm", parts.q_norm->width(), head_dim);
+  if (parts.k_norm) check_size("the width of k_norm", parts.k_norm->width(), head_dim);
+  check_size("the head_dim of rope", parts.rope.head_dim(), head_dim);
+  check_size("the width of o_proj's weight", parts.o_proj.in(), q_width);
+  check_size("the height of o_proj's weight", parts.o_proj.out(), hidden);
+}
+
+}  // namespace detail
+
+/// The parts of an attention block as one member, for a layer of another form than Llama's.
+struct AttentionBlock {
+  Linear<> q_proj;
+  Linear<> k_proj;
+  Linear<> v_proj;
+  std::optional<RmsNorm<>> q_norm{};
+  std::optional<RmsNorm<>> k_norm{};
+  Rope<> rope;
+  GroupedAttention<> attention;
+  Linear<> o_proj;
+
+  /// Those of a `DecoderLayer`, say.
+  static AttentionBlock from(const AttentionParts auto& parts) {
+    return {parts.q_proj, parts.k_proj, parts.v_proj,    parts.q_norm,
+            parts.k_norm, parts.rope,   parts.attention, parts.o_proj};
+  }
+
+  CacheShape cache_shape() const { return attention.cache_shape(); }
+  std::size_t weight_bytes() const { return detail::attention_weight_bytes(*this); }
+  std::uint64_t fingerprint() const {
+    return fingerprint_of(q_proj, k_proj, v_proj, q_norm, k_norm, rope, attention, o_proj);
+  }
+};
 
 }  // namespace chaku

@@ -32,6 +32,9 @@ concept Layer = requires(const L& layer, Pass& pass, Rows x, Batch& batch) {
   { layer.forward(pass, x, batch) } -> std::same_as<void>;
 };
 
+struct GemmaLayer;
+struct ExpertLayer;
+
 namespace detail {
 
 template <class Class, class Member>
@@ -46,6 +49,17 @@ template <class L>
 inline constexpr bool is_decoder_layer = false;
 template <Shape S>
 inline constexpr bool is_decoder_layer<DecoderLayer<S>> = true;
+
+/// A number for each of the library's own layers, and else 0. It stands for the type, and unlike an address or a name
+/// it is the same in each shared library and with each compiler. Fingerprints depend on it.
+template <class L>
+inline constexpr int library_layer = 0;
+template <>
+inline constexpr int library_layer<DecoderLayer<>> = 1;
+template <>
+inline constexpr int library_layer<GemmaLayer> = 2;
+template <>
+inline constexpr int library_layer<ExpertLayer> = 3;
 
 /// Its address identifies the type, and needs no RTTI.
 template <class L>
@@ -72,8 +86,8 @@ class AnyLayer {
   template <Layer L>
     requires(!std::same_as<L, AnyLayer>)
   AnyLayer(L layer) {
+    if constexpr (detail::is_decoder_layer<L> || detail::library_layer<L> != 0) layer.check_sizes();
     if constexpr (detail::is_decoder_layer<L>) {
-      layer.check_sizes();
       hold(DecoderLayer<>(std::move(layer)));  // every shape runs the same code
     } else {
       hold(std::move(layer));
@@ -105,10 +119,10 @@ class AnyLayer {
  private:
   using Run = void (*)(const void*, Pass&, Rows, Batch&);
 
-  /// That of `DecoderLayer<>` is null, and so the same in each shared library.
   template <class L>
-  static const char* tag_of() {
-    return std::same_as<L, DecoderLayer<>> ? nullptr : &detail::type_tag<L>;
+  static std::uintptr_t tag_of() {
+    return detail::library_layer<L> != 0 ? detail::library_layer<L>
+                                         : reinterpret_cast<std::uintptr_t>(&detail::type_tag<L>);
   }
 
   template <class L>
@@ -125,8 +139,12 @@ class AnyLayer {
         static_cast<const L*>(held)->fill_cache(pass, x, batch);
       };
     }
-    if constexpr (requires { requires detail::DescribesForward<L, decltype(detail::owner_of(&L::fingerprint))>; }) {
-      // Two types may hold the same weights and do different things with them, so the name counts too.
+    // Two types may hold the same weights and do different things with them, so the type counts too.
+    if constexpr (detail::library_layer<L> != 0) {
+      fingerprint_ = [](const AnyLayer& self) { return fingerprint_of(detail::library_layer<L>, *self.get_if<L>()); };
+    } else if constexpr (requires {
+                           requires detail::DescribesForward<L, decltype(detail::owner_of(&L::fingerprint))>;
+                         }) {
       fingerprint_ = [](const AnyLayer& self) { return fingerprint_of(detail::type_name<L>(), *self.get_if<L>()); };
     } else {
       unique_fingerprint_ = detail::unique_fingerprint(layer_.get()) | 1;
@@ -135,7 +153,7 @@ class AnyLayer {
   }
 
   std::shared_ptr<const void> layer_;
-  const char* type_ = nullptr;
+  std::uintptr_t type_ = 0;
   Run forward_ = nullptr;
   Run fill_cache_ = nullptr;
   std::uint64_t (*fingerprint_)(const AnyLayer&) = nullptr;

@@ -6,16 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "chaku/model/any_layer.hpp"
-#include "chaku/model/decoder_layer.hpp"
+#include "chaku/model/layer_view.hpp"
 
 // Which models a quantised cache can serve.
 namespace chaku::detail {
 
 /// The mean square of a layer's key bias, over that of the rest of its keys. The rest is estimated from some rows of
 /// the matrix, for an input whose values are independent.
-[[gnu::cold]] inline double key_bias_power(const DecoderLayer<>& layer) {
-  const auto& [weights, bias] = layer.k_proj.affine();
+[[gnu::cold]] inline double key_bias_power(const LayerView& layer) {
+  const auto& [weights, bias, scale] = layer.attention_block.k_proj.affine();
   if (bias.empty()) return 0;
   double bias_squares = 0;
   for (const double value : bias.values()) bias_squares += value * value;
@@ -34,7 +33,7 @@ namespace chaku::detail {
 [[gnu::cold]] inline double key_bias_ratio(std::span<const AnyLayer> layers) {
   double power = 0;
   for (const AnyLayer& layer : layers) {
-    if (const auto* decoder = layer.get_if<DecoderLayer<>>()) power += key_bias_power(*decoder);
+    if (const auto view = view_of(layer)) power += key_bias_power(*view);
   }
   return std::sqrt(power / static_cast<double>(layers.size()));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -7,6 +8,8 @@
 #include "chaku/base/error.hpp"
 #include "chaku/base/types.hpp"
 #include "chaku/layers/rope_config.hpp"
+#include "chaku/layers/routing.hpp"
+#include "chaku/layers/scoring.hpp"
 
 namespace chaku {
 
@@ -44,7 +47,17 @@ struct PoolingSettings {
   std::string problem{};  ///< why the files' own way cannot be followed; empty if it can
 };
 
-/// Everything about a model of `DecoderLayer`s but its weights.
+/// The mixtures of experts that stand in for a model's feed-forward blocks.
+struct ExpertsConfig {
+  int count = 0;  ///< in a layer; 0 for a dense model
+  int ffn = 0;    ///< the width of each
+  Routing routing{};
+  std::vector<int> dense_layers{};  ///< those that keep one block, of the width `Shape::ffn`
+
+  bool operator==(const ExpertsConfig&) const = default;
+};
+
+/// Everything about a model of the library's own layers but its weights.
 struct Config {
   Shape shape{};
   std::string family = "llama";
@@ -63,6 +76,15 @@ struct Config {
   SuggestedSampling sampling{};
   PoolingSettings pooling{};
   bool embeds_only = false;  ///< it was saved without its output matrix, and so has no logits
+
+  std::vector<RopeConfig> ropes{};  ///< each layer's, where they differ; `rope` is then the first's
+  Scoring scoring{};
+  float embedding_scale = 1;
+  float residual_scale = 1;  ///< of each block's result, as it is added to the hidden state
+  float logit_scale = 1;
+  float logit_soft_cap = 0;   ///< if not 0, a logit `y` becomes `logit_soft_cap * tanh(y / logit_soft_cap)`
+  bool gemma_layers = false;  ///< the layers are `GemmaLayer`s
+  ExpertsConfig experts{};
 };
 
 namespace detail {
@@ -75,6 +97,27 @@ inline void require_logits(const Config& config) {
 
 inline int window_of(const Config& config, int layer) {
   return config.sliding_windows.empty() ? 0 : config.sliding_windows[layer];
+}
+
+inline const RopeConfig& rope_of(const Config& config, int layer) {
+  return config.ropes.empty() ? config.rope : config.ropes[layer];
+}
+
+inline bool has_experts(const Config& config, int layer) {
+  const std::vector<int>& dense = config.experts.dense_layers;
+  return config.experts.count > 0 && std::find(dense.begin(), dense.end(), layer) == dense.end();
+}
+
+/// Sets `sliding_windows` from a list with an item for each layer.
+inline void set_windows(Config& config, const std::vector<int>& windows) {
+  config.sliding_windows = windows == std::vector<int>(windows.size()) ? std::vector<int>() : windows;
+}
+
+/// The same for `rope` and `ropes`.
+inline void set_ropes(Config& config, const std::vector<RopeConfig>& ropes) {
+  config.rope = ropes.front();
+  const bool are_alike = std::count(ropes.begin(), ropes.end(), config.rope) == std::ssize(ropes);
+  config.ropes = are_alike ? std::vector<RopeConfig>() : ropes;
 }
 
 }  // namespace detail

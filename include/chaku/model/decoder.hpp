@@ -24,6 +24,7 @@ struct DecoderOptions {
   std::optional<Token> bos_token{};
   std::vector<Token> end_tokens{};   ///< any of them ends a reply
   std::optional<Runtime> runtime{};  ///< unset for a new one with the defaults
+  float logit_soft_cap = 0;          ///< as in `Config`
 };
 
 /// A `Model` whose sizes are known to the compiler, where `S` fixes them: `Decoder<>` has any shape. Build one from its
@@ -55,13 +56,15 @@ class Decoder : public Model {
   template <class Layers = std::vector<AnyLayer>>
   Decoder(const Embedding<S.vocab, S.hidden>& embedding, const Layers& layers, const RmsNorm<S.hidden>& norm,
           const Linear<S.hidden, S.vocab>& output, const DecoderOptions& options = {})
-      : Decoder(Model(detail::Stack{
-            .config = {.context = options.context, .bos_token = options.bos_token, .end_tokens = options.end_tokens},
-            .runtime = options.runtime ? *options.runtime : Runtime(),
-            .embedding = embedding,
-            .layers = std::vector<AnyLayer>(std::begin(layers), std::end(layers)),
-            .norm = norm,
-            .output = output})) {
+      : Decoder(Model(detail::Stack{.config = {.context = options.context,
+                                               .bos_token = options.bos_token,
+                                               .end_tokens = options.end_tokens,
+                                               .logit_soft_cap = options.logit_soft_cap},
+                                    .runtime = options.runtime ? *options.runtime : Runtime(),
+                                    .embedding = embedding,
+                                    .layers = std::vector<AnyLayer>(std::begin(layers), std::end(layers)),
+                                    .norm = norm,
+                                    .output = output})) {
     for (const Token token : options.end_tokens) detail::check_token(token, embedding.vocab());
     if (options.bos_token) detail::check_token(*options.bos_token, embedding.vocab());
   }

@@ -56,9 +56,8 @@ struct DecoderLayer {
   CacheShape cache_shape() const { return attention.cache_shape(); }
 
   std::size_t weight_bytes() const {
-    return attention_norm.weight_bytes() + q_proj.weight_bytes() + k_proj.weight_bytes() + v_proj.weight_bytes() +
-           (q_norm ? q_norm->weight_bytes() : 0) + (k_norm ? k_norm->weight_bytes() : 0) + o_proj.weight_bytes() +
-           ffn_norm.weight_bytes() + ffn.weight_bytes();
+    return attention_norm.weight_bytes() + detail::attention_weight_bytes(*this) + ffn_norm.weight_bytes() +
+           ffn.weight_bytes();
   }
 
   std::uint64_t fingerprint() const {
@@ -76,18 +75,7 @@ struct DecoderLayer {
   /// Throws unless the parts fit each other, which the types cannot check where sizes are `Dynamic`.
   void check_sizes() const {
     const int hidden = attention_norm.width();
-    const int head_dim = attention.head_dim();
-    detail::check_size("the width of q_proj's weight", q_proj.in(), hidden);
-    detail::check_size("the width of k_proj's weight", k_proj.in(), hidden);
-    detail::check_size("the width of v_proj's weight", v_proj.in(), hidden);
-    detail::check_size("the height of q_proj's weight", q_proj.out(), attention.heads() * head_dim);
-    detail::check_size("the height of k_proj's weight", k_proj.out(), attention.kv_heads() * head_dim);
-    detail::check_size("the height of v_proj's weight", v_proj.out(), attention.kv_heads() * head_dim);
-    if (q_norm) detail::check_size("the width of q_norm", q_norm->width(), head_dim);
-    if (k_norm) detail::check_size("the width of k_norm", k_norm->width(), head_dim);
-    detail::check_size("the head_dim of rope", rope.head_dim(), head_dim);
-    detail::check_size("the width of o_proj's weight", o_proj.in(), attention.heads() * head_dim);
-    detail::check_size("the height of o_proj's weight", o_proj.out(), hidden);
+    detail::check_attention_sizes(*this, hidden);
     detail::check_size("the width of ffn_norm", ffn_norm.width(), hidden);
     detail::check_size("the hidden size of ffn", ffn.hidden(), hidden);
   }

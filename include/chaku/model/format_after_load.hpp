@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 
+#include "chaku/base/panel.hpp"
 #include "chaku/base/quantize.hpp"
 #include "chaku/model/parts.hpp"
 
@@ -9,12 +11,19 @@ namespace chaku::detail {
 
 /// The format that a part is held in, given the one that its file has and `LoadOptions::quantize`.
 inline Format format_after_load(const Part& part, Format stored, std::optional<Format> quantize) {
+  if (part.kind == PartKind::router) return Format::f32;  // it is small, and any rounding could change its choices
   if (!quantize || !part.is_matrix()) return stored;
   check_can_narrow(*quantize, 256);
   // Four bits cost the most in the output matrix, which the embedding may be too.
   const Format format = *quantize == Format::q4_0 && part.layer < 0 ? Format::q8_0 : *quantize;
   const bool gains = info(stored).is_float() || stored_bytes(format, 256) < stored_bytes(stored, 256);
   return gains && part.cols % info(format).block == 0 ? format : stored;
+}
+
+/// The memory that a part then takes.
+inline std::size_t bytes_after_load(const Part& part, Format stored, std::optional<Format> quantize) {
+  return part.is_matrix() ? packed_bytes(format_after_load(part, stored, quantize), part.rows, part.cols)
+                          : sizeof(float) * part.cols;
 }
 
 }  // namespace chaku::detail

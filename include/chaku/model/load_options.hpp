@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <filesystem>
 #include <functional>
 #include <optional>
 
@@ -15,6 +17,13 @@ struct LoadOptions {
   std::optional<Runtime> runtime{};  ///< unset for a new one with the defaults
   /// Told the fraction of the weights that has been read, on the calling thread. Returning false cancels the load.
   std::function<bool(double)> progress{};
+  /// A PEFT adapter to merge into the weights before they are rounded: a folder, or a name in the Hugging Face cache.
+  std::filesystem::path lora{};
+  /// The longest sequence that the model is to run. It counts only with LongRoPE, whose table for long sequences is
+  /// taken if this is beyond the original context. Otherwise that is the model's context.
+  int longest_sequence = 0;
+  /// A model whose weights need more bytes is refused before any is read. 0 for the memory that the system has free.
+  std::size_t memory_limit = 0;
 };
 
 }  // namespace chaku

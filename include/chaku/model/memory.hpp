@@ -22,7 +22,10 @@ inline std::size_t scratch_bytes(const Config& config, int tokens) {
   const std::size_t kv_width = static_cast<std::size_t>(shape.kv_heads) * shape.head_dim;
   const std::size_t widest = std::max<std::size_t>({q_width, std::size_t(shape.hidden), std::size_t(shape.ffn)});
   // A layer's six matrices, the gated FFN and a product's prepared input; then the threads' tiles.
-  const std::size_t row = 2 * (shape.hidden + q_width + kv_width + shape.head_dim + widest);
+  std::size_t row = 2 * (shape.hidden + q_width + kv_width + shape.head_dim + widest);
+  if (const ExpertsConfig& experts = config.experts; experts.count > 0) {  // and each chosen expert's two results
+    row += experts.count + static_cast<std::size_t>(experts.routing.chosen) * (experts.ffn + shape.hidden);
+  }
   return sizeof(float) * (row * tokens + std::size_t{2} * shape.vocab) + (std::size_t{4} << 20);
 }
 

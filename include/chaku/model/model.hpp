@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
+#include "chaku/model/expert_layer.hpp"
+#include "chaku/model/gemma_layer.hpp"
 #include "chaku/model/network.hpp"
 
 namespace chaku {
@@ -29,7 +31,7 @@ class Model {
  public:
   CHAKU_INLINE explicit Model(detail::Stack stack);
 
-  /// Where layers differ, the sizes and the RoPE are those of the first `DecoderLayer`.
+  /// Where layers differ, the sizes and the RoPE are those of the first that is one of the library's own.
   const Config& config() const { return network_->config; }
   const Runtime& runtime() const { return network_->runtime; }
   /// The memory that the weights take.
@@ -52,7 +54,7 @@ class Model {
         network_->layers[index].get_if<std::conditional_t<detail::is_decoder_layer<L>, DecoderLayer<>, L>>();
     detail::require(held != nullptr, "layer ", index,
                     " is not of the type that was asked for: name it, as in layer<T>(", index,
-                    "), or take it from layers()");
+                    "), where T may be GemmaLayer, ExpertLayer or a type of your own, or take it from layers()");
     return *held;
   }
 

@@ -8,13 +8,15 @@
 
 namespace chaku::detail {
 
-/// Whether a config says all that there is to say of the layer, but for its weights.
-inline bool is_described_by(const DecoderLayer<>& layer, const Config& config) {
+/// Whether the settings that every fingerprint covers say all that there is to say of the layer, but for its weights.
+inline bool is_described_by(const AnyLayer& any, const Config& config) {
+  const auto* const layer = any.get_if<DecoderLayer<>>();
   const auto is = [](const Linear<>& linear, bool biased) { return linear.affine().bias.empty() != biased; };
-  return differing_setting(layer, config).empty() && is(layer.q_proj, config.qkv_bias) &&
-         is(layer.k_proj, config.qkv_bias) && is(layer.v_proj, config.qkv_bias) && is(layer.o_proj, config.o_bias) &&
-         is(layer.ffn.gate(), config.ffn_bias) && is(layer.ffn.up(), config.ffn_bias) &&
-         is(layer.ffn.down(), config.ffn_bias);
+  return layer != nullptr && differing_setting(*view_of(any), config).empty() && layer->rope.config() == config.rope &&
+         config.rope.partial_rotary_factor == 1 && config.scoring == Scoring{} && is(layer->q_proj, config.qkv_bias) &&
+         is(layer->k_proj, config.qkv_bias) && is(layer->v_proj, config.qkv_bias) && is(layer->o_proj, config.o_bias) &&
+         is(layer->ffn.gate(), config.ffn_bias) && is(layer->ffn.up(), config.ffn_bias) &&
+         is(layer->ffn.down(), config.ffn_bias);
 }
 
 /// Session files store this, so what it covers, and in what order, is part of their format: the settings, the tensors,
@@ -37,19 +39,19 @@ inline bool is_described_by(const DecoderLayer<>& layer, const Config& config) {
   mix(rope.frequency_divisors);
   for (int layer = 0; layer < shape.layers; ++layer) mix(std::array{window_of(config, layer)});
 
-  for (const auto& [part, matrix, vector] : filled_parts(stack)) {
-    if (matrix != nullptr) {
+  for (const auto& [part, matrix, vector, scale] : filled_parts(stack)) {
+    if (matrix) {
       mix(std::array{matrix->digest()});
     } else {
-      mix(vector->stored());
+      mix(vector.stored());
     }
+    if (scale != 1) mix(std::array{scale});
   }
 
+  if (config.logit_scale != 1 || config.logit_soft_cap != 0) mix(std::array{config.logit_scale, config.logit_soft_cap});
   for (int index = 0; index < shape.layers; ++index) {
-    const auto* layer = stack.layers[index].get_if<DecoderLayer<>>();
-    if (layer != nullptr && is_described_by(*layer, config)) continue;
-    const std::uint64_t own = layer != nullptr ? layer->fingerprint() : stack.layers[index].fingerprint();
-    fingerprint = fingerprint_of(fingerprint, "layer", index, own);
+    const AnyLayer& layer = stack.layers[index];
+    if (!is_described_by(layer, config)) fingerprint = fingerprint_of(fingerprint, "layer", index, layer.fingerprint());
   }
   for (const PlacedHook& hook : stack.hooks) {
     if (hook.fingerprint) fingerprint = fingerprint_of(fingerprint, "hook", hook.layer, *hook.fingerprint);

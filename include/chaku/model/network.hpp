@@ -14,8 +14,12 @@ namespace chaku::detail {
 
 /// A stack whose parts fit each other, and what follows from them. A `Model` is a handle on one.
 struct Network : Stack {
-  /// Of `stack.config`, it keeps what the parts cannot say: the family, the context and the special tokens.
+  /// Of `stack.config`, it keeps what the parts cannot say: the family, the context, the special tokens and the soft
+  /// cap on the logits.
   CHAKU_INLINE explicit Network(Stack stack);
+
+  /// From hidden states after the last norm, [rows, hidden], to [rows, vocabulary].
+  CHAKU_INLINE void write_logits(Pass& pass, const Rows& hidden, const Rows& logits) const;
 
   /// Throws unless the sizes are ones that `fixed` allows.
   CHAKU_INLINE void check_fits(const Shape& fixed) const;

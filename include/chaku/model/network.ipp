@@ -1,9 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <optional>
 #include <set>
+#include <span>
 #include <utility>
 
+#include "chaku/base/finite.hpp"
 #include "chaku/model/cache_fitness.hpp"
 #include "chaku/model/model_fingerprint.hpp"
 #include "chaku/model/network.hpp"
@@ -16,8 +20,8 @@ namespace chaku::detail {
   const int hidden = stack.embedding.hidden();
   require(!stack.layers.empty(), "a model needs at least one layer");
   for (int index = 0; index < std::ssize(stack.layers); ++index) {
-    const auto* layer = stack.layers[index].get_if<DecoderLayer<>>();
-    if (layer == nullptr) continue;
+    const std::optional<LayerView> layer = view_of(stack.layers[index]);
+    if (!layer) continue;
     require(layer->attention_norm.width() == hidden, "the hidden size of layer ", index, " is ",
             layer->attention_norm.width(), ", but the embedding's is ", hidden);
   }
@@ -25,9 +29,45 @@ namespace chaku::detail {
   check_size("the width of the output matrix", stack.output.in(), hidden);
   check_size("the height of the output matrix", stack.output.out(), stack.embedding.vocab());
   validate_context(stack.config.context);
+  validate_soft_cap("logit_soft_cap", stack.config.logit_soft_cap);
 }
 
-/// The stack's config, brought up to date with its parts. Where layers differ, the first `DecoderLayer` speaks for all.
+/// Where layers differ in what a config says once, the first of the library's own speaks for all.
+[[gnu::cold]] inline void describe_layers(std::span<const AnyLayer> layers, Config& config) {
+  Shape& shape = config.shape;
+  std::vector<int> windows(layers.size());
+  std::vector<RopeConfig> ropes(layers.size());
+  std::vector<int> dense_layers;
+  config.experts = {};
+  for (int index = shape.layers; index-- > 0;) {
+    const std::optional<LayerView> layer = view_of(layers[index]);
+    if (!layer) continue;
+    const AttentionBlock& block = layer->attention_block;
+    shape.heads = block.attention.heads();
+    shape.kv_heads = block.attention.kv_heads();
+    shape.head_dim = block.attention.head_dim();
+    config.scoring = block.attention.scoring();
+    config.qk_norm = block.q_norm.has_value();
+    config.residual_scale = layer->post_ffn_norm ? 1 : block.o_proj.scale();
+    config.gemma_layers = layer->post_ffn_norm.has_value();
+    windows[index] = block.attention.window();
+    ropes[index] = config.rope = block.rope.config();
+    if (layer->router) {
+      config.experts = {layer->router->out(), layer->ffn(), layer->routing};
+    } else {
+      dense_layers.insert(dense_layers.begin(), index);
+    }
+    if (!layer->router || dense_layers.empty()) shape.ffn = layer->ffn();
+  }
+  if (config.experts.count > 0) config.experts.dense_layers = dense_layers;
+  if (windows != config.sliding_windows) set_windows(config, windows);
+  for (int index = 0; index < shape.layers; ++index) {
+    if (!view_of(layers[index])) ropes[index] = config.rope;
+  }
+  set_ropes(config, ropes);
+}
+
+/// The stack's config, brought up to date with its parts.
 [[gnu::cold]] inline Config describe(const Stack& stack) {
   Config config = stack.config;
   Shape& shape = config.shape;
@@ -36,22 +76,9 @@ namespace chaku::detail {
   shape.layers = static_cast<int>(stack.layers.size());
   config.norm_eps = stack.norm.eps();
   config.tied_output = stack.output.affine().weights.is_shared_with(stack.embedding.table());
-
-  std::vector<int> windows(shape.layers);
-  for (int index = shape.layers; index-- > 0;) {
-    const auto* layer = stack.layers[index].get_if<DecoderLayer<>>();
-    if (layer == nullptr) continue;
-    shape.heads = layer->attention.heads();
-    shape.kv_heads = layer->attention.kv_heads();
-    shape.head_dim = layer->attention.head_dim();
-    shape.ffn = layer->ffn.ffn();
-    config.rope = layer->rope.config();
-    config.qk_norm = layer->q_norm.has_value();
-    windows[index] = layer->attention.window();
-  }
-  if (windows != config.sliding_windows) {
-    config.sliding_windows = windows == std::vector<int>(shape.layers) ? std::vector<int>() : windows;
-  }
+  config.embedding_scale = stack.embedding.scale();
+  config.logit_scale = stack.output.scale();
+  describe_layers(stack.layers, config);
 
   config.qkv_bias = config.o_bias = config.ffn_bias = false;
   for (const FilledPart& filled : filled_parts(stack)) {
@@ -66,12 +93,12 @@ namespace chaku::detail {
 [[gnu::cold]] inline std::size_t count_weight_bytes(const Stack& stack) {
   std::size_t bytes = 0;
   std::set<const void*> seen;
-  for (const auto& [part, matrix, vector] : filled_parts(stack)) {
-    if (matrix != nullptr && seen.insert(matrix->panel(0)).second) bytes += matrix->bytes();
-    if (vector != nullptr && seen.insert(vector->values().data()).second) bytes += vector->values().size_bytes();
+  for (const auto& [part, matrix, vector, scale] : filled_parts(stack)) {
+    if (matrix && seen.insert(matrix->panel(0)).second) bytes += matrix->bytes();
+    if (seen.insert(vector.values().data()).second) bytes += vector.values().size_bytes();
   }
   for (const AnyLayer& layer : stack.layers) {
-    if (layer.get_if<DecoderLayer<>>() == nullptr) bytes += layer.weight_bytes();
+    if (!view_of(layer)) bytes += layer.weight_bytes();
   }
   return bytes;
 }
@@ -97,6 +124,16 @@ CHAKU_INLINE const SessionCache& Network::empty_cache(CacheType type) const {
   return std::get<SessionCache>(cache);
 }
 
+CHAKU_INLINE void Network::write_logits(Pass& pass, const Rows& hidden, const Rows& logits) const {
+  multiply(pass, LazyRows(hidden), std::array{&output.affine()}, {&logits, 1});
+  if (config.logit_soft_cap == 0) return;
+  pass.for_each(logits.rows, logits.cols, [&](int row) {
+    // A cap would hide an infinity, which is to be reported.
+    if (all_finite({logits.row(row), logits.row(row + 1)}))
+      pass.kernels().soft_cap(logits.row(row), config.logit_soft_cap, logits.cols);
+  });
+}
+
 [[gnu::cold]] CHAKU_INLINE void Network::check_fits(const Shape& fixed) const {
   check_fixed_sizes(config.shape, fixed, "the model's");
   for (int index = 0; index < std::ssize(layers); ++index) {
@@ -104,9 +141,9 @@ CHAKU_INLINE const SessionCache& Network::empty_cache(CacheType type) const {
     if (const CacheShape cache = layers[index].cache_shape(); cache != CacheShape{}) {
       shape = {.kv_heads = cache.kv_heads, .head_dim = cache.head_dim};
     }
-    if (const auto* layer = layers[index].get_if<DecoderLayer<>>()) {
-      shape.heads = layer->attention.heads();
-      shape.ffn = layer->ffn.ffn();
+    if (const std::optional<LayerView> layer = view_of(layers[index])) {
+      shape.heads = layer->attention_block.attention.heads();
+      if (!layer->router) shape.ffn = layer->ffn();
     }
     check_fixed_sizes(shape, fixed, concat("layer ", index, "'s"));
   }

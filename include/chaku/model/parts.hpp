@@ -23,9 +23,11 @@ enum class PartKind {
   up,
   down,
   final_norm,
-  output
+  output,
+  post_attention_norm,
+  post_ffn_norm,
+  router
 };
-inline constexpr int part_kinds = 14;
 
 /// One tensor that a config calls for, and its shape. A vector (a norm's gain, a bias) is one row.
 struct Part {
@@ -34,13 +36,16 @@ struct Part {
   bool is_bias;
   int rows;
   int cols;
+  int expert = -1;  ///< whose gate, up or down it is, in a mixture
 
   bool operator==(const Part&) const = default;
 
-  bool is_matrix() const {
-    return !is_bias && kind != PartKind::attention_norm && kind != PartKind::q_norm && kind != PartKind::k_norm &&
-           kind != PartKind::ffn_norm && kind != PartKind::final_norm;
+  bool is_norm() const {
+    using enum PartKind;
+    return kind == attention_norm || kind == q_norm || kind == k_norm || kind == ffn_norm || kind == final_norm ||
+           kind == post_attention_norm || kind == post_ffn_norm;
   }
+  bool is_matrix() const { return !is_bias && !is_norm(); }
 };
 
 /// Gives each part's tensor, in the part's shape.
@@ -68,9 +73,23 @@ using TensorSource = std::function<Tensor(const Part&)>;
       add(PartKind::k_norm, layer, 1, shape.head_dim);
     }
     add(PartKind::ffn_norm, layer, 1, shape.hidden);
-    add(PartKind::gate, layer, shape.ffn, shape.hidden, config.ffn_bias);
-    add(PartKind::up, layer, shape.ffn, shape.hidden, config.ffn_bias);
-    add(PartKind::down, layer, shape.hidden, shape.ffn, config.ffn_bias);
+    if (has_experts(config, layer)) {
+      const int ffn = config.experts.ffn;
+      add(PartKind::router, layer, config.experts.count, shape.hidden);
+      for (int expert = 0; expert < config.experts.count; ++expert) {
+        parts.push_back({PartKind::gate, layer, false, ffn, shape.hidden, expert});
+        parts.push_back({PartKind::up, layer, false, ffn, shape.hidden, expert});
+        parts.push_back({PartKind::down, layer, false, shape.hidden, ffn, expert});
+      }
+    } else {
+      add(PartKind::gate, layer, shape.ffn, shape.hidden, config.ffn_bias);
+      add(PartKind::up, layer, shape.ffn, shape.hidden, config.ffn_bias);
+      add(PartKind::down, layer, shape.hidden, shape.ffn, config.ffn_bias);
+    }
+    if (config.gemma_layers) {
+      add(PartKind::post_attention_norm, layer, 1, shape.hidden);
+      add(PartKind::post_ffn_norm, layer, 1, shape.hidden);
+    }
   }
   add(PartKind::final_norm, -1, 1, shape.hidden);
   if (!config.tied_output) add(PartKind::output, -1, shape.vocab, shape.hidden);

@@ -30,7 +30,7 @@ inline Tensor random_tensor(const Part& part, std::uint64_t seed) {
   const auto read = [=](int first, int count, std::byte* out) {
     for (int row = first; row < first + count; ++row) {
       const std::array<std::int32_t, 4> key{static_cast<int>(part.kind), part.layer, part.is_bias ? 1 : 0, row};
-      std::uint64_t state = hash(std::as_bytes(std::span(key)), seed);
+      std::uint64_t state = hash(std::as_bytes(std::span(key)), seed + (std::uint64_t{1} << 32) * (part.expert + 1));
       for (int col = 0; col < part.cols; ++col, out += sizeof(float)) {
         state = state * 6364136223846793005U + 1442695040888963407U;
         write_as(out, centre + static_cast<float>(static_cast<std::int32_t>(state >> 32)) * (reach * 0x1p-31F));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 
 #include "chaku/base/finite.hpp"
 #include "chaku/model/forward_pass.hpp"
@@ -67,7 +66,9 @@ class StepRun {
 
   void run(const Cancel& cancel) {
     const Scratch hidden = ForwardPass(pass_, network_, entries_).run(cancel);
-    const Scratch logits = network_.output(pass_, hand_out_hidden(hidden));
+    const Rows wanted = hand_out_hidden(hidden);
+    const Scratch logits(pass_, wanted.rows, network_.config.shape.vocab);
+    network_.write_logits(pass_, wanted, logits);
     for (int i = 0, row = 0; i < entries_.size(); ++i) {
       StepRequest& request = requests_[i];
       if (request.error) continue;
@@ -139,7 +140,7 @@ CHAKU_INLINE void run_step(Pass& pass, std::span<StepRequest> requests, const Ca
 CHAKU_INLINE void logits_of(const Model& model, const Rows& hidden, const Rows& logits) {
   require_logits(model.config());
   Pass pass(model.runtime());
-  multiply(pass, LazyRows(hidden), std::array{&network_of(model).output.affine()}, {&logits, 1});
+  network_of(model).write_logits(pass, hidden, logits);
   check_logits({logits.data, logits.row(logits.rows)});
 }
 

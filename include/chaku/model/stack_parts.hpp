@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string_view>
 #include <vector>
 
+#include "chaku/model/layer_view.hpp"
 #include "chaku/model/parts.hpp"
 #include "chaku/model/stack.hpp"
 
@@ -13,59 +15,74 @@ namespace chaku::detail {
 /// A part, and the weights that fill it: a matrix or a vector.
 struct FilledPart {
   Part part;
-  const Weights* matrix;
-  const WeightVector* vector;
+  std::optional<Weights> matrix{};
+  WeightVector vector{};
+  float scale = 1;  ///< that of its `Linear` or `Embedding`
 };
 
 /// The tensors that the stack has, in the order of `parts_of`. Layers of the user's own types give none.
 [[gnu::cold]] inline std::vector<FilledPart> filled_parts(const Stack& stack) {
+  using enum PartKind;
   std::vector<FilledPart> parts;
-  const auto add_matrix = [&](PartKind kind, int layer, const Weights& matrix) {
-    parts.push_back({{kind, layer, false, matrix.rows(), matrix.cols()}, &matrix, nullptr});
+  int layer = -1;
+  const auto add_norm = [&](PartKind kind, const std::optional<RmsNorm<>>& norm) {
+    if (norm) parts.push_back({{kind, layer, false, 1, norm->width()}, {}, norm->gain()});
   };
-  const auto add_vector = [&](PartKind kind, int layer, bool is_bias, const WeightVector& vector) {
-    if (!vector.empty()) parts.push_back({{kind, layer, is_bias, 1, vector.size()}, nullptr, &vector});
+  const auto add_linear = [&](PartKind kind, const Linear<>& linear, int expert = -1) {
+    const auto& [weights, bias, scale] = linear.affine();
+    if (kind != output || !stack.config.tied_output) {
+      parts.push_back({{kind, layer, false, weights.rows(), weights.cols(), expert}, weights, {}, scale});
+    }
+    if (!bias.empty()) parts.push_back({{kind, layer, true, 1, bias.size(), expert}, {}, bias, scale});
   };
-  const auto add_linear = [&](PartKind kind, int layer, const Linear<>& linear) {
-    add_matrix(kind, layer, linear.affine().weights);
-    add_vector(kind, layer, true, linear.affine().bias);
-  };
-  add_matrix(PartKind::embedding, -1, stack.embedding.table());
-  for (int index = 0; index < std::ssize(stack.layers); ++index) {
-    const auto* layer = stack.layers[index].get_if<DecoderLayer<>>();
-    if (layer == nullptr) continue;
-    add_vector(PartKind::attention_norm, index, false, layer->attention_norm.gain());
-    add_linear(PartKind::q, index, layer->q_proj);
-    add_linear(PartKind::k, index, layer->k_proj);
-    add_linear(PartKind::v, index, layer->v_proj);
-    add_linear(PartKind::o, index, layer->o_proj);
-    if (layer->q_norm) add_vector(PartKind::q_norm, index, false, layer->q_norm->gain());
-    if (layer->k_norm) add_vector(PartKind::k_norm, index, false, layer->k_norm->gain());
-    add_vector(PartKind::ffn_norm, index, false, layer->ffn_norm.gain());
-    add_linear(PartKind::gate, index, layer->ffn.gate());
-    add_linear(PartKind::up, index, layer->ffn.up());
-    add_linear(PartKind::down, index, layer->ffn.down());
+  add_linear(embedding, stack.embedding.as_linear().scaled(stack.embedding.scale()));
+  for (layer = 0; layer < std::ssize(stack.layers); ++layer) {
+    const std::optional<LayerView> view = view_of(stack.layers[layer]);
+    if (!view) continue;
+    const AttentionBlock& block = view->attention_block;
+    add_norm(attention_norm, view->attention_norm);
+    add_linear(q, block.q_proj);
+    add_linear(k, block.k_proj);
+    add_linear(v, block.v_proj);
+    add_linear(o, block.o_proj);
+    add_norm(q_norm, block.q_norm);
+    add_norm(k_norm, block.k_norm);
+    add_norm(ffn_norm, view->ffn_norm);
+    if (view->router) add_linear(router, *view->router);
+    for (int expert = view->router ? 0 : -1; const auto& matrices : view->ffns) {
+      add_linear(gate, matrices[0], expert);
+      add_linear(up, matrices[1], expert);
+      add_linear(down, matrices[2], expert++);
+    }
+    add_norm(post_attention_norm, view->post_attention_norm);
+    add_norm(post_ffn_norm, view->post_ffn_norm);
   }
-  add_vector(PartKind::final_norm, -1, false, stack.norm.gain());
-  if (!stack.config.tied_output) add_matrix(PartKind::output, -1, stack.output.affine().weights);
-  add_vector(PartKind::output, -1, true, stack.output.affine().bias);
+  layer = -1;
+  add_norm(final_norm, stack.norm);
+  add_linear(output, stack.output);
   return parts;
 }
 
-/// The first setting that the layer has otherwise than `config` says, or nothing. Biases are not looked at.
-[[gnu::cold]] inline std::string_view differing_setting(const DecoderLayer<>& layer, const Config& config) {
-  const auto has_eps = [&](const RmsNorm<>& norm) { return norm.eps() == config.norm_eps; };
-  if (layer.attention.kv_heads() != config.shape.kv_heads) return "number of KV heads";
-  if (layer.attention.heads() != config.shape.heads) return "number of heads";
-  if (layer.attention.head_dim() != config.shape.head_dim) return "head_dim";
-  if (layer.ffn.ffn() != config.shape.ffn) return "FFN width";
-  if (layer.rope.config() != config.rope) return "RoPE";
-  if (layer.q_norm.has_value() != config.qk_norm || layer.k_norm.has_value() != config.qk_norm) {
+/// The first setting that a layer has otherwise than `config` says, or nothing. Biases, scales, and what a config lists
+/// layer by layer are not looked at.
+[[gnu::cold]] inline std::string_view differing_setting(const LayerView& layer, const Config& config) {
+  const AttentionBlock& block = layer.attention_block;
+  const ExpertsConfig& experts = config.experts;
+  if (block.attention.kv_heads() != config.shape.kv_heads) return "number of KV heads";
+  if (block.attention.heads() != config.shape.heads) return "number of heads";
+  if (block.attention.head_dim() != config.shape.head_dim) return "head_dim";
+  if (block.attention.scoring() != config.scoring) return "scale or soft cap for attention";
+  if (layer.post_ffn_norm.has_value() != config.gemma_layers) return "type";
+  if (layer.ffn() != (layer.router ? experts.ffn : config.shape.ffn)) return "FFN width";
+  if (layer.router && (layer.router->out() != experts.count || layer.routing != experts.routing)) {
+    return "number or routing of experts";
+  }
+  if (block.q_norm.has_value() != config.qk_norm || block.k_norm.has_value() != config.qk_norm) {
     return "choice of q_norm and k_norm";
   }
-  if (!has_eps(layer.attention_norm) || !has_eps(layer.ffn_norm) ||
-      (config.qk_norm && (!has_eps(*layer.q_norm) || !has_eps(*layer.k_norm)))) {
-    return "eps for a norm";
+  for (const auto& norm : {std::optional(layer.attention_norm), std::optional(layer.ffn_norm), block.q_norm,
+                           block.k_norm, layer.post_attention_norm, layer.post_ffn_norm}) {
+    if (norm && norm->eps() != config.norm_eps) return "eps for a norm";
   }
   return {};
 }

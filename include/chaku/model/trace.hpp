@@ -7,7 +7,7 @@
 #include "chaku/base/compiled.hpp"
 #include "chaku/model/session.hpp"
 
-// Looks inside the attention block of a `DecoderLayer`.
+// Looks inside the attention block of one of the library's own layers.
 namespace chaku {
 
 /// One step of a layer, numbered as in docs/attention.md, and the shapes of its results.

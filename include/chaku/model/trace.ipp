@@ -6,12 +6,21 @@
 #include <numeric>
 #include <utility>
 
+#include "chaku/model/layer_view.hpp"
 #include "chaku/model/trace.hpp"
 
 namespace chaku {
 namespace detail {
 
-/// Stands in for a `DecoderLayer`, and shows what its attention works on.
+inline LayerView view_of(const Model& model, int index) {
+  if (index >= 0 && index < model.config().shape.layers) {
+    if (const std::optional<LayerView> view = view_of(network_of(model).layers[index])) return *view;
+  }
+  fail(ErrorCode::bad_argument, "there is no layer ", index, " of one of the library's own types: the model has 0 to ",
+       model.config().shape.layers - 1);
+}
+
+/// Stands in for a layer, and shows what its attention works on.
 struct AttentionProbe {
   struct View {
     const Rows& x;
@@ -21,13 +30,14 @@ struct AttentionProbe {
     const Sequence& sequence;
   };
 
-  DecoderLayer<> layer;
+  RmsNorm<> norm;
+  AttentionBlock layer;
   std::function<void(const View&)> look;
 
   CacheShape cache_shape() const { return layer.cache_shape(); }
 
   void forward(Pass& pass, Rows x, Batch& batch) const {
-    const Scratch normed = layer.attention_norm(pass, x);
+    const Scratch normed = norm(pass, x);
     const Scratch q = layer.q_proj(pass, normed);
     if (layer.q_norm) layer.q_norm->apply(pass, q);
     layer.rope.apply(pass, q, batch);
@@ -40,9 +50,10 @@ struct AttentionProbe {
 /// Runs `tokens` through the layers up to `index` in a new session, and calls `look` there for each chunk.
 inline void probe_attention(const Model& model, std::span<const Token> tokens, int index, const SessionOptions& options,
                             std::function<void(const AttentionProbe::View&)> look) {
+  const LayerView layer = view_of(model, index);
   Stack stack = network_of(model);
   stack.layers.erase(stack.layers.begin() + index, stack.layers.end());
-  stack.layers.emplace_back(AttentionProbe{model.layer(index), std::move(look)});
+  stack.layers.emplace_back(AttentionProbe{layer.attention_norm, layer.attention_block, std::move(look)});
   std::erase_if(stack.hooks, [&](const PlacedHook& hook) { return hook.layer >= index; });
   Session(Model(std::move(stack)), options).prefill(tokens);
 }
@@ -51,6 +62,9 @@ inline void probe_attention(const Model& model, std::span<const Token> tokens, i
 
 CHAKU_INLINE std::vector<Step> trace(const Model& model, std::span<const Token> tokens, const SessionOptions& options) {
   std::vector<Step> steps;
+  const detail::LayerView layer = detail::view_of(model, 0);
+  const Scoring scoring = layer.attention_block.attention.scoring();
+  const bool is_gemma = layer.post_ffn_norm.has_value();
   detail::probe_attention(model, tokens, 0, options, [&](const detail::AttentionProbe::View& view) {
     const KvCache<>& cache = *view.sequence.cache;
     const auto flat = [&](const Rows& x) { return std::vector{view.sequence.position + x.rows, x.cols}; };
@@ -69,19 +83,25 @@ CHAKU_INLINE std::vector<Step> trace(const Model& model, std::span<const Token> 
     add("Q, K, V = N Wq, N Wk, N Wv", {q, kv, kv});
     add("RoPE turns Q and K, not V", {q, kv, kv});
     add("append K and V to the cache", {kv, kv});
-    add("S = Q K^T / sqrt(head_dim)", {scores});
+    add(scoring.soft_cap > 0 ? "S = soft_cap(Q K^T * scale)"
+        : scoring.scale      ? "S = Q K^T * scale"
+                             : "S = Q K^T / sqrt(head_dim)",
+        {scores});
     add("causal mask", {scores});
     add("P = softmax(S)", {scores});
     add("O = P V", {heads(view.mixed)});
-    add("X += O Wo", {flat(view.x)});
-    add("X += SwiGLU(RMSNorm(X))", {flat(view.x)});
+    add(is_gemma ? "X += RMSNorm(O Wo)" : "X += O Wo", {flat(view.x)});
+    add(is_gemma       ? "X += RMSNorm(GeGLU(RMSNorm(X)))"
+        : layer.router ? "X += Experts(RMSNorm(X))"
+                       : "X += SwiGLU(RMSNorm(X))",
+        {flat(view.x)});
   });
   return steps;
 }
 
 CHAKU_INLINE Matrix attention_weights(const Model& model, std::span<const Token> tokens, int layer, int head,
                                       const SessionOptions& options) {
-  const GroupedAttention<> attention = model.layer(layer).attention;
+  const GroupedAttention<> attention = detail::view_of(model, layer).attention_block.attention;
   detail::require(head >= 0 && head < attention.heads(), "there is no head ", head, ": the layer has 0 to ",
                   attention.heads() - 1);
   const int head_dim = attention.head_dim();
@@ -101,7 +121,9 @@ CHAKU_INLINE Matrix attention_weights(const Model& model, std::span<const Token>
       const std::span<float> row(&weights(i, first), i + 1 - first);
       for (int j = first; j <= i; ++j) {
         const double score = std::inner_product(query, query + head_dim, &keys(j, kv_head * head_dim), 0.0);
-        row[j - first] = static_cast<float>(score / std::sqrt(head_dim));
+        const double scaled = score * attention.scoring().scale_for(head_dim);
+        const double cap = attention.scoring().soft_cap;
+        row[j - first] = static_cast<float>(cap > 0 ? cap * std::tanh(scaled / cap) : scaled);
       }
       const float highest = *std::max_element(row.begin(), row.end());
       double total = 0;

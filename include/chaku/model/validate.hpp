@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -40,6 +41,17 @@ inline void validate_context(int context) {
   require(context >= 1 && context <= max_context, "the context must be from 1 to ", max_context, ", not ", context);
 }
 
+[[gnu::cold]] inline void validate_experts(const Config& config) {
+  const ExpertsConfig& experts = config.experts;
+  if (experts.count == 0) return;
+  require_within("the count of experts", experts.count, 1, std::min(1024, (1 << 16) / config.shape.layers));
+  require_within("an expert's ffn", experts.ffn, 1, shape_fields.back().limit);
+  validate(experts.routing, experts.count);
+  require(std::ssize(experts.dense_layers) <= config.shape.layers, "there are more dense layers than layers");
+  for (const int layer : experts.dense_layers) require_within("a dense layer", layer, 0, config.shape.layers - 1);
+  require(!config.gemma_layers && !config.ffn_bias, "experts go with neither gemma_layers nor ffn_bias");
+}
+
 /// Throws unless a decoder can have this config.
 [[gnu::cold]] inline void validate(const Config& config) {
   const Shape& shape = config.shape;
@@ -55,6 +67,16 @@ inline void validate_context(int context) {
           config.sliding_windows.size(), " sliding windows for ", shape.layers, " layers");
   for (const int window : config.sliding_windows)
     require(window >= 0, "a sliding window cannot be negative, as ", window, " is");
+  require(config.ropes.empty() || std::ssize(config.ropes) == shape.layers, "there are ", config.ropes.size(),
+          " RoPEs for ", shape.layers, " layers");
+  for (const RopeConfig& rope : config.ropes) validate(rope, shape.head_dim);
+  validate(config.scoring);
+  validate_scale("embedding_scale", config.embedding_scale);
+  validate_scale("residual_scale", config.residual_scale);
+  validate_scale("logit_scale", config.logit_scale);
+  validate_soft_cap("logit_soft_cap", config.logit_soft_cap);
+  require(!config.gemma_layers || config.residual_scale == 1, "the norms of gemma_layers would undo a residual_scale");
+  validate_experts(config);
 }
 
 }  // namespace chaku::detail

@@ -125,7 +125,7 @@ class Fit {
     layer.k_proj = linear_like(layer.k_proj, k);
     layer.v_proj = linear_like(layer.v_proj, v);
     layer.o_proj = linear_like(layer.o_proj, o);
-    layer.attention = GroupedAttention<>(old.heads(), kv_heads, old.head_dim(), old.window());
+    layer.attention = GroupedAttention<>(old.heads(), kv_heads, old.head_dim(), old.window(), old.scoring());
     return layer;
   }
 

@@ -26,6 +26,10 @@ struct RegroupOptions {
 /// Throws as `regroup` would for such a model and a text of that many tokens. It needs no weights: see `inspect`.
 inline void check_regroup(const Config& config, std::size_t text_tokens, const RegroupOptions& options) {
   using std::to_string;
+  if (config.gemma_layers || config.experts.count > 0) {
+    throw Error(ErrorCode::unsupported,
+                "only DecoderLayers can be regrouped, and this " + config.family + " model has others");
+  }
   const int old_heads = config.shape.kv_heads;
   if (options.kv_heads < 1 || old_heads % options.kv_heads != 0) {
     std::string divisors = "1";
@@ -42,6 +46,11 @@ inline void check_regroup(const Config& config, std::size_t text_tokens, const R
     throw Error(ErrorCode::unsupported, "the method fit does not suit this " + config.family +
                                             " model: it moves factors from K into Q, which the norms on those would "
                                             "undo. The method mean can pool its heads");
+  }
+  if (const double share = config.rope.partial_rotary_factor; share != 0 && share != 1) {
+    throw Error(ErrorCode::unsupported,
+                "the method fit does not suit this " + config.family +
+                    " model, whose RoPE turns part of each head. The method mean can pool its heads");
   }
   constexpr int fewest_tokens = 64;
   if (options.tokens < fewest_tokens) {

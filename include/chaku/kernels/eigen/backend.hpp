@@ -61,6 +61,10 @@ inline void multiply(const Multiplication& job) {
 /// Queries stay floats here, as the cache is widened.
 inline void round_query(CacheType /*type*/, float* /*query*/, int /*head_dim*/) {}
 
+inline void soft_cap(float* x, float cap, int count) {
+  for (int i = 0; i < count; ++i) x[i] = cap * std::tanh(x[i] / cap);
+}
+
 inline void attend(const SegmentAttention& job) {
   const int head_dim = job.head_dim;
   const auto within = [&](int position) { return std::clamp(position - job.position, 0, segment_positions); };
@@ -84,6 +88,7 @@ inline void attend(const SegmentAttention& job) {
     std::fill(own, own + first, 0.0F);
     std::fill(own + last, own + length, 0.0F);
     if (first == last) continue;
+    if (job.soft_cap > 0) soft_cap(own + first, job.soft_cap / job.scale, last - first);
     Array seen(own + first, last - first);
     float* const tail = job.partials + row * partial_size(head_dim) + partial_tail(head_dim);
     const float highest = tail[0] = seen.maxCoeff() * job.scale;
@@ -115,21 +120,22 @@ inline void rms_norm(const float* x, const float* gain, float eps, int width, fl
   Array(out, width) = row / std::sqrt(row.square().mean() + eps) * ConstArray(gain, width);
 }
 
-inline void rotate(float* x, int heads, int head_dim, const float* cos_sin, bool neighbours) {
-  for (int head = 0; head < heads; ++head, x += head_dim) {
-    for (int pair = 0; pair < head_dim / 2; ++pair) {
-      const int i = neighbours ? 2 * pair : pair;
-      const int j = neighbours ? i + 1 : i + head_dim / 2;
-      const float first = x[i];
-      x[i] = first * cos_sin[i] + x[j] * cos_sin[head_dim + i];
-      x[j] = x[j] * cos_sin[j] + first * cos_sin[head_dim + j];
-    }
+inline void rotate(float* x, int dims, const float* cos_sin, bool neighbours) {
+  for (int pair = 0; pair < dims / 2; ++pair) {
+    const int i = neighbours ? 2 * pair : pair;
+    const int j = neighbours ? i + 1 : i + dims / 2;
+    const float first = x[i];
+    x[i] = first * cos_sin[i] + x[j] * cos_sin[dims + i];
+    x[j] = x[j] * cos_sin[j] + first * cos_sin[dims + j];
   }
 }
 
-inline void swiglu(const float* gate, const float* up, int count, float* out) {
+inline void glu(Activation activation, const float* gate, const float* up, int count, float* out) {
   const ConstArray x(gate, count);
-  Array(out, count) = x / (1 + (-x).min(60).exp()) * ConstArray(up, count);  // bounded, for -ffast-math
+  Array y(out, count);
+  y = x;
+  if (activation == Activation::gelu_tanh) y *= gelu_a + gelu_b * x.square();
+  y = x / (1 + (-y).min(60).exp()) * ConstArray(up, count);  // bounded, for -ffast-math
 }
 
 inline void add(const float* x, int count, float* out) { Array(out, count) += ConstArray(x, count); }
@@ -175,7 +181,7 @@ inline bool to_codes(const float* x, int count, int bits, std::uint8_t* codes, s
 
 inline void offer(std::vector<Kernels>& backends) {
   backends.push_back({"eigen", tuning, input_bytes, prepare, multiply, round_query, attend, merge, rms_norm, rotate,
-                      swiglu, add, scale, to_f16, plain_hadamard, to_codes});
+                      glu, soft_cap, add, scale, to_f16, plain_hadamard, to_codes});
 }
 
 }  // namespace chaku::detail::eigen

@@ -35,6 +35,7 @@ inline int within(const SegmentAttention& job, int position) {
     const Visible seen = top + row < job.rows ? job.visible[top + row] : Visible{0, 0};
     const int from = within(job, seen.first);
     const int to = within(job, seen.last);
+    if (job.soft_cap > 0) soft_cap(scores[row] + begin, job.soft_cap / job.scale, end - begin);
     std::fill(scores[row] + begin, scores[row] + std::max(begin, from), masked);
     std::fill(scores[row] + std::max(begin, to), scores[row] + end, masked);
     F maxima = splat(from == to ? 0 : masked);  // a row that sees nothing gets weights of 0

@@ -11,30 +11,36 @@ inline void rms_norm(const float* x, const float* gain, float eps, int width, fl
     store(out + i, load(x + i, width - i) * scale * load(gain + i, width - i), width - i);
 }
 
-[[gnu::always_inline]] inline F rotated(F x, F partner, const float* cos, int head_dim, int count) {
-  return fma(x, load(cos, count), partner * load(cos + head_dim, count));
+[[gnu::always_inline]] inline F rotated(F x, F partner, const float* cos, int dims, int count) {
+  return fma(x, load(cos, count), partner * load(cos + dims, count));
 }
 
-inline void rotate(float* x, int heads, int head_dim, const float* cos_sin, bool neighbours) {
-  const int half = head_dim / 2;
-  for (int head = 0; head < heads; ++head, x += head_dim) {
-    for (int i = 0; neighbours && i < head_dim; i += lanes) {
-      const F pairs = load(x + i, head_dim - i);
-      store(x + i, rotated(pairs, swapped<1>(pairs), cos_sin + i, head_dim, head_dim - i), head_dim - i);
-    }
-    for (int i = 0; !neighbours && i < half; i += lanes) {
-      const F low = load(x + i, half - i);
-      const F high = load(x + half + i, half - i);
-      store(x + i, rotated(low, high, cos_sin + i, head_dim, half - i), half - i);
-      store(x + half + i, rotated(high, low, cos_sin + half + i, head_dim, half - i), half - i);
-    }
+inline void rotate(float* x, int dims, const float* cos_sin, bool neighbours) {
+  const int half = dims / 2;
+  for (int i = 0; neighbours && i < dims; i += lanes) {
+    const F pairs = load(x + i, dims - i);
+    store(x + i, rotated(pairs, swapped<1>(pairs), cos_sin + i, dims, dims - i), dims - i);
+  }
+  for (int i = 0; !neighbours && i < half; i += lanes) {
+    const F low = load(x + i, half - i);
+    const F high = load(x + half + i, half - i);
+    store(x + i, rotated(low, high, cos_sin + i, dims, half - i), half - i);
+    store(x + half + i, rotated(high, low, cos_sin + half + i, dims, half - i), half - i);
   }
 }
 
-inline void swiglu(const float* gate, const float* up, int count, float* out) {
+inline void glu(Activation activation, const float* gate, const float* up, int count, float* out) {
   for (int i = 0; i < count; i += lanes) {
     const F x = load(gate + i, count - i);
-    store(out + i, x / (1.0F + exp(at_most(-x, splat(60.0F)))) * load(up + i, count - i), count - i);
+    const F y = activation == Activation::silu ? x : x * fma(x * x, splat(gelu_b), splat(gelu_a));
+    store(out + i, x / (1.0F + exp(at_most(-y, splat(60.0F)))) * load(up + i, count - i), count - i);
+  }
+}
+
+inline void soft_cap(float* x, float cap, int count) {
+  for (int i = 0; i < count; i += lanes) {
+    const F falling = exp(at_most(load(x + i, count - i) * (-2 / cap), splat(60.0F)));
+    store(x + i, (1.0F - falling) / (1.0F + falling) * cap, count - i);
   }
 }
 

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "chaku/layers/linear.hpp"
+
+namespace chaku {
+
+/// The feed-forward block, `y = down(activation(gate(x)) * up(x))`, on [tokens, Hidden].
+template <Activation Gating, int Hidden = Dynamic, int Ffn = Dynamic>
+class GatedFfn {
+ public:
+  GatedFfn(Linear<Hidden, Ffn> gate, Linear<Hidden, Ffn> up, Linear<Ffn, Hidden> down)
+      : gate_(std::move(gate)), up_(std::move(up)), down_(std::move(down)) {
+    detail::check_size("the width of the FFN's up", up_.in(), hidden());
+    detail::check_size("the height of the FFN's up", up_.out(), ffn());
+    detail::check_size("the width of the FFN's down", down_.in(), ffn());
+    detail::check_size("the height of the FFN's down", down_.out(), hidden());
+  }
+
+  /// `gate` and `up` are [ffn, hidden], and `down` is [hidden, ffn].
+  template <class Gate, class Up, class Down>
+  GatedFfn(const Eigen::MatrixBase<Gate>& gate, const Eigen::MatrixBase<Up>& up, const Eigen::MatrixBase<Down>& down,
+           Format format = Format::f32)
+      : GatedFfn(Linear<Hidden, Ffn>(gate, format), Linear<Hidden, Ffn>(up, format),
+                 Linear<Ffn, Hidden>(down, format)) {}
+
+  /// Between fixed and dynamic sizes.
+  template <int OtherHidden, int OtherFfn>
+    requires(detail::may_equal(Hidden, OtherHidden) && detail::may_equal(Ffn, OtherFfn))
+  GatedFfn(const GatedFfn<Gating, OtherHidden, OtherFfn>& other) : GatedFfn(other.gate(), other.up(), other.down()) {}
+
+  int hidden() const { return gate_.in(); }
+  int ffn() const { return gate_.out(); }
+  const Linear<Hidden, Ffn>& gate() const { return gate_; }
+  const Linear<Hidden, Ffn>& up() const { return up_; }
+  const Linear<Ffn, Hidden>& down() const { return down_; }
+  std::size_t weight_bytes() const { return gate_.weight_bytes() + up_.weight_bytes() + down_.weight_bytes(); }
+  std::uint64_t fingerprint() const { return fingerprint_of(Gating, gate_, up_, down_); }
+
+  template <class Input>
+  Activations<Hidden> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {
+    Activations<Hidden> input = detail::input_of<Hidden>(x, hidden());
+    Pass pass(runtime);
+    const Scratch y = (*this)(pass, detail::rows_of<Hidden>(input));
+    return y.matrix();
+  }
+
+  LazyProduct operator()(Pass& pass, const Rows& x) const { return (*this)(pass, LazyRows(x)); }
+
+  LazyProduct operator()(Pass& pass, const LazyRows& x) const {
+    Scratch gated(pass, x.source().rows, ffn());
+    detail::check_shape("the FFN's input", x.source(), gated.rows, hidden());
+    detail::multiply_gated(pass, Gating, x, gate_.affine(), up_.affine(), gated);
+    return down_.lazy(std::move(gated));
+  }
+
+ private:
+  Linear<Hidden, Ffn> gate_;
+  Linear<Hidden, Ffn> up_;
+  Linear<Ffn, Hidden> down_;
+};
+
+/// Gemma's feed-forward block.
+template <int Hidden = Dynamic, int Ffn = Dynamic>
+using GeGlu = GatedFfn<Activation::gelu_tanh, Hidden, Ffn>;
+
+}  // namespace chaku

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "chaku/executor/experts.hpp"
+#include "chaku/layers/routing.hpp"
+#include "chaku/layers/swiglu.hpp"
+
+namespace chaku {
+
+/// A sparse feed-forward block on [tokens, Hidden]: `y = sum of p[e] * expert[e](x)`, over the few experts with the
+/// highest `p = softmax(router(x))`. Copies share the experts.
+template <int Hidden = Dynamic, int Ffn = Dynamic, int Experts = Dynamic>
+class MixtureOfExperts {
+ public:
+  MixtureOfExperts(Linear<Hidden, Experts> router, std::vector<SwiGlu<Hidden, Ffn>> experts, const Routing& routing)
+      : router_(std::move(router)), held_(std::make_shared<const Held>(std::move(experts))), routing_(routing) {
+    detail::check_size("the count of experts", std::ssize(held_->experts), router_.out());
+    detail::validate(routing, router_.out());
+    for (const SwiGlu<Hidden, Ffn>& expert : held_->experts) {
+      detail::check_size("the hidden size of an expert", expert.hidden(), hidden());
+      detail::check_size("the FFN width of an expert", expert.ffn(), ffn());
+    }
+  }
+
+  /// Between fixed and dynamic sizes.
+  template <int OtherHidden, int OtherFfn, int OtherExperts>
+    requires(detail::may_equal(Hidden, OtherHidden) && detail::may_equal(Ffn, OtherFfn) &&
+             detail::may_equal(Experts, OtherExperts))
+  MixtureOfExperts(const MixtureOfExperts<OtherHidden, OtherFfn, OtherExperts>& other)
+      : MixtureOfExperts(other.router(), {other.experts().begin(), other.experts().end()}, other.routing()) {}
+
+  int hidden() const { return router_.in(); }
+  /// Of each expert.
+  int ffn() const { return experts().front().ffn(); }
+  const Linear<Hidden, Experts>& router() const { return router_; }
+  const std::vector<SwiGlu<Hidden, Ffn>>& experts() const { return held_->experts; }
+  const Routing& routing() const { return routing_; }
+
+  std::size_t weight_bytes() const {
+    std::size_t bytes = router_.weight_bytes();
+    for (const SwiGlu<Hidden, Ffn>& expert : experts()) bytes += expert.weight_bytes();
+    return bytes;
+  }
+  std::uint64_t fingerprint() const { return fingerprint_of(router_, experts(), routing_.chosen, routing_.normalize); }
+
+  template <class Input>
+  Activations<Hidden> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {
+    Activations<Hidden> input = detail::input_of<Hidden>(x, hidden());
+    Pass pass(runtime);
+    return (*this)(pass, detail::rows_of<Hidden>(input)).matrix();
+  }
+
+  Scratch operator()(Pass& pass, const Rows& x) const { return (*this)(pass, LazyRows(x)); }
+
+  Scratch operator()(Pass& pass, const LazyRows& x) const {
+    Scratch y(pass, x.source().rows, hidden());
+    const auto [scores] = project(pass, x, router_);
+    detail::mix_experts(pass, x, scores, held_->matrices, routing_.chosen, routing_.normalize, y);
+    return y;
+  }
+
+ private:
+  struct Held {
+    explicit Held(std::vector<SwiGlu<Hidden, Ffn>> all) : experts(std::move(all)) {
+      for (const SwiGlu<Hidden, Ffn>& expert : experts) {
+        matrices.push_back({&expert.gate().affine(), &expert.up().affine(), &expert.down().affine()});
+      }
+    }
+
+    std::vector<SwiGlu<Hidden, Ffn>> experts;
+    std::vector<detail::Expert> matrices;  ///< views of those
+  };
+
+  Linear<Hidden, Experts> router_;
+  std::shared_ptr<const Held> held_;
+  Routing routing_;
+};
+
+}  // namespace chaku

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "chaku/layers/mixture_of_experts.hpp"
+#include "chaku/layers/self_attention.hpp"
+
+namespace chaku {
+
+/// The layer of Mixtral and its like: Llama's, with a mixture of experts for a feed-forward block.
+struct ExpertLayer {
+  RmsNorm<> attention_norm;
+  AttentionBlock attention_block;
+  RmsNorm<> ffn_norm;
+  MixtureOfExperts<> ffn;
+
+  void forward(Pass& pass, Rows x, Batch& batch) const {
+    x += self_attention(pass, attention_block, attention_norm.lazy(x), batch);
+    x += ffn(pass, ffn_norm.lazy(x));
+  }
+
+  void fill_cache(Pass& pass, Rows x, Batch& batch) const {
+    cache_keys_and_values(pass, attention_block, attention_norm.lazy(x), batch);
+  }
+
+  CacheShape cache_shape() const { return attention_block.cache_shape(); }
+
+  std::size_t weight_bytes() const {
+    return 2 * attention_norm.weight_bytes() + attention_block.weight_bytes() + ffn.weight_bytes();
+  }
+
+  std::uint64_t fingerprint() const { return fingerprint_of(attention_norm, attention_block, ffn_norm, ffn); }
+
+  void check_sizes() const {
+    const int hidden = attention_norm.width();
+    detail::check_attention_sizes(attention_block, hidden);
+    detail::check_size("the width of ffn_norm", ffn_norm.width(), hidden);
+    detail::check_size("the hidden size of ffn", ffn.hidden(), hidden);
+  }
+};
+
+}  // namespace chaku

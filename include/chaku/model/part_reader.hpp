@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "chaku/base/free_memory.hpp"
+#include "chaku/layers/linear.hpp"
+#include "chaku/model/format_after_load.hpp"
+#include "chaku/model/load_options.hpp"
+
+namespace chaku::detail {
+
+/// Without this check, the system would end the process late in the load, and without a word.
+[[gnu::cold]] inline void check_weights_fit(std::size_t bytes, std::size_t limit) {
+  const std::size_t room = limit != 0 ? limit : free_memory("/");
+  if (bytes <= room) return;
+  constexpr std::size_t mebibyte = 1 << 20;
+  fail(ErrorCode::system_limit, "out of memory: the model's weights need ", ceil_div(bytes, mebibyte), " MiB, and ",
+       room / mebibyte, limit != 0 ? " MiB is the limit" : " MiB is free",
+       ". Use a smaller file or --quantize, or set another --memory-limit, which is LoadOptions::memory_limit in the "
+       "API");
+}
+
+/// Reads all of a model's parts, in the order of `parts_of`, and hands them out by kind, layer and expert.
+class PartReader {
+ public:
+  [[gnu::cold]] PartReader(const Config& config, const TensorSource& source, const LoadOptions& options,
+                           const Runtime& runtime) {
+    const std::vector<Part> parts = parts_of(config);
+    double total = 0;
+    std::size_t bytes = 0;
+    std::vector<std::size_t> experts_bytes(config.shape.layers);
+    for (const Part& part : parts) {
+      const std::size_t own = bytes_after_load(part, source(part).format, options.quantize);
+      total += static_cast<double>(part.rows) * part.cols;
+      bytes += own;
+      if (part.expert >= 0) experts_bytes[part.layer] += own;
+    }
+    check_weights_fit(bytes, options.memory_limit);
+
+    double done = 0;
+    const auto report = [&] {
+      if (options.progress && !options.progress(done / total)) fail(ErrorCode::cancelled, "the load was cancelled");
+    };
+    report();
+    std::shared_ptr<std::byte> memory;
+    for (const Part& part : parts) {
+      const Tensor tensor = source(part);
+      Slot& slot = slots_[key(part.kind, part.layer, part.expert)];
+      if (part.is_matrix()) {
+        // A layer's experts share one buffer, as each alone may be too small for huge pages.
+        const std::size_t own = bytes_after_load(part, tensor.format, options.quantize);
+        if (part.expert < 0) memory = shared_buffer(own);
+        if (part.expert == 0 && part.kind == PartKind::gate) memory = shared_buffer(experts_bytes[part.layer]);
+        Pass pass(runtime);
+        slot.matrix.emplace(tensor, format_after_load(part, tensor.format, options.quantize), memory, pass.pool());
+        memory = {memory, memory.get() + own};
+      } else {
+        slot.vector = WeightVector(tensor);
+      }
+      done += static_cast<double>(part.rows) * part.cols;
+      report();
+    }
+  }
+
+  const Weights& matrix(PartKind kind) const { return *slots_.at(key(kind, -1, -1)).matrix; }
+  const WeightVector& gain(PartKind kind, int layer = -1) const { return slots_.at(key(kind, layer, -1)).vector; }
+
+  Linear<> linear(PartKind kind, int layer = -1, int expert = -1) const {
+    const Slot& slot = slots_.at(key(kind, layer, expert));
+    return Linear<>(Affine{*slot.matrix, slot.vector});
+  }
+
+ private:
+  struct Slot {
+    std::optional<Weights> matrix;
+    WeightVector vector;  ///< a norm's gain, or the matrix's bias if it has one
+  };
+  using Key = std::array<int, 3>;
+
+  static Key key(PartKind kind, int layer, int expert) { return {static_cast<int>(kind), layer, expert}; }
+
+  std::map<Key, Slot> slots_;
+};
+
+}  // namespace chaku::detail

@@ -1,0 +1,147 @@
+// The blocks that Llama's layer does not have, against plain loops in doubles.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <numeric>
+#include <vector>
+
+#include "chaku/executor/tiling.hpp"
+#include "chaku/layers/embedding.hpp"
+#include "chaku/layers/mixture_of_experts.hpp"
+#include "chaku/layers/self_attention.hpp"
+#include "support/errors.hpp"
+#include "support/reference.hpp"
+
+namespace chaku::test {
+namespace {
+
+class OtherBlocks : public OnEachBackend {};
+
+/// Every other one is in `second_format`.
+std::vector<SwiGlu<>> noisy_experts(int count, int hidden, int ffn, Format second_format = Format::f32) {
+  std::vector<SwiGlu<>> experts;
+  experts.reserve(count);
+  for (int e = 0; e < count; ++e) {
+    experts.emplace_back(weight_noise(ffn, hidden, 3 * e), weight_noise(ffn, hidden, 3 * e + 1),
+                         weight_noise(hidden, ffn, 3 * e + 2), e % 2 == 0 ? Format::f32 : second_format);
+  }
+  return experts;
+}
+
+Exact expected_mixture(const MixtureOfExperts<>& block, const Matrix& x) {
+  Exact odds = reference::linear(exact(x), block.router().weight());
+  std::for_each(odds.data(), odds.data() + odds.size(), [](double& score) { score = std::exp(score); });
+  std::vector<Exact> results;
+  for (const SwiGlu<>& expert : block.experts()) {
+    results.push_back(
+        reference::swiglu(exact(x), expert.gate().weight(), expert.up().weight(), expert.down().weight()));
+  }
+  Exact y = Exact::Zero(x.rows(), x.cols());
+  for (int t = 0; t < x.rows(); ++t) {
+    std::vector<int> order(odds.cols());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return odds(t, a) > odds(t, b); });
+    if (block.routing().normalize) order.resize(block.routing().chosen);
+    double total = 0;
+    for (const int e : order) total += odds(t, e);
+    for (int i = 0; i < block.routing().chosen; ++i) y.row(t) += odds(t, order[i]) / total * results[order[i]].row(t);
+  }
+  return y;
+}
+
+TEST_P(OtherBlocks, AMixtureOfExpertsMatchesItsFormula) {
+  for (const Routing routing : {Routing{1}, Routing{2, false}, Routing{5}}) {
+    const MixtureOfExperts<> block(Linear<>(weight_noise(5, 70, 99)), noisy_experts(5, 70, 66, Format::f16), routing);
+    const Matrix x = noise(21, 70, 50);
+    const Exact expected = expected_mixture(block, x);
+    EXPECT_TRUE(is_close(block(runtime, x), expected)) << routing.chosen;
+    EXPECT_TRUE(is_close(block(runtime, x.topRows(1)), expected.topRows(1))) << routing.chosen;
+  }
+}
+
+TEST_P(OtherBlocks, ExpertsWithEqualScoresGoInOrderAndTakeAnyNumberOfTokens) {
+  const MixtureOfExperts<> block(Linear<>(Matrix::Zero(3, 8)), noisy_experts(3, 8, 4), {.chosen = 2});
+  const Matrix x = noise(detail::longest_run + 3, 8, 50);
+  EXPECT_TRUE(is_close(block(runtime, x), expected_mixture(block, x)));
+}
+
+TEST_P(OtherBlocks, ARoutersNanReachesTheResult) {
+  Matrix router = weight_noise(4, 8, 1);
+  router(3, 0) = std::numeric_limits<float>::quiet_NaN();
+  const MixtureOfExperts<> block(Linear<>(router), noisy_experts(4, 8, 4), {.chosen = 2});
+  EXPECT_TRUE(block(runtime, noise(3, 8, 2)).array().isNaN().all());
+}
+
+TEST_P(OtherBlocks, GeGluMatchesItsFormula) {
+  const Matrix gate = 5 * weight_noise(37, 20, 1);
+  const Matrix up = weight_noise(37, 20, 2);
+  const Matrix down = weight_noise(20, 37, 3);
+  const Matrix x = noise(3, 20, 4);
+  Exact gated = reference::linear(exact(x), up);
+  const Exact gates = reference::linear(exact(x), gate);
+  for (int i = 0; i < gated.size(); ++i) {
+    const double g = gates.data()[i];
+    gated.data()[i] *= g / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (g + 0.044715 * g * g * g)));
+  }
+  EXPECT_TRUE(is_close(GeGlu<20, 37>(gate, up, down)(runtime, x), reference::linear(gated, down)));
+}
+
+TEST_P(OtherBlocks, AttentionScalesAndCapsItsScores) {
+  const Matrix q = noise(1, 16, 1, 3);
+  const Matrix k = noise(140, 16, 2, 3);
+  const Matrix v = noise(140, 16, 3);
+  Exact odds = reference::linear(exact(q), k);
+  std::for_each(odds.data(), odds.data() + odds.size(), [](double& s) { s = std::exp(4 * std::tanh(0.7 * s / 4)); });
+  const Exact expected = reference::linear(odds / odds.sum(), v.transpose());
+  for (const auto& [type, tolerance] : {std::pair(CacheType::f32, 1e-5), {CacheType::q8, 0.03}}) {
+    KvCache<1, 16> cache(type);
+    cache.append(runtime, k, v);
+    EXPECT_TRUE(is_close(GroupedAttention<1, 1, 16>(0, {0.7F, 4})(runtime, q, cache), expected, tolerance));
+  }
+}
+
+TEST_P(OtherBlocks, APartialRopeTurnsTheStartOfEachHead) {
+  const Matrix x = noise(3, 48, 1);
+  for (const RopePairing pairing : {RopePairing::halves, RopePairing::neighbours}) {
+    Exact expected = exact(x);
+    for (const int head : {0, 24})
+      expected.middleCols(head, 18) = reference::rope(expected.middleCols(head, 18), 18, 9, pairing);
+    EXPECT_TRUE(is_close(Rope<24>({.pairing = pairing, .partial_rotary_factor = 0.75})(runtime, x, 9), expected));
+  }
+  EXPECT_EQ(Rope<24>({.partial_rotary_factor = 0})(runtime, x, 9), x);
+}
+
+TEST_P(OtherBlocks, AScaledLinearOrEmbeddingIsOneWithScaledWeights) {
+  const Matrix weight = weight_noise(5, 8, 1);
+  const Matrix x = noise(2, 8, 2);
+  const Linear<> plain(weight, noise(1, 5, 3));
+  const Linear<> scaled = plain.scaled(8).scaled(0.5F);
+  EXPECT_EQ(scaled(runtime, x), 4 * plain(runtime, x));
+  EXPECT_EQ(Linear<>(scaled.weight(), scaled.bias())(runtime, x), scaled(runtime, x));
+  const Embedding<> embedding = Embedding<5, 8>(weight).scaled(4);
+  EXPECT_EQ(embedding(runtime, std::vector<Token>{3}), 4 * weight.row(3));
+  EXPECT_EQ(embedding.weight(), 4 * weight);
+  EXPECT_EQ(embedding.as_linear().weight(), weight);
+}
+
+ON_EACH_BACKEND(OtherBlocks);
+
+TEST(MixtureOfExperts, ChecksItsSizes) {
+  const auto refuses = [](const char* words) { return fails(ErrorCode::bad_argument, words); };
+  const Linear<> router(weight_noise(3, 8, 1));
+  std::vector<SwiGlu<>> experts = noisy_experts(3, 8, 4);
+  const MixtureOfExperts<> block(router, experts, {});
+  const MixtureOfExperts<8, 4, 3> fixed = block;
+  EXPECT_EQ(fixed.fingerprint(), block.fingerprint());
+  EXPECT_THAT([&] { (MixtureOfExperts<8, 5, 3>(block)); }, refuses("is 4, but must be 5"));
+  EXPECT_THAT([&] { MixtureOfExperts<>(router, experts, {.chosen = 4}); }, refuses("all 3 of the experts, not to 4"));
+  EXPECT_THAT([&] { MixtureOfExperts<>(router, {}, {}); }, refuses("count of experts"));
+  experts[2] = noisy_experts(1, 8, 6).front();
+  EXPECT_THAT([&] { MixtureOfExperts<>(router, experts, {}); }, refuses("FFN width of an expert is 6"));
+}
+
+}  // namespace
+}  // namespace chaku::test
