@@ -41,6 +41,15 @@ void check_chat_format(const chaku::Tokenizer& tokenizer, const ReplyFlags& flag
   report(concat("warning: chat completions will be refused: ", error.what()));
 }
 
+/// In sequences of the greatest length. With sliding windows, a token of a shorter one costs more.
+std::size_t tokens_in_cache(const chaku::Engine& engine) {
+  const chaku::EngineOptions& options = engine.options();
+  const std::size_t sequence_bytes =
+      chaku::peak_cache_bytes(engine.llm().model(), options.context, {.cache = options.cache, .chunk = options.chunk});
+  return static_cast<std::size_t>(static_cast<double>(options.cache_memory) * options.context /
+                                  static_cast<double>(sequence_bytes));
+}
+
 std::vector<Route> routes_of(const Service& service) {
   const auto on = [&](auto endpoint) { return std::bind_front(endpoint, std::cref(service)); };
   const auto health = [](const Call&) { return Answer{R"({"status":"ok"})"}; };
@@ -71,9 +80,8 @@ void serve(const ServeFlags& flags) {
   chaku::Engine engine({model, *tokenizer}, flags.engine);
   const Service service{engine, model_id(flags.model.name), std::time(nullptr),
                         with_draft(flags.model, flags.reply, model, shared_tokens), std::move(variables)};
-  const std::size_t token_bytes = chaku::cache_bytes(model, 1024, flags.engine.cache) / 1024;
-  report(concat(service.model_id, " (", describe_runtime(model), "): the cache holds ",
-                flags.engine.cache_memory / token_bytes, " tokens, and a sequence at most ", engine.options().context));
+  report(concat(service.model_id, " (", describe_runtime(model), "): the cache holds ", tokens_in_cache(engine),
+                " tokens, and a sequence at most ", engine.options().context));
   std::set_new_handler(nullptr);  // from here on, a request that finds no memory fails alone
   server.run(routes_of(service));
 }

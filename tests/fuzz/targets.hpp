@@ -143,8 +143,14 @@ inline void fuzz_reply(std::string_view input) {
         "a reply is a sound message");
 }
 
+/// Its one layer has a window, so that a long session lets pages go.
 inline const Model& tiny_model() {
-  static const Model model = load_on_one_thread(bytes_of(G().bytes()));
+  static const Model model = [] {
+    const Model loaded = load_on_one_thread(bytes_of(G().bytes()));
+    DecoderLayer<> layer = loaded.layer(0);
+    layer.attention = {layer.attention.heads(), layer.attention.kv_heads(), layer.attention.head_dim(), 4};
+    return loaded.with_layer(0, layer);
+  }();
   return model;
 }
 
@@ -188,9 +194,13 @@ inline void fuzz_schema(std::string_view input) {
 inline Inputs session_seeds() {
   const auto path = std::filesystem::temp_directory_path() / detail::concat("chaku-fuzz-", getpid(), ".session");
   Inputs seeds;
-  for (const CacheType cache : {CacheType::f16, CacheType::f32, CacheType::q8, CacheType::q4}) {
+  for (const auto& [cache, tokens] : {std::pair(CacheType::f16, 66),
+                                      {CacheType::f32, 2},
+                                      {CacheType::q8, 2},
+                                      {CacheType::q4, 2},
+                                      {CacheType::q4, 150}}) {
     Session session(tiny_model(), {.cache = cache});
-    session.prefill(std::vector<Token>(cache == CacheType::f16 ? 66 : 2, 5));
+    session.prefill(std::vector<Token>(tokens, 5));
     session.append(7);
     save_session(session, path, "note");
     std::ifstream in(path, std::ios::binary);
@@ -214,13 +224,21 @@ inline std::string sealed(std::string file) {
     end += size + sizeof checksum;
     return true;
   };
-  const CacheType large = header.version == 1 ? CacheType::f32 : CacheType::q8;
-  const CacheType small = header.version == 1 ? CacheType::f16 : CacheType::q4;
-  const CacheType type = header.value_size == 4 * header.version ? large : small;
+  const std::uint32_t bits = header.value_size * (header.version == 1 ? 8 : 1);
+  const CacheType type = bits == 32   ? CacheType::f32
+                         : bits == 16 ? CacheType::f16
+                         : bits == 8  ? CacheType::q8
+                                      : CacheType::q4;
   const std::uint64_t position_bytes = cache_bytes(tiny_model(), 16, type) / 16;
   const std::uint64_t step = detail::session_record_positions;
-  bool fits = seal(sizeof header) && seal(header.note_bytes) && seal(header.tokens * sizeof(Token));
-  for (std::uint64_t first = 0; fits && first < header.cached; first += step) {
+  bool fits = seal(sizeof header);
+  std::uint32_t first_kept = 0;
+  if (header.version == detail::windowed_session_version) {
+    std::memcpy(&first_kept, file.data() + end, sizeof first_kept);
+    seal(sizeof first_kept);
+  }
+  fits = fits && seal(header.note_bytes) && seal(header.tokens * sizeof(Token));
+  for (std::uint64_t first = first_kept; fits && first < header.cached; first += step) {
     fits = seal(std::min(step, header.cached - first) * position_bytes);
   }
   return file.substr(0, end);

@@ -163,6 +163,34 @@ TEST_P(Caches, ForksInABatchGetWhatEachWouldAlone) {
   }
 }
 
+/// The first fork lets go of the start of a segment that the second still sees, and both hold its end.
+TEST_P(Caches, ForksThatHaveLetGoOfDifferentPagesGetWhatWholeCachesWould) {
+  const GroupedAttention<> attention(2, 2, 8, 150);
+  for (const CacheType type : {CacheType::f16, CacheType::f32, CacheType::q8, CacheType::q4}) {
+    KvCache<> prompt(2, 8, type);
+    prompt.pages().set_window(150);
+    prompt.append(runtime, noise(460, 16, 1, 2), noise(460, 16, 2));
+    std::vector<KvCache<>> whole(3, prompt);
+    std::vector<KvCache<>> slid = whole;
+    slid[0].pages().slide(460);
+    slid[2].pages().slide(300);
+    ASSERT_EQ(slid[0].first_kept(), 176);
+    const auto attend = [&](std::vector<KvCache<>>& caches) -> Matrix {
+      std::vector<Sequence> sequences;
+      for (int row = 0; const int position : {330, 280, 400}) {
+        sequences.push_back({.row = row, .rows = 1, .position = position, .cache = &caches[row]});
+        ++row;
+      }
+      Matrix q = noise(3, 16, 9, 2);
+      Pass pass(runtime);
+      return attention(pass, Rows(q.data(), 3, 16), Batch(sequences)).matrix();
+    };
+    EXPECT_TRUE(is_same(attend(slid), attend(whole)));
+    slid[1].pages().slide(460);
+    EXPECT_THAT([&] { attend(slid); }, fails(ErrorCode::bad_argument, "position 131 is needed"));
+  }
+}
+
 ON_EACH_BACKEND(Caches);
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "serve/requests.hpp"
+#include "support/windowed_model.hpp"
 
 namespace chaku::test {
 namespace {
@@ -131,6 +132,84 @@ TEST_F(Batching, ALongPromptSharesItsStepsWithAStream) {
     EXPECT_LE(simulated_seconds - start, 8 * 0.2);
   }
   EXPECT_EQ(stepper.stats().new_tokens, 1 + steps + 1);  // the stream got one at every step
+}
+
+/// `sliding` has a layer with a window, and counts the tokens that it computes. `whole` is a twin that keeps every
+/// page.
+class WindowedServing : public Serving {
+ protected:
+  /// Checks the response, and that its cached tokens are those that were not computed. Returns their count.
+  int serve_alone(Stepper& stepper, const Request& request) {
+    computed = 0;
+    const Response response = stepper.finish(stepper.add(request));
+    expect_same(response, alone(whole, request));
+    const Usage& usage = response.usage;
+    EXPECT_EQ(computed, usage.prompt_tokens - usage.cached_tokens + usage.new_tokens - 1);
+    return usage.cached_tokens;
+  }
+
+  int computed = 0;
+  const Model model = windowed_model({8, 0}, llm.model().config());
+  const LanguageModel sliding{
+      model.with_observer(0, [this](const HiddenStates& x) { computed += std::ssize(x.tokens); }), llm.tokenizer()};
+  const LanguageModel whole{keeping_every_page(model), llm.tokenizer()};
+};
+
+TEST_F(WindowedServing, APrefixWhoseWindowIsGoneIsNoHitUntilTwoTextsHavePartedThere) {
+  Stepper stepper(sliding, memory_for(2048));
+  const auto asking = [](Token first, int size, int reply) {
+    return sampling(joined(joined(some_tokens(40), Tokens{first}), some_tokens(size, 2)), reply);
+  };
+  EXPECT_EQ(serve_alone(stepper, asking(200, 150, 1)), 0);
+  EXPECT_EQ(serve_alone(stepper, asking(201, 100, 40)),
+            0);  // its prompt's end still serves the 40, and its reply's not
+  EXPECT_EQ(serve_alone(stepper, asking(202, 5, 1)), 40);
+  EXPECT_EQ(serve_alone(stepper, asking(200, 150, 1)), 190);
+}
+
+TEST_F(WindowedServing, APromptOutlastsALongReply) {
+  Stepper stepper(sliding, memory_for(2048));
+  EXPECT_EQ(serve_alone(stepper, sampling(some_tokens(20), 140)), 0);
+  EXPECT_EQ(serve_alone(stepper, sampling(some_tokens(20), 2, 1)), 19);
+}
+
+TEST_F(WindowedServing, ARequestThatWaitsForAPrefixGetsItWithoutWaitingForTheEnd) {
+  Stepper stepper(sliding, memory_for(2048));
+  const int first = stepper.add(sampling(some_tokens(260), 10));
+  const Request second = sampling(joined(some_tokens(40), Tokens{200}), 2);
+  const Response response = stepper.finish(stepper.add(second));
+  EXPECT_EQ(response.usage.cached_tokens, 40);
+  EXPECT_FALSE(stepper.is_done(first));
+  expect_same(response, alone(whole, second));
+}
+
+TEST_F(WindowedServing, PausesAndEvictionsChangeNothing) {
+  Stepper stepper(sliding, peak_cache_bytes(model, 400, {.chunk = 20}), 20);
+  std::vector<Request> requests{sampling(some_tokens(100), 140), sampling(some_tokens(100, 2), 130, 1),
+                                sampling(joined(some_tokens(90), some_tokens(90, 2)), 10)};
+  requests[0].options.generation.speculate = 4;
+  for (const Request& request : requests) stepper.add(request);
+  for (int i = 0; i < 3; ++i) expect_same(stepper.finish(i), alone(whole, requests[i]));
+  EXPECT_GT(stepper.stats().pauses, 0);
+}
+
+TEST_F(WindowedServing, TheBudgetCountsOnlyThePagesThatAWindowKeeps) {
+  const LanguageModel all_windowed{windowed_model({8}, llm.model().config()), llm.tokenizer()};
+  const std::size_t page = cache_bytes(all_windowed.model(), 1);
+  const std::size_t peak = 11 * page;  // 8 + 128 + 16 positions, which may begin anywhere in a page
+  Stepper stepper(all_windowed, 2 * peak + page, 16);
+  for (const unsigned seed : {1, 2}) stepper.add(sampling(some_tokens(230, seed), 2));
+  stepper.step();
+  EXPECT_EQ(stepper.stats().running, 2);
+  for (const int i : {0, 1}) EXPECT_EQ(stepper.finish(i).stop_reason, StopReason::max_tokens);
+  EXPECT_EQ(stepper.stats().pauses, 0);
+
+  const auto context = [](const LanguageModel& served, std::size_t memory) {
+    return Engine(served, {.cache_memory = memory, .chunk = 16}).options().context;
+  };
+  EXPECT_EQ(context(all_windowed, peak), 4096);
+  EXPECT_EQ(context(all_windowed, peak - 1), 160);
+  EXPECT_EQ(context(sliding, peak + 100 * page), 1600);
 }
 
 /// A step takes the longer of reading the weights, which is 1, and its arithmetic.

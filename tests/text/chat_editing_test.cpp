@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "support/errors.hpp"
+#include "support/windowed_model.hpp"
 #include "text/small_llm.hpp"
 
 namespace chaku::test {
@@ -163,6 +164,29 @@ TEST(Chat, CallsAToolWithReasoningAndComputesNoneOfThatAgain) {
   const Reply answer = restored.respond({}, saying({'3', small_end}));
   EXPECT_EQ(answer.usage.cached_tokens, chat.session().size());
   EXPECT_EQ(answer.message, (Message{Role::assistant, "3"}));
+}
+
+TEST(WindowedChat, KeepsItsCacheFromTurnToTurnAndComputesAgainAfterALongUndo) {
+  const LanguageModel llm = small_llm();
+  if (llm.model().runtime().backend() == "eigen") GTEST_SKIP() << "needs a tuned back end";
+  const Model model = windowed_model({8, 0}, llm.model().config());
+  Chat chat({model, llm.tokenizer()});
+  Chat whole({keeping_every_page(model), llm.tokenizer()});
+  TextOptions options = some_letters();
+  options.generation.log_probabilities = true;
+  const auto cached_by_each = [&](const std::string& message) {
+    const Reply reply = chat.reply(message, {}, options);
+    const Reply expected = whole.reply(message, {}, options);
+    EXPECT_EQ(reply.log_probabilities, expected.log_probabilities);
+    return std::pair(reply.usage.cached_tokens, expected.usage.cached_tokens);
+  };
+  cached_by_each("x");
+  cached_by_each(std::string(140, 'y'));
+  EXPECT_GT(chat.session().cache(0).first_kept(), 0);
+  const int held = chat.session().computed();
+  EXPECT_THAT(cached_by_each("z"), testing::Pair(held, held));
+  for (Chat* each : {&chat, &chat, &whole, &whole}) each->undo();
+  EXPECT_THAT(cached_by_each("w"), testing::Pair(0, testing::Gt(0)));
 }
 
 }  // namespace

@@ -79,9 +79,7 @@ class AttentionJob {
   int items() const { return pieces_.size() * kv_heads_; }
   int visible_stride() const { return round_up(bundle_rows_, 8); }
   Visible* visible(int thread) const { return visible_.data<Visible>() + thread * visible_stride(); }
-  int first_visible(int position) const {
-    return settings_.window > 0 ? std::max(0, position + 1 - settings_.window) : 0;
-  }
+  int first_visible(int position) const { return window_start(settings_.window, position); }
 
   /// From 24 to 96 rows: as many as leave the threads enough bundles.
   int bundle_tokens() const {
@@ -94,7 +92,8 @@ class AttentionJob {
     for (int segment = 0;; ++segment) {
       const void* const first = a->cache->segment_identity(segment);
       const void* const second = b->cache->segment_identity(segment);
-      if (first == nullptr && second == nullptr) return a < b;
+      const bool both_began = segment * segment_positions >= std::max(a->cache->first(), b->cache->first());
+      if (first == nullptr && second == nullptr && both_began) return a < b;
       if (first != second) return std::less<>()(first, second);
     }
   }

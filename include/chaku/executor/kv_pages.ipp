@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <cstring>
 #include <vector>
 
@@ -25,14 +27,37 @@ CHAKU_INLINE double KvPages::share_of_bytes() const {
   return pages * static_cast<double>(page_bytes());
 }
 
+CHAKU_INLINE void KvPages::set_window(int window) {
+  require(window >= 0, "a sliding window cannot be negative, as ", window, " is");
+  window_ = window;
+}
+
+CHAKU_INLINE void KvPages::slide(int length) noexcept {
+  const int page = first_kept_page(window_, length);
+  if (page <= first_page_) return;
+  pages_.erase(pages_.begin(), pages_.begin() + (page - first_page_));
+  first_page_ = page;
+}
+
+CHAKU_INLINE void KvPages::start_at(int position) noexcept {
+  size_ = position;
+  first_page_ = position / page_positions;
+}
+
+CHAKU_INLINE void KvPages::require_kept(int position) const {
+  require(position >= first(), "position ", position, " is needed, but the cache has let go of those before ", first(),
+          ": its layer's cache_shape() gives a window of ", window_);
+}
+
 CHAKU_INLINE void KvPages::truncate(int length) noexcept {
   size_ = std::min(size_, length);
-  while (std::ssize(pages_) > ceil_div(size_, page_positions)) pages_.pop_back();
+  if (size_ == 0) first_page_ = 0;
+  while (end_page() > ceil_div(size_, page_positions)) pages_.pop_back();
 }
 
 CHAKU_INLINE void KvPages::clear(int kv_head, int page) {
   std::byte* const own = part(kv_head, page);
-  const std::size_t offset = own - pages_[page].get();
+  const std::size_t offset = own - page_at(page).get();
   std::memset(own, 0, offset + part_bytes() < page_bytes() ? part_bytes() : pool_->bytes() - offset);  // with the slack
 }
 
@@ -84,24 +109,32 @@ CHAKU_INLINE void KvPages::import_rows(int count, const std::byte* in) {
 /// nothing, and the temporary's release is the fence: a former owner's reads, on another thread, then come before the
 /// writes that follow.
 CHAKU_INLINE bool KvPages::must_copy_last_page() const {
-  return size_ % page_positions != 0 && std::shared_ptr(pages_[size_ / page_positions]).use_count() > 2;
+  return size_ % page_positions != 0 && std::shared_ptr(page_at(size_ / page_positions)).use_count() > 2;
 }
 
-CHAKU_INLINE std::size_t KvPages::bytes_to_reserve(int count) const {
-  const std::ptrdiff_t more = std::max<std::ptrdiff_t>(0, ceil_div(size_ + count, page_positions) - std::ssize(pages_));
-  return (more + (must_copy_last_page() ? 1 : 0)) * page_bytes();
+/// A window gives pages back as it takes others, but only those that no other cache holds become free.
+CHAKU_INLINE std::size_t KvPages::bytes_to_grow(int count, int chunk) const {
+  std::int64_t more = std::max(0, ceil_div(size_ + count, page_positions) - end_page());
+  const std::int64_t peak = peak_pages(window_, size_ + count, chunk);
+  const bool slides = std::ssize(pages_) + more > peak;
+  if (must_copy_last_page()) ++more;
+  if (slides) {
+    const auto own = std::ranges::count_if(pages_, [](const auto& page) { return page.use_count() == 1; });
+    more = std::clamp<std::int64_t>(peak - own, 0, more);
+  }
+  return more * page_bytes();
 }
 
 CHAKU_INLINE void KvPages::reserve(int count) {
   const auto take = [&] { return pool_->take(PageCharge(budget_, page_bytes())); };
   if (must_copy_last_page()) {  // copy on write
-    const int last = size_ / page_positions;
+    std::shared_ptr<std::byte>& last = pages_[size_ / page_positions - first_page_];
     std::shared_ptr<std::byte> copy = take();
-    std::memcpy(copy.get(), pages_[last].get(), pool_->bytes());
-    pages_[last] = std::move(copy);
+    std::memcpy(copy.get(), last.get(), pool_->bytes());
+    last = std::move(copy);
   }
   try {
-    while (std::ssize(pages_) < ceil_div(size_ + count, page_positions)) pages_.push_back(take());
+    while (end_page() < ceil_div(size_ + count, page_positions)) pages_.push_back(take());
   } catch (...) {
     truncate(size_);
     throw;

@@ -29,12 +29,12 @@ struct ModelInfo {
   Config config{};
   std::size_t weight_bytes = 0;  ///< in memory, once loaded
 
-  /// The memory that the model and one session of `positions` tokens need: weights, cache and scratch.
+  /// The memory that the model and one session of `positions` tokens need: weights, the cache at its peak, and scratch.
   std::size_t memory_bytes(int positions, const SessionOptions& options = {}) const {
     detail::require(positions >= 0 && positions <= config.context, positions,
                     " positions are outside the model's range of 0 to ", config.context);
     detail::require(options.chunk > 0, "the chunk must be at least 1 token, not ", options.chunk);
-    return weight_bytes + cache_bytes(config, positions, options.cache) +
+    return weight_bytes + peak_cache_bytes(config, positions, options) +
            detail::scratch_bytes(config, std::min(positions, options.chunk));
   }
 };

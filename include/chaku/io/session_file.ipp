@@ -10,6 +10,7 @@
 #include "chaku/base/hash.hpp"
 #include "chaku/io/session_file.hpp"
 #include "chaku/io/session_header.hpp"
+#include "chaku/model/validate.hpp"
 
 namespace chaku {
 
@@ -36,16 +37,17 @@ class RecordReader {
   std::uint64_t checksum_ = 0;
 };
 
-/// A cache of floats is saved as version 1, which every release opens.
-inline SessionHeader header_for(const CacheLayout& layout) {
+/// A cache is saved in the oldest version that can hold it, which the most releases open.
+inline SessionHeader header_for(const CacheLayout& layout, bool has_lost_pages) {
   const auto bits = static_cast<std::uint32_t>(layout.value_bits);
+  if (has_lost_pages) return {.version = windowed_session_version, .value_size = bits};
   if (layout.is_quantised()) return {.version = 2, .value_size = bits};
   return {.version = 1, .value_size = bits / 8};
 }
 
 inline const CacheLayout* stored_layout(const SessionHeader& header) {
   const auto is_it = [&](const CacheLayout& layout) {
-    const SessionHeader own = header_for(layout);
+    const SessionHeader own = header_for(layout, header.version == windowed_session_version);
     return own.version == header.version && own.value_size == header.value_size;
   };
   const auto* const found = std::find_if(cache_layouts.begin(), cache_layouts.end(), is_it);
@@ -63,7 +65,7 @@ inline const CacheLayout* stored_layout(const SessionHeader& header) {
       "Load the model that saved it, or start a new session");
 }
 
-/// Reads the header, and checks it against the model and the file's size, so that its counts can be trusted.
+/// Reads the header, and checks it against the model.
 inline SessionHeader read_session_header(const File& file, RecordReader& records, const Model& model) {
   const SessionHeader current;
   SessionHeader header;
@@ -86,29 +88,58 @@ inline SessionHeader read_session_header(const File& file, RecordReader& records
   if (stored_layout(header) == nullptr || header.cached > header.tokens || header.note_bytes > max_session_note_bytes) {
     file.reject("is damaged: its header is not consistent");
   }
+  return header;
+}
 
-  const SessionCache& cache = network_of(model).empty_cache(stored_layout(header)->type);
-  std::uint64_t cache_records = 0;
+/// For each layer, the first position that it holds.
+inline std::vector<std::uint32_t> first_positions(const SessionCache& cache) {
+  std::vector<std::uint32_t> firsts(cache.layers());
   for (int layer = 0; layer < cache.layers(); ++layer) {
-    if (cache.layer(layer) != nullptr)
-      cache_records += ceil_div<std::uint64_t>(header.cached, session_record_positions);
+    if (cache.layer(layer) != nullptr) firsts[layer] = cache.layer(layer)->first_kept();
   }
-  const std::uint64_t position_bytes = cache.position_bytes();
-  if (position_bytes > 0 && header.cached > file.size() / position_bytes) {
-    file.reject("is cut off: it ends at byte ", file.size());
+  return firsts;
+}
+
+/// Reads the same, and checks that each layer holds all that its next token sees.
+inline std::vector<std::uint32_t> read_first_positions(const File& file, RecordReader& records,
+                                                       const SessionHeader& header, const SessionCache& empty) {
+  std::vector<std::uint32_t> firsts(empty.layers());
+  if (header.version == windowed_session_version) records.read(std::span(firsts));
+  const auto next = static_cast<int>(std::min<std::uint32_t>(header.cached, max_context));
+  for (int layer = 0; layer < empty.layers(); ++layer) {
+    const int window = empty.layer(layer) != nullptr ? empty.layer(layer)->shape().window : 0;
+    if (firsts[layer] % page_positions != 0 || std::cmp_greater(firsts[layer], window_start(window, next))) {
+      file.reject("is damaged: the cache of layer ", layer, " cannot begin at position ", firsts[layer]);
+    }
   }
-  const std::uint64_t size = sizeof header + header.note_bytes + std::uint64_t{sizeof(Token)} * header.tokens +
-                             header.cached * position_bytes + (3 + cache_records) * sizeof(std::uint64_t);
+  return firsts;
+}
+
+/// Checks the counts against the file's size, so that they can be trusted.
+inline void check_session_size(const File& file, const SessionHeader& header, std::span<const std::uint32_t> firsts,
+                               const SessionCache& empty) {
+  constexpr std::uint64_t checksum = sizeof(std::uint64_t);
+  std::uint64_t size = sizeof header + header.note_bytes + std::uint64_t{sizeof(Token)} * header.tokens + 3 * checksum;
+  if (header.version == windowed_session_version) size += firsts.size_bytes() + checksum;
+  for (int layer = 0; layer < empty.layers(); ++layer) {
+    if (empty.layer(layer) == nullptr) continue;
+    const std::uint64_t positions = header.cached - firsts[layer];
+    const std::uint64_t position_bytes = empty.layer(layer)->pages().position_bytes();
+    if (positions > file.size() / position_bytes) file.reject("is cut off: it ends at byte ", file.size());
+    size += positions * position_bytes + ceil_div<std::uint64_t>(positions, session_record_positions) * checksum;
+  }
   if (file.size() != size) {
     file.reject(file.size() < size ? "is cut off" : "is damaged", ": it has ", file.size(), " bytes instead of ", size);
   }
-  return header;
 }
 
 inline RestoredSession restore_session(const Model& model, const File& file, SessionOptions options) {
   RecordReader records(file);
   const SessionHeader header = read_session_header(file, records, model);
   options.cache = stored_layout(header)->type;
+  const SessionCache& empty = network_of(model).empty_cache(options.cache);
+  const std::vector<std::uint32_t> firsts = read_first_positions(file, records, header, empty);
+  check_session_size(file, header, firsts, empty);
   RestoredSession restored{Session(model, options)};
   if (const int context = restored.session.options().context; std::cmp_greater(header.tokens, context)) {
     fail(ErrorCode::context_full, file.name(), " holds ", header.tokens, " tokens, more than the context of ", context);
@@ -129,13 +160,14 @@ inline RestoredSession restore_session(const Model& model, const File& file, Ses
   for (int layer = 0; layer < cache.layers(); ++layer) {
     if (cache.layer(layer) == nullptr) continue;
     KvPages& pages = cache.layer(layer)->pages();
+    pages.start_at(static_cast<int>(firsts[layer]));
     while (const int count = std::min(session_record_positions, cached - pages.size())) {
       record.resize(pages.position_bytes() * count);
       records.read(std::span(record));
       pages.import_rows(count, record.data());
     }
   }
-  cache.commit(cached);
+  cache.commit_restored(cached);
   return restored;
 }
 
@@ -145,7 +177,10 @@ CHAKU_INLINE void save_session(const Session& session, const std::filesystem::pa
   detail::require(note.size() <= detail::max_session_note_bytes, "a session's note has ", note.size(),
                   " bytes, over the limit of ", detail::max_session_note_bytes);
   const Shape& shape = session.model().config().shape;
-  detail::SessionHeader header = detail::header_for(detail::layout_of(session.options().cache));
+  const detail::SessionCache& cache = session.state().cache;
+  const std::vector<std::uint32_t> firsts = detail::first_positions(cache);
+  const bool has_lost_pages = std::ranges::max(firsts) > 0;
+  detail::SessionHeader header = detail::header_for(detail::layout_of(session.options().cache), has_lost_pages);
   header.fingerprint = session.model().fingerprint();
   header.layers = shape.layers;
   header.kv_heads = shape.kv_heads;
@@ -162,14 +197,14 @@ CHAKU_INLINE void save_session(const Session& session, const std::filesystem::pa
     file.write(std::as_bytes(std::span(&checksum, 1)));
   };
   write_record(std::span(&header, 1));
+  if (has_lost_pages) write_record(std::span(firsts));
   write_record(std::span(note));
   write_record(session.tokens());
   std::vector<std::byte> record;
-  const detail::SessionCache& cache = session.state().cache;
   for (int layer = 0; layer < cache.layers(); ++layer) {
     if (cache.layer(layer) == nullptr) continue;
     const detail::KvPages& pages = cache.layer(layer)->pages();
-    for (int first = 0; first < cache.size(); first += detail::session_record_positions) {
+    for (int first = pages.first(); first < cache.size(); first += detail::session_record_positions) {
       const int count = std::min(detail::session_record_positions, cache.size() - first);
       record.resize(pages.position_bytes() * count);
       pages.export_rows(first, count, record.data());

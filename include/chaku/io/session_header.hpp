@@ -11,7 +11,7 @@ namespace chaku::detail {
 struct SessionHeader {
   std::array<char, 8> magic{'C', 'H', 'A', 'K', 'U', 'S', 'E', 'S'};
   std::uint32_t version = 1;
-  std::uint32_t value_size = 0;  ///< version 1: bytes, 2 for F16 and 4 for F32; version 2: bits, 8 for q8 and 4 for q4
+  std::uint32_t value_size = 0;  ///< version 1: bytes, 2 for F16 and 4 for F32; later: bits, 16, 32, 8 or 4
   std::uint64_t fingerprint = 0;
   std::uint32_t layers = 0;
   std::uint32_t kv_heads = 0;
@@ -22,7 +22,9 @@ struct SessionHeader {
 };
 static_assert(sizeof(SessionHeader) == 48 && std::endian::native == std::endian::little);
 
-inline constexpr std::uint32_t latest_session_version = 2;
+/// The version whose header is followed by the first position that each layer holds.
+inline constexpr std::uint32_t windowed_session_version = 3;
+inline constexpr std::uint32_t latest_session_version = 3;
 /// The positions in one record of the cache, which is all of it that is held at once.
 inline constexpr int session_record_positions = 64;
 inline constexpr std::size_t max_session_note_bytes = std::size_t{1} << 30;

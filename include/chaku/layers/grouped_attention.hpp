@@ -50,7 +50,7 @@ class GroupedAttention {
   int head_dim() const { return head_dim_; }
   const Scoring& scoring() const { return scoring_; }
   int window() const { return window_; }
-  CacheShape cache_shape() const { return {kv_heads_, head_dim_}; }
+  CacheShape cache_shape() const { return {kv_heads_, head_dim_, window_}; }
   std::uint64_t fingerprint() const {
     return fingerprint_of(heads_, kv_heads_, head_dim_, window_, scoring_.scale, scoring_.soft_cap);
   }
@@ -98,6 +98,7 @@ class GroupedAttention {
     detail::check_size("the cache's head_dim", cache.head_dim(), head_dim_);
     detail::require(position + tokens <= cache.size(), "the queries reach position ", position + tokens - 1,
                     ", but the cache holds ", cache.size(), " positions: append the new tokens' keys and values first");
+    cache.require_kept(detail::window_start(window_, position));
     return {&cache, row, position, tokens};
   }
 

@@ -12,6 +12,8 @@ namespace chaku {
 struct CacheShape {
   int kv_heads = 0;
   int head_dim = 0;
+  /// How many positions a token sees, its own included; 0 for all. A session lets go of the pages behind them.
+  int window = 0;
 
   bool operator==(const CacheShape&) const = default;
 };
@@ -34,10 +36,12 @@ class KvCache {
 
   int kv_heads() const { return pages_.kv_heads(); }
   int head_dim() const { return pages_.head_dim(); }
-  CacheShape shape() const { return {kv_heads(), head_dim()}; }
+  CacheShape shape() const { return {kv_heads(), head_dim(), pages_.window()}; }
   CacheType type() const { return pages_.type(); }
   /// The number of positions.
   int size() const { return pages_.size(); }
+  /// The first position that it still holds. That is 0, unless it comes from a session's layer with a sliding window.
+  int first_kept() const { return pages_.first(); }
   /// The pages' memory. One that n caches share counts 1/n.
   std::size_t bytes() const { return static_cast<std::size_t>(pages_.share_of_bytes()); }
 
@@ -61,13 +65,14 @@ class KvCache {
     job.check(pages_);
   }
 
-  /// Keeps the first `length` positions.
+  /// Keeps the first `length` positions: none, or at least `first_kept()`.
   void rewind(int length) {
     detail::require(length >= 0 && length <= size(), "cannot rewind to position ", length, " in a cache of ", size());
+    if (length > 0) pages_.require_kept(length);
     pages_.truncate(length);
   }
 
-  /// Copies, as rounded to the cache's type: [size, kv_heads * head_dim].
+  /// Copies, as rounded to the cache's type: [size, kv_heads * head_dim]. The rows before `first_kept()` are zeros.
   Activations<fixed_width> keys() const { return read(false); }
   Activations<fixed_width> values() const { return read(true); }
 
@@ -79,7 +84,9 @@ class KvCache {
 
   Activations<fixed_width> read(bool values) const {
     Activations<fixed_width> rows(size(), width());
-    pages_.read(0, values, detail::rows_of<fixed_width>(rows));
+    const int first = first_kept();
+    rows.topRows(first).setZero();
+    pages_.read(first, values, detail::rows_of<fixed_width>(rows).middle(first, size() - first));
     return rows;
   }
 

@@ -18,7 +18,7 @@ const std::shared_ptr<PageBudget>& budget_of(const CachePool& pool);
 /// handles on one pool, and any thread may use them.
 class CachePool {
  public:
-  /// `bytes` are as `cache_bytes` counts them.
+  /// `bytes` are as `cache_bytes` counts them. A session needs `peak_cache_bytes` of them.
   explicit CachePool(std::size_t bytes) : budget_(std::make_shared<detail::PageBudget>(bytes)) {}
   /// It has no moves, so no handle is ever empty.
   CachePool(const CachePool&) = default;

@@ -4,15 +4,48 @@
 #include <cstddef>
 
 #include "chaku/model/model.hpp"
+#include "chaku/model/session_state.hpp"
 #include "chaku/model/validate.hpp"
 
 namespace chaku {
 
 namespace detail {
 
-inline std::size_t positions_in_whole_pages(int positions) {
+/// Over all layers, the memory of `pages(window)` pages.
+template <class Pages>
+std::size_t bytes_of_pages(const Model& model, CacheType type, const Pages& pages) {
+  const SessionCache& empty = network_of(model).empty_cache(type);
+  std::size_t bytes = 0;
+  for (int layer = 0; layer < empty.layers(); ++layer) {
+    if (const KvCache<>* cache = empty.layer(layer))
+      bytes += cache->pages().page_bytes() * pages(cache->shape().window);
+  }
+  return bytes;
+}
+
+template <class Pages>
+std::size_t bytes_of_pages(const Config& config, CacheType type, const Pages& pages) {
+  validate(config);
+  const std::size_t page_bytes = KvPages(config.shape.kv_heads, config.shape.head_dim, type).page_bytes();
+  std::size_t bytes = 0;
+  for (int layer = 0; layer < config.shape.layers; ++layer) bytes += page_bytes * pages(window_of(config, layer));
+  return bytes;
+}
+
+inline void check_positions(int positions) {
   require(positions >= 0, "a count of positions cannot be negative, as ", positions, " is");
-  return round_up<std::size_t>(positions, page_positions);
+}
+
+/// Each gives a function from a layer's window to a count of its pages.
+inline auto pages_kept_at(int positions) {
+  check_positions(positions);
+  return [=](int window) { return kept_pages(window, positions); };
+}
+
+inline auto peak_pages_up_to(int positions, int chunk) {
+  check_positions(positions);
+  require(chunk > 0, "the chunk must be at least 1 token, not ", chunk);
+  return [=](int window) { return peak_pages(window, positions, chunk); };
 }
 
 /// An estimate of the scratch memory of a pass over `tokens` tokens, and of its logits.
@@ -31,17 +64,25 @@ inline std::size_t scratch_bytes(const Config& config, int tokens) {
 
 }  // namespace detail
 
-/// The memory of a session's cache at `positions` tokens, over all layers and in whole pages.
+/// The memory of a session's cache once it has computed `positions` tokens, over all layers and in whole pages. A layer
+/// with a sliding window counts only the pages that it keeps.
 inline std::size_t cache_bytes(const Model& model, int positions, CacheType type = CacheType::f16) {
-  return detail::network_of(model).empty_cache(type).position_bytes() * detail::positions_in_whole_pages(positions);
+  return detail::bytes_of_pages(model, type, detail::pages_kept_at(positions));
 }
 
-/// The same for a model that is yet to be made, whose layers are all alike.
+/// The same for a model that is yet to be made, whose layers differ only in their windows.
 inline std::size_t cache_bytes(const Config& config, int positions, CacheType type = CacheType::f16) {
-  detail::validate(config);
-  const Shape& shape = config.shape;
-  return detail::KvPages(shape.kv_heads, shape.head_dim, type).position_bytes() * shape.layers *
-         detail::positions_in_whole_pages(positions);
+  return detail::bytes_of_pages(config, type, detail::pages_kept_at(positions));
+}
+
+/// The most that the cache takes on its way to `positions` tokens, and so what a `CachePool` needs for it. A layer with
+/// a sliding window also holds a chunk's pages during a pass. Without windows, this is `cache_bytes`.
+inline std::size_t peak_cache_bytes(const Model& model, int positions, const SessionOptions& options = {}) {
+  return detail::bytes_of_pages(model, options.cache, detail::peak_pages_up_to(positions, options.chunk));
+}
+
+inline std::size_t peak_cache_bytes(const Config& config, int positions, const SessionOptions& options = {}) {
+  return detail::bytes_of_pages(config, options.cache, detail::peak_pages_up_to(positions, options.chunk));
 }
 
 }  // namespace chaku

@@ -48,10 +48,12 @@ class Session {
   void append(Token token) { append({&token, 1}); }
 
   /// Makes `tokens` the whole sequence, and keeps the cache of the longest prefix that it shares with the old one.
-  /// Returns that prefix's length.
+  /// Returns that prefix's length. Going back to it is a `rewind`.
   CHAKU_INLINE int assign(std::span<const Token> tokens);
 
-  /// Keeps the first `length` tokens.
+  /// Keeps the first `length` tokens. Layers with a sliding window keep their pages for a rewind of 128 tokens. A
+  /// longer one may empty the cache: all the tokens are then pending, and give the same logits when they are computed
+  /// again.
   CHAKU_INLINE void rewind(int length);
 
   /// A copy that shares this session's cache pages until either writes to one.
@@ -65,7 +67,8 @@ class Session {
   /// As given, but with `context` filled in.
   const SessionOptions& options() const { return state_.options; }
 
-  /// The keys and values of the `computed()` tokens in one layer, as a copy that shares the pages.
+  /// The keys and values of the `computed()` tokens in one layer, as a copy that shares the pages. A layer with a
+  /// sliding window holds them from `first_kept()` on.
   CHAKU_INLINE KvCache<> cache(int layer) const;
   /// The memory of the cache pages. A page shared by n sessions counts 1/n, so that sums over sessions are right.
   std::size_t cache_bytes() const { return state_.cache.share_of_bytes(); }

@@ -106,7 +106,9 @@ CHAKU_INLINE void Session::replace_from(int position, std::span<const Token> tok
     storage.assign(own.begin(), own.end());
     storage.swap(own);
   }
-  if (position < size()) state_.cache.truncate(position);
+  // With no token after them, the last of those that stay must run again to give its logits.
+  const bool loses_last = tokens.empty() && position < size() && !state_.cache.can_resume_at(position - 1);
+  if (position < size()) state_.cache.truncate(loses_last ? 0 : position);
   if (position < size() || !tokens.empty()) state_.has_logits = false;
   if (length > own.size()) own.resize(length);
   for (const Token token : tokens) own[position++] = token;

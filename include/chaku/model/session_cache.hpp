@@ -15,21 +15,23 @@ namespace chaku::detail {
 
 /// A session's cache: a `KvCache` for each layer that uses one, and one committed length. A pass appends to the layers
 /// one after another, and commits when it ends. Copies and saved files hold only what is committed, and so only
-/// positions that every layer has.
+/// positions that every layer has computed. A layer with a sliding window lets go of old pages at each commit.
 class SessionCache {
  public:
-  /// Empty. Layers of one shape draw on one pool of pages, as do this object's copies.
+  /// Empty. Layers of the same sizes draw on one pool of pages, as do this object's copies.
   SessionCache(std::span<const AnyLayer> layers, CacheType type) {
     for (const AnyLayer& layer : layers) {
       const CacheShape shape = layer.cache_shape();
-      const auto alike = std::find_if(layers_.begin(), layers_.end(),
-                                      [&](const auto& cache) { return cache && cache->shape() == shape; });
+      const auto alike = std::find_if(layers_.begin(), layers_.end(), [&](const auto& cache) {
+        return cache && cache->kv_heads() == shape.kv_heads && cache->head_dim() == shape.head_dim;
+      });
       std::optional<KvCache<>> cache;
       if (alike != layers_.end()) {
         cache = *alike;
       } else if (shape != CacheShape{}) {
         cache.emplace(shape.kv_heads, shape.head_dim, type);
       }
+      if (cache) cache->pages().set_window(shape.window);
       layers_.push_back(std::move(cache));
     }
   }
@@ -45,6 +47,17 @@ class SessionCache {
   int guesses() const { return guesses_; }
   int layers() const { return static_cast<int>(layers_.size()); }
 
+  bool has_window() const {
+    return std::ranges::any_of(layers_, [](const auto& cache) { return cache && cache->pages().window() > 0; });
+  }
+
+  /// Whether every layer still holds what the token at `position` sees, so that a pass could begin there.
+  bool can_resume_at(int position) const {
+    return std::ranges::all_of(layers_, [&](const auto& cache) {
+      return !cache || cache->first_kept() <= window_start(cache->pages().window(), position);
+    });
+  }
+
   /// Null if the layer uses no cache. During a pass it may be longer than `size()`.
   KvCache<>* layer(int index) { return layers_[index] ? &*layers_[index] : nullptr; }
   const KvCache<>* layer(int index) const { return layers_[index] ? &*layers_[index] : nullptr; }
@@ -55,10 +68,10 @@ class SessionCache {
     }
   }
 
-  /// The memory that `reserve` would now take.
-  std::size_t bytes_to_reserve(int count) const {
+  /// The most that memory in use rises by while `count` more positions are committed, up to `chunk` at a time.
+  std::size_t bytes_to_grow(int count, int chunk) const {
     std::size_t bytes = 0;
-    for (const auto& cache : layers_) bytes += cache ? cache->pages().bytes_to_reserve(count) : 0;
+    for (const auto& cache : layers_) bytes += cache ? cache->pages().bytes_to_grow(count, chunk) : 0;
     return bytes;
   }
 
@@ -78,25 +91,25 @@ class SessionCache {
   void commit(int count, int guesses = 0) noexcept {
     length_ += count;
     guesses_ = guesses;
+    for (auto& cache : layers_) {
+      if (cache) cache->pages().slide(length_);
+    }
   }
+
+  /// Commits the `length` positions that were read from a file, and keeps all their pages.
+  void commit_restored(int length) noexcept { length_ = length; }
 
   /// Drops what is not committed.
   void roll_back() noexcept { truncate(length_); }
 
-  /// Keeps at most `length` positions, and only committed ones.
+  /// Keeps at most `length` positions, and only committed ones. If a window has moved too far past `length`, it keeps
+  /// none: the keys that are gone depend on the layers below, and those on their own windows, back to the start.
   void truncate(int length) noexcept {
-    length_ = std::min(length_, length);
+    if (length < length_) length_ = can_resume_at(length) ? length : 0;
     guesses_ = 0;
     for (auto& cache : layers_) {
       if (cache) cache->pages().truncate(length_);
     }
-  }
-
-  /// Of one position's keys and values, over all layers.
-  std::size_t position_bytes() const {
-    std::size_t bytes = 0;
-    for (const auto& cache : layers_) bytes += cache ? cache->pages().position_bytes() : 0;
-    return bytes;
   }
 
   /// The pages' memory, each divided by the number of its owners.

@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -36,6 +37,7 @@ class ActiveRequest {
     } else {
       if (request.score_prompt) unread_from_ = 0;
       start_generating(llm, request, prompt);
+      add_checkpoint(session_.size() - 1);  // a next turn or a second try may part from the reply anywhere
     }
   }
   ActiveRequest(const ActiveRequest&) = delete;
@@ -65,10 +67,28 @@ class ActiveRequest {
   }
   void drop_cache() { session_.state().cache.truncate(0); }
 
+  /// A checkpoint is a length at which its cache goes to the prefix cache, before sliding windows move on from there.
+  /// Without windows a cache serves all its prefixes, and needs none.
+  void add_checkpoint(int length) {
+    if (is_worth_caching() && session_.state().cache.has_window()) checkpoints_.insert(length);
+  }
+  /// The most tokens that a step may compute, if its next checkpoint is to be within a rewind's reach afterwards.
+  int longest_step() const {
+    const int chunk = session_.options().chunk;
+    return checkpoints_.empty() ? chunk
+                                : std::clamp(*checkpoints_.begin() + rewind_margin - session_.computed(), 1, chunk);
+  }
+  void keep_checkpoints(PrefixCache& prefixes) {
+    for (; !checkpoints_.empty() && *checkpoints_.begin() <= session_.computed();
+         checkpoints_.erase(checkpoints_.begin())) {
+      prefixes.keep(session_.state(), *checkpoints_.begin());
+    }
+  }
+
   /// The memory that its cache has yet to take, for all its pending tokens and a step's guesses.
   std::size_t bytes_wanted() const {
     const int length = std::min(session_.size() + most_guesses_, session_.options().context);
-    return session_.state().cache.bytes_to_reserve(length - session_.computed());
+    return session_.state().cache.bytes_to_grow(length - session_.computed(), session_.options().chunk);
   }
 
   /// Notes that it runs from now on. Returns whether that is for the first time.
@@ -205,6 +225,7 @@ class ActiveRequest {
   bool scores_tokens_;
   Cancel cancel_;
   Response response_;
+  std::set<int> checkpoints_;
   bool has_begun_ = false;
   bool has_stopped_ = false;  // by `stop`
   // To read:

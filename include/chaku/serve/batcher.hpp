@@ -46,6 +46,7 @@ class Batcher {
       fit_running();
       admit();
       if (!running_.empty()) run_paced();
+      for (ActiveRequest& request : running_) request.keep_checkpoints(prefixes_);
       retire(running_);
     } catch (...) {  // the engine's own lists have found no memory
       return stop_all(std::current_exception());
@@ -110,9 +111,11 @@ class Batcher {
   void admit() {
     for (auto next = waiting_.begin(); next != waiting_.end() && std::ssize(running_) < max_running_;) {
       const auto request = next++;
-      const Prefix prefix = longest_prefix(request->reusable_tokens());
-      if (is_being_computed(request->reusable_tokens(), prefix.length)) continue;
+      const auto [prefix, shared] = longest_prefix(request->reusable_tokens());
+      if (wait_for_others(request->reusable_tokens(), prefix.length)) continue;
       request->use_cache(prefix);
+      // Two texts part here, as after a system prompt, so a third may well do the same.
+      if (shared >= prefix.length + worth_waiting_for) request->add_checkpoint(shared);
       running_.splice(running_.end(), waiting_, request);
       // With no page to spare for each of the others, it would be paused again at once.
       if (!make_room((running_.size() - 1) * page_bytes_) && running_.size() > 1) {
@@ -125,20 +128,25 @@ class Batcher {
     }
   }
 
-  Prefix longest_prefix(std::span<const Token> tokens) const {
-    Prefix best = prefixes_.find(tokens);
+  PrefixMatch longest_prefix(std::span<const Token> tokens) const {
+    PrefixMatch match = prefixes_.find(tokens);
     for (const ActiveRequest& other : running_) {
       const Session& session = other.session();
-      const int length = std::min(common_prefix(session.tokens(), tokens), session.computed());
-      if (length > best.length) best = {&session.state().cache, length};
+      match.offer(session.state().cache, std::min(common_prefix(session.tokens(), tokens), session.computed()));
     }
-    return best;
+    return match;
   }
 
-  bool is_being_computed(std::span<const Token> tokens, int at_hand) const {
-    return std::ranges::any_of(running_, [&](const ActiveRequest& other) {
-      return other.is_worth_caching() && common_prefix(other.session().tokens(), tokens) >= at_hand + worth_waiting_for;
-    });
+  /// Whether a running request is about to compute enough of `tokens` to wait for. It is then asked to keep them.
+  bool wait_for_others(std::span<const Token> tokens, int at_hand) {
+    for (ActiveRequest& other : running_) {
+      const int shared = common_prefix(other.session().tokens(), tokens);
+      if (!other.is_worth_caching() || shared < at_hand + worth_waiting_for || shared <= other.session().computed())
+        continue;
+      other.add_checkpoint(shared);
+      return true;
+    }
+    return false;
   }
 
   /// Streams get a row each, and prompts share as many as the pacer allows.
@@ -153,6 +161,7 @@ class Batcher {
     const auto streams = static_cast<int>(batch.size());
     int allowed = running_.front().session().options().chunk;
     if (streams > 0 && !prompts.empty()) allowed = std::min(allowed, pacer_.prompt_tokens(streams, depth));
+    for (const ActiveRequest* request : prompts) allowed = std::min(allowed, request->longest_step());
     prompts.resize(std::min<std::size_t>(prompts.size(), allowed));
     batch.insert(batch.end(), prompts.begin(), prompts.end());
 

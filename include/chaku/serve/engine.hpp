@@ -137,8 +137,13 @@ class Engine {
     const std::size_t page = cache_bytes(model, 1, options.cache);
     detail::require(options.cache_memory >= page, "a cache memory of ", options.cache_memory,
                     " bytes is too small: one page of this model takes ", page);
-    const std::size_t pages = page == 0 ? options.context : options.cache_memory / page;
-    options.context = static_cast<int>(std::min<std::size_t>(options.context, pages * detail::page_positions));
+    int fits = 1;  // the longest sequence that the memory holds at its peak, by bisection
+    for (int too_long = options.context + 1; fits + 1 < too_long;) {
+      const int middle = (fits + too_long) / 2;
+      const std::size_t peak = peak_cache_bytes(model, middle, {.cache = options.cache, .chunk = options.chunk});
+      (peak <= options.cache_memory ? fits : too_long) = middle;
+    }
+    options.context = fits;
     return options;
   }
 
