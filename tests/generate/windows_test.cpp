@@ -115,7 +115,7 @@ TEST_F(Windows, ALayersCacheShowsWhatItKeeps) {
   all.prefill(text);
   const Session session = prefilled();
   KvCache<> cache = session.cache(0);
-  EXPECT_EQ(cache.shape(), model.layer(0).cache_shape());
+  EXPECT_EQ(cache.shape().window, 8);
   EXPECT_EQ(cache.first_kept(), 64);
   EXPECT_EQ(session.cache(1).first_kept(), 0);
   EXPECT_EQ(all.cache(0).first_kept(), 0);

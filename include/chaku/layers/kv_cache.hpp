@@ -15,7 +15,8 @@ struct CacheShape {
   /// How many positions a token sees, its own included; 0 for all. A session lets go of the pages behind them.
   int window = 0;
 
-  bool operator==(const CacheShape&) const = default;
+  /// Compares the sizes alone: they decide whether a cache fits a layer, and the window only how much of it is kept.
+  bool operator==(const CacheShape& other) const { return kv_heads == other.kv_heads && head_dim == other.head_dim; }
 };
 
 /// One layer's keys and values, for the KV heads alone. It grows a page at a time, and a copy shares the pages until

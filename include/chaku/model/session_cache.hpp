@@ -22,9 +22,8 @@ class SessionCache {
   SessionCache(std::span<const AnyLayer> layers, CacheType type) {
     for (const AnyLayer& layer : layers) {
       const CacheShape shape = layer.cache_shape();
-      const auto alike = std::find_if(layers_.begin(), layers_.end(), [&](const auto& cache) {
-        return cache && cache->kv_heads() == shape.kv_heads && cache->head_dim() == shape.head_dim;
-      });
+      const auto alike = std::find_if(layers_.begin(), layers_.end(),
+                                      [&](const auto& cache) { return cache && cache->shape() == shape; });
       std::optional<KvCache<>> cache;
       if (alike != layers_.end()) {
         cache = *alike;

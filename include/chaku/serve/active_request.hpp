@@ -78,10 +78,10 @@ class ActiveRequest {
     return checkpoints_.empty() ? chunk
                                 : std::clamp(*checkpoints_.begin() + rewind_margin - session_.computed(), 1, chunk);
   }
+  /// Gives `prefixes` the checkpoints that it has reached.
   void keep_checkpoints(PrefixCache& prefixes) {
-    for (; !checkpoints_.empty() && *checkpoints_.begin() <= session_.computed();
-         checkpoints_.erase(checkpoints_.begin())) {
-      prefixes.keep(session_.state(), *checkpoints_.begin());
+    while (!checkpoints_.empty() && *checkpoints_.begin() <= session_.computed()) {
+      prefixes.keep(session_.state(), checkpoints_.extract(checkpoints_.begin()).value());
     }
   }
 

@@ -140,9 +140,9 @@ class Batcher {
   /// Whether a running request is about to compute enough of `tokens` to wait for. It is then asked to keep them.
   bool wait_for_others(std::span<const Token> tokens, int at_hand) {
     for (ActiveRequest& other : running_) {
+      if (!other.is_worth_caching()) continue;
       const int shared = common_prefix(other.session().tokens(), tokens);
-      if (!other.is_worth_caching() || shared < at_hand + worth_waiting_for || shared <= other.session().computed())
-        continue;
+      if (shared < at_hand + worth_waiting_for || shared <= other.session().computed()) continue;
       other.add_checkpoint(shared);
       return true;
     }
