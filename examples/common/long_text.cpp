@@ -49,6 +49,8 @@ void score_long_text(const PrefillFlags& flags, const std::vector<chaku::Token>&
   require(text.size() >= 2, "there is nothing to score: the text has one token, and nothing predicts the first");
   ModelFlags other;
   other.name = flags.reference;
+  other.memory_limit = flags.model.memory_limit;
+  other.session.context = flags.model.session.context;
   if (!other.name.empty()) open_reference(flags, other, ids);
   const chaku::Model model = load_model(flags.model);
   const chaku::Session session(model, flags.model.session);
