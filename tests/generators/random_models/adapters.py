@@ -34,7 +34,7 @@ def save_adapter(folder: Path, base: Any, config: Any) -> None:
 
 def write_lora_answer(folder: Path, base: Any, base_path: str) -> None:
     """The adapter is loaded from its files, so PEFT is the judge of what they mean."""
-    model = peft.PeftModel.from_pretrained(base, folder / "adapter").eval()
+    model = peft.PeftModel.from_pretrained(base, folder / "adapter", strict_adapter_check="error").eval()
     write_answer(folder, model, {"model": base_path, "lora": "adapter"}, lambda _: Type.F32)
 
 
@@ -100,9 +100,8 @@ def write_refused(root: Path, models: Path) -> None:
 
 
 def write_adapters(models: Path, refused: Path) -> None:
-    """PEFT warns of oddities that these cases are meant to have. A tensor that it could not load is an error."""
+    """PEFT warns of oddities that these cases are meant to have."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="peft")
-        warnings.filterwarnings("error", ".*missing adapter keys")
         write_loras(models)
         write_refused(refused, models)
