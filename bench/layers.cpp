@@ -29,8 +29,7 @@ struct Bench {
   }
 
   chaku::detail::Weights weights(int rows, int cols) {
-    return {chaku::detail::random_tensor({chaku::detail::PartKind::up, 0, false, rows, cols}, 0), format,
-            chaku::detail::shared_buffer(chaku::detail::packed_bytes(format, rows, cols)), pass.pool()};
+    return {chaku::detail::random_tensor({chaku::detail::PartKind::up, 0, false, rows, cols}, 0), format, pass.pool()};
   }
   chaku::Linear<> linear(int rows, int cols) { return chaku::Linear<>(chaku::detail::Affine{weights(rows, cols)}); }
 

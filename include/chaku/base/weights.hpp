@@ -19,9 +19,9 @@ class ThreadPool;
 class Weights {
  public:
   /// Reads `tensor` a panel at a time, so that it never sits in memory twice, and rounds it if `format` is not its own.
-  /// `memory` has its `packed_bytes`. A weight that cannot be rounded throws an error of the kind `blame`.
-  CHAKU_INLINE Weights(const Tensor& tensor, Format format, std::shared_ptr<std::byte> memory, ThreadPool& pool,
-                       ErrorCode blame = ErrorCode::bad_file);
+  /// A weight that cannot be rounded throws an error of the kind `blame`. `memory`, if given, holds its `packed_bytes`.
+  CHAKU_INLINE Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame = ErrorCode::bad_file,
+                       std::shared_ptr<std::byte> memory = {});
   /// From row-major floats of the caller's.
   CHAKU_INLINE static Weights from_floats(const float* values, int rows, int cols, Format format);
 

@@ -13,11 +13,12 @@
 
 namespace chaku::detail {
 
-CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, std::shared_ptr<std::byte> memory, ThreadPool& pool,
-                              ErrorCode blame)
+CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame,
+                              std::shared_ptr<std::byte> memory)
     : format_(format), rows_(tensor.rows), cols_(tensor.cols), panels_(std::move(memory)) {
   const bool converts = format != tensor.format;
   if (converts) check_can_narrow(format, cols_);
+  if (panels_ == nullptr) panels_ = shared_buffer(bytes());
   const std::size_t row_bytes = stored_bytes(format, cols_);
   std::vector<std::uint64_t> digests(strips() * strip_panels);
   // Each thread writes the strips that it will read, which places their pages: see `WorkRanges`.
@@ -48,11 +49,7 @@ CHAKU_INLINE Weights Weights::from_floats(const float* values, int rows, int col
     std::memcpy(out, values + std::ptrdiff_t{first} * cols, sizeof(float) * count * cols);
   };
   ThreadPool caller(1);
-  return {{Format::f32, rows, cols, read},
-          format,
-          shared_buffer(packed_bytes(format, rows, cols)),
-          caller,
-          ErrorCode::bad_argument};
+  return {{Format::f32, rows, cols, read}, format, caller, ErrorCode::bad_argument};
 }
 
 CHAKU_INLINE void Weights::read_rows(int first, int count, float* out) const {

@@ -47,18 +47,17 @@ class PartReader {
       if (options.progress && !options.progress(done / total)) fail(ErrorCode::cancelled, "the load was cancelled");
     };
     report();
-    std::shared_ptr<std::byte> memory;
+    std::shared_ptr<std::byte> experts;  // where the next expert's matrix goes
     for (const Part& part : parts) {
       const Tensor tensor = source(part);
       Slot& slot = slots_[key(part.kind, part.layer, part.expert)];
       if (part.is_matrix()) {
         // A layer's experts share one buffer, as each alone may be too small for huge pages.
-        const std::size_t own = bytes_after_load(part, tensor.format, options.quantize);
-        if (part.expert < 0) memory = shared_buffer(own);
-        if (part.expert == 0 && part.kind == PartKind::gate) memory = shared_buffer(experts_bytes[part.layer]);
+        if (part.expert == 0 && part.kind == PartKind::gate) experts = shared_buffer(experts_bytes[part.layer]);
         Pass pass(runtime);
-        slot.matrix.emplace(tensor, format_after_load(part, tensor.format, options.quantize), memory, pass.pool());
-        memory = {memory, memory.get() + own};
+        slot.matrix.emplace(tensor, format_after_load(part, tensor.format, options.quantize), pass.pool(),
+                            ErrorCode::bad_file, part.expert >= 0 ? experts : nullptr);
+        if (part.expert >= 0) experts = {experts, experts.get() + slot.matrix->bytes()};
       } else {
         slot.vector = WeightVector(tensor);
       }
