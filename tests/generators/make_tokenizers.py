@@ -13,6 +13,7 @@ Under tokenizers/ it writes:
 """
 
 import argparse
+import functools
 import io
 import json
 import random
@@ -35,6 +36,7 @@ from tokenizers import (
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 TEXTS = 3000
+FEWER_TEXTS = 400  # for a tokenizer that differs from another only in its added tokens or its GGUF
 MARK = "\u2581"
 
 WORDS = (
@@ -66,6 +68,9 @@ CONTROLS = [
     "<|eot_id|>",
     "<|begin_of_text|>",
     "[INST]",
+    "<|end|>",
+    "<|endoftext|>",
+    "<end_of_turn>",
 ]
 MARKERS = ["<think>", "</think>"]
 # Only characters that Unicode 14 had, so that the libraries' versions do not matter.
@@ -89,6 +94,23 @@ TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|"
     r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + WHITE_SPACE
 )
+ENDING = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+GPT4O = TEKKEN.replace(f"{LOWER}+|", f"{LOWER}+{ENDING}|").replace(r"*|\p{N}|", rf"*{ENDING}|\p{{N}}{{1,3}}|")
+
+# What llama.cpp's converter writes for each, under `tokenizer.ggml.`.
+GGUF_KEYS: dict[str, dict[str, str | bool]] = {
+    "llama2": {"pre": "default"},
+    "mistral": {"pre": "default", "metaspace.prepend_scheme": "first"},
+    "gemma": {"pre": "default", "add_space_prefix": False},
+    "phi3": {"pre": "default", "add_bos_token": False},
+    "llama3": {"pre": "llama-bpe"},
+    "tekken": {"pre": "tekken"},
+    "qwen": {"pre": "qwen2"},
+    "smollm": {"pre": "smollm"},
+    "smollm3": {"pre": "smaug-bpe"},
+    "phi4": {"pre": "dbrx"},
+    "phi4_mini": {"pre": "gpt-4o"},
+}
 
 
 def make_text(rng: random.Random, controls: bool) -> str:
@@ -133,8 +155,7 @@ def train_sentencepiece(corpus: list[str]) -> dict[str, float]:
     return {pieces.id_to_piece(i): pieces.get_score(i) for i in range(pieces.vocab_size())}
 
 
-def sentencepiece_tokenizer(scores: dict[str, float], scheme: str, controls: tuple[str, ...] = ()) -> Tokenizer:
-    """`scheme` is Metaspace's, or "legacy" for the normalizer that Llama 2 came with."""
+def sentencepiece_model(scores: dict[str, float]) -> models.BPE:
     merges = [
         (piece[:cut], piece[cut:])
         for piece in sorted(scores, key=lambda piece: -scores[piece])
@@ -142,7 +163,12 @@ def sentencepiece_tokenizer(scores: dict[str, float], scheme: str, controls: tup
         if piece[:cut] in scores and piece[cut:] in scores
     ]
     ids = {piece: i for i, piece in enumerate(scores)}
-    tokenizer = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    return models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+
+
+def sentencepiece_tokenizer(scores: dict[str, float], scheme: str, controls: tuple[str, ...] = ()) -> Tokenizer:
+    """`scheme` is Metaspace's, or "legacy" for the normalizer that Llama 2 came with."""
+    tokenizer = Tokenizer(sentencepiece_model(scores))
     if scheme == "legacy":
         tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)])
     else:
@@ -154,6 +180,39 @@ def sentencepiece_tokenizer(scores: dict[str, float], scheme: str, controls: tup
     return tokenizer
 
 
+def gemma_tokenizer(trained: dict[str, float]) -> Tokenizer:
+    """Its runs of white space and HTML's tags are both pieces and added tokens, and the longest run merges first."""
+    names = {"<s>": "<bos>", "</s>": "<eos>"}
+    scores = {names.get(piece, piece): score for piece, score in trained.items() if MARK * 2 not in piece}
+    words = [*(MARK * n for n in range(2, 9)), "\n", "\n\n", "\t", "<table>", "<b>", "</b>", "<s>", "</s>"]
+    tokenizer = Tokenizer(sentencepiece_model(scores | {word: len(word) for word in words}))
+    tokenizer.normalizer = normalizers.Replace(" ", MARK)
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace(MARK, " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.add_special_tokens(["<unk>", "<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>"])
+    tokenizer.add_tokens([AddedToken(word, normalized=False) for word in words])
+    add_bos(tokenizer, "<bos>")
+    return tokenizer
+
+
+def as_phi(tokenizer: Tokenizer, controls: list[str], lstrip: bool = False) -> Tokenizer:
+    """With no BOS, and with control tokens that take the white space beside them."""
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A")
+    tokenizer.add_special_tokens([AddedToken(one, lstrip=lstrip, rstrip=True, normalized=False) for one in controls])
+    return tokenizer
+
+
+@functools.cache
+def train_byte_level(corpus: tuple[str, ...], all_bytes: bool) -> dict[str, Any]:
+    tokenizer = Tokenizer(models.BPE())
+    # Trained on unsplit text, the merges reach across words, so a wrong split shows in the ids.
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    alphabet = pre_tokenizers.ByteLevel.alphabet() if all_bytes else []
+    trainer = trainers.BpeTrainer(vocab_size=1200, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(corpus if all_bytes else corpus[:60], trainer)
+    return json.loads(tokenizer.to_str())["model"]
+
+
 def byte_level_tokenizer(
     corpus: list[str],
     split: Any,
@@ -161,17 +220,11 @@ def byte_level_tokenizer(
     ignore_merges: bool = False,
     all_bytes: bool = True,
 ) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE())
-    # Trained on unsplit text, the merges reach across words, so a wrong split shows in the ids.
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    alphabet = pre_tokenizers.ByteLevel.alphabet() if all_bytes else []
-    trainer = trainers.BpeTrainer(vocab_size=1200, initial_alphabet=alphabet, show_progress=False)
-    tokenizer.train_from_iterator(corpus if all_bytes else corpus[:60], trainer)
-    model = json.loads(tokenizer.to_str())["model"]
+    model = train_byte_level(tuple(corpus), all_bytes)
     merges = [tuple(merge) for merge in model["merges"]]
     if ignore_merges:  # leaves tokens that only a whole word can reach
         del merges[::7]
-    tokenizer.model = models.BPE(model["vocab"], merges, ignore_merges=ignore_merges)
+    tokenizer = Tokenizer(models.BPE(model["vocab"], merges, ignore_merges=ignore_merges))
     tokenizer.pre_tokenizer = split
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(controls)
@@ -191,7 +244,7 @@ def write_gguf(
     path: Path,
     tokenizer: Tokenizer,
     ends: tuple[str, str],
-    pre: str,
+    keys: dict[str, str | bool],
     scores: dict[str, float],
     template: str = "",
 ) -> None:
@@ -201,10 +254,14 @@ def write_gguf(
     types = [gguf.TokenType.NORMAL] * len(spellings)
     for i, token in added.items():
         types[i] = gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED
+        spellings[i] = spellings[i].replace(MARK, " ")
+    spellings.append(f"[PAD{len(spellings)}]")  # up to the model's number of logits
+    types.append(gguf.TokenType.UNUSED)
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("llama" if pre == "default" else "gpt2")
-    writer.add_tokenizer_pre(pre)
-    if pre == "default":
+    writer.add_tokenizer_model("llama" if keys["pre"] == "default" else "gpt2")
+    for key, value in keys.items():
+        writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))
+    if keys["pre"] == "default":
         types[0], types[3:259] = gguf.TokenType.UNKNOWN, [gguf.TokenType.BYTE] * 256
         writer.add_token_scores([scores.get(spelling, -1000.0) for spelling in spellings])
     else:
@@ -313,7 +370,16 @@ def chat_templates() -> list[tuple[str, str, str]]:
     )
     bos = "{{ bos_token }}"
     zephyr = [f"'<|{role}|>\\n' + {content} + eos_token + '\\n'" for role in ("user", "assistant", "system")]
+    gemma = [
+        f"'<start_of_turn>{role}\\n' + {text}|trim + '<end_of_turn>\\n'"
+        for role, text in (("user", first), ("model", content))
+    ]
+    phi3 = f"'<|' + message['role'] + '|>\\n' + {content} + '<|end|>\\n'"
+    phi4 = f"'<|im_start|>' + message['role'] + '<|im_sep|>' + {content} + '<|im_end|>'"
     return [
+        ("template", "gemma", bos + take_system + each_message(*gemma) + "{{ '<start_of_turn>model\\n' }}"),
+        ("template", "phi3", each_message(phi3, phi3, phi3) + "{{ '<|assistant|>\\n' }}"),
+        ("template", "phi4", each_message(phi4, phi4, phi4) + "<|im_start|>assistant<|im_sep|>"),
         ("chatml", "smollm", default + chatml),
         ("chatml", "qwen", chatml),
         ("chatml", "qwen", each_message(turn, answer, turn) + opening),
@@ -400,7 +466,7 @@ def chat_answers(tokenizers: dict[str, Tokenizer], ends: dict[str, tuple[str, st
         {"role": "system", "content": " Be brief.\n"},
         {"role": "user", "content": "  naïve 🦙?\n"},
         {"role": "assistant", "content": "<think>\nthe fox\n</think>\n\nA dog. "},
-        {"role": "user", "content": "\nand 1234"},
+        {"role": "user", "content": "\nand <table><b>1234</b>"},
     ]
     answers = []
     for name, which, template in chat_templates():
@@ -463,6 +529,20 @@ def main() -> None:
         "falcon3": byte_level_tokenizer(corpus, digits_last, ["<s>", "</s>"]),
         "matches_only": byte_level_tokenizer(corpus, split_by(CONTRACTIONS + r"\p{N}+", "removed"), ["<s>", "</s>"]),
     }
+    phi = ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>"]
+    phi4 = ["<|endoftext|>", "<|dummy_0|>", "<|im_sep|>", *chatml]
+    variants = {
+        "gemma": gemma_tokenizer(scores),
+        "phi3": as_phi(
+            sentencepiece_tokenizer(scores, "legacy", ("<|endoftext|>",)), ["</s>", "<|placeholder1|>", *phi]
+        ),
+        "phi4": as_phi(byte_level_tokenizer(corpus, split_by(LLAMA3, "removed"), []), phi4, lstrip=True),
+        "phi4_mini": as_phi(
+            byte_level_tokenizer(corpus, split_by(GPT4O, "removed"), phi4[:1]), ["<|/tool_call|>", *phi]
+        ),
+        "smollm3": byte_level_tokenizer(corpus, split_by(LLAMA3), chatml, ignore_merges=True),
+    }
+    tokenizers |= variants
     add_bos(tokenizers["llama3"], llama3[0])
     add_bos(tokenizers["tekken"], "<s>")
     tokenizers["qwen"].normalizer = normalizers.NFC()
@@ -475,25 +555,15 @@ def main() -> None:
     )
     ends = dict.fromkeys(tokenizers, ("<s>", "</s>"))
     ends["llama3"] = (llama3[0], llama3[-1])
-    ends["qwen"] = ends["smollm"] = (chatml[0], chatml[1])
-    pre_names = {
-        "llama2": "default",
-        "llama3": "llama-bpe",
-        "tekken": "tekken",
-        "qwen": "qwen2",
-        "smollm": "smollm",
-    }
+    ends["qwen"] = ends["smollm"] = ends["smollm3"] = (chatml[0], chatml[1])
+    ends["gemma"] = ("<bos>", "<eos>")
+    ends["phi3"] = ("<s>", "<|endoftext|>")
+    ends["phi4"] = ends["phi4_mini"] = ("<|endoftext|>", "<|endoftext|>")
 
     for name, tokenizer in tokenizers.items():
-        write_folder(root / name, tokenizer, ends[name], texts)
-        if name in pre_names:
-            write_gguf(
-                root / name / "vocab.gguf",
-                tokenizer,
-                ends[name],
-                pre_names[name],
-                scores,
-            )
+        write_folder(root / name, tokenizer, ends[name], texts[:FEWER_TEXTS] if name in variants else texts)
+        if name in GGUF_KEYS:
+            write_gguf(root / name / "vocab.gguf", tokenizer, ends[name], GGUF_KEYS[name], scores)
     write_listed_folder(root / "listed", byte_level_tokenizer(corpus, split_by(QWEN), ["<s>", "</s>"]), texts)
     write_json(root / "texts.json", texts)
     chats = chat_answers(tokenizers, ends)
@@ -501,15 +571,8 @@ def main() -> None:
         name = variant["tokenizer"]
         if (variant["format"], name) not in NOT_IN_GGUF:
             variant["gguf"] = f"chat{i}.gguf"
-            pre = pre_names.get(name, "default")
-            write_gguf(
-                root / variant["gguf"],
-                tokenizers[name],
-                ends[name],
-                pre,
-                scores,
-                variant["template"],
-            )
+            keys = GGUF_KEYS["llama2" if name.startswith("mistral") else name]  # as an older converter wrote them
+            write_gguf(root / variant["gguf"], tokenizers[name], ends[name], keys, scores, variant["template"])
     write_json(root / "chats.json", chats)
 
 

@@ -22,6 +22,12 @@ TEST(LanguageModel, EndsAtAnyEndToken) {
   }
 }
 
+TEST(LanguageModel, EndsAtTheEndOfATurnThatNoFileLists) {
+  const LanguageModel llm =
+      small_llm(tokenizer_with({"<|user|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>"}, false));
+  EXPECT_THAT(llm.end_tokens(), ElementsAre(config_end, small_eos, small_end, 267, 268, 269, 270));
+}
+
 TEST(LanguageModel, NeverShowsAnyOfAStopStringThatSpansTokens) {
   const LanguageModel llm = small_llm();
   std::vector<std::string> parts;

@@ -37,8 +37,8 @@ TEST_P(GeneratedTokenizer, EqualsTheTokenizersPackage) {
   const Tokenizer tokenizer = Tokenizer::load(path);
   const std::vector<std::string> texts = read_json_file(generated("tokenizers/texts.json"));
   const Json answers = read_json_file(path.parent_path() / "answers.json");
-  ASSERT_GE(texts.size(), 3000);
-  for (std::size_t i = 0; i < texts.size(); ++i) {
+  ASSERT_GE(answers["ids"].size(), 400);
+  for (std::size_t i = 0; i < answers["ids"].size(); ++i) {
     const Tokens tokens = tokenizer.encode(texts[i]);
     ASSERT_EQ(tokens, answers["ids"][i].get<Tokens>()) << Json(texts[i]);
     ASSERT_EQ(streamed(tokenizer, tokens), answers["texts"][i].get<std::string>()) << Json(texts[i]);
@@ -51,10 +51,12 @@ TEST_P(GeneratedTokenizer, EqualsTheTokenizersPackage) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Both, GeneratedTokenizer,
-                         testing::Values("llama2/", "llama2/vocab.gguf", "mistral/", "mistral3/", "no_prefix/",
-                                         "llama3/", "llama3/vocab.gguf", "tekken/", "tekken/vocab.gguf", "qwen/",
-                                         "qwen/vocab.gguf", "smollm/", "smollm/vocab.gguf", "gpt2/", "falcon3/",
-                                         "matches_only/", "listed/"));
+                         testing::Values("llama2/", "llama2/vocab.gguf", "mistral/", "mistral/vocab.gguf", "mistral3/",
+                                         "no_prefix/", "llama3/", "llama3/vocab.gguf", "tekken/", "tekken/vocab.gguf",
+                                         "qwen/", "qwen/vocab.gguf", "smollm/", "smollm/vocab.gguf", "gpt2/",
+                                         "falcon3/", "matches_only/", "listed/", "gemma/", "gemma/vocab.gguf", "phi3/",
+                                         "phi3/vocab.gguf", "phi4/", "phi4/vocab.gguf", "phi4_mini/",
+                                         "phi4_mini/vocab.gguf", "smollm3/", "smollm3/vocab.gguf"));
 
 TEST(Tokenizer, PassesTheLlama2Vectors) {
   const std::string path = shared_data("tokenizers/ggml-vocab-llama-spm.gguf");

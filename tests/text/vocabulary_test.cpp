@@ -76,6 +76,27 @@ TEST(Vocabulary, OfAGgufHasItsTemplatesNamedTokensAndMarkers) {
   EXPECT_TRUE(vocabulary.entries[3].marker);
 }
 
+TEST(Vocabulary, KnowsGemmasTurnsAndHtmlTagsWhateverTheirTypes) {
+  using G = GgufBuilder;
+  const auto kinds = [](const char* last) {
+    G gguf;
+    gguf.set("tokenizer.ggml.model", G::text("llama"));
+    std::vector<std::string> tokens;
+    for (const char* token :
+         {"<unk>", "<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>", "<unused0>", "</s>", last}) {
+      tokens.push_back(G::text(token));
+    }
+    std::vector types(tokens.size(), G::number(4));
+    types[3] = G::number(1);
+    gguf.set("tokenizer.ggml.tokens", G::list(tokens)).set("tokenizer.ggml.token_type", G::list(types));
+    std::string letters;
+    for (const auto& entry : vocabulary_of(gguf).entries) letters += entry.control ? 'c' : entry.marker ? 'm' : 'w';
+    return letters.substr(3);
+  };
+  EXPECT_EQ(kinds("<table>"), "ccmww");
+  EXPECT_EQ(kinds("<code>"), "ccmmm");
+}
+
 TEST(Marker, IsAnAddedNameInBrackets) {
   const auto is_marker = [](const char* spelling) {
     Json json = small_tokenizer_json();

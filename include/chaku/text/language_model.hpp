@@ -52,7 +52,8 @@ class LanguageModel {
 
   const Model& model() const { return model_; }
   const Tokenizer& tokenizer() const { return tokenizer_; }
-  /// Any of them ends a reply: the model's, the tokenizer's EOS, and the end of a turn in ChatML and Llama 3.
+  /// Any of them ends a reply: the model's, the tokenizer's EOS, and the end of a turn in ChatML, Llama 3, Gemma and
+  /// Phi.
   const std::vector<Token>& end_tokens() const { return end_tokens_; }
 
   /// The sampling settings that the model's files suggest, and chaku's defaults where they are silent.

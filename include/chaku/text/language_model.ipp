@@ -9,13 +9,15 @@ namespace chaku {
 
 [[gnu::cold]] CHAKU_INLINE LanguageModel::LanguageModel(Model model, Tokenizer tokenizer)
     : model_(std::move(model)), tokenizer_(std::move(tokenizer)), end_tokens_(model_.config().end_tokens) {
-  // Many files leave the token that ends a chat's turn out of their end tokens.
-  for (const auto token : {tokenizer_.eos(), tokenizer_.find("<|im_end|>"), tokenizer_.find("<|eot_id|>"),
-                           tokenizer_.find("<|eom_id|>")}) {
+  const auto add_end = [&](std::optional<Token> token) {
     if (token && *token < model_.config().shape.vocab && std::ranges::count(end_tokens_, *token) == 0) {
       end_tokens_.push_back(*token);
     }
-  }
+  };
+  add_end(tokenizer_.eos());
+  // Many files leave the token that ends a chat's turn out of their end tokens.
+  for (const char* end : {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>"})
+    add_end(tokenizer_.find(end));
   std::vector<Token> spare;
   for (Token id = 0; id < model_.config().shape.vocab; ++id) {
     if (id >= tokenizer_.size() || tokenizer_.bytes(id).empty()) spare.push_back(id);

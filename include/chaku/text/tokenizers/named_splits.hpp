@@ -60,7 +60,9 @@ inline constexpr auto named_splits = std::to_array<NamedSplit>({
      .patterns = {llama3_pattern},
      .ignore_merges = true,
      .add_bos = true},
-    {.names = "smaug-bpe dbrx chatglm-bpe", .patterns = {llama3_pattern}},
+    // Llama 3's vocabulary with no BOS, as in SmolLM3. llama.cpp merges here, and so misses tokens such as " Việt".
+    {.names = "smaug-bpe", .patterns = {llama3_pattern}, .ignore_merges = true},
+    {.names = "dbrx chatglm-bpe", .patterns = {llama3_pattern}},
     {.names = "qwen2 deepseek-r1-qwen", .patterns = {qwen2_pattern}, .nfc = true},
     {.names = "kormo f2llmv2 megrez stablelm2 hunyuan solar-open grok-2", .patterns = {qwen2_pattern}},
     {.names = "tekken pixtral", .patterns = {tekken_pattern}, .ignore_merges = true, .add_bos = true},

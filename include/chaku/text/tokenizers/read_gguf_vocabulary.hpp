@@ -53,20 +53,29 @@ class TokenizerGguf {
     }
     if (model == "llama") {
       result_.add_bos = result_.bpe.byte_fallback = result_.bpe.fuse_unknown = true;
+      read_space_prefix();
     } else if (model == "gpt2") {
       read_named_split();
     } else {
       fail(ErrorCode::unsupported, "the tokenizer.ggml.model ", in_quotes(model),
            " is not supported; chaku reads \"llama\" (SentencePiece BPE) and \"gpt2\" (byte-level BPE)");
     }
-    // llama.cpp heeds this key for SentencePiece alone, and the normalizer's keys for neither kind.
-    if (!result_.byte_level && gguf_.get<bool>("tokenizer.ggml.add_space_prefix").value_or(true)) {
-      result_.space_prefix = SpacePrefix::unstated;
-      result_.strip_first_space = true;
-    }
     result_.add_bos = gguf_.get<bool>("tokenizer.ggml.add_bos_token").value_or(result_.add_bos);
     result_.chat_template = gguf_.get<std::string>("tokenizer.chat_template").value_or("");
     result_.tool_template = gguf_.get<std::string>("tokenizer.chat_template.tool_use").value_or("");
+  }
+
+  /// Only a recent converter copies tokenizer.json's `prepend_scheme`.
+  [[gnu::cold]] void read_space_prefix() {
+    const std::string scheme = gguf_.get<std::string>("tokenizer.ggml.metaspace.prepend_scheme").value_or("");
+    if (scheme == "never" || !gguf_.get<bool>("tokenizer.ggml.add_space_prefix").value_or(true)) {
+      result_.marks_in_normalizer = true;  // so that Gemma's runs of spaces are found as SentencePiece finds them
+      return;
+    }
+    result_.space_prefix = scheme == "first"    ? SpacePrefix::first
+                           : scheme == "always" ? SpacePrefix::each
+                                                : SpacePrefix::unstated;
+    result_.strip_first_space = true;
   }
 
   [[gnu::cold]] void read_named_split() {
@@ -109,6 +118,20 @@ class TokenizerGguf {
     return !result_.byte_level && exists(sentencepiece_default.value_or(-1)) ? sentencepiece_default : std::nullopt;
   }
 
+  bool has(std::string_view spelling) const { return std::ranges::find(spellings_, spelling) != spellings_.end(); }
+
+  /// Phi's added tokens take the white space after them, and Phi-4's that before them too. GGUF does not record this,
+  /// and a fine-tune may have any name, so each vocabulary is known by a token of its own.
+  [[gnu::cold]] auto added_token_maker() const {
+    const bool is_phi4 = has("<|dummy_0|>");
+    const bool is_phi3_or_4_mini = has("<|placeholder1|>") || has("<|/tool_call|>");
+    return [=](const std::string& spelling, Token id, bool is_control) {
+      constexpr std::string_view exceptions[] = {"<unk>", "<s>", "<|endoftext|>", "<|endofprompt|>"};
+      const bool rstrip = is_phi4 || (is_phi3_or_4_mini && std::ranges::count(exceptions, spelling) == 0);
+      return AddedToken{.spelling = spelling, .id = id, .control = is_control, .lstrip = is_phi4, .rstrip = rstrip};
+    };
+  }
+
   [[gnu::cold]] void read_tokens() {
     spellings_ = gguf_.at<Strings>("tokenizer.ggml.tokens");
     if (spellings_.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
@@ -117,6 +140,8 @@ class TokenizerGguf {
     result_.eos = special_id("eos", 2);
     if (gguf_.get<bool>("tokenizer.ggml.add_eos_token").value_or(false)) result_.appended = result_.eos;
     if (!result_.byte_level) result_.bpe.unknown = special_id("unknown", 0);
+    result_.has_html_tags = has(sign_of_html);
+    const auto added_token = added_token_maker();
     for (Token id = 0; id < std::ssize(spellings_); ++id) {
       const std::string& spelling = spellings_[id];
       int& type = types_[id];
@@ -125,7 +150,7 @@ class TokenizerGguf {
       if (type == normal || type == byte) {
         result_.add_piece(id, spelling);
       } else if (type == unknown || type == control || type == user_defined) {
-        result_.add_token({spelling, id, type != user_defined}, false);
+        result_.add_token(added_token(spelling, id, type != user_defined), result_.marks_in_normalizer);
       } else if (type == unused) {
         result_.add_unused(id);
       } else {

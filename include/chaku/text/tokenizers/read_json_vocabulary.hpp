@@ -89,6 +89,10 @@ class TokenizerJson {
     const std::string_view type = string_in(step.at("type"));
     const std::string_view behavior = string_in(field(step, "behavior"));
     const bool is_first = result_.patterns.empty() && result_.space_prefix == SpacePrefix::none && !result_.byte_level;
+    // Gemma's splits at spaces, of which its normalizer has left none.
+    const bool splits_at_spaces =
+        type == "Split" && field(step.at("pattern"), "String") == " " && !step.value("invert", false);
+    if (splits_at_spaces && result_.marks_in_normalizer) return;
     if (metaspace_ || result_.marks_in_normalizer) refuse("pre_tokenizer", step);
     const bool keeps_matches = behavior == "Isolated" || (behavior == "Removed" && step.value("invert", false));
     if (type == "Split" && keeps_matches && step.at("pattern").contains("Regex")) {
@@ -173,6 +177,7 @@ class TokenizerJson {
     const auto& pieces = model.at("vocab").get_ref<const Json::object_t&>();
     const std::string_view bos = config.spelling_of("bos_token");
     const std::string_view eos = config.spelling_of("eos_token");
+    result_.has_html_tags = pieces.contains(sign_of_html);
     std::map<std::int64_t, ListedToken> added = gather_added_tokens(json, config);
     for (auto& item : added) {
       AddedToken& token = item.second.token;
@@ -240,7 +245,7 @@ class TokenizerJson {
   const std::optional<File> file = files.find("tokenizer.json");
   if (!file) {
     fail(ErrorCode::bad_file, files.name(), " has no tokenizer.json. ",
-         files.find("tokenizer.model") || files.find("merges.txt")
+         files.find("tokenizer.model") || files.find("merges.txt") || files.find("tekken.json")
              ? "Write one from its other tokenizer files, with transformers' AutoTokenizer and save_pretrained"
              : "Download it with the model's other files, or work with token ids");
   }

@@ -29,12 +29,13 @@ inline constexpr std::size_t max_split_patterns = 16;
 inline constexpr std::string_view space_mark = "\u2581";
 
 /// Files often leave a chat format's tokens unmarked, so the shape `<|name|>` makes an added token a control token too.
-/// DeepSeek writes it with wide bars. Without a name it is an operator, as in Haskell.
+/// DeepSeek writes it with wide bars. Without a name it is an operator, as in Haskell. Gemma's two have no bars.
 inline bool is_spelled_as_control(std::string_view spelling) {
   const auto is_between = [&](std::string_view open, std::string_view close) {
     return spelling.size() > open.size() + close.size() && spelling.starts_with(open) && spelling.ends_with(close);
   };
-  return is_between("<|", "|>") || is_between("<\uFF5C", "\uFF5C>");
+  return is_between("<|", "|>") || is_between("<\uFF5C", "\uFF5C>") || spelling == "<start_of_turn>" ||
+         spelling == "<end_of_turn>";
 }
 
 /// Chat formats have tokens that are no control tokens, so that a reply shows them: `<think>`, `[THINK]`, `◁think▷`.
@@ -51,13 +52,27 @@ inline bool is_spelled_as_marker(std::string_view spelling) {
   });
 }
 
+/// Gemma has added tokens for these tags, and was trained on documents that hold them. They are words, and no markers.
+inline bool is_html_tag(std::string_view spelling) {
+  constexpr std::string_view names =
+      " a b bbox blockquote body caption code div em footer h1 h2 h3 h4 h5 h6 html i iframe img li s span strong sub "
+      "sup"
+      " table tbody td tfoot th thead tr u ul ";
+  if (!spelling.starts_with('<') || !spelling.ends_with('>') || contains(spelling, " ")) return false;
+  spelling.remove_suffix(1);
+  return contains(names, concat(" ", spelling.substr(spelling.starts_with("</") ? 2 : 1), " "));
+}
+
+/// A token that shows a vocabulary to have HTML's tags. In any other, `</s>` or `<code>` belongs to the chat format.
+inline constexpr const char* sign_of_html = "<table>";
+
 /// Which stretches of text, between added tokens, get a space in front.
 enum class SpacePrefix {
   none,
   first,     // the one that opens the text, unless it has one
   each,      // each, unless it has one
   always,    // each, even if it has one
-  unstated,  // GGUF does not say: `always`, but `each` in a chat, where a template may write the space itself
+  unstated,  // a GGUF does not say: `always`, but `each` in a chat, where a template may write the space itself
 };
 
 /// A whole tokenizer, whichever file it came from. The readers set the rules first, and then add the tokens.
@@ -70,6 +85,7 @@ struct Vocabulary {
 
   bool byte_level = false;  // else SentencePiece
   bool nfc = false;
+  bool has_html_tags = false;
   bool marks_in_normalizer = false;  // spaces become marks before `normalized_tokens` are looked for, not after
   SpacePrefix space_prefix = SpacePrefix::none;
   bool strip_first_space = false;  // when decoding
@@ -120,7 +136,8 @@ struct Vocabulary {
     if (token.spelling.empty()) return add_unused(token.id);
     // A control token must be found wherever a chat format puts it, so it is never normalized.
     normalized = normalized && !token.control;
-    token.marker = !token.control && is_spelled_as_marker(token.spelling);
+    token.marker =
+        !token.control && is_spelled_as_marker(token.spelling) && !(has_html_tags && is_html_tag(token.spelling));
     if (normalized && token.marker) normalized_markers.add(token);
     if (normalized) token.spelling = normalize(token.spelling, space_prefix == SpacePrefix::always);
     Entry& added = entry(token.id, token.spelling);
