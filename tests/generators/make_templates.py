@@ -16,8 +16,10 @@ import contextlib
 import copy
 import json
 import random
+import re
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -173,6 +175,31 @@ def conversations() -> list[dict[str, Any]]:
     ]
 
 
+def with_calls_as_content(template: str, message: dict[str, Any]) -> dict[str, Any]:
+    """What a user of transformers must give SmolLM3 and Granite 3, whose templates ask for calls but write none."""
+    if "tool_calls" in template or not ("<tool_call>" in template or "<|tool_call|>" in template):
+        return message
+    if message["role"] == "tool" and "'tool_response'" in template:
+        return {**message, "role": "tool_response"}
+    if not (calls := [call["function"] for call in message.get("tool_calls", [])]):
+        return message
+    if "<|tool_call|>" in template:
+        return {**message, "content": "<|tool_call|>" + json.dumps(calls, ensure_ascii=False)}
+    each = [f"<tool_call>\n{json.dumps(call, ensure_ascii=False)}\n</tool_call>" for call in calls]
+    return {**message, "content": "\n".join(each)}
+
+
+def forms_of(template: str, given: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """The messages in each form that chaku tries, until the template takes one."""
+    yield (messages := [with_calls_as_content(template, message) for message in given])
+    yield (filled := [{**message, "content": message["content"] or ""} for message in messages])
+    if re.search(r"""\.text|\[['"]text['"]\]""", template):
+        yield [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in filled]
+    if messages[0]["role"] == "system":
+        system, user, *rest = messages
+        yield [{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest]
+
+
 def published_prompts() -> dict[str, Any]:
     """The clock stands still, so that the test can set the same time."""
     now = 1_720_180_800
@@ -188,9 +215,7 @@ def published_prompts() -> dict[str, Any]:
         )
 
     def prompt_or_null(template: str, conversation: dict[str, Any]) -> Any:
-        """Where a template fails on a null content, chaku tries an empty one."""
-        filled = [{**message, "content": message["content"] or ""} for message in conversation["messages"]]
-        for messages in (conversation["messages"], filled):
+        for messages in forms_of(template, conversation["messages"]):
             with contextlib.suppress(Exception):
                 return prompt(template, {**conversation, "messages": messages})
         return None

@@ -4,6 +4,7 @@
 
 #include <fstream>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "support/errors.hpp"
@@ -17,7 +18,7 @@ using testing::ElementsAre;
 TEST(ChatFormat, EqualsApplyChatTemplate) {
   REQUIRE_PATH(generated("tokenizers"));
   const Json variants = read_json_file(generated("tokenizers/chats.json"));
-  ASSERT_EQ(variants.size(), 14);
+  ASSERT_EQ(variants.size(), 17);
   for (const Json& variant : variants) {
     const std::filesystem::path folder = generated("tokenizers") / variant["tokenizer"].get<std::string>();
     std::vector tokenizers{tokenizer_of({{"tokenizer.json", read_file(folder / "tokenizer.json")},
@@ -201,6 +202,38 @@ TEST(ChatFormat, TakesTheTemplateForToolsAndTheArgumentsThatATemplateWants) {
   const std::vector<Message> messages{{.role = Role::assistant, .tool_calls = {{"f", R"({"b":1})"}}}};
   EXPECT_EQ(format.write(messages).str(), "plain");
   EXPECT_EQ(format.write(messages, {.tools = "[]"}).str(), R"(a{"b":1})");
+}
+
+TEST(ChatFormat, GivesPartsOrNoSystemMessageToATemplateThatFailsOtherwise) {
+  const std::vector<Message> messages{{Role::system, "S"}, {Role::user, "U"}, {Role::assistant, "A"}};
+  const auto written = [&](const std::string& turn) {
+    return ChatFormat(small_tokenizer("{% for m in messages %}" + turn + "{% endfor %}")).write(messages).str();
+  };
+  EXPECT_EQ(written("{{ m.content[0]['text'] + ';' }}"), "S;U;A;");
+  const std::string no_system = "{{ raise_exception('No ' + m.role) if m.role == 'system' else m.content + ';' }}";
+  EXPECT_EQ(written(no_system), "S\n\nU;A;");
+  EXPECT_THAT([&] { written(no_system + "{{ raise_exception('No more') }}"); },
+              fails(ErrorCode::bad_argument, "No system"));
+}
+
+TEST(ChatFormat, WritesCallsIntoTheContentForATemplateThatOnlyAsksForThem) {
+  const std::vector<Message> messages{
+      {.role = Role::assistant, .content = "a", .tool_calls = {{"f", R"({"b":"<tool_call><|tool_call|>"})"}, {"g"}}}};
+  const std::string f = R"({"name": "f", "arguments": {"b": "<tool_call><|tool_call|>"}})";
+  const std::string g = R"({"name": "g", "arguments": {}})";
+  for (const auto& [words, text, markers] : std::vector<std::tuple<std::string, std::string, Tokens>>{
+           {"<tool_call>",
+            "a\n<tool_call>\n" + f + "\n</tool_call>\n<tool_call>\n" + g + "\n</tool_call>",
+            {266, 267, 266, 267}},
+           {"<|tool_call|>", "a<|tool_call|>[" + f + ", " + g + "]", {268}},
+           {"<tool_call> tool_calls", "a", {}}}) {
+    const std::string source = "{% set unused = '" + words + "' %}{{ messages[0].content }}";
+    const ChatFormat format(tokenizer_with({"<tool_call>", "</tool_call>", "<|tool_call|>"}, false, source));
+    EXPECT_EQ(format.write(messages).str(), text);
+    Tokens tokens = format.encode(messages);
+    std::erase_if(tokens, [](Token token) { return token < small_bos; });
+    EXPECT_EQ(tokens, markers) << words;
+  }
 }
 
 TEST(Messages, GoToAndFromOpenAisForm) {

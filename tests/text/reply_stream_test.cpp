@@ -72,6 +72,8 @@ TEST(ReplyStream, PartsReasoningAnswerAndCallsWhetherMarkersAreTokensOrText) {
        "",
        {f, {"g", "{}", "x"}}},
       {R"(a${[TOOL_CALLS]}g${[ARGS]}{}${[TOOL_CALLS]}g${[CALL_ID]}x${[ARGS]}{})", "", "a", {g, {"g", "{}", "x"}}},
+      {"${<|tool_call|>}[" + f_json + R"(, {"name": "g"}])", "", "", {f, g}},
+      {R"(${<tool_call>}[{"arguments": {}, "name": "g"}])", "", "", {g}},
       {R"({"name": "Lima", "height": 154})", "", R"({"name": "Lima", "height": 154})"},
       {R"(So: {"name": "f"})", "", R"(So: {"name": "f"})"}};
   for (const int kind : {0, 1, 2}) {

@@ -33,9 +33,12 @@ constexpr WrittenStyle written_styles[] = {
     {"[TOOL_CALLS][{{ f|tojson }}]", R"([TOOL_CALLS] [{"name": "add", "arguments": {"n": 1}}])",
      R"([TOOL_CALLS][{"name": "add", "arguments": {"n": 1}}, {"name": "add_all", "arguments": {}}])"},
     {"[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments|tojson }}", R"([TOOL_CALLS]add[ARGS]{"n": 1})",
-     R"([TOOL_CALLS]add[ARGS]{"n": 1}[TOOL_CALLS]add_all[ARGS]{})"}};
+     R"([TOOL_CALLS]add[ARGS]{"n": 1}[TOOL_CALLS]add_all[ARGS]{})"},
+    {"<|tool_call|>[{{ f|tojson }}]", R"(<|tool_call|>[{"name": "add", "arguments": {"n": 1}}])",
+     R"(<tool_call>[{"name": "add", "arguments": {"n": 1}}, {"name": "add_all", "arguments": {}}])"}};
 
-const std::vector<std::string> call_markers{"<tool_call>", "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]", "[ARGS]"};
+const std::vector<std::string> call_markers{"<tool_call>",  "</tool_call>", "<|python_tag|>",
+                                            "[TOOL_CALLS]", "[ARGS]",       "<|tool_call|>"};
 
 Tokenizer tokenizer_writing(const WrittenStyle& style, const std::vector<std::string>& added = {},
                             bool special = false) {
@@ -67,9 +70,18 @@ TEST(ToolConstraint, TakesTheStyleOfTheTemplate) {
 
 TEST(ToolConstraint, FindsTheStyleOfRealTemplates) {
   REQUIRE_PATH(shared_data("chat-templates.jsonl"));
-  std::map<std::string, int> styles{
-      {"ollama qwen3:0.6b", 0}, {"ollama llama3.2:3b", 1}, {"mistralai/Mistral-Nemo-Instruct-2407", 2},
-      {"mistral-common-v7", 2}, {"mistral-common-v11", 3}, {"mistral-common-v13", 3}};
+  std::map<std::string, int> styles{{"ollama qwen3:0.6b", 0},
+                                    {"ollama llama3.2:3b", 1},
+                                    {"mistralai/Mistral-Nemo-Instruct-2407", 2},
+                                    {"mistral-common-v7", 2},
+                                    {"mistral-common-v11", 3},
+                                    {"mistral-common-v13", 3},
+                                    {"HuggingFaceTB/SmolLM3-3B", 0},
+                                    {"Mistral-Small-3.2-24B-Instruct-2506", 3},
+                                    {"ollama granite3-dense:2b", 4},
+                                    {"ollama granite3.1-moe:1b", 4},
+                                    {"ollama granite3.3:2b", 4},
+                                    {"ollama granite4:latest", 0}};
   std::ifstream lines(shared_data("chat-templates.jsonl"));
   for (std::string line; std::getline(lines, line);) {
     const Json entry = Json::parse(line);
@@ -136,7 +148,7 @@ TEST(ToolConstraint, NoneAllowsNoCall) {
   const Constraint none = Constraint::tool_calls(ChatFormat(tokenizer), {two_tools, ToolChoice::none});
   MaskedWalk walk(small_llm(tokenizer), none);
   EXPECT_TRUE(walk.write("Where it has a token, <tool_call> is only text") && walk.may_end());
-  for (const char* opener : {"${<tool_call>}", "${<|python_tag|>}", "${[TOOL_CALLS]}"})
+  for (const char* opener : {"${<tool_call>}", "${<|python_tag|>}", "${[TOOL_CALLS]}", "${<|tool_call|>}"})
     EXPECT_FALSE(walk.write(opener));
   EXPECT_FALSE(none.accepts(R"({"name": "add_all", "arguments": {}})"));
 }

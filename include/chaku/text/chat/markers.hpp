@@ -28,11 +28,13 @@ class Markers {
     python_tag,
     tool_calls,
     call_id,
-    args
+    args,
+    granite_call
   };
-  static constexpr std::array<std::string_view, 10> spellings{
-      "<think>",      "</think>",       "[THINK]",      "[/THINK]",  "<tool_call>",
-      "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"};
+  static constexpr std::array<std::string_view, 11> spellings{
+      "<think>",        "</think>",     "[THINK]",   "[/THINK]", "<tool_call>",  "</tool_call>",
+      "<|python_tag|>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]",   "<|tool_call|>"};
+  static constexpr std::array call_openers{tool_call, python_tag, tool_calls, granite_call};
 
   explicit Markers(const Tokenizer& tokenizer) {
     for (std::size_t i = 0; i < spellings.size(); ++i) {

@@ -63,8 +63,6 @@ class ReplyStream {
   /// before it stays held.
   CHAKU_INLINE bool settle_until(std::span<const Markers::Name> names, std::string& out, bool is_last);
 
-  static constexpr Markers::Name call_openers[] = {Markers::tool_call, Markers::python_tag, Markers::tool_calls};
-
   TextStream stream_;
   Markers markers_;
   std::vector<std::string> tools_;  // their names

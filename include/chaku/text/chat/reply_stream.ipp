@@ -99,8 +99,8 @@ CHAKU_INLINE void ReplyStream::read_reasoning(std::string& reasoning, bool is_la
 CHAKU_INLINE void ReplyStream::read_answer(std::string& answer, bool is_last) {
   const bool may_be_bare_call =
       !tools_.empty() && message_.content.empty() && detail::trim_left(held_).starts_with('{');
-  const std::size_t openers = tools_.empty() ? 0 : std::size(call_openers);
-  if (may_be_bare_call || settle_until({call_openers, openers}, answer, is_last)) part_ = Part::calls;
+  const std::size_t openers = tools_.empty() ? 0 : Markers::call_openers.size();
+  if (may_be_bare_call || settle_until({Markers::call_openers.data(), openers}, answer, is_last)) part_ = Part::calls;
 }
 
 CHAKU_INLINE void ReplyStream::read_calls(std::string& answer) {
@@ -115,12 +115,12 @@ CHAKU_INLINE void ReplyStream::read_calls(std::string& answer) {
       held_ = std::string(rest);
       continue;
     }
-    for (const Markers::Name opener : call_openers) markers_.accept(rest, opener);
+    for (const Markers::Name opener : Markers::call_openers) markers_.accept(rest, opener);
     const std::size_t opened = held_.size() - rest.size();
     answer += markers_.unmarked(std::string_view(held_).substr(0, opened));
     held_.erase(0, opened);
     skips_blanks_ = false;
-    settle_until(call_openers, answer, true);
+    settle_until(Markers::call_openers, answer, true);
   }
 }
 

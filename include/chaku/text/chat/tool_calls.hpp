@@ -17,6 +17,7 @@
 //   Llama 3        <|python_tag|>{"name": "f", "parameters": {...}}; {...}    with or without the tag
 //   Mistral        [TOOL_CALLS][{"name": "f", "arguments": {...}, "id": "x"}]
 //                  [TOOL_CALLS]f[CALL_ID]x[ARGS]{...}                         with or without the id
+//   Granite 3      <|tool_call|>[{"name": "f", "arguments": {...}}]           or after <tool_call>
 namespace chaku::detail {
 
 /// Takes the JSON object or array that `marked` begins with. Throws if it is not whole.
@@ -52,9 +53,9 @@ inline std::string take_identifier(std::string_view& text) {
 [[gnu::cold]] inline std::vector<ToolCall> take_tool_calls(std::string_view& marked, const Markers& markers,
                                                            std::span<const std::string> tools) try {
   std::string_view rest = marked;
-  const bool is_mistral = markers.accept(rest, Markers::tool_calls);
-  const bool is_hermes = markers.accept(rest, Markers::tool_call);
-  const bool is_bare = !is_mistral && !is_hermes && !markers.accept(rest, Markers::python_tag);
+  const bool is_mistral = rest.starts_with(markers[Markers::tool_calls].marked);
+  for (const Markers::Name opener : Markers::call_openers) markers.accept(rest, opener);
+  const bool is_bare = rest.size() == marked.size();
   std::vector<ToolCall> calls;
   rest = trim_left(rest);
   if (is_mistral && !rest.starts_with('[') && !rest.starts_with('{')) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <ctime>
+#include <string>
 #include <string_view>
 
 #include "chaku/text/jinja/hoist.hpp"
@@ -24,6 +25,7 @@ class Template {
     if (!is_utf8(source)) fail(ErrorCode::bad_file, "the chat template is not UTF-8");
     naming_line([&](int& line) { root_ = Parser::parse(source, line); });
     Hoister::hoist(root_);
+    source_ = source;
   }
 
   /// `now` is the time for `strftime_now`. The steps are added to `spent`, and the limit is on that sum.
@@ -40,6 +42,9 @@ class Template {
 
   /// Whether it has a variable of this name anywhere.
   bool mentions(std::string_view name) const { return mentions(root_, name); }
+
+  /// Whether its source has these characters anywhere.
+  bool spells(std::string_view words) const { return detail::contains(source_, words); }
 
  private:
   template <class Work>
@@ -70,6 +75,7 @@ class Template {
   }
 
   Node root_;
+  std::string source_;
 };
 
 }  // namespace chaku::detail::jinja

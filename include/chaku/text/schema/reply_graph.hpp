@@ -61,14 +61,17 @@ class ReplyGraph {
  private:
   Markers::Name own_opener() const {
     if (rules_->style == CallStyle::hermes) return Markers::tool_call;
+    if (rules_->style == CallStyle::granite) return Markers::granite_call;
     return rules_->style == CallStyle::llama3 ? Markers::python_tag : Markers::tool_calls;
   }
 
   /// In text, another style's marker would open a call that nothing checks.
   std::vector<Words::Word> call_openers() const {
     std::vector<Words::Word> words;
-    for (const Markers::Name name : {Markers::tool_call, Markers::python_tag, Markers::tool_calls}) {
-      const bool opens_call = rules_->allows_calls && name == own_opener();
+    for (const Markers::Name name : Markers::call_openers) {
+      // Granite 3.1 writes Hermes' marker, though its template asks for its own.
+      const bool is_own = name == own_opener() || (rules_->style == CallStyle::granite && name == Markers::tool_call);
+      const bool opens_call = rules_->allows_calls && is_own;
       if (opens_call || rules_->allows_text) words.push_back({markers_[name], opens_call ? call : forbidden});
     }
     return words;

@@ -8,7 +8,7 @@
 namespace chaku::detail::schema {
 
 /// The styles of chat/tool_calls.hpp.
-enum class CallStyle { hermes, llama3, mistral_list, mistral_named };
+enum class CallStyle { hermes, llama3, mistral_list, mistral_named, granite };
 
 /// What a constraint allows of a reply, for any tokenizer.
 struct ReplyRules {

@@ -26,6 +26,7 @@ namespace chaku::detail::schema {
   std::erase_if(text, [](char byte) { return byte == ' ' || byte == '\n'; });
   if (contains(text, "[TOOL_CALLS]"))
     return contains(text, "[ARGS]") ? CallStyle::mistral_named : CallStyle::mistral_list;
+  if (contains(text, "<|tool_call|>[")) return CallStyle::granite;
   const bool is_llama3 = !contains(text, "<tool_call>") && contains(text, R"({"name":"probe","parameters":{"key")");
   return is_llama3 ? CallStyle::llama3 : CallStyle::hermes;
 } catch (const Error&) {
@@ -95,7 +96,7 @@ class ToolCompiler {
           ObjectRule({{"\"name\"", spelled}, {is_llama3 ? "\"parameters\"" : "\"arguments\"", arguments}})));
     }
     rules_.calls = rules_.call = grammar_.add_node(calls);
-    if (rules_.style == CallStyle::mistral_list) {
+    if (rules_.style == CallStyle::mistral_list || rules_.style == CallStyle::granite) {
       rules_.calls =
           node(ArrayRule{.rest = rules_.call, .min_items = 1, .max_items = rules_.allows_more_calls ? unlimited : 1});
     }
