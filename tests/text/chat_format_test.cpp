@@ -142,9 +142,10 @@ TEST(ChatFormat, NoPublishedTemplateLetsTextSpellAToken) {
   const Json tool{{"type", "function"}, {"function", {{"name", text}, {"description", text}, {"parameters", schema}}}};
   int prompts = 0;
   for_each_published_template({"<|evil|>", "[EVIL]"}, [&](const std::string& name, const Tokenizer& tokenizer) {
+    const ChatFormat format(tokenizer);
     for (const auto& some : {messages, {messages[1], messages[4], messages[5]}}) {
       try {
-        const Tokens tokens = ChatFormat(tokenizer).encode(some, {.tools = Json::array({tool}).dump()});
+        const Tokens tokens = format.encode(some, {.tools = Json::array({tool}).dump()});
         EXPECT_THAT(tokens, testing::Each(testing::Lt(266))) << name;
         prompts += detail::contains(tokenizer.decode(tokens), "<|evil|>") ? 1 : 0;
       } catch (const Error&) {  // the template takes no such conversation

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -218,13 +217,16 @@ TEST(ChatCallbacks, ACopyOrASaveDuringAReplyHoldsTheConversationBeforeIt) {
 
 TEST(ChatAllocations, AFailedOneAnywhereIsBadAllocAndLosesNothing) {
   const TempFolder folder;
-  write_file(folder / "tokenizer.json", small_tokenizer_json().dump());
+  // The time is quadratic in the allocations, and one byte's piece is read as any other's.
+  Json few_pieces = small_tokenizer_json();
+  for (int byte = 1; byte < 256; ++byte) few_pieces["model"]["vocab"].erase(detail::byte_piece(byte));
+  write_file(folder / "tokenizer.json", few_pieces.dump());
   write_file(folder / "tokenizer_config.json",
              R"({"chat_template": [{"name": "default", "template": "{{ messages|map(attribute='content')|join }}"}]})");
-  std::optional<Tokenizer> tokenizer;
-  for_each_failed_allocation([&] { tokenizer = Tokenizer::load(folder.path()); });
+  for_each_failed_allocation([&] { Tokenizer::load(folder.path()); });
 
-  const LanguageModel llm = small_llm(*tokenizer);
+  write_file(folder / "tokenizer.json", small_tokenizer_json().dump());
+  const LanguageModel llm = small_llm(Tokenizer::load(folder.path()));
   const TextOptions brief{.generation = {.max_tokens = 4}};
   Chat chat(llm);
   Chat other(llm, {.system = "another conversation"});

@@ -14,8 +14,7 @@ namespace {
 
 namespace jinja = detail::jinja;
 
-jinja::Text rendered(const std::string& source, const std::string& variables = "{}") {
-  std::size_t steps = 0;
+jinja::Text rendered(const std::string& source, const std::string& variables = "{}", std::size_t steps = 0) {
   return jinja::Template(source).render(jinja::from_json(variables, "the variables").dict(), 1'720'180'800, steps);
 }
 
@@ -25,7 +24,8 @@ TEST(Jinja, GivesWhatTransformersDoesOrSaysWhatIsNotImplemented) {
   int unimplemented = 0;
   for (const std::string group : {"written", "random"}) {
     ASSERT_GT(cases[group].size(), 300);
-    for (const Json& one : cases[group]) {
+    for (std::size_t i = 0; i < (group == "random" ? cases_to_run(cases[group].size()) : cases[group].size()); ++i) {
+      const Json& one = cases[group][i];
       try {
         EXPECT_EQ(Json(jinja::to_utf8(rendered(one[0], cases["variables"]))), one[1]) << one[0];
       } catch (const Error& error) {
@@ -119,8 +119,10 @@ TEST(Jinja, RefusesATemplateThatPassesALimit) {
       {growing("'a'", "n.x + n.x", 99), "steps"},
       {growing("[]", "[n.x, n.x]", 60, "{{ n.x == n.x }}"), "steps"},
       {"{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "steps"}};
+  const std::size_t spent = jinja::max_steps(0) / 10 * 9;  // the rest is enough to build each case's operands
   for (const auto& one : cases) {
-    EXPECT_THAT([&] { rendered(one.first); }, fails(ErrorCode::bad_file, one.second)) << one.first.substr(0, 100);
+    EXPECT_THAT([&] { rendered(one.first, "{}", spent); }, fails(ErrorCode::bad_file, one.second))
+        << one.first.substr(0, 100);
   }
 }
 

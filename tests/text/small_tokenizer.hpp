@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <span>
 #include <string>
@@ -15,6 +16,16 @@ namespace chaku::test {
 
 using detail::Json;
 using Tokens = std::vector<Token>;
+
+/// How many of its random cases a test takes. The sanitizers' build is not optimised and looks for other faults, for
+/// which an eighth is enough.
+constexpr std::size_t cases_to_run(std::size_t all) {
+#ifdef __OPTIMIZE__
+  return all;
+#else
+  return all / 8;
+#endif
+}
 
 inline Json read_json_file(const std::filesystem::path& path) { return Json::parse(read_file(path)); }
 

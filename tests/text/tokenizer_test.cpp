@@ -3,14 +3,17 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <cstring>
 #include <random>
 #include <sstream>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "chaku/text/tokenizers/named_splits.hpp"
 #include "support/errors.hpp"
 #include "support/real_model.hpp"
+#include "support/strings.hpp"
 #include "text/small_tokenizer.hpp"
 
 namespace chaku::test {
@@ -38,12 +41,13 @@ TEST_P(GeneratedTokenizer, EqualsTheTokenizersPackage) {
   const std::vector<std::string> texts = read_json_file(generated("tokenizers/texts.json"));
   const Json answers = read_json_file(path.parent_path() / "answers.json");
   ASSERT_GE(answers["ids"].size(), 400);
-  for (std::size_t i = 0; i < answers["ids"].size(); ++i) {
+  for (std::size_t i = 0; i < cases_to_run(answers["ids"].size()); ++i) {
     const Tokens tokens = tokenizer.encode(texts[i]);
     ASSERT_EQ(tokens, answers["ids"][i].get<Tokens>()) << Json(texts[i]);
     ASSERT_EQ(streamed(tokenizer, tokens), answers["texts"][i].get<std::string>()) << Json(texts[i]);
   }
-  for (const Json& answer : answers["special"]) {
+  for (std::size_t i = 0; i < cases_to_run(answers["special"].size()); ++i) {
+    const Json& answer = answers["special"][i];
     const std::string& text = texts[answer[0]];
     ASSERT_EQ(tokenizer.encode(text, {.bos = false, .special = true, .eos = false}), answer[1].get<Tokens>())
         << Json(text);
@@ -104,12 +108,15 @@ TEST(RealModel, DropsAByteThatItsVocabularyLacks) {
 // A quadratic merge loop, or a regular expression that recurses, would never get through these.
 TEST(Tokenizer, TakesLongWords) {
   REQUIRE_PATH(generated("tokenizers"));
-  for (const char* name : {"llama2", "qwen", "tekken"}) {
+  const auto run_of = [](const char* unit) { return "=" + times(100'000 / static_cast<int>(std::strlen(unit)), unit); };
+  for (const auto& [name, unit] : {std::pair("llama2", " "), {"qwen", "\u0323"}}) {
     const Tokenizer tokenizer = Tokenizer::load(generated("tokenizers") / name);
-    for (const char* unit : {"a", " ", "\n", "A", "\u0323"}) {
-      std::string text = "=";
-      while (text.size() < 100'000) text += unit;
-      EXPECT_TRUE(tokenizer.decode(tokenizer.encode(text)) == text) << name << " " << unit;
+    EXPECT_TRUE(tokenizer.decode(tokenizer.encode(run_of(unit))) == run_of(unit)) << name;
+  }
+  for (const char* unit : {"a", " ", "\n", "A", "\u0323"}) {
+    const std::string text = run_of(unit);
+    for (const std::string_view pattern : {detail::qwen2_pattern, detail::tekken_pattern}) {
+      EXPECT_GE(detail::Pattern(pattern).split({text}).back().size(), 100'000) << unit;
     }
   }
 }

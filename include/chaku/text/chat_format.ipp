@@ -37,7 +37,7 @@ namespace chaku {
   const detail::NamedFormat* const own = is_models_template_ ? format_of_template() : nullptr;
   if (!is_named) format = own;
   if (format != own) {
-    template_ = std::make_shared<const detail::jinja::Template>(format->source());
+    template_ = detail::template_of(*format);
     is_models_template_ = false;
   }
   name_ = format != nullptr ? format->name : "template";
@@ -60,7 +60,7 @@ CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, ChatFormatter formatter
   const std::string own = turns_of(*this);
   ChatFormat other = *this;  // with the same names for the tokens
   for (const detail::NamedFormat& format : detail::named_formats) {
-    other.template_ = std::make_shared<const detail::jinja::Template>(format.source());
+    other.template_ = detail::template_of(format);
     if (own.starts_with(turns_of(other))) return &format;
   }
   return nullptr;

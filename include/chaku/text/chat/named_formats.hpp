@@ -1,9 +1,13 @@
 #pragma once
 
+#include <iterator>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "chaku/base/concat.hpp"
+#include "chaku/text/jinja/template.hpp"
 
 namespace chaku::detail {
 
@@ -45,6 +49,16 @@ inline constexpr NamedFormat named_formats[] = {
      "<|start_header_id|>assistant<|end_header_id|>\n\n", "", "<|eot_id|>"},
     {"zephyr", "<|{{ m.role }}|>\n{{ content }}{{ eos_token }}\n", "<|assistant|>\n", "", ""},
 };
+
+/// `format` is one of those. Each is parsed once, as every `ChatFormat` compares its template with them.
+[[gnu::cold]] inline std::shared_ptr<const jinja::Template> template_of(const NamedFormat& format) {
+  static const auto templates = [] {
+    std::vector<std::shared_ptr<const jinja::Template>> all;
+    for (const NamedFormat& each : named_formats) all.push_back(std::make_shared<const jinja::Template>(each.source()));
+    return all;
+  }();
+  return templates[&format - std::begin(named_formats)];
+}
 
 inline constexpr std::string_view chat_format_names = "chatml, llama2, mistral, llama3 or zephyr";
 

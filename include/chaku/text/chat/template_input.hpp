@@ -84,8 +84,7 @@ inline jinja::Value with_parsed_arguments(const jinja::Value& call) {
   return object;
 }
 
-/// Gemma 2 has no system role. Its makers put the instructions before the user's first words, as Gemma 3's template
-/// does.
+/// Gemma 2 has no system role. This puts the instructions before the user's first words, as Gemma 3's template does.
 inline std::vector<Message> with_system_folded(std::span<const Message> messages) {
   std::vector<Message> folded(messages.begin() + 1, messages.end());
   folded.front().content.insert(0, messages.front().content + "\n\n");

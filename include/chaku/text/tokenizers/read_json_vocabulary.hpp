@@ -245,7 +245,7 @@ class TokenizerJson {
   const std::optional<File> file = files.find("tokenizer.json");
   if (!file) {
     fail(ErrorCode::bad_file, files.name(), " has no tokenizer.json. ",
-         files.find("tokenizer.model") || files.find("merges.txt") || files.find("tekken.json")
+         files.find("tokenizer.model") || files.find("merges.txt")
              ? "Write one from its other tokenizer files, with transformers' AutoTokenizer and save_pretrained"
              : "Download it with the model's other files, or work with token ids");
   }

@@ -56,8 +56,7 @@ inline bool is_spelled_as_marker(std::string_view spelling) {
 inline bool is_html_tag(std::string_view spelling) {
   constexpr std::string_view names =
       " a b bbox blockquote body caption code div em footer h1 h2 h3 h4 h5 h6 html i iframe img li s span strong sub "
-      "sup"
-      " table tbody td tfoot th thead tr u ul ";
+      "sup table tbody td tfoot th thead tr u ul ";
   if (!spelling.starts_with('<') || !spelling.ends_with('>') || contains(spelling, " ")) return false;
   spelling.remove_suffix(1);
   return contains(names, concat(" ", spelling.substr(spelling.starts_with("</") ? 2 : 1), " "));
