@@ -64,6 +64,55 @@ inline Inputs config_seeds() {
   return seeds;
 }
 
+/// config.json or a GGUF header, with the settings of the families that the tiny model's weights do not fit.
+inline Inputs family_seeds() {
+  Inputs seeds;
+  for (const char* patch :
+       {R"({"model_type": "phi3", "partial_rotary_factor": 0.5, "original_max_position_embeddings": 64,
+            "rope_scaling": {"type": "longrope", "short_factor": [1, 2], "long_factor": [3, 4]}})",
+        R"({"model_type": "gemma2", "head_dim": 8, "query_pre_attn_scalar": 9, "final_logit_softcapping": 3})",
+        R"({"model_type": "gemma3", "head_dim": 8, "sliding_window": 2, "sliding_window_pattern": 2,
+            "rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 8}, "sliding_attention": {}}})",
+        R"({"model_type": "smollm3", "no_rope_layers": [0], "no_rope_layer_interval": 4})",
+        R"({"model_type": "granitemoe", "num_local_experts": 3, "logits_scaling": 6, "residual_multiplier": 0.2})",
+        R"({"model_type": "qwen3_moe", "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 8,
+            "mlp_only_layers": [5], "decoder_sparse_step": 1})"}) {
+    json config = test::tiny_config();
+    config.merge_patch(json::parse(patch));
+    seeds.push_back(config.dump());
+  }
+  const std::map<std::string, std::map<std::string, std::string>> own_keys{
+      {"phi3", {{".rope.dimension_count", G::number(4)}}},
+      {"gemma3",
+       {{".attention.sliding_window", G::number(2)}, {".attention.sliding_window_pattern", G::list({G::flag(true)})}}},
+      {"granitemoe",
+       {{".expert_count", G::number(3)}, {".expert_used_count", G::number(2)}, {".logit_scale", G::real(6)}}}};
+  for (const auto& [architecture, keys] : own_keys) {
+    G gguf{.keys = {}};
+    for (const auto& [key, value] : G().keys)
+      gguf.set(key.starts_with("qwen2") ? architecture + key.substr(5) : key, value);
+    for (const auto& [key, value] : keys) gguf.set(architecture + key, value);
+    seeds.push_back(without_weights(gguf.set("general.architecture", G::text(architecture)).bytes()));
+  }
+  return seeds;
+}
+
+/// adapter_config.json, and the header of adapter_model.safetensors.
+inline Inputs adapter_seeds() {
+  std::vector<test::TinyTensor> tensors{{"layers.0.self_attn.v_proj.lora_A.weight", "", {2, 32}},
+                                        {"layers.0.self_attn.v_proj.lora_B.weight", "", {16, 2}},
+                                        {"embed_tokens.lora_embedding_A", "", {3, 24}},
+                                        {"embed_tokens.lora_embedding_B", "", {32, 3}},
+                                        {"norm.weight", "", {32}}};
+  for (test::TinyTensor& tensor : tensors) {
+    tensor.hf_name.insert(0, "base_model.model.model.");
+    tensor.data.resize(sizeof(float) * tensor.shape[0] * (tensor.shape.size() > 1 ? tensor.shape[1] : 1));
+  }
+  return {std::string(R"({"peft_type": "LORA", "lora_alpha": 4, "use_rslora": true, "alpha_pattern": {"v_proj": 2},
+                          "target_modules": ["v_proj"], "bias": "none", "init_lora_weights": true})") +
+          '\0' + test::SafetensorsBuilder(tensors).header.dump()};
+}
+
 /// Three control tokens, a token for each byte, and a few longer ones.
 struct TinyVocabulary {
   Inputs tokens{"<unk>", "<s>", "</s>"};

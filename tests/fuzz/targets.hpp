@@ -18,6 +18,9 @@
 #include <vector>
 
 #include "chaku/base/hash.hpp"
+#include "chaku/io/gguf_checkpoint.hpp"
+#include "chaku/io/hf_checkpoint.hpp"
+#include "chaku/io/lora_merge.hpp"
 #include "chaku/io/session_header.hpp"
 #include "chaku/text.hpp"
 #include "chaku/text/chat/template_input.hpp"
@@ -55,10 +58,12 @@ inline MemoryFiles deal(std::string_view input, const Inputs& names) {
   return files;
 }
 
-inline Model load_on_one_thread(const ModelSource& source) {
+inline const Runtime& one_thread() {
   static const Runtime runtime({.threads = 1});
-  return load(source, {.runtime = runtime});
+  return runtime;
 }
+
+inline Model load_on_one_thread(const ModelSource& source) { return load(source, {.runtime = one_thread()}); }
 
 inline void run_model(const ModelSource& source) {
   const ModelInfo info = inspect(source);
@@ -84,6 +89,38 @@ inline void fuzz_config(std::string_view input) {
   MemoryFiles files = deal(input, {"config.json", "generation_config.json", "model.safetensors.index.json"});
   files["a.safetensors"] = bytes_of(file);
   run_model(files);
+}
+
+/// Reads the settings alone, and runs them on random weights.
+inline void fuzz_family(std::string_view input) {
+  const Config config = [&] {
+    if (input.starts_with('{')) {
+      const detail::JsonDocument document = detail::parse_json(input, "config.json", detail::max_config_values);
+      return detail::read_hf_config({document.root, "config.json"}, {document.root, "config.json"});
+    }
+    const std::string file = std::string(input) + weights();
+    const detail::Gguf gguf(detail::File("model.gguf", bytes_of(file)));
+    detail::TensorTable tensors("model.gguf");
+    detail::add_gguf_tensors(tensors, gguf);
+    return detail::read_gguf_config(gguf, detail::read_gguf_family(gguf), tensors, {});
+  }();
+  double size = 0;
+  for (const detail::Part& part : detail::parts_of(config)) size += 64.0 * part.cols + 1.0 * part.rows * part.cols;
+  if (size < 1e6) Session(random_model(config, {.runtime = one_thread()})).prefill(std::vector<Token>{0, 0, 0});
+}
+
+inline void fuzz_adapter(std::string_view input) {
+  static const std::string config = test::tiny_config().dump();
+  static const std::string base = test::SafetensorsBuilder().bytes();
+  const std::string_view settings = input.substr(0, input.find('\0'));
+  const std::string header(input.substr(std::min(settings.size() + 1, input.size())));
+  const std::string file = test::little_endian<std::uint64_t>(header.size()) + header + weights();
+  const detail::ModelFiles model(MemoryFiles{{"config.json", bytes_of(config)}, {"model.safetensors", bytes_of(base)}});
+  const detail::ModelFiles adapter(
+      MemoryFiles{{"adapter_config.json", bytes_of(settings)}, {"adapter_model.safetensors", bytes_of(file)}});
+  detail::Checkpoint checkpoint = detail::open_hf_checkpoint(model, {});
+  detail::merge_lora(detail::LoraAdapter(adapter), {}, checkpoint);
+  detail::assemble(checkpoint.config, checkpoint.source, {.runtime = one_thread()});
 }
 
 inline void run_tokenizer(const Tokenizer& tokenizer) {
@@ -258,6 +295,8 @@ inline const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all{{"gguf", {fuzz_gguf, gguf_seeds}},
                                                  {"safetensors", {fuzz_safetensors, safetensors_seeds}},
                                                  {"config", {fuzz_config, config_seeds}},
+                                                 {"family", {fuzz_family, family_seeds}},
+                                                 {"adapter", {fuzz_adapter, adapter_seeds}},
                                                  {"tokenizer_json", {fuzz_tokenizer_json, tokenizer_json_seeds}},
                                                  {"tokenizer_gguf", {fuzz_tokenizer_gguf, tokenizer_gguf_seeds}},
                                                  {"text", {fuzz_text, text_seeds}},

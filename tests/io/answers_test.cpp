@@ -59,7 +59,7 @@ std::vector<std::string> read_cases() {
       "gguf_phi3 gguf_phi3_window gguf_phi3_partial gguf_phi3_long gguf_gemma2 gguf_gemma2_27b gguf_gemma3_text "
       "gguf_gemma3_text_old gguf_gemma3_text_27b gguf_gemma3 gguf_granite gguf_smollm3 gguf_mixtral gguf_qwen3_moe "
       "gguf_granitemoe gguf_mistral3 gguf_qwen2_5_vl gguf_qwen3_vl lora_llama lora_gguf lora_patterns lora_phi3 "
-      "lora_embeddings lora_tied lora_gemma3 lora_gemma3_old lora_qwen3_moe lora_modules_to_save");
+      "lora_expressions lora_embeddings lora_tied lora_gemma3 lora_gemma3_old lora_qwen3_moe lora_modules_to_save");
 }
 
 /// The tiny cases are committed, and the others need the generator.

@@ -417,6 +417,8 @@ TEST(GgufConfig, FindsEndTokensByIdAndBySpelling) {
   EXPECT_EQ(config_of(only(gguf)).bos_token, 0);
   gguf.set("tokenizer.ggml.eos_token_ids", G::list({G::number(3), G::number(7)}));
   EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 7, 1));
+  gguf.set("tokenizer.ggml.tokens", G::list({G::text("<end_of_turn>"), G::text("<|end|>"), G::text("<eos>")}));
+  EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 7, 0, 1));
 }
 
 TEST(GgufConfig, PassesOverWhatChangesNoLogit) {

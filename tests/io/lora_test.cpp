@@ -96,8 +96,8 @@ TEST_F(Lora, ThatIsDamagedOrNoAdapterSaysSo) {
 
 TEST(PeftAdapters, OfOtherKindsAreRefusedByName) {
   REQUIRE_PATH(generated("refused_adapters"));
-  const auto merge = [](const char* model, const std::string& adapter) {
-    return [=] { inspect(generated("models") / model, {.lora = generated(adapter)}); };
+  const auto merge = [](const std::string& name) {
+    return [=] { inspect(generated("models/llama_mha"), {.lora = generated("refused_adapters") / name}); };
   };
   const std::map<std::string, std::string> kinds{{"dora", "use_dora"},
                                                  {"ia3", "IA3"},
@@ -106,12 +106,11 @@ TEST(PeftAdapters, OfOtherKindsAreRefusedByName) {
                                                  {"lora_bias", "lora_bias"},
                                                  {"pissa", "pissa"},
                                                  {"trainable_tokens", "trainable_token_indices"},
+                                                 {"alpha_expression", "regular expression"},
                                                  {"experts", "target_parameters"}};
   for (const auto& [name, words] : kinds) {
-    EXPECT_THAT(merge("llama_mha", "refused_adapters/" + name), fails(ErrorCode::unsupported, words));
+    EXPECT_THAT(merge(name), fails(ErrorCode::unsupported, words));
   }
-  EXPECT_THAT(merge("llama_mha", "models/lora_patterns_regex/adapter"),
-              fails(ErrorCode::unsupported, "regular expression"));
 }
 
 TEST(PeftAdapters, KeepEightBitsOfWhatTheyChangeInAQuantisedFile) {

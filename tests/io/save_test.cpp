@@ -127,9 +127,9 @@ TEST(SaveModel, TransformersOpensItWithTheSameLogits) {
   REQUIRE_PATH(real_model_folder());
   std::map<std::string, Model> models = unusual_models();
   for (const std::string& name : names_in(generated("models"))) {
-    // Other spellings of a model are saved as the model is. The adapter with regular expressions is refused.
+    // Other spellings of a model are saved as the model is.
     const auto is = [&](const char* kind) { return name.ends_with(kind); };
-    if (is("_old") || is("_stacked") || is("_nested") || is("_regex")) continue;
+    if (is("_old") || is("_stacked") || is("_nested")) continue;
     models.emplace(name, Answer(generated("models") / name).load(on_eigen()));
   }
   const Model real = load(real_model_name, on_eigen());

@@ -64,8 +64,9 @@ namespace chaku::detail {
   if (const char* key = "tokenizer.ggml.eos_token_ids"; gguf.is_array(key)) {  // Ollama's, from generation_config.json
     for (const std::int64_t id : gguf.at<std::vector<std::int64_t>>(key)) ends.push_back(id);
   }
-  constexpr std::array<std::string_view, 5> spellings{"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
-                                                      "<|endoftext|>"};
+  constexpr auto spellings =
+      std::to_array<std::string_view>({"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>",
+                                       "<end_of_turn>", "<eos>", "<|end|>"});
   constexpr int control = 3;
   const auto tokens = gguf.get<std::vector<std::string>>("tokenizer.ggml.tokens");
   const auto types = gguf.get<std::vector<int>>("tokenizer.ggml.token_type");

@@ -62,9 +62,9 @@ def write_loras(models: Path) -> None:
     expressions = lora(
         r".*\.(q|v|up|down)_proj",
         rank_pattern={r"layers\.1\.mlp\..*": 7},
-        alpha_pattern={"^model.layers.1.self_attn.q_proj": 2, "^self_attn.v_proj": 1, "down_proj|q_proj": 9},
+        alpha_pattern={"^model.layers.1.self_attn.q_proj": 2, "^self_attn.v_proj": 1},
     )
-    write_lora(models / "lora_patterns_regex", "llama_mha", expressions)
+    write_lora(models / "lora_expressions", "llama_mha", expressions)
     write_lora(models / "lora_phi3", "phi3", lora(["qkv_proj", "o_proj", "gate_up_proj", "down_proj"]))
     write_lora(models / "lora_embeddings", "llama_mha", lora(["embed_tokens", "lm_head"]))
     write_lora(models / "lora_tied", "gemma2", lora(["embed_tokens"]))
@@ -93,6 +93,7 @@ def write_refused(root: Path, models: Path) -> None:
         "lora_bias": ("llama_mha", lora(ATTENTION, lora_bias=True)),
         "pissa": ("llama_mha", lora(ATTENTION, init_lora_weights="pissa")),
         "trainable_tokens": ("llama_mha", lora(ATTENTION, trainable_token_indices=[3, 7])),
+        "alpha_expression": ("llama_mha", lora(ATTENTION, alpha_pattern={"v_proj|q_proj": 9})),
         "experts": ("qwen3_moe", peft.LoraConfig(task_type="CAUSAL_LM", target_modules=[], target_parameters=experts)),
     }
     for name, (base, config) in adapters.items():
