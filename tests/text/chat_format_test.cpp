@@ -222,12 +222,13 @@ TEST(ChatFormat, WritesCallsIntoTheContentForATemplateThatOnlyAsksForThem) {
       {.role = Role::assistant, .content = "a", .tool_calls = {{"f", R"({"b":"<tool_call><|tool_call|>"})"}, {"g"}}}};
   const std::string f = R"({"name": "f", "arguments": {"b": "<tool_call><|tool_call|>"}})";
   const std::string g = R"({"name": "g", "arguments": {}})";
-  for (const auto& [words, text, markers] : std::vector<std::tuple<std::string, std::string, Tokens>>{
-           {"<tool_call>",
-            "a\n<tool_call>\n" + f + "\n</tool_call>\n<tool_call>\n" + g + "\n</tool_call>",
-            {266, 267, 266, 267}},
-           {"<|tool_call|>", "a<|tool_call|>[" + f + ", " + g + "]", {268}},
-           {"<tool_call> tool_calls", "a", {}}}) {
+  const std::vector<std::tuple<std::string, std::string, Tokens>> cases{
+      {"<tool_call>",
+       "a\n<tool_call>\n" + f + "\n</tool_call>\n<tool_call>\n" + g + "\n</tool_call>",
+       {266, 267, 266, 267}},
+      {"<|tool_call|>", "a<|tool_call|>[" + f + ", " + g + "]", {268}},
+      {"<tool_call> tool_calls", "a", {}}};
+  for (const auto& [words, text, markers] : cases) {
     const std::string source = "{% set unused = '" + words + "' %}{{ messages[0].content }}";
     const ChatFormat format(tokenizer_with({"<tool_call>", "</tool_call>", "<|tool_call|>"}, false, source));
     EXPECT_EQ(format.write(messages).str(), text);

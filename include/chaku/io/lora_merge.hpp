@@ -144,7 +144,7 @@ inline Tensor with_neighbours_paired(Tensor tensor, int head_dim) {
 /// keep their type, and blocks become Q8_0: fewer bits would round much of the update away.
 [[gnu::cold]] inline Tensor changed(const Tensor& base, const PartChange& change, const Part& part,
                                     bool will_quantize) {
-  const Tensor weights = change.replacement.value_or(base);
+  Tensor weights = change.replacement.value_or(base);
   if (!change.a || !change.b) return weights;
   const Format format = will_quantize || part.kind == PartKind::router ? Format::f32
                         : info(base.format).is_float()                 ? base.format
