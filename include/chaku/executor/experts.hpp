@@ -3,7 +3,9 @@
 #include <span>
 
 #include "chaku/base/compiled.hpp"
-#include "chaku/executor/products.hpp"
+#include "chaku/executor/affine.hpp"
+#include "chaku/executor/lazy_rows.hpp"
+#include "chaku/executor/scratch.hpp"
 
 namespace chaku::detail {
 

@@ -1,25 +1,15 @@
 #pragma once
 
-#include <cstddef>
 #include <span>
 
 #include "chaku/base/compiled.hpp"
-#include "chaku/base/weights.hpp"
+#include "chaku/executor/affine.hpp"
 #include "chaku/executor/lazy_rows.hpp"
 #include "chaku/executor/scratch.hpp"
 
 // Matrix products: GEMM for many tokens and GEMV for one. The callers have checked the shapes, and that
 // the input is not also an output: threads read the one while others write the other.
 namespace chaku::detail {
-
-/// `y = (x * weights^T + bias) * scale`
-struct Affine {
-  Weights weights;
-  WeightVector bias{};  ///< empty for none
-  float scale = 1;
-};
-
-inline constexpr std::size_t max_fused_matrices = 4;
 
 /// `outs[i] = affines[i](x)`, as one job.
 CHAKU_INLINE void multiply(Pass& pass, const LazyRows& x, std::span<const Affine* const> affines,

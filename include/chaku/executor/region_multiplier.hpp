@@ -5,7 +5,8 @@
 #include <cstddef>
 #include <span>
 
-#include "chaku/executor/products.hpp"
+#include "chaku/executor/affine.hpp"
+#include "chaku/executor/lazy_rows.hpp"
 
 namespace chaku::detail {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/text/chat/message.hpp"
+#include "chaku/text/chat/message_types.hpp"
 #include "chaku/text/jinja/json.hpp"
 
 // Messages and tools in the form of OpenAI's API, as the values that templates work on.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "chaku/text/chat/message.hpp"
 #include "chaku/text/chat/message_json.hpp"
 
 namespace chaku::detail {

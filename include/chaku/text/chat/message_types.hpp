@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <ctime>
+#include <iterator>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "chaku/base/error.hpp"
+
+namespace chaku {
+
+/// Who speaks. A `tool` gives the result of a call.
+enum class Role { system, user, assistant, tool };
+
+/// The role's name as it is spelled above.
+constexpr std::string_view to_string(Role role) {
+  constexpr std::string_view names[] = {"system", "user", "assistant", "tool"};
+  return names[detail::index_of(role, std::size(names), "Role")];
+}
+
+/// A model's request that a tool be run.
+struct ToolCall {
+  std::string name{};
+  std::string arguments = "{}";  ///< a JSON object
+  std::string id{};              ///< which the result repeats
+
+  bool operator==(const ToolCall&) const = default;
+};
+
+/// One turn of a conversation.
+struct Message {
+  Role role = Role::user;
+  std::string content{};
+  std::string reasoning{};             ///< what an assistant thought before it answered
+  std::vector<ToolCall> tool_calls{};  ///< of an assistant
+  std::string tool_call_id{};          ///< of the call that a tool answers
+  std::string name{};                  ///< of that tool
+  /// The JSON that the message was read from, if that holds more than these fields do: other keys, or another order. A
+  /// template gets it in their place, until one of them is changed.
+  std::string source{};
+
+  bool operator==(const Message&) const = default;
+
+  /// `auto [role, content] = message` binds these two alone.
+  template <std::size_t Index>
+  auto& get() {
+    return std::get<Index>(std::tie(role, content));
+  }
+  template <std::size_t Index>
+  const auto& get() const {
+    return std::get<Index>(std::tie(role, content));
+  }
+};
+
+/// Where a prompt ends.
+enum class PromptEnd {
+  new_reply,   ///< where the next reply begins
+  unfinished,  ///< within the last message, an assistant's, for the model to continue
+  closed,      ///< after the last message
+};
+
+/// What a chat template is given beside the messages. None of it can spell a control token.
+struct PromptOptions {
+  std::string tools{};               ///< a JSON array, as in OpenAI's API; empty for none
+  std::optional<bool> think{};       ///< the variable `enable_thinking`; unset for the template's default
+  std::string variables{};           ///< a JSON object of any others, such as {"reasoning_effort": "low"}
+  std::optional<std::time_t> now{};  ///< for a template that writes the date; unset for the clock's time
+};
+
+/// The part of a request in OpenAI's API that makes the prompt.
+struct Conversation {
+  std::vector<Message> messages{};
+  PromptOptions options{};
+};
+
+}  // namespace chaku
+
+template <>
+struct std::tuple_size<chaku::Message> : std::integral_constant<std::size_t, 2> {};
+
+template <std::size_t Index>
+struct std::tuple_element<Index, chaku::Message> : std::tuple_element<Index, std::tuple<chaku::Role, std::string>> {};
