@@ -94,6 +94,17 @@ TEST_F(Programs, QuantizeRoundsMoreWithFewerBits) {
   }
 }
 
+TEST_F(Programs, LoraIsMergedAndAMemoryLimitIsKept) {
+  // It replaces the last norm's gain with zeros, which makes all 24 tokens equally likely.
+  const TinyTensor gain{"base_model.model.model.norm.weight", "", {32}, std::string(32 * sizeof(float), '\0')};
+  file("adapter/adapter_config.json", R"({"peft_type": "LORA", "modules_to_save": ["norm"]})");
+  const std::string weights = file("adapter/adapter_model.safetensors", SafetensorsBuilder({gain}).bytes());
+  const Command tuned = prefill + Command{"-p", "a", "--lora", folder / "adapter"};
+  EXPECT_NEAR(json_of(tuned)["losses"][0], std::log(24), 1e-5);
+  expect_program_error(run(tuned + Command{"--logits", weights}), "would overwrite");
+  expect_program_error(run(tuned + Command{"--memory-limit", "1K"}), "is the limit");
+}
+
 TEST_F(Programs, AttentionIsACausalTriangleWithEscapedLabels) {
   const Command command = prefill + Command{"-p", "a<&\x1b\n", "--head", "3", "--attention"};
   output_of(command + Command{folder / "map.npy"});
