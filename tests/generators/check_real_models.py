@@ -172,9 +172,6 @@ def check_tool_call(model: str) -> bool:
             return report(False, f"tool call: there was none in {request.content!r}")
         call = request.tool_calls[0]
         arguments = json.loads(call.function.arguments)
-        # SmolLM3's template shows only a message's content. If the call is not there, the model makes it again.
-        written = json.dumps({"name": call.function.name, "arguments": arguments})
-        request.content = f"<tool_call>\n{written}\n</tool_call>"
         messages += [request, {"role": "tool", "tool_call_id": call.id, "content": '{"city": "Lisbon", "celsius": 23}'}]
         answer = reply().content or ""
     called = call.function.name == "get_temperature" and "Lisbon" in arguments.get("city", "")
