@@ -10,11 +10,8 @@ namespace programs {
 namespace {
 
 ModelFlags draft_flags(const ModelFlags& model, const ReplyFlags& reply) {
-  ModelFlags flags;
-  flags.name = reply.draft;
+  ModelFlags flags = second_model(model, reply.draft);
   flags.quantize = reply.draft_quantize ? reply.draft_quantize : model.quantize;
-  flags.memory_limit = model.memory_limit;
-  flags.session.context = model.session.context;
   return flags;
 }
 
@@ -38,6 +35,14 @@ std::optional<chaku::Tokenizer> open_model(const ModelFlags& flags, bool needed)
     if (needed) throw;
     return std::nullopt;
   }
+}
+
+ModelFlags second_model(const ModelFlags& first, const std::string& name) {
+  ModelFlags flags;
+  flags.name = name;
+  flags.memory_limit = first.memory_limit;
+  flags.session.context = first.session.context;
+  return flags;
 }
 
 chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime) {

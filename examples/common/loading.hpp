@@ -19,6 +19,9 @@ std::optional<chaku::Tokenizer> open_model(const ModelFlags& flags, bool needed)
 /// Reads or makes the weights, with a progress bar.
 chaku::Model load_model(const ModelFlags& flags);
 
+/// The flags for a second model, such as a draft: it has the first one's memory limit and context.
+ModelFlags second_model(const ModelFlags& first, const std::string& name);
+
 /// Reads a second model's weights, for the runtime of the first.
 chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime);
 

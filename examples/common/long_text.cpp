@@ -47,10 +47,7 @@ void print_comparison(const PrefillFlags& flags, const chaku::Model& model, std:
 void score_long_text(const PrefillFlags& flags, const std::vector<chaku::Token>& ids) {
   const auto text = std::span(ids).first(std::min<std::size_t>(ids.size(), flags.tokens));
   require(text.size() >= 2, "there is nothing to score: the text has one token, and nothing predicts the first");
-  ModelFlags other;
-  other.name = flags.reference;
-  other.memory_limit = flags.model.memory_limit;
-  other.session.context = flags.model.session.context;
+  const ModelFlags other = second_model(flags.model, flags.reference);
   if (!other.name.empty()) open_reference(flags, other, ids);
   const chaku::Model model = load_model(flags.model);
   const chaku::Session session(model, flags.model.session);

@@ -36,10 +36,9 @@ std::vector<std::string> names_among(const std::string& words) {
 std::vector<std::string> generated_cases() {
   std::vector<std::string> names = names_among(
       "llama_mha llama_mqa_biases llama_sharded tied mistral qwen2 qwen3 linear llama3 yarn ministral phi3 "
-      "phi3_partial "
-      "gemma2 gemma3_text granite smollm3 mixtral qwen3_moe qwen3_moe_mixed granitemoe granitemoe_bf16 "
-      "gguf_q4_0_layers "
-      "gguf_mixed_split gguf_tied gguf_fused_qkv gguf_phi3_q8_0 gguf_gemma3_text_q8_0 gguf_qwen3_moe_q4_0");
+      "phi3_partial gemma2 gemma3_text granite smollm3 mixtral qwen3_moe qwen3_moe_mixed granitemoe granitemoe_bf16 "
+      "gguf_q4_0_layers gguf_mixed_split gguf_tied gguf_fused_qkv gguf_phi3_q8_0 gguf_gemma3_text_q8_0 "
+      "gguf_qwen3_moe_q4_0");
   for (const detail::FormatInfo& format : detail::formats) names.push_back(detail::concat("gguf_", format.name));
   return names;
 }
@@ -48,18 +47,15 @@ std::vector<std::string> generated_cases() {
 std::vector<std::string> read_cases() {
   return names_among(
       "tied_with_output tied_as_output qwen2_window linear_old llama3_old yarn_old yarn_tuned yarn_mscale "
-      "yarn_attn_factor "
-      "base_model leftovers phi3_old phi3_partial_old phi3_long phi3_long_old gemma2_old gemma3_text_old granite_old "
-      "smollm3_old mixtral_old mixtral_stacked qwen3_moe_old qwen3_moe_stacked granitemoe_old granitemoe_stacked "
-      "gemma3 "
-      "gemma3_old gemma3_nested mistral3 mistral3_old mistral3_nested qwen2_5_vl qwen2_5_vl_old qwen2_5_vl_nested "
-      "qwen3_vl "
-      "qwen3_vl_old gguf_biases gguf_linear gguf_llama3 gguf_yarn gguf_mistral gguf_qwen2 gguf_qwen3 "
-      "gguf_yarn_attn_factor "
-      "gguf_phi3 gguf_phi3_window gguf_phi3_partial gguf_phi3_long gguf_gemma2 gguf_gemma2_27b gguf_gemma3_text "
-      "gguf_gemma3_text_old gguf_gemma3_text_27b gguf_gemma3 gguf_granite gguf_smollm3 gguf_mixtral gguf_qwen3_moe "
-      "gguf_granitemoe gguf_mistral3 gguf_qwen2_5_vl gguf_qwen3_vl lora_llama lora_gguf lora_patterns lora_phi3 "
-      "lora_expressions lora_embeddings lora_tied lora_gemma3 lora_gemma3_old lora_qwen3_moe lora_modules_to_save");
+      "yarn_attn_factor base_model leftovers phi3_old phi3_partial_old phi3_long phi3_long_old gemma2_old "
+      "gemma3_text_old granite_old smollm3_old mixtral_old mixtral_stacked qwen3_moe_old qwen3_moe_stacked "
+      "granitemoe_old granitemoe_stacked gemma3 gemma3_old gemma3_nested mistral3 mistral3_old mistral3_nested "
+      "qwen2_5_vl qwen2_5_vl_old qwen2_5_vl_nested qwen3_vl qwen3_vl_old gguf_biases gguf_linear gguf_llama3 "
+      "gguf_yarn gguf_mistral gguf_qwen2 gguf_qwen3 gguf_yarn_attn_factor gguf_phi3 gguf_phi3_window "
+      "gguf_phi3_partial gguf_phi3_long gguf_gemma2 gguf_gemma2_27b gguf_gemma3_text gguf_gemma3_text_old "
+      "gguf_gemma3_text_27b gguf_gemma3 gguf_granite gguf_smollm3 gguf_mixtral gguf_qwen3_moe gguf_granitemoe "
+      "gguf_mistral3 gguf_qwen2_5_vl gguf_qwen3_vl lora_llama lora_gguf lora_patterns lora_phi3 lora_expressions "
+      "lora_embeddings lora_tied lora_gemma3 lora_gemma3_old lora_qwen3_moe lora_modules_to_save");
 }
 
 /// The tiny cases are committed, and the others need the generator.

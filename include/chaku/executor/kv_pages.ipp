@@ -28,7 +28,7 @@ CHAKU_INLINE double KvPages::share_of_bytes() const {
 }
 
 CHAKU_INLINE void KvPages::set_window(int window) {
-  require(window >= 0, "a sliding window cannot be negative, as ", window, " is");
+  validate_window(window);
   window_ = window;
 }
 

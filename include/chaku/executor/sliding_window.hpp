@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "chaku/base/error.hpp"
 #include "chaku/kernels/kernels.hpp"
 
 // Which positions a sliding window sees, and which pages a cache keeps for it. A window of 0 sees and keeps them all.
@@ -11,6 +12,10 @@ namespace chaku::detail {
 /// A windowed cache keeps this many positions behind its window, so a rewind by as many computes only the last token
 /// again. It is one segment, so the oldest segment that a query sees is whole, and forks can read it together.
 inline constexpr int rewind_margin = segment_positions;
+
+inline void validate_window(int window) {
+  require(window >= 0, "a sliding window cannot be negative, as ", window, " is");
+}
 
 /// The first position that the query at `position` sees.
 constexpr int window_start(int window, int position) { return window > 0 ? std::max(0, position + 1 - window) : 0; }

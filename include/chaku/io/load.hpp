@@ -33,7 +33,6 @@ struct ModelInfo {
   std::size_t memory_bytes(int positions, const SessionOptions& options = {}) const {
     detail::require(positions >= 0 && positions <= config.context, positions,
                     " positions are outside the model's range of 0 to ", config.context);
-    detail::require(options.chunk > 0, "the chunk must be at least 1 token, not ", options.chunk);
     return weight_bytes + peak_cache_bytes(config, positions, options) +
            detail::scratch_bytes(config, std::min(positions, options.chunk));
   }

@@ -34,7 +34,7 @@ class GroupedAttention {
     detail::require_within("GroupedAttention's heads", heads, 1, detail::max_heads);
     detail::require_within("GroupedAttention's head_dim", head_dim, 1, detail::max_head_dim);
     detail::require(heads % kv_heads == 0, "heads, ", heads, ", must be a multiple of kv_heads, ", kv_heads);
-    detail::require(window >= 0, "a sliding window cannot be negative, as ", window, " is");
+    detail::validate_window(window);
     detail::validate(scoring);
   }
 

@@ -45,8 +45,8 @@ inline int rotated_dims(const RopeConfig& rope, int head_dim) {
   return static_cast<int>(head_dim * rope.partial_rotary_factor + 1e-9);
 }
 
-/// Where a dimension of a head that pairs neighbours lies in one that pairs halves: 2i and 2i + 1 at i and i + dims
-/// / 2.
+/// Where a dimension of a head that pairs neighbours lies in one that pairs halves.
+/// 2i goes to i, and 2i + 1 to i + dims / 2.
 inline int place_in_halves(int dim, int dims) { return dim % 2 * (dims / 2) + dim / 2; }
 
 inline void validate(const RopeConfig& rope, int head_dim) {

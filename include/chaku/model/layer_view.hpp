@@ -21,6 +21,7 @@ struct LayerView {
   std::optional<Linear<>> router{};
   Routing routing{};
 
+  bool is_gemma() const { return post_ffn_norm.has_value(); }
   int ffn() const { return ffns.front().front().out(); }
 };
 

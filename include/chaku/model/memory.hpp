@@ -44,7 +44,7 @@ inline auto pages_kept_at(int positions) {
 
 inline auto peak_pages_up_to(int positions, int chunk) {
   check_positions(positions);
-  require(chunk > 0, "the chunk must be at least 1 token, not ", chunk);
+  validate_chunk(chunk);
   return [=](int window) { return peak_pages(window, positions, chunk); };
 }
 

@@ -48,8 +48,8 @@ namespace chaku::detail {
     shape.head_dim = block.attention.head_dim();
     config.scoring = block.attention.scoring();
     config.qk_norm = block.q_norm.has_value();
-    config.residual_scale = layer->post_ffn_norm ? 1 : block.o_proj.scale();
-    config.gemma_layers = layer->post_ffn_norm.has_value();
+    config.residual_scale = layer->is_gemma() ? 1 : block.o_proj.scale();
+    config.gemma_layers = layer->is_gemma();
     windows[index] = block.attention.window();
     ropes[index] = config.rope = block.rope.config();
     if (layer->router) {

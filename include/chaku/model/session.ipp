@@ -8,6 +8,7 @@
 
 #include "chaku/model/scheduler.hpp"
 #include "chaku/model/session.hpp"
+#include "chaku/model/validate.hpp"
 
 namespace chaku {
 
@@ -16,7 +17,7 @@ CHAKU_INLINE Session::Session(Model model, const SessionOptions& options)
     : state_{model, options, detail::network_of(model).empty_cache(options.cache),
              std::vector<float>(model.config().shape.vocab)} {
   const int context = model.config().context;
-  detail::require(options.chunk > 0, "the chunk must be at least 1 token, not ", options.chunk);
+  detail::validate_chunk(options.chunk);
   detail::require(options.context >= 0 && options.context <= context, "a context of ", options.context,
                   " tokens is outside the model's range of 1 to ", context);
   if (options.context == 0) state_.options.context = context;

@@ -72,7 +72,7 @@ struct FilledPart {
   if (block.attention.heads() != config.shape.heads) return "number of heads";
   if (block.attention.head_dim() != config.shape.head_dim) return "head_dim";
   if (block.attention.scoring() != config.scoring) return "scale or soft cap for attention";
-  if (layer.post_ffn_norm.has_value() != config.gemma_layers) return "type";
+  if (layer.is_gemma() != config.gemma_layers) return "type";
   if (layer.ffn() != (layer.router ? experts.ffn : config.shape.ffn)) return "FFN width";
   if (layer.router && (layer.router->out() != experts.count || layer.routing != experts.routing)) {
     return "number or routing of experts";

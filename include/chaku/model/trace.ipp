@@ -64,7 +64,7 @@ CHAKU_INLINE std::vector<Step> trace(const Model& model, std::span<const Token> 
   std::vector<Step> steps;
   const detail::LayerView layer = detail::view_of(model, 0);
   const Scoring scoring = layer.attention_block.attention.scoring();
-  const bool is_gemma = layer.post_ffn_norm.has_value();
+  const bool is_gemma = layer.is_gemma();
   detail::probe_attention(model, tokens, 0, options, [&](const detail::AttentionProbe::View& view) {
     const KvCache<>& cache = *view.sequence.cache;
     const auto flat = [&](const Rows& x) { return std::vector{view.sequence.position + x.rows, x.cols}; };

@@ -41,6 +41,8 @@ inline void validate_context(int context) {
   require(context >= 1 && context <= max_context, "the context must be from 1 to ", max_context, ", not ", context);
 }
 
+inline void validate_chunk(int chunk) { require(chunk > 0, "the chunk must be at least 1 token, not ", chunk); }
+
 [[gnu::cold]] inline void validate_experts(const Config& config) {
   const ExpertsConfig& experts = config.experts;
   if (experts.count == 0) return;
@@ -65,8 +67,7 @@ inline void validate_context(int context) {
   validate(config.rope, shape.head_dim);
   require(config.sliding_windows.empty() || std::ssize(config.sliding_windows) == shape.layers, "there are ",
           config.sliding_windows.size(), " sliding windows for ", shape.layers, " layers");
-  for (const int window : config.sliding_windows)
-    require(window >= 0, "a sliding window cannot be negative, as ", window, " is");
+  for (const int window : config.sliding_windows) validate_window(window);
   require(config.ropes.empty() || std::ssize(config.ropes) == shape.layers, "there are ", config.ropes.size(),
           " RoPEs for ", shape.layers, " layers");
   for (const RopeConfig& rope : config.ropes) validate(rope, shape.head_dim);
