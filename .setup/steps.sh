@@ -74,4 +74,7 @@ prepare_program() {
   cmake --build build --parallel "$(cores)" --target "$1"
 } >&2
 
+# What a compiler needs for chaku/mpi.hpp, without the C++ bindings that MPI 3 removed.
+mpi_flags() { pkg-config --cflags-only-I mpi-c | sed 's/-I/-isystem/g; s/$/ -DOMPI_SKIP_MPICXX/'; }
+
 cores() { nproc 2> /dev/null || getconf _NPROCESSORS_ONLN; }

@@ -14,6 +14,7 @@
 #include "chaku/generate/speculation.ipp"
 #include "chaku/io/load.ipp"
 #include "chaku/io/model_source.ipp"
+#include "chaku/io/open_checkpoint.ipp"
 #include "chaku/io/save_model.ipp"
 #include "chaku/io/session_file.ipp"
 #include "chaku/model/assemble.ipp"

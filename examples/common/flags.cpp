@@ -45,11 +45,15 @@ class CommandLine {
   /// The heading in the help of the flags that are added next.
   void group(const char* heading) { app_.option_defaults()->group(heading); }
 
+  /// The options that are added next are accepted, but take no effect, and nor does --help.
+  void pass_over_the_rest() { passes_over_ = true; }
+
   CLI::Option* flag(const char* name, bool& value, const char* help) { return app_.add_flag(name, value, help); }
 
   CLI::Option* option(const char* name, const char* kind, const std::string& help,
                       const std::function<void(const std::string&)>& take) {
-    return app_.add_option_function<std::string>(name, take, help)->type_name(kind);
+    return app_.add_option_function<std::string>(name, passes_over_ ? [](const std::string&) {} : take, help)
+        ->type_name(kind);
   }
 
   /// A file's or a model's name.
@@ -95,11 +99,11 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::CallForHelp&) {
-      print(app_.help());
-      std::exit(0);
+      if (!passes_over_) print(app_.help());
+      throw Finished();
     } catch (const CLI::CallForVersion& version) {
-      print(concat(version.what(), '\n'));
-      std::exit(0);
+      if (!passes_over_) print(concat(version.what(), '\n'));
+      throw Finished();
     } catch (const CLI::ParseError& error) {
       throw std::invalid_argument(concat(error.what(), ". See ", program, " --help"));
     }
@@ -108,6 +112,7 @@ class CommandLine {
  private:
   CLI::App app_;
   std::string example_;
+  bool passes_over_ = false;
 };
 
 CLI::Option* add_model_name(CommandLine& line, std::string& name) {
@@ -194,8 +199,12 @@ void settle_input(const CommandLine& line, Input& input, std::size_t others = 0)
           "give one input: -p TEXT, -f FILE, --ids 1,2,3, or text on standard input");
 }
 
-void settle_model_and_input(const CommandLine& line, Input& input, std::size_t others = 0) {
+void require_model(const CommandLine& line) {
   require(line.has("--model") || line.has("--random"), "give a model: -m MODEL or --random NAME. See --help");
+}
+
+void settle_model_and_input(const CommandLine& line, Input& input, std::size_t others = 0) {
+  require_model(line);
   settle_input(line, input, others);
   require(line.has("--ids") || !line.has("--random"), "random weights have no tokenizer: give --ids, such as 1,2,3");
   require(input.text != "", "the prompt is empty");
@@ -267,6 +276,45 @@ void settle_conversation(const CommandLine& line, DecodeFlags& flags, const std:
   messages.insert(messages.begin(), {chaku::Role::system, *flags.reply.system});
 }
 
+DecodeFlags read_decode(int argc, char** argv, bool model_alone) {
+  DecodeFlags flags;
+  CommandLine line("Continues a text, or answers a question, and prints the tokens as they come.",
+                   " --chat -p 'Why is the sky blue?'");
+  add_model_or_random(line, flags.model);
+  if (model_alone) line.pass_over_the_rest();
+  add_input_and_output(line, flags.input, flags.json);
+  add_reply(line, flags.reply, 256);
+  bool chat = false;
+  line.flag("--chat", chat, "take the text as a user's message; the other flags here imply it");
+  std::string messages_file;
+  CLI::Option* const messages = line.name("--messages", "FILE", messages_file,
+                                          "in place of a text, JSON with messages and tools, as in OpenAI's API");
+  line.flag("--continue", flags.continues, "continue the last of those messages, an assistant's")->needs(messages);
+  line.group("Generation");
+  line.option("--stop", "TEXT", "end before this text; may be repeated", [](const std::string&) {})
+      ->each([&](const std::string& text) { flags.stop.push_back(text); })
+      ->take_all();
+  line.flag("--ignore-eos", flags.reply.options.ignore_end_tokens, "go on past the model's end tokens");
+  line.option("--schema", "FILE", "write only JSON that this JSON Schema accepts; {} accepts any",
+              [&](const std::string& path) {
+                flags.schema = read_text(path);
+                require(!flags.schema.empty(), "--schema: ", path, " is empty");
+              })
+      ->excludes("--random", "--ignore-eos", "--continue");
+  line.number("--parallel", flags.parallel, "this many continuations at once, with seeds counting up", 1, max_parallel);
+  line.parse(argc, argv);
+  if (model_alone) {
+    require_model(line);
+    return flags;
+  }
+  settle_model_and_input(line, flags.input, line.count("--messages"));
+  settle_sampling(line, flags.reply.options);
+  for (const std::string& text : flags.stop) require(!utf8(text, "--stop").empty(), "--stop is empty");
+  settle_conversation(line, flags, messages_file);
+  require(flags.stop.empty() || !line.has("--random"), "--stop needs a tokenizer, and random weights have none");
+  return flags;
+}
+
 }  // namespace
 
 PrefillFlags parse_prefill(int argc, char** argv) {
@@ -304,39 +352,9 @@ PrefillFlags parse_prefill(int argc, char** argv) {
   return flags;
 }
 
-DecodeFlags parse_decode(int argc, char** argv) {
-  DecodeFlags flags;
-  CommandLine line("Continues a text, or answers a question, and prints the tokens as they come.",
-                   " --chat -p 'Why is the sky blue?'");
-  add_model_or_random(line, flags.model);
-  add_input_and_output(line, flags.input, flags.json);
-  add_reply(line, flags.reply, 256);
-  bool chat = false;
-  line.flag("--chat", chat, "take the text as a user's message; the other flags here imply it");
-  std::string messages_file;
-  CLI::Option* const messages = line.name("--messages", "FILE", messages_file,
-                                          "in place of a text, JSON with messages and tools, as in OpenAI's API");
-  line.flag("--continue", flags.continues, "continue the last of those messages, an assistant's")->needs(messages);
-  line.group("Generation");
-  line.option("--stop", "TEXT", "end before this text; may be repeated", [](const std::string&) {})
-      ->each([&](const std::string& text) { flags.stop.push_back(text); })
-      ->take_all();
-  line.flag("--ignore-eos", flags.reply.options.ignore_end_tokens, "go on past the model's end tokens");
-  line.option("--schema", "FILE", "write only JSON that this JSON Schema accepts; {} accepts any",
-              [&](const std::string& path) {
-                flags.schema = read_text(path);
-                require(!flags.schema.empty(), "--schema: ", path, " is empty");
-              })
-      ->excludes("--random", "--ignore-eos", "--continue");
-  line.number("--parallel", flags.parallel, "this many continuations at once, with seeds counting up", 1, max_parallel);
-  line.parse(argc, argv);
-  settle_model_and_input(line, flags.input, line.count("--messages"));
-  settle_sampling(line, flags.reply.options);
-  for (const std::string& text : flags.stop) require(!utf8(text, "--stop").empty(), "--stop is empty");
-  settle_conversation(line, flags, messages_file);
-  require(flags.stop.empty() || !line.has("--random"), "--stop needs a tokenizer, and random weights have none");
-  return flags;
-}
+DecodeFlags parse_decode(int argc, char** argv) { return read_decode(argc, argv, false); }
+
+ModelFlags parse_decode_model(int argc, char** argv) { return read_decode(argc, argv, true).model; }
 
 ChatFlags parse_chat(int argc, char** argv) {
   ChatFlags flags;

@@ -14,7 +14,7 @@
 #include "chaku/text/chat/message.hpp"
 
 // The programs' command lines. They share one source file, because CLI11 is slow to compile.
-// Each `parse_` function throws on a bad flag, and ends the process after --help or --version.
+// Each `parse_` function throws on a bad flag, and throws `Finished` after --help or --version.
 namespace programs {
 
 struct ModelFlags {
@@ -111,6 +111,8 @@ struct RegroupFlags {
 
 PrefillFlags parse_prefill(int argc, char** argv);
 DecodeFlags parse_decode(int argc, char** argv);
+/// Only the model's flags of that command line. It reads no input, and prints no help.
+ModelFlags parse_decode_model(int argc, char** argv);
 ChatFlags parse_chat(int argc, char** argv);
 ServeFlags parse_serve(int argc, char** argv);
 TokenizeFlags parse_tokenize(int argc, char** argv);

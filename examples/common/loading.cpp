@@ -2,7 +2,6 @@
 
 #include "chaku/io/load.hpp"
 #include "chaku/model/llama2.hpp"
-#include "chaku/model/random.hpp"
 #include "chaku/text/language_model.hpp"
 #include "common/strings.hpp"
 
@@ -15,6 +14,8 @@ ModelFlags draft_flags(const ModelFlags& model, const ReplyFlags& reply) {
   return flags;
 }
 
+}  // namespace
+
 chaku::LoadOptions load_options(const ModelFlags& flags) {
   return {.quantize = flags.quantize,
           .lora = flags.lora,
@@ -22,7 +23,15 @@ chaku::LoadOptions load_options(const ModelFlags& flags) {
           .memory_limit = flags.memory_limit};
 }
 
-}  // namespace
+chaku::Config random_config(const ModelFlags& flags) {
+  if (flags.random == "llama2-7b-gqa") return {.shape = chaku::Llama2_7B_Gqa::shape};
+  if (flags.random == "llama2-7b-mqa") return {.shape = chaku::Llama2_7B_Mqa::shape};
+  return {.shape = chaku::Llama2_7B::shape};
+}
+
+chaku::RandomOptions random_options(const ModelFlags& flags, const chaku::Runtime& runtime) {
+  return {.format = flags.quantize.value_or(chaku::Format::f16), .layers = flags.layers, .runtime = runtime};
+}
 
 chaku::Tokenizer load_tokenizer(const std::string& name) { return chaku::Tokenizer::load(name); }
 
@@ -55,15 +64,7 @@ chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime
 
 chaku::Model load_model(const ModelFlags& flags) {
   const chaku::Runtime runtime(flags.runtime);
-  if (!flags.random.empty()) {
-    const chaku::RandomOptions options{
-        .format = flags.quantize.value_or(chaku::Format::f16), .layers = flags.layers, .runtime = runtime};
-    if (flags.random == "llama2-7b-gqa")
-      return chaku::random_model<chaku::Llama2_7B_Gqa::WithLayers<chaku::Dynamic>>(options);
-    if (flags.random == "llama2-7b-mqa")
-      return chaku::random_model<chaku::Llama2_7B_Mqa::WithLayers<chaku::Dynamic>>(options);
-    return chaku::random_model<chaku::Llama2_7B::WithLayers<chaku::Dynamic>>(options);
-  }
+  if (!flags.random.empty()) return chaku::random_model(random_config(flags), random_options(flags, runtime));
   return read_weights(flags, runtime);
 }
 

@@ -3,12 +3,19 @@
 #include <optional>
 #include <string>
 
+#include "chaku/model/random.hpp"
 #include "chaku/model/session.hpp"
 #include "chaku/text/tokenizer.hpp"
 #include "common/flags.hpp"
 #include "common/terminal.hpp"
 
 namespace programs {
+
+chaku::LoadOptions load_options(const ModelFlags& flags);
+
+// For --random.
+chaku::Config random_config(const ModelFlags& flags);
+chaku::RandomOptions random_options(const ModelFlags& flags, const chaku::Runtime& runtime);
 
 chaku::Tokenizer load_tokenizer(const std::string& name);
 

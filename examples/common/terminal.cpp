@@ -102,6 +102,8 @@ int run(const std::function<void()>& body) noexcept {
   try {
     body();
     return 0;
+  } catch (const Finished&) {
+    return 0;
   } catch (const std::bad_alloc&) {
     exit_out_of_memory();
   } catch (const std::exception& error) {

@@ -57,6 +57,9 @@ class ProgressBar {
   int percent_ = -1;
 };
 
+/// Thrown to end a program that has nothing more to do, as after --help.
+struct Finished {};
+
 /// Runs a program's body and returns its exit status: 1, with a message, if it throws.
 int run(const std::function<void()>& body) noexcept;
 

@@ -55,11 +55,13 @@ struct Answer {
   std::filesystem::path path() const { return folder / json["model"].get<std::string>(); }
 
   /// With the case's adapter and its choice of LongRoPE's table.
-  Model load(LoadOptions options = {}) const {
+  LoadOptions options(LoadOptions options) const {
     if (json.contains("lora")) options.lora = folder / json["lora"].get<std::string>();
     if (json.contains("long_rope")) options.longest_sequence = static_cast<int>(ids.size());
-    return chaku::load(path(), options);
+    return options;
   }
+
+  Model load(const LoadOptions& given = {}) const { return chaku::load(path(), options(given)); }
 
   Matrix expected(const char* file, Eigen::Index cols) const {
     const std::string bytes = read_file(folder / file);

@@ -58,6 +58,11 @@ class KvPages {
   /// New pages count against `budget`, here and in copies.
   void draw_on(std::shared_ptr<PageBudget> budget) { budget_ = std::move(budget); }
 
+  /// In a sharded model, the number by which the other ranks know their heads of this cache; else null. Copies share
+  /// it.
+  const std::shared_ptr<const int>& remote_id() const { return remote_id_; }
+  void set_remote_id(std::shared_ptr<const int> id) { remote_id_ = std::move(id); }
+
   /// The window that `slide` keeps to; 0 for none.
   CHAKU_INLINE void set_window(int window);
   /// Lets go of the pages that lie behind the window and its margin, now that `length` positions are committed.
@@ -114,6 +119,7 @@ class KvPages {
   std::shared_ptr<PagePool> pool_;
   std::shared_ptr<PageBudget> budget_;             // null for no limit
   std::vector<std::shared_ptr<std::byte>> pages_;  // from `first_page_` on
+  std::shared_ptr<const int> remote_id_;
 };
 
 }  // namespace chaku::detail

@@ -4,23 +4,16 @@
 #include <string>
 #include <utility>
 
-#include "chaku/io/gguf_checkpoint.hpp"
-#include "chaku/io/hf_checkpoint.hpp"
+#include "chaku/io/json.hpp"
 #include "chaku/io/load.hpp"
-#include "chaku/io/lora_merge.hpp"
+#include "chaku/io/model_files.hpp"
+#include "chaku/io/open_checkpoint.hpp"
 #include "chaku/model/assemble.hpp"
 #include "chaku/model/format_after_load.hpp"
 
 namespace chaku {
 
 namespace detail {
-
-inline Checkpoint open_checkpoint(const ModelSource& source, const LoadOptions& options) {
-  const ModelFiles& files = files_of(source);
-  Checkpoint checkpoint = files.is_gguf() ? open_gguf_checkpoint(files, options) : open_hf_checkpoint(files, options);
-  if (!options.lora.empty()) merge_lora(LoraAdapter(ModelFiles(options.lora)), options.quantize, checkpoint);
-  return checkpoint;
-}
 
 /// They are read now, as a model's files may go once it has loaded.
 [[gnu::cold]] inline CompanionFiles read_companion_files(const ModelFiles& files) {
@@ -52,7 +45,9 @@ CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& opti
   const detail::Checkpoint checkpoint = detail::open_checkpoint(source, options);
   ModelInfo info{checkpoint.config};
   for (const detail::Part& part : detail::parts_of(info.config)) {
-    info.weight_bytes += detail::bytes_after_load(part, checkpoint.source(part).format, options.quantize);
+    const detail::Tensor tensor = checkpoint.source(part);
+    const Format format = detail::format_after_load(part, tensor.format, options.quantize);
+    info.weight_bytes += detail::bytes_after_load(part, tensor, format);
   }
   return info;
 }

@@ -161,6 +161,7 @@ class SafetensorsWriter {
 
 CHAKU_INLINE void save_model(const Model& model, const std::filesystem::path& folder, const SaveOptions& options) {
   const detail::Stack& stack = detail::network_of(model);
+  stack.refuse_if_sharded("save_model");
   const Config config = detail::hf_settings(stack);
   detail::SafetensorsWriter weights(stack, config, options);
   if (stack.files != nullptr && !stack.files->problem.empty()) {

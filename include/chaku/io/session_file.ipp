@@ -174,6 +174,7 @@ inline RestoredSession restore_session(const Model& model, const File& file, Ses
 }  // namespace detail
 
 CHAKU_INLINE void save_session(const Session& session, const std::filesystem::path& path, std::string_view note) {
+  detail::network_of(session.model()).refuse_if_sharded("save_session");
   detail::require(note.size() <= detail::max_session_note_bytes, "a session's note has ", note.size(),
                   " bytes, over the limit of ", detail::max_session_note_bytes);
   const Shape& shape = session.model().config().shape;

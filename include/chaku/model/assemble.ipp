@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "chaku/model/assemble.hpp"
@@ -11,22 +10,12 @@ namespace chaku::detail {
 
 [[gnu::cold]] inline AnyLayer assemble_layer(const Config& config, const PartReader& parts, int layer) {
   using enum PartKind;
-  const Shape& shape = config.shape;
   const auto linear = [&](PartKind kind, int expert = -1) { return parts.linear(kind, layer, expert); };
   const auto norm = [&](PartKind kind) { return RmsNorm<>(parts.gain(kind, layer), config.norm_eps); };
-  const auto head_norm = [&](PartKind kind) { return config.qk_norm ? std::optional(norm(kind)) : std::nullopt; };
   const auto swiglu = [&](int expert) {
     return SwiGlu<>(linear(gate, expert), linear(up, expert), linear(down, expert).scaled(config.residual_scale));
   };
-  const AttentionBlock block{
-      .q_proj = linear(q),
-      .k_proj = linear(k),
-      .v_proj = linear(v),
-      .q_norm = head_norm(q_norm),
-      .k_norm = head_norm(k_norm),
-      .rope = Rope<>(rope_of(config, layer), shape.head_dim),
-      .attention = {shape.heads, shape.kv_heads, shape.head_dim, window_of(config, layer), config.scoring},
-      .o_proj = linear(o).scaled(config.residual_scale)};
+  const AttentionBlock block = attention_block_of(config, parts, layer);
 
   if (config.gemma_layers) {
     return GemmaLayer{norm(attention_norm),

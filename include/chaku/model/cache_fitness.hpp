@@ -13,13 +13,13 @@ namespace chaku::detail {
 
 /// The mean square of a layer's key bias, over that of the rest of its keys. The rest is estimated from some rows of
 /// the matrix, for an input whose values are independent.
-[[gnu::cold]] inline double key_bias_power(const LayerView& layer) {
-  const auto& [weights, bias, scale] = layer.attention_block.k_proj.affine();
+[[gnu::cold]] inline double key_bias_power(const RmsNorm<>& attention_norm, const Linear<>& k_proj) {
+  const auto& [weights, bias, scale] = k_proj.affine();
   if (bias.empty()) return 0;
   double bias_squares = 0;
   for (const double value : bias.values()) bias_squares += value * value;
   const int samples = std::min(weights.rows(), 32);
-  const std::span<const float> gain = layer.attention_norm.gain().values();
+  const std::span<const float> gain = attention_norm.gain().values();
   std::vector<float> row(weights.cols());
   double squares = 0;
   for (int sample = 0; sample < samples; ++sample) {
@@ -33,7 +33,7 @@ namespace chaku::detail {
 [[gnu::cold]] inline double key_bias_ratio(std::span<const AnyLayer> layers) {
   double power = 0;
   for (const AnyLayer& layer : layers) {
-    if (const auto view = view_of(layer)) power += key_bias_power(*view);
+    if (const auto view = view_of(layer)) power += key_bias_power(view->attention_norm, view->attention_block.k_proj);
   }
   return std::sqrt(power / static_cast<double>(layers.size()));
 }

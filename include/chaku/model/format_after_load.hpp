@@ -20,10 +20,9 @@ inline Format format_after_load(const Part& part, Format stored, std::optional<F
   return gains && part.cols % info(format).block == 0 ? format : stored;
 }
 
-/// The memory that a part then takes.
-inline std::size_t bytes_after_load(const Part& part, Format stored, std::optional<Format> quantize) {
-  return part.is_matrix() ? packed_bytes(format_after_load(part, stored, quantize), part.rows, part.cols)
-                          : sizeof(float) * part.cols;
+/// The memory that a part's tensor takes in that format.
+inline std::size_t bytes_after_load(const Part& part, const Tensor& tensor, Format format) {
+  return part.is_matrix() ? packed_bytes(format, tensor.rows, tensor.cols) : sizeof(float) * tensor.cols;
 }
 
 }  // namespace chaku::detail

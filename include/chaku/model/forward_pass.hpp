@@ -60,6 +60,7 @@ class ForwardPass {
     for (const Entry& entry : entries) {
       for (const Token token : entry.tokens) tokens.push_back(token);
     }
+    if (network_.other_ranks) return network_.other_ranks->begin_pass(pass_, entries, tokens);
     return network_.embedding(pass_, tokens);
   }
 

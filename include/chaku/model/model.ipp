@@ -21,6 +21,7 @@ CHAKU_INLINE Model Model::with_layer(int index, AnyLayer layer) const {
 }
 
 CHAKU_INLINE Model Model::with_layers(std::vector<AnyLayer> layers) const {
+  network_->refuse_if_sharded("replacing a layer");
   detail::Stack stack = *network_;
   stack.layers = std::move(layers);
   std::erase_if(stack.hooks, [&](const detail::PlacedHook& hook) { return hook.layer >= std::ssize(stack.layers); });
@@ -28,6 +29,7 @@ CHAKU_INLINE Model Model::with_layers(std::vector<AnyLayer> layers) const {
 }
 
 CHAKU_INLINE Model Model::with_embedding(Embedding<> embedding) const {
+  network_->refuse_if_sharded("with_embedding");
   detail::Stack stack = *network_;
   stack.embedding = std::move(embedding);
   return Model(std::move(stack));
@@ -40,6 +42,7 @@ CHAKU_INLINE Model Model::with_norm(RmsNorm<> norm) const {
 }
 
 CHAKU_INLINE Model Model::with_output(Linear<> output) const {
+  network_->refuse_if_sharded("with_output");
   detail::Stack stack = *network_;
   stack.output = std::move(output);
   stack.config.embeds_only = false;

@@ -105,10 +105,10 @@ namespace chaku::detail {
 
 CHAKU_INLINE Network::Network(Stack stack) : Stack(std::move(stack)) {
   check_parts_fit(*this);
-  config = describe(*this);
+  if (!other_ranks) config = describe(*this);
   weight_bytes = count_weight_bytes(*this);
   fingerprint = model_fingerprint(*this);
-  const double bias = key_bias_ratio(layers);
+  const double bias = other_ranks ? other_ranks->key_bias_ratio() : key_bias_ratio(layers);
   for (const CacheLayout& layout : cache_layouts) {
     if (std::string reason = why_unfit(layout, layers, bias); !reason.empty()) {
       empty_caches.emplace_back(std::move(reason));
@@ -125,7 +125,11 @@ CHAKU_INLINE const SessionCache& Network::empty_cache(CacheType type) const {
 }
 
 CHAKU_INLINE void Network::write_logits(Pass& pass, const Rows& hidden, const Rows& logits) const {
-  multiply(pass, LazyRows(hidden), std::array{&output.affine()}, {&logits, 1});
+  if (other_ranks) {
+    other_ranks->write_logits(pass, hidden, logits);
+  } else {
+    multiply(pass, LazyRows(hidden), std::array{&output.affine()}, {&logits, 1});
+  }
   if (config.logit_soft_cap == 0) return;
   pass.for_each(logits.rows, logits.cols, [&](int row) {
     // A cap would hide an infinity, which is to be reported.
@@ -136,6 +140,7 @@ CHAKU_INLINE void Network::write_logits(Pass& pass, const Rows& hidden, const Ro
 
 [[gnu::cold]] CHAKU_INLINE void Network::check_fits(const Shape& fixed) const {
   check_fixed_sizes(config.shape, fixed, "the model's");
+  if (other_ranks) return;  // the layers have a share's sizes
   for (int index = 0; index < std::ssize(layers); ++index) {
     Shape shape;
     if (const CacheShape cache = layers[index].cache_shape(); cache != CacheShape{}) {

@@ -2,13 +2,15 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "chaku/base/free_memory.hpp"
-#include "chaku/layers/linear.hpp"
+#include "chaku/layers/self_attention.hpp"
 #include "chaku/model/format_after_load.hpp"
 #include "chaku/model/load_options.hpp"
 
@@ -25,17 +27,30 @@ namespace chaku::detail {
        "API");
 }
 
+inline void report_progress(const LoadOptions& options, double fraction) {
+  if (options.progress && !options.progress(fraction)) fail(ErrorCode::cancelled, "the load was cancelled");
+}
+
 /// Reads all of a model's parts, in the order of `parts_of`, and hands them out by kind, layer and expert.
 class PartReader {
  public:
+  /// Gives the piece of a part's tensor that is wanted. It is held in the format that the whole would have.
+  using Cut = std::function<Tensor(const Part&, const Tensor&)>;
+
   [[gnu::cold]] PartReader(const Config& config, const TensorSource& source, const LoadOptions& options,
-                           const Runtime& runtime) {
+                           const Runtime& runtime, const Cut& cut = {}) {
+    const auto open = [&](const Part& part) {
+      const Tensor whole = source(part);
+      const Format format = format_after_load(part, whole.format, options.quantize);
+      return std::pair(cut ? cut(part, whole) : whole, format);
+    };
     const std::vector<Part> parts = parts_of(config);
     double total = 0;
     std::size_t bytes = 0;
     std::vector<std::size_t> experts_bytes(config.shape.layers);
     for (const Part& part : parts) {
-      const std::size_t own = bytes_after_load(part, source(part).format, options.quantize);
+      const auto [tensor, format] = open(part);
+      const std::size_t own = bytes_after_load(part, tensor, format);
       total += static_cast<double>(part.rows) * part.cols;
       bytes += own;
       if (part.expert >= 0) experts_bytes[part.layer] += own;
@@ -43,26 +58,22 @@ class PartReader {
     check_weights_fit(bytes, options.memory_limit);
 
     double done = 0;
-    const auto report = [&] {
-      if (options.progress && !options.progress(done / total)) fail(ErrorCode::cancelled, "the load was cancelled");
-    };
-    report();
+    report_progress(options, 0);
     std::shared_ptr<std::byte> experts;  // where the next expert's matrix goes
     for (const Part& part : parts) {
-      const Tensor tensor = source(part);
+      const auto [tensor, format] = open(part);
       Slot& slot = slots_[key(part.kind, part.layer, part.expert)];
       if (part.is_matrix()) {
         // A layer's experts share one buffer, as each alone may be too small for huge pages.
         if (part.expert == 0 && part.kind == PartKind::gate) experts = shared_buffer(experts_bytes[part.layer]);
         Pass pass(runtime);
-        slot.matrix.emplace(tensor, format_after_load(part, tensor.format, options.quantize), pass.pool(),
-                            ErrorCode::bad_file, part.expert >= 0 ? experts : nullptr);
+        slot.matrix.emplace(tensor, format, pass.pool(), ErrorCode::bad_file, part.expert >= 0 ? experts : nullptr);
         if (part.expert >= 0) experts = {experts, experts.get() + slot.matrix->bytes()};
       } else {
         slot.vector = WeightVector(tensor);
       }
       done += static_cast<double>(part.rows) * part.cols;
-      report();
+      report_progress(options, done / total);
     }
   }
 
@@ -85,5 +96,21 @@ class PartReader {
 
   std::map<Key, Slot> slots_;
 };
+
+[[gnu::cold]] inline AttentionBlock attention_block_of(const Config& config, const PartReader& parts, int layer) {
+  using enum PartKind;
+  const Shape& shape = config.shape;
+  const auto head_norm = [&](PartKind kind) {
+    return config.qk_norm ? std::optional(RmsNorm<>(parts.gain(kind, layer), config.norm_eps)) : std::nullopt;
+  };
+  return {.q_proj = parts.linear(q, layer),
+          .k_proj = parts.linear(k, layer),
+          .v_proj = parts.linear(v, layer),
+          .q_norm = head_norm(q_norm),
+          .k_norm = head_norm(k_norm),
+          .rope = Rope<>(rope_of(config, layer), shape.head_dim),
+          .attention = {shape.heads, shape.kv_heads, shape.head_dim, window_of(config, layer), config.scoring},
+          .o_proj = parts.linear(o, layer).scaled(config.residual_scale)};
+}
 
 }  // namespace chaku::detail

@@ -40,13 +40,17 @@ inline Tensor random_tensor(const Part& part, std::uint64_t seed) {
   return {Format::f32, part.rows, part.cols, read};
 }
 
+inline TensorSource random_source(std::uint64_t seed) {
+  return [=](const Part& part) { return random_tensor(part, seed); };
+}
+
 }  // namespace detail
 
 /// A model with seeded random weights, for timing and for tests.
 template <class D = Decoder<>>
 D random_model(Config config, const RandomOptions& options = {}) {
   if (options.layers != 0) config.shape.layers = options.layers;
-  const auto source = [&](const detail::Part& part) { return detail::random_tensor(part, options.seed); };
+  const detail::TensorSource source = detail::random_source(options.seed);
   return D(Model(detail::assemble(config, source, {.quantize = options.format, .runtime = options.runtime}, D::shape)));
 }
 

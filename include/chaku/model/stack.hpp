@@ -10,6 +10,7 @@
 #include "chaku/layers/embedding.hpp"
 #include "chaku/model/any_layer.hpp"
 #include "chaku/model/hook.hpp"
+#include "chaku/model/other_ranks.hpp"
 
 namespace chaku::detail {
 
@@ -37,6 +38,14 @@ struct Stack {
   Linear<> output;
   std::vector<PlacedHook> hooks{};
   std::shared_ptr<const CompanionFiles> files{};
+  /// Null unless the model is sharded. The embedding, the layers and the output are then rank 0's share.
+  std::shared_ptr<OtherRanks> other_ranks{};
+
+  /// For what needs all the weights, or all of a cache.
+  void refuse_if_sharded(const char* call) const {
+    if (other_ranks)
+      fail(ErrorCode::unsupported, call, " is not for a sharded model, of which rank 0 holds only a share");
+  }
 };
 
 }  // namespace chaku::detail

@@ -13,6 +13,7 @@ namespace chaku {
 namespace detail {
 
 inline LayerView view_of(const Model& model, int index) {
+  network_of(model).refuse_if_sharded("looking into attention");
   if (index >= 0 && index < model.config().shape.layers) {
     if (const std::optional<LayerView> view = view_of(network_of(model).layers[index])) return *view;
   }

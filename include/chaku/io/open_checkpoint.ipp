@@ -1,0 +1,17 @@
+#pragma once
+
+#include "chaku/io/gguf_checkpoint.hpp"
+#include "chaku/io/hf_checkpoint.hpp"
+#include "chaku/io/lora_merge.hpp"
+#include "chaku/io/open_checkpoint.hpp"
+
+namespace chaku::detail {
+
+CHAKU_INLINE Checkpoint open_checkpoint(const ModelSource& source, const LoadOptions& options) {
+  const ModelFiles& files = files_of(source);
+  Checkpoint checkpoint = files.is_gguf() ? open_gguf_checkpoint(files, options) : open_hf_checkpoint(files, options);
+  if (!options.lora.empty()) merge_lora(LoraAdapter(ModelFiles(options.lora)), options.quantize, checkpoint);
+  return checkpoint;
+}
+
+}  // namespace chaku::detail

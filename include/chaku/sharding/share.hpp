@@ -1,0 +1,137 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "chaku/io/float_tensors.hpp"
+#include "chaku/model/format_after_load.hpp"
+
+// Which rows and columns of a model's tensors each rank holds: tensor parallelism, as in Megatron-LM.
+namespace chaku::detail {
+
+/// The numbers from `first` up to, but not with, `last`.
+struct Interval {
+  int first = 0;
+  int last = 0;
+
+  int size() const { return last - first; }
+  Interval times(int unit) const { return {first * unit, last * unit}; }
+  Interval widened_to(int block) const { return {first / block * block, round_up(last, block)}; }
+};
+
+/// Piece `index` of `pieces`, whose sizes differ by at most one.
+inline Interval piece_of(int total, int index, int pieces) {
+  const auto edge = [&](std::int64_t at) { return static_cast<int>(total * at / pieces); };
+  return {edge(index), edge(index + 1)};
+}
+
+inline Tensor rows_in(const Tensor& whole, Interval rows) {
+  const auto read = [=](int first, int count, std::byte* out) { whole.read(rows.first + first, count, out); };
+  return {whole.format, rows.size(), whole.cols, read, whole.name};
+}
+
+/// `cols` begins and ends on the edges of blocks.
+inline Tensor columns_in(const Tensor& whole, Interval cols) {
+  const auto read = [=](int first, int count, std::byte* out) {
+    std::vector<std::byte> rows(count * whole.row_bytes());
+    whole.read(first, count, rows.data());
+    const std::size_t bytes = stored_bytes(whole.format, cols.size());
+    for (int row = 0; row < count; ++row) {
+      std::memcpy(out + row * bytes, &rows[row * whole.row_bytes() + stored_bytes(whole.format, cols.first)], bytes);
+    }
+  };
+  return {whole.format, whole.rows, cols.size(), read, whole.name};
+}
+
+/// Some of a vector's values. A `Linear` holds its bias as floats, so they need not be whole blocks.
+inline Tensor values_in(const Tensor& whole, Interval values) {
+  const auto read = [=](int, int, std::byte* out) {
+    std::memcpy(out, &read_floats(whole, 0, 1)[values.first], sizeof(float) * values.size());
+  };
+  return {Format::f32, 1, values.size(), read, whole.name};
+}
+
+inline Tensor zero_vector(int length) {
+  return {Format::f32, 1, length, [=](int, int, std::byte* out) { std::memset(out, 0, sizeof(float) * length); }};
+}
+
+/// One rank's share of a dense model. Norms are not shared out: every rank has them all.
+struct Share {
+  /// Throws if the model has experts, or too little of something for this many ranks.
+  [[gnu::cold]] Share(const Config& config, const TensorSource& source, std::optional<Format> quantize, int own_rank,
+                      int ranks)
+      : rank(own_rank), head_dim(config.shape.head_dim) {
+    if (config.experts.count > 0) {
+      fail(ErrorCode::unsupported, "this ", config.family,
+           " model is a mixture of experts, and only dense models can be sharded. Run it in one process");
+    }
+    const Shape& shape = config.shape;
+    const auto require_enough = [&](int count, const char* things) {
+      require(ranks <= count, ranks, " ranks are too many for this model, which has ", count, things);
+    };
+    require_enough(shape.heads, " query heads");
+    choose_heads(shape, ranks);
+
+    int ffn_block = 1;
+    for (const Part& part : parts_of(config)) {
+      if (!part.is_matrix() || (part.kind != PartKind::o && part.kind != PartKind::down)) continue;
+      const Format stored = source(part).format;
+      const int block = std::max(info(stored).block, info(format_after_load(part, stored, quantize)).block);
+      if (part.kind == PartKind::o) o_columns.push_back(heads.times(head_dim).widened_to(block));
+      if (part.kind == PartKind::down) ffn_block = std::max(ffn_block, block);
+    }
+    require_enough(shape.ffn / ffn_block, " blocks of weights across its FFN");
+    ffn = piece_of(shape.ffn / ffn_block, rank, ranks).times(ffn_block);
+
+    require_enough(shape.vocab, " tokens");
+    tokens = piece_of(shape.vocab, rank, ranks);
+  }
+
+  /// This share of a part's tensor.
+  Tensor cut(const Part& part, const Tensor& whole) const {
+    using enum PartKind;
+    if (part.is_norm()) return whole;
+    if (part.kind == o || part.kind == down) {
+      if (part.is_bias) return rank == 0 ? whole : zero_vector(whole.cols);  // the ranks' products are summed
+      return columns_in(whole, part.kind == o ? o_columns[part.layer] : ffn);
+    }
+    const Interval outputs = part.kind == q                         ? heads.times(head_dim)
+                             : part.kind == k || part.kind == v     ? kv_heads.times(head_dim)
+                             : part.kind == gate || part.kind == up ? ffn
+                                                                    : tokens;
+    return part.is_bias ? values_in(whole, outputs) : rows_in(whole, outputs);
+  }
+
+  int rank;
+  int head_dim;
+  Interval kv_heads;
+  Interval heads;
+  /// For each layer. Where two ranks' heads meet within a block, both hold it, and give the other's columns zeros.
+  std::vector<Interval> o_columns;
+  Interval ffn;
+  Interval tokens;  ///< the rows of the embedding and of the output matrix
+
+ private:
+  /// Whole groups go to each rank. If there are too few, ranks go to each group: they all hold its KV head, and share
+  /// out its query heads.
+  void choose_heads(const Shape& shape, int ranks) {
+    const int group_size = shape.heads / shape.kv_heads;
+    if (ranks <= shape.kv_heads) {
+      kv_heads = piece_of(shape.kv_heads, rank, ranks);
+      heads = kv_heads.times(group_size);
+      return;
+    }
+    int group = 0;
+    while (piece_of(ranks, group, shape.kv_heads).last <= rank) ++group;
+    const Interval holders = piece_of(ranks, group, shape.kv_heads);
+    const Interval own = piece_of(group_size, rank - holders.first, holders.size());
+    kv_heads = {group, group + 1};
+    heads = {group * group_size + own.first, group * group_size + own.last};
+  }
+};
+
+}  // namespace chaku::detail
