@@ -1,9 +1,9 @@
 // Rank 0's model is used as any other is, and the other ranks keep up with whatever its sessions do.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <functional>
 #include <random>
-#include <stdexcept>
 #include <vector>
 
 #include "chaku/chaku.hpp"
@@ -72,6 +72,34 @@ TEST(ShardedSessions, ForkRewindAndShareStepsWithoutChangingABit) {
       }
     }
   });
+}
+
+// After the last pass, the other rank holds what rank 0 does: one cache, and of that only its window.
+TEST(ShardedSessions, LetGoOfPagesOnEveryRank) {
+  Config config = deep_config(2);
+  config.sliding_windows = {0, 20};
+  std::array<std::size_t, 2> bytes{};
+  run_ranks(2, [&](const Rank& rank) {
+    if (rank->rank() == 1) {
+      const auto open = [&](Config& opened, detail::TensorSource& source) {
+        opened = config;
+        source = detail::random_source(0);
+      };
+      const detail::ModelShare share = detail::load_share(*rank, {}, open);
+      share.key_bias_ratio(*rank);
+      detail::Follower follower(*rank, share);
+      follower.run();
+      bytes[1] = follower.cache_bytes();
+      return;
+    }
+    Session session = session_of(*random_sharded(rank, config, small_runtime()), some_tokens(300));
+    session.logits();
+    for (int i = 0; i < 3; ++i) session.fork().prefill(some_tokens(40));
+    session.decode(1);
+    bytes[0] = session.cache_bytes();
+  });
+  EXPECT_EQ(bytes[1], bytes[0]);
+  EXPECT_LT(bytes[1], cache_bytes(deep_config(2), 301) / 2);
 }
 
 TEST(ShardedSessions, SpeculateAndSampleAsOneProcessDoes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <exception>
 #include <map>
 #include <optional>
@@ -39,6 +40,14 @@ class Follower {
         communicator_.gather(std::as_bytes(std::span(logits->data, logits->row(logits->rows))), {});
       }
     }
+  }
+
+  std::size_t cache_bytes() const {
+    std::size_t bytes = 0;
+    for (const auto& [id, cache] : caches_) {
+      for (const KvCache<>& layer : cache) bytes += layer.bytes();
+    }
+    return bytes;
   }
 
  private:
