@@ -97,9 +97,16 @@ def test_tokens_stream_and_the_guard_on_the_host_holds(send, copies):
         assert response.status == 403
 
 
-def test_the_other_copy_takes_over_from_one_that_is_down(send, copies):
+def test_the_other_copy_takes_over_from_one_that_is_stopping_or_down(send, copies):
     body = {"messages": [{"role": "user", "content": "Hello"}]}
     owner = copies[route(send, copies, body)[0]]
+    endless = body | {"stream": True, "max_tokens": 4000, "ignore_eos": True}
+    with send(endless) as in_hand:
+        in_hand.readline()
+        owner.process.terminate()
+        wait_until(lambda: owner.call("/health")[0] == 503)
+        with send(body) as response:
+            assert response.status == 200
     owner.process.kill()
     owner.process.wait()
     with send(body) as response:

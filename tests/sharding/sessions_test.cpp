@@ -175,6 +175,12 @@ TEST(ShardedSessions, ThrowAnotherRanksFailureOnRankZeroAndGoOn) {
       Session wide = session_of(*model, some_tokens(6), {.cache = CacheType::f32});
       EXPECT_TRUE(wide.logits().allFinite());
     });
+    run_ranks(2, [&](const Rank& rank) {
+      const auto whole_job = [&] {
+        if (const auto model = load_sharded(rank, folder / "model")) Session(*model).prefill(some_tokens(6));
+      };
+      EXPECT_THAT([&] { on_all_ranks(*rank, whole_job); }, fails(ErrorCode::unsupported, "rank 1: a key or a value"));
+    });
   }
 }
 

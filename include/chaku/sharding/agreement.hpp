@@ -17,7 +17,7 @@
 // How one rank's failure becomes known to all, so that none waits for it.
 namespace chaku {
 
-/// A failure of one rank, whose name the message begins with. Every rank knows of it.
+/// A failure of one rank, whose name the message begins with.
 class RankError : public Error {
  public:
   RankError(int rank, ErrorCode code, const std::string& message) : Error(code, message), rank_(rank) {}
@@ -29,6 +29,11 @@ class RankError : public Error {
 };
 
 namespace detail {
+
+/// One that every rank is throwing, unlike that of a pass, which only rank 0 throws.
+struct ErrorOnAllRanks : RankError {
+  explicit ErrorOnAllRanks(const RankError& error) : RankError(error) {}
+};
 
 /// Returns each rank's values, one rank after another, on rank 0, and nothing on the others.
 template <class T>
@@ -90,12 +95,12 @@ inline void on_all_ranks(Communicator& communicator, const std::function<void()>
   std::exception_ptr own;
   try {
     work();
-  } catch (const RankError&) {
+  } catch (const detail::ErrorOnAllRanks&) {
     throw;
   } catch (...) {
     own = std::current_exception();
   }
-  if (const std::optional<RankError> error = detail::first_error(communicator, own)) throw RankError(*error);
+  if (const auto error = detail::first_error(communicator, own)) throw detail::ErrorOnAllRanks(*error);
 }
 
 }  // namespace chaku
