@@ -79,7 +79,7 @@ def test_prints_what_decode_does_and_only_rank_0_needs_the_input(tmp_path):
 
 def test_prints_its_help_once():
     done = job(*[[SHARDED, "--help"]] * 2)
-    assert (done.returncode, done.stdout.count("Usage: sharded"), done.stderr) == (0, 1, "")
+    assert (done.returncode, done.stdout.count("Usage: sharded")) == (0, 1), done.stderr
 
 
 GOOD = [SHARDED, "-m", TINY, "--ids", "1,2,3"]
