@@ -10,11 +10,9 @@ namespace chaku::detail {
 
 [[gnu::cold]] inline AnyLayer assemble_layer(const Config& config, const PartReader& parts, int layer) {
   using enum PartKind;
-  const auto linear = [&](PartKind kind, int expert = -1) { return parts.linear(kind, layer, expert); };
+  const auto linear = [&](PartKind kind) { return parts.linear(kind, layer); };
   const auto norm = [&](PartKind kind) { return RmsNorm<>(parts.gain(kind, layer), config.norm_eps); };
-  const auto swiglu = [&](int expert) {
-    return SwiGlu<>(linear(gate, expert), linear(up, expert), linear(down, expert).scaled(config.residual_scale));
-  };
+  const auto swiglu = [&](int expert) { return swiglu_of(config, parts, layer, expert); };
   const AttentionBlock block = attention_block_of(config, parts, layer);
 
   if (config.gemma_layers) {

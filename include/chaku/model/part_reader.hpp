@@ -11,6 +11,7 @@
 
 #include "chaku/base/free_memory.hpp"
 #include "chaku/layers/self_attention.hpp"
+#include "chaku/layers/swiglu.hpp"
 #include "chaku/model/format_after_load.hpp"
 #include "chaku/model/load_options.hpp"
 
@@ -111,6 +112,13 @@ class PartReader {
           .rope = Rope<>(rope_of(config, layer), shape.head_dim),
           .attention = {shape.heads, shape.kv_heads, shape.head_dim, window_of(config, layer), config.scoring},
           .o_proj = parts.linear(o, layer).scaled(config.residual_scale)};
+}
+
+/// A layer's feed-forward block, or one of its experts.
+[[gnu::cold]] inline SwiGlu<> swiglu_of(const Config& config, const PartReader& parts, int layer, int expert = -1) {
+  using enum PartKind;
+  return {parts.linear(gate, layer, expert), parts.linear(up, layer, expert),
+          parts.linear(down, layer, expert).scaled(config.residual_scale)};
 }
 
 }  // namespace chaku::detail

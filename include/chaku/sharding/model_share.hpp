@@ -76,8 +76,7 @@ struct ModelShare {
     own.shape.kv_heads = share.kv_heads.size();
     const AttentionBlock block = attention_block_of(own, parts, layer);
     const auto norm_of = [&](PartKind kind) { return RmsNorm<>(parts.gain(kind, layer), config.norm_eps); };
-    const SwiGlu<> ffn(parts.linear(gate, layer), parts.linear(up, layer),
-                       parts.linear(down, layer).scaled(config.residual_scale));
+    const SwiGlu<> ffn = swiglu_of(config, parts, layer);
     LayerShare result{.attention_norm = norm_of(attention_norm),
                       .q_proj = block.q_proj,
                       .k_proj = block.k_proj,
