@@ -5,12 +5,11 @@ set(CHAKU_COMPILED_OPTIONS -O2 CACHE STRING "Compiler options for chaku::compile
 
 if(NOT TARGET chaku_core)
   add_library(chaku_kernels STATIC EXCLUDE_FROM_ALL ${chaku_sources}/kernels.cpp)
-  target_compile_definitions(chaku_kernels PUBLIC CHAKU_SEPARATE_KERNELS)
+  target_compile_definitions(chaku_kernels PUBLIC CHAKU_COMPILED)
   target_compile_options(chaku_kernels PRIVATE ${CHAKU_COMPILED_OPTIONS} ${CHAKU_KERNEL_OPTIONS})
   target_link_libraries(chaku_kernels PUBLIC chaku::chaku)
 
   add_library(chaku_core STATIC EXCLUDE_FROM_ALL ${chaku_sources}/core.cpp)
-  target_compile_definitions(chaku_core PUBLIC CHAKU_COMPILED)
   target_compile_options(chaku_core PRIVATE ${CHAKU_COMPILED_OPTIONS})
   target_link_libraries(chaku_core PUBLIC chaku_kernels)
   set_target_properties(chaku_kernels chaku_core PROPERTIES POSITION_INDEPENDENT_CODE ON)

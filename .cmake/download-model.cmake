@@ -26,7 +26,7 @@ function(override result variable suffix)
   endif()
 endfunction()
 
-# The last wins, to agree with include/chaku/io/hub_cache.hpp.
+# The last wins, to agree with include/chaku/formats/hub_cache.hpp.
 set(cache "$ENV{HOME}/.cache/huggingface/hub")
 override(cache XDG_CACHE_HOME /huggingface/hub)
 override(cache HF_HOME /hub)

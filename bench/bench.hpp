@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "chaku/layers/kv_cache.hpp"
+#include "chaku/cache/kv_cache.hpp"
 
 namespace bench {
 

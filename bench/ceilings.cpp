@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "bench.hpp"
-#include "chaku/executor/pass.hpp"
+#include "chaku/ops/pass.hpp"
 
 namespace bench {
 namespace {

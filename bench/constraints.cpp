@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "chaku/io/json.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/text.hpp"
-#include "chaku/text/tokenizers/byte_level.hpp"
+#include "chaku/tokenizer/byte_level.hpp"
 #include "fixtures.hpp"
 
 namespace bench {

@@ -3,8 +3,8 @@
 #include <array>
 #include <optional>
 
-#include "chaku/text/chat_format.hpp"
-#include "chaku/text/language_model.hpp"
+#include "chaku/chat/chat_format.hpp"
+#include "chaku/chat/language_model.hpp"
 #include "fixtures.hpp"
 
 namespace bench {

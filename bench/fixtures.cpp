@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "chaku/io/load.hpp"
+#include "chaku/io/random.hpp"
 #include "chaku/model/llama2.hpp"
-#include "chaku/model/random.hpp"
 
 namespace bench {
 namespace {
@@ -44,7 +44,7 @@ Model model_for(const Settings& settings, const Variant& variant, const chaku::R
   static std::map<int, Model> by_kv_heads{{0, whole}, {whole.config().shape.kv_heads, whole}};
   if (!by_kv_heads.contains(variant.kv_heads))
     by_kv_heads.emplace(variant.kv_heads, with_kv_heads(whole, variant.kv_heads));
-  chaku::detail::Stack stack = chaku::detail::network_of(by_kv_heads.at(variant.kv_heads));
+  chaku::detail::ModelParts stack = chaku::detail::impl_of(by_kv_heads.at(variant.kv_heads));
   stack.runtime = runtime;
   return Model(std::move(stack));
 }

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "bench.hpp"
-#include "chaku/model/session.hpp"
+#include "chaku/session/session.hpp"
 
 // Models and filled caches. They are made once and kept, so that benchmarks can be interleaved.
 namespace bench {

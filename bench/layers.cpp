@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "bench.hpp"
+#include "chaku/io/random.hpp"
 #include "chaku/layers/embedding.hpp"
 #include "chaku/layers/grouped_attention.hpp"
 #include "chaku/layers/rms_norm.hpp"
 #include "chaku/layers/rope.hpp"
 #include "chaku/layers/swiglu.hpp"
-#include "chaku/model/random.hpp"
 
 namespace bench {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "chaku/io/load.hpp"
-#include "chaku/model/memory.hpp"
+#include "chaku/session/memory.hpp"
 #include "fixtures.hpp"
 
 namespace bench {

@@ -1,5 +1,5 @@
 // A conversation in the terminal, or a reply to each line of piped input.
-#include "chaku/text/chat.hpp"
+#include "chaku/chat/chat.hpp"
 
 #include <unistd.h>
 

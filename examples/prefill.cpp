@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "chaku/generate/score.hpp"
-#include "chaku/model/trace.hpp"
+#include "chaku/session/trace.hpp"
 #include "common/attention_map.hpp"
 #include "common/files.hpp"
 #include "common/flags.hpp"

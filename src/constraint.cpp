@@ -1,2 +1,2 @@
 // Structured output, for chaku::compiled. It is apart from text.cpp, so that only a program that uses it links it.
-#include "chaku/text/constraint.ipp"
+#include "chaku/chat/constraint.ipp"

@@ -1,2 +1,2 @@
 // The back ends, for chaku::compiled.
-#include "chaku/kernels/tables.hpp"
+#include "chaku/kernels/tables.ipp"

@@ -22,7 +22,7 @@ endfunction()
 add_test_program(core_test base kernels layers model)
 
 if(CHAKU_BUILD_PROGRAMS)
-  add_test_program(full_test io generate text serve regroup sharding programs fuzz)
+  add_test_program(full_test io session generate tokenizer jinja grammar chat serve regroup sharding programs fuzz)
   target_link_libraries(full_test PRIVATE chaku::compiled)
   add_dependencies(full_test chat decode prefill regroup tokenize)
   if(TARGET sharded)

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "chaku/text/chat_format.hpp"
-#include "chaku/text/language_model.hpp"
+#include "chaku/chat/chat_format.hpp"
+#include "chaku/chat/language_model.hpp"
 #include "common/flags.hpp"
 
 // What `decode` and `chat` share about a conversation and its replies.

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/text/chat/reply_stream.hpp"
-#include "chaku/text/language_model.hpp"
+#include "chaku/chat/language_model.hpp"
+#include "chaku/chat/reply_stream.hpp"
 #include "common/conversation.hpp"
 #include "common/loading.hpp"
 #include "common/strings.hpp"

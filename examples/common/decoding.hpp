@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "chaku/text/constraint.hpp"
-#include "chaku/text/tokenizer.hpp"
+#include "chaku/chat/constraint.hpp"
+#include "chaku/tokenizer/tokenizer.hpp"
 #include "common/flags.hpp"
 #include "common/stopwatch.hpp"
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <system_error>
 
-#include "chaku/text/unicode.hpp"
+#include "chaku/base/unicode.hpp"
 #include "common/strings.hpp"
 
 namespace programs {

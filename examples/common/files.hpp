@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "chaku/io/output_file.hpp"
+#include "chaku/os/output_file.hpp"
 
 // The files that the programs read and write. Every failure throws, with the file's name and the cause.
 namespace programs {

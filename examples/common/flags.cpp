@@ -13,7 +13,7 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
-#include "chaku/text/unicode.hpp"
+#include "chaku/base/unicode.hpp"
 #include "common/files.hpp"
 #include "common/strings.hpp"
 #include "common/terminal.hpp"

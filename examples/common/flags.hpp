@@ -6,13 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "chaku/base/format.hpp"
+#include "chaku/chat/constraint.hpp"
+#include "chaku/chat/message.hpp"
 #include "chaku/generate/generation.hpp"
-#include "chaku/model/session.hpp"
+#include "chaku/quant/format.hpp"
 #include "chaku/regroup/options.hpp"
 #include "chaku/serve/engine_options.hpp"
-#include "chaku/text/chat/message.hpp"
-#include "chaku/text/constraint.hpp"
+#include "chaku/session/session.hpp"
 
 // The programs' command lines. They share one source file, because CLI11 is slow to compile.
 // Each `parse_` function throws on a bad flag, and throws `Finished` after --help or --version.

@@ -1,8 +1,8 @@
 #include "common/loading.hpp"
 
+#include "chaku/chat/language_model.hpp"
 #include "chaku/io/load.hpp"
 #include "chaku/model/llama2.hpp"
-#include "chaku/text/language_model.hpp"
 #include "common/strings.hpp"
 
 namespace programs {

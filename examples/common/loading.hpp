@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "chaku/model/random.hpp"
-#include "chaku/model/session.hpp"
-#include "chaku/text/tokenizer.hpp"
+#include "chaku/io/random.hpp"
+#include "chaku/session/session.hpp"
+#include "chaku/tokenizer/tokenizer.hpp"
 #include "common/flags.hpp"
 #include "common/terminal.hpp"
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/text/chat/message.hpp"
+#include "chaku/chat/message.hpp"
 #include "common/strings.hpp"
 #include "server/api_error.hpp"
 #include "server/limits.hpp"

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "chaku/io/open_checkpoint.hpp"
-#include "chaku/model/random.hpp"
+#include "chaku/io/random.hpp"
 #include "chaku/sharding/follower.hpp"
 #include "chaku/sharding/leader.hpp"
 #include "chaku/sharding/same_model.hpp"

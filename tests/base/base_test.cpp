@@ -10,14 +10,14 @@
 #include <string_view>
 #include <vector>
 
-#include "chaku/base/blocks.hpp"
-#include "chaku/base/cpu_count.hpp"
-#include "chaku/base/free_memory.hpp"
 #include "chaku/base/half.hpp"
 #include "chaku/base/hash.hpp"
-#include "chaku/base/page_pool.hpp"
-#include "chaku/base/quantize.hpp"
-#include "chaku/base/thread_pool.hpp"
+#include "chaku/cache/page_pool.hpp"
+#include "chaku/os/cpu_count.hpp"
+#include "chaku/os/free_memory.hpp"
+#include "chaku/os/thread_pool.hpp"
+#include "chaku/quant/blocks.hpp"
+#include "chaku/quant/quantize.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "chaku/text/tokenizers/byte_level.hpp"
+#include "chaku/tokenizer/byte_level.hpp"
 #include "support/tiny_files.hpp"
 
 // Sound inputs for the fuzzer to start from. Where an input stands for several files, a zero byte parts them.

@@ -18,12 +18,12 @@
 #include <vector>
 
 #include "chaku/base/hash.hpp"
+#include "chaku/chat/template_input.hpp"
 #include "chaku/io/gguf_checkpoint.hpp"
 #include "chaku/io/hf_checkpoint.hpp"
 #include "chaku/io/lora_apply.hpp"
-#include "chaku/io/session_header.hpp"
+#include "chaku/session/session_header.hpp"
 #include "chaku/text.hpp"
-#include "chaku/text/chat/template_input.hpp"
 #include "fuzz/seeds.hpp"
 
 // The fuzzers' targets. Any input must either work or throw chaku::Error.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "chaku/generate/generate.hpp"
-#include "chaku/io/session_file.hpp"
+#include "chaku/session/session_file.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/toy_model.hpp"

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "chaku/generate/generate.hpp"
-#include "chaku/model/memory.hpp"
+#include "chaku/session/memory.hpp"
 #include "support/errors.hpp"
 #include "support/toy_model.hpp"
 

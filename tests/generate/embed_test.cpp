@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "chaku/formats/json.hpp"
 #include "chaku/generate/generate.hpp"
 #include "chaku/generate/score.hpp"
-#include "chaku/io/json.hpp"
 #include "chaku/io/load.hpp"
 #include "chaku/io/save_model.hpp"
 #include "support/errors.hpp"

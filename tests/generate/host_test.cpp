@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "chaku/generate/generate.hpp"
-#include "chaku/io/session_file.hpp"
-#include "chaku/model/random.hpp"
+#include "chaku/io/random.hpp"
+#include "chaku/session/session_file.hpp"
 #include "support/allocations.hpp"
 #include "support/child.hpp"
 #include "support/errors.hpp"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "chaku/io/load.hpp"
-#include "chaku/text/tokenizer.hpp"
+#include "chaku/tokenizer/tokenizer.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/real_model.hpp"

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Give tests/text/schema_property_test.cpp schemas and values, and check the random answers that it finds.
+"""Give tests/grammar/schema_property_test.cpp schemas and values, and check the random answers that it finds.
 
     check_answers.py write|check FILE
 

@@ -11,11 +11,11 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/base/blocks.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/generate/score.hpp"
-#include "chaku/io/json.hpp"
 #include "chaku/io/load.hpp"
-#include "chaku/model/trace.hpp"
+#include "chaku/quant/blocks.hpp"
+#include "chaku/session/trace.hpp"
 #include "support/files.hpp"
 #include "support/generated_answer.hpp"
 #include "support/real_model.hpp"

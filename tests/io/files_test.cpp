@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "chaku/base/bytes.hpp"
-#include "chaku/io/json.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/io/load.hpp"
 #include "support/allocations.hpp"
 #include "support/errors.hpp"

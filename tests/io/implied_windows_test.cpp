@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "chaku/io/load.hpp"
-#include "chaku/io/session_file.hpp"
+#include "chaku/session/session_file.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/tiny_files.hpp"

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "chaku/io/load.hpp"
+#include "chaku/io/random.hpp"
 #include "chaku/io/save_model.hpp"
-#include "chaku/io/session_file.hpp"
-#include "chaku/model/random.hpp"
+#include "chaku/session/session_file.hpp"
 #include "support/errors.hpp"
 #include "support/generated_answer.hpp"
 #include "support/reference.hpp"

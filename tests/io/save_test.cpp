@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "chaku/chaku.hpp"
-#include "chaku/io/json.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/regroup.hpp"
 #include "support/allocations.hpp"
 #include "support/child.hpp"

@@ -12,9 +12,9 @@
 #include <string>
 #include <vector>
 
-#include "chaku/base/blocks.hpp"
-#include "chaku/base/quantize.hpp"
 #include "chaku/layers/linear.hpp"
+#include "chaku/quant/blocks.hpp"
+#include "chaku/quant/quantize.hpp"
 #include "support/errors.hpp"
 #include "support/reference.hpp"
 

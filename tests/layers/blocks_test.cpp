@@ -8,10 +8,10 @@
 #include <numeric>
 #include <vector>
 
-#include "chaku/executor/tiling.hpp"
 #include "chaku/layers/embedding.hpp"
 #include "chaku/layers/mixture_of_experts.hpp"
 #include "chaku/layers/self_attention.hpp"
+#include "chaku/ops/tiling.hpp"
 #include "support/errors.hpp"
 #include "support/reference.hpp"
 

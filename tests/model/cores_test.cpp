@@ -8,8 +8,8 @@
 #include <thread>
 #include <vector>
 
-#include "chaku/executor/tiling.hpp"
-#include "chaku/model/random.hpp"
+#include "chaku/io/random.hpp"
+#include "chaku/ops/tiling.hpp"
 #include "support/errors.hpp"
 #include "support/reference.hpp"
 #include "support/toy_model.hpp"

@@ -3,11 +3,11 @@
 #include <span>
 #include <vector>
 
+#include "chaku/io/random.hpp"
 #include "chaku/model/llama2.hpp"
-#include "chaku/model/memory.hpp"
-#include "chaku/model/random.hpp"
-#include "chaku/model/session.hpp"
-#include "chaku/model/trace.hpp"
+#include "chaku/session/memory.hpp"
+#include "chaku/session/session.hpp"
+#include "chaku/session/trace.hpp"
 #include "support/allocations.hpp"
 #include "support/errors.hpp"
 #include "support/layer_weights.hpp"

@@ -10,8 +10,8 @@
 #include <thread>
 #include <vector>
 
-#include "chaku/model/session.hpp"
 #include "chaku/mpi.hpp"
+#include "chaku/session/session.hpp"
 
 /// Through MPI's profiling interface: Open MPI itself lets any thread end it, though the standard does not.
 int MPI_Finalize() {  // NOLINT(readability-identifier-naming)

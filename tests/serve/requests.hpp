@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "chaku/engine.hpp"
-#include "text/small_llm.hpp"
+#include "support/small_llm.hpp"
 
 namespace chaku::test {
 

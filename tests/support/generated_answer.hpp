@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "chaku/io/json.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/io/load.hpp"
 #include "support/files.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "chaku/io/hub_cache.hpp"
+#include "chaku/formats/hub_cache.hpp"
 
 namespace chaku::test {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "chaku/base/matrix.hpp"
-#include "chaku/executor/runtime.hpp"
 #include "chaku/layers/rope_config.hpp"
+#include "chaku/ops/runtime.hpp"
 
 // Each layer as a plain loop in double precision, straight from its formula.
 namespace chaku::test {

@@ -11,9 +11,9 @@
 #include <string_view>
 #include <vector>
 
-#include "chaku/model/assemble.hpp"
+#include "chaku/io/assemble.hpp"
 #include "chaku/model/decoder.hpp"
-#include "chaku/model/session.hpp"
+#include "chaku/session/session.hpp"
 
 namespace chaku::test {
 

@@ -10,7 +10,7 @@
 #include "chaku/base/compiled.hpp"
 #include "chaku/generate/penalty.hpp"
 #include "chaku/generate/sampler.hpp"
-#include "chaku/model/session.hpp"
+#include "chaku/session/session.hpp"
 
 namespace chaku {
 

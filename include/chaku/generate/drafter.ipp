@@ -8,7 +8,7 @@
 
 #include "chaku/generate/drafter.hpp"
 #include "chaku/generate/prompt_lookup.hpp"
-#include "chaku/model/memory.hpp"
+#include "chaku/session/memory.hpp"
 
 namespace chaku {
 namespace detail {

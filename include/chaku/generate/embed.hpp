@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "chaku/model/scheduler.hpp"
-#include "chaku/model/session.hpp"
+#include "chaku/session/scheduler.hpp"
+#include "chaku/session/session.hpp"
 
 namespace chaku {
 

@@ -10,8 +10,8 @@
 #include "chaku/generate/generation.hpp"
 #include "chaku/generate/sampler.hpp"
 #include "chaku/generate/speculation.hpp"
-#include "chaku/model/scheduler.hpp"
-#include "chaku/model/session.hpp"
+#include "chaku/session/scheduler.hpp"
+#include "chaku/session/session.hpp"
 
 namespace chaku {
 

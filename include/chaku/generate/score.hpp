@@ -8,7 +8,7 @@
 
 #include "chaku/base/error.hpp"
 #include "chaku/generate/softmax.hpp"
-#include "chaku/model/session.hpp"
+#include "chaku/session/session.hpp"
 
 namespace chaku {
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/io/tensor_table.hpp"
+#include "chaku/formats/tensor_table.hpp"
 #include "chaku/model/config.hpp"
 #include "chaku/model/validate.hpp"
 

@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/formats/gguf.hpp"
+#include "chaku/formats/model_files.hpp"
 #include "chaku/io/checkpoint.hpp"
-#include "chaku/io/gguf.hpp"
 #include "chaku/io/gguf_config.hpp"
-#include "chaku/io/model_files.hpp"
 
 // Opens a GGUF model, in one file or split into several.
 namespace chaku::detail {

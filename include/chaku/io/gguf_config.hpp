@@ -10,10 +10,10 @@
 #include <string_view>
 #include <vector>
 
+#include "chaku/families/gguf_settings.hpp"
+#include "chaku/families/gguf_windows.hpp"
+#include "chaku/families/list.hpp"
 #include "chaku/io/checkpoint.hpp"
-#include "chaku/io/families.hpp"
-#include "chaku/io/gguf_settings.hpp"
-#include "chaku/io/gguf_windows.hpp"
 #include "chaku/io/pooling_settings.hpp"
 #include "chaku/io/suggested_sampling.hpp"
 #include "chaku/model/config.hpp"

@@ -4,13 +4,13 @@
 #include <string_view>
 #include <utility>
 
+#include "chaku/formats/float_tensors.hpp"
+#include "chaku/formats/model_files.hpp"
+#include "chaku/formats/safetensors.hpp"
+#include "chaku/formats/weight_files.hpp"
 #include "chaku/io/checkpoint.hpp"
-#include "chaku/io/float_tensors.hpp"
 #include "chaku/io/hf_config.hpp"
-#include "chaku/io/model_files.hpp"
 #include "chaku/io/pooling_settings.hpp"
-#include "chaku/io/safetensors.hpp"
-#include "chaku/io/weight_files.hpp"
 
 // Opens a Hugging Face folder: config.json, and safetensors in one file or in shards.
 namespace chaku::detail {

@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "chaku/families/hf_rope.hpp"
+#include "chaku/families/hf_windows.hpp"
+#include "chaku/families/list.hpp"
 #include "chaku/io/checkpoint.hpp"
-#include "chaku/io/families.hpp"
-#include "chaku/io/hf_rope.hpp"
-#include "chaku/io/hf_windows.hpp"
 #include "chaku/io/suggested_sampling.hpp"
 
 // Reads config.json and generation_config.json as transformers does.

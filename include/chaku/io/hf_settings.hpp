@@ -25,7 +25,7 @@ namespace chaku::detail {
 }
 
 /// One config speaks for all layers there. Only their windows may differ, and in some families their RoPE.
-[[gnu::cold]] inline void check_layers_are_alike(const Stack& stack) {
+[[gnu::cold]] inline void check_layers_are_alike(const ModelParts& stack) {
   for (int index = 0; index < std::ssize(stack.layers); ++index) {
     const std::optional<LayerView> layer = view_of(stack.layers[index]);
     if (!layer) refuse_to_save(concat("layer ", index, " is of a type of your own, not a DecoderLayer"));
@@ -181,7 +181,7 @@ inline const Family& choose_family(const Config& config) {
 }
 
 /// The config of the folder that `save_model` writes. RoPE pairs halves there, so Q and K may need reordering.
-inline Config hf_settings(const Stack& stack) {
+inline Config hf_settings(const ModelParts& stack) {
   check_layers_are_alike(stack);
   Config config = stack.config;
   if (!config.gemma_layers) {  // whose windows, however wide, say which RoPE a layer has

@@ -4,11 +4,11 @@
 #include <cstddef>
 
 #include "chaku/base/compiled.hpp"
-#include "chaku/io/model_source.hpp"
+#include "chaku/formats/model_source.hpp"
+#include "chaku/io/load_options.hpp"
 #include "chaku/model/decoder.hpp"
-#include "chaku/model/load_options.hpp"
-#include "chaku/model/memory.hpp"
-#include "chaku/model/session.hpp"
+#include "chaku/session/memory.hpp"
+#include "chaku/session/session.hpp"
 
 namespace chaku {
 

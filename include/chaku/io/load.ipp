@@ -4,13 +4,13 @@
 #include <string>
 #include <utility>
 
-#include "chaku/io/json.hpp"
+#include "chaku/formats/json.hpp"
+#include "chaku/formats/model_files.hpp"
+#include "chaku/io/assemble.hpp"
+#include "chaku/io/format_after_load.hpp"
 #include "chaku/io/load.hpp"
 #include "chaku/io/lora_files.hpp"
-#include "chaku/io/model_files.hpp"
 #include "chaku/io/open_checkpoint.hpp"
-#include "chaku/model/assemble.hpp"
-#include "chaku/model/format_after_load.hpp"
 
 namespace chaku {
 
@@ -37,7 +37,7 @@ CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& opti
   CompanionFiles companions = read_companion_files(files_of(source));
   if (!options.lora.empty())
     companions = with_adapter_files(std::move(companions), read_companion_files(ModelFiles(options.lora)));
-  Stack stack = assemble(checkpoint.config, checkpoint.source, options, fixed);
+  ModelParts stack = assemble(checkpoint.config, checkpoint.source, options, fixed);
   stack.files = std::make_shared<const CompanionFiles>(std::move(companions));
   return Model(std::move(stack));
 }

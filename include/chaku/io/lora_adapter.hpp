@@ -12,8 +12,8 @@
 #include <string_view>
 #include <vector>
 
-#include "chaku/io/model_files.hpp"
-#include "chaku/io/safetensors.hpp"
+#include "chaku/formats/model_files.hpp"
+#include "chaku/formats/safetensors.hpp"
 
 namespace chaku::detail {
 

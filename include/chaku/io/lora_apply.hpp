@@ -14,11 +14,11 @@
 #include <vector>
 
 #include "chaku/io/checkpoint.hpp"
+#include "chaku/io/format_after_load.hpp"
 #include "chaku/io/lora_changes.hpp"
 #include "chaku/io/lora_merge.hpp"
 #include "chaku/io/pooling_settings.hpp"
 #include "chaku/io/suggested_sampling.hpp"
-#include "chaku/model/format_after_load.hpp"
 
 // Applies a LoRA adapter to a checkpoint: to its tensors, its vocabulary's size and its settings.
 namespace chaku::detail {

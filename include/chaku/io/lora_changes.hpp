@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/io/families.hpp"
+#include "chaku/families/list.hpp"
 #include "chaku/io/lora_adapter.hpp"
 #include "chaku/io/lora_factors.hpp"
 

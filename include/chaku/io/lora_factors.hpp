@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/base/quantize.hpp"
-#include "chaku/io/float_tensors.hpp"
+#include "chaku/formats/float_tensors.hpp"
+#include "chaku/quant/quantize.hpp"
 
 // The factors of an update, as views of an adapter's tensors. PEFT transposes an embedding's, and interleaves those of
 // a layer's experts.

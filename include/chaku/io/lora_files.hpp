@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "chaku/io/json.hpp"
-#include "chaku/model/stack.hpp"
+#include "chaku/formats/json.hpp"
+#include "chaku/model/model_parts.hpp"
 
 namespace chaku::detail {
 

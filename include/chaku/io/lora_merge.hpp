@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "chaku/base/quantize.hpp"
-#include "chaku/io/float_tensors.hpp"
+#include "chaku/formats/float_tensors.hpp"
+#include "chaku/quant/quantize.hpp"
 
 // Merges an update into a matrix as that is read, a few rows at a time.
 namespace chaku::detail {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "chaku/base/compiled.hpp"
+#include "chaku/formats/model_source.hpp"
 #include "chaku/io/checkpoint.hpp"
-#include "chaku/io/model_source.hpp"
-#include "chaku/model/load_options.hpp"
+#include "chaku/io/load_options.hpp"
 
 namespace chaku::detail {
 

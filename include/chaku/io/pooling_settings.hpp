@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/io/float_tensors.hpp"
-#include "chaku/io/gguf.hpp"
-#include "chaku/io/json_object.hpp"
-#include "chaku/io/model_files.hpp"
-#include "chaku/io/safetensors.hpp"
+#include "chaku/formats/float_tensors.hpp"
+#include "chaku/formats/gguf.hpp"
+#include "chaku/formats/json_object.hpp"
+#include "chaku/formats/model_files.hpp"
+#include "chaku/formats/safetensors.hpp"
 #include "chaku/model/config.hpp"
 #include "chaku/model/validate.hpp"
 

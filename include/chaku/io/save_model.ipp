@@ -8,12 +8,12 @@
 #include <string>
 #include <vector>
 
-#include "chaku/base/atomic_folder.hpp"
-#include "chaku/base/quantize.hpp"
 #include "chaku/io/hf_settings.hpp"
 #include "chaku/io/save_model.hpp"
 #include "chaku/io/write_hf_config.hpp"
 #include "chaku/io/write_pooling_settings.hpp"
+#include "chaku/os/atomic_folder.hpp"
+#include "chaku/quant/quantize.hpp"
 
 namespace chaku {
 namespace detail {
@@ -22,7 +22,7 @@ namespace detail {
 class SafetensorsWriter {
  public:
   /// `config` is the stack's `hf_settings`.
-  SafetensorsWriter(const Stack& stack, const Config& config, const SaveOptions& options)
+  SafetensorsWriter(const ModelParts& stack, const Config& config, const SaveOptions& options)
       : options_(options),
         reordered_head_dim_(stack.config.rope.pairing != config.rope.pairing ? config.shape.head_dim : 0),
         reordered_dims_(stack.config.rope.partial_rotary_factor != 0
@@ -163,7 +163,7 @@ class SafetensorsWriter {
 }  // namespace detail
 
 CHAKU_INLINE void save_model(const Model& model, const std::filesystem::path& folder, const SaveOptions& options) {
-  const detail::Stack& stack = detail::network_of(model);
+  const detail::ModelParts& stack = detail::impl_of(model);
   stack.refuse_if_sharded("save_model");
   const Config config = detail::hf_settings(stack);
   detail::SafetensorsWriter weights(stack, config, options);

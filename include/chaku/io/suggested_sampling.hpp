@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "chaku/io/gguf.hpp"
-#include "chaku/io/json_object.hpp"
+#include "chaku/formats/gguf.hpp"
+#include "chaku/formats/json_object.hpp"
 #include "chaku/model/config.hpp"
 
 // A model's own settings for generation. A number that no sampler could take is left unset. A method that chaku lacks

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string>
 
-#include "chaku/io/families.hpp"
-#include "chaku/io/hf_rope.hpp"
-#include "chaku/io/hf_windows.hpp"
+#include "chaku/families/hf_rope.hpp"
+#include "chaku/families/hf_windows.hpp"
+#include "chaku/families/list.hpp"
 
 namespace chaku::detail {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "chaku/io/json.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/model/config.hpp"
 
 // Writes `PoolingSettings` as the files of sentence-transformers.

@@ -8,9 +8,9 @@
 
 #include "chaku/base/bytes.hpp"
 #include "chaku/base/half.hpp"
-#include "chaku/base/panel.hpp"
 #include "chaku/kernels/hadamard.hpp"
 #include "chaku/kernels/kernels.hpp"
+#include "chaku/quant/panel.hpp"
 
 namespace chaku::detail {
 

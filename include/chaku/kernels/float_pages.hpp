@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "chaku/base/blocks.hpp"
 #include "chaku/kernels/kernels.hpp"
+#include "chaku/quant/blocks.hpp"
 
 namespace chaku::detail {
 

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "chaku/base/format.hpp"
 #include "chaku/base/types.hpp"
 #include "chaku/kernels/hadamard.hpp"
+#include "chaku/quant/format.hpp"
 
 // What a back end provides. Only pointers and sizes cross this boundary, and each call runs on one thread.
 namespace chaku::detail {
@@ -114,10 +114,5 @@ struct Kernels {
   /// beyond `largest_coded`.
   bool (*to_codes)(const float* x, int count, int bits, std::uint8_t* codes, std::uint16_t& scale);
 };
-
-#if defined(CHAKU_SEPARATE_KERNELS) || defined(CHAKU_COMPILED)
-/// The back ends that this CPU runs, best first. The one file that includes <chaku/kernels/tables.hpp> defines it.
-std::vector<Kernels> separately_compiled_backends();
-#endif
 
 }  // namespace chaku::detail

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "chaku/layers/kv_cache.hpp"
+#include "chaku/cache/kv_cache.hpp"
 
 namespace chaku {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "chaku/base/fingerprint.hpp"
-#include "chaku/executor/attention.hpp"
+#include "chaku/cache/paged_attention.hpp"
 #include "chaku/layers/batch.hpp"
 #include "chaku/layers/scoring.hpp"
 

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "chaku/base/fingerprint.hpp"
-#include "chaku/executor/products.hpp"
 #include "chaku/layers/scoring.hpp"
-#include "chaku/layers/sizes.hpp"
+#include "chaku/ops/products.hpp"
+#include "chaku/ops/sizes.hpp"
 
 namespace chaku {
 

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/executor/experts.hpp"
 #include "chaku/layers/routing.hpp"
 #include "chaku/layers/swiglu.hpp"
+#include "chaku/ops/experts.hpp"
 
 namespace chaku {
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "chaku/base/fingerprint.hpp"
-#include "chaku/executor/lazy_rows.hpp"
-#include "chaku/executor/scratch.hpp"
-#include "chaku/layers/sizes.hpp"
+#include "chaku/ops/lazy_rows.hpp"
+#include "chaku/ops/scratch.hpp"
+#include "chaku/ops/sizes.hpp"
 
 namespace chaku {
 

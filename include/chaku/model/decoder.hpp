@@ -56,22 +56,22 @@ class Decoder : public Model {
   template <class Layers = std::vector<AnyLayer>>
   Decoder(const Embedding<S.vocab, S.hidden>& embedding, const Layers& layers, const RmsNorm<S.hidden>& norm,
           const Linear<S.hidden, S.vocab>& output, const DecoderOptions& options = {})
-      : Decoder(Model(detail::Stack{.config = {.context = options.context,
-                                               .bos_token = options.bos_token,
-                                               .end_tokens = options.end_tokens,
-                                               .logit_soft_cap = options.logit_soft_cap},
-                                    .runtime = options.runtime ? *options.runtime : Runtime(),
-                                    .embedding = embedding,
-                                    .layers = std::vector<AnyLayer>(std::begin(layers), std::end(layers)),
-                                    .norm = norm,
-                                    .output = output})) {
+      : Decoder(Model(detail::ModelParts{.config = {.context = options.context,
+                                                    .bos_token = options.bos_token,
+                                                    .end_tokens = options.end_tokens,
+                                                    .logit_soft_cap = options.logit_soft_cap},
+                                         .runtime = options.runtime ? *options.runtime : Runtime(),
+                                         .embedding = embedding,
+                                         .layers = std::vector<AnyLayer>(std::begin(layers), std::end(layers)),
+                                         .norm = norm,
+                                         .output = output})) {
     for (const Token token : options.end_tokens) detail::check_token(token, embedding.vocab());
     if (options.bos_token) detail::check_token(*options.bos_token, embedding.vocab());
   }
 
   /// Another handle on `model`. Throws unless its sizes are ones that `S` allows, and names the field.
   Decoder(const Model& model) : Model(model) {
-    if constexpr (S != Shape{}) detail::network_of(model).check_fits(S);
+    if constexpr (S != Shape{}) detail::impl_of(model).check_fits(S);
   }
 };
 

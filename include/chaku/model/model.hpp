@@ -11,7 +11,7 @@
 #include "chaku/base/compiled.hpp"
 #include "chaku/model/expert_layer.hpp"
 #include "chaku/model/gemma_layer.hpp"
-#include "chaku/model/network.hpp"
+#include "chaku/model/model_impl.hpp"
 
 namespace chaku {
 
@@ -21,7 +21,7 @@ using Cancel = std::function<bool()>;
 class Model;
 
 namespace detail {
-inline const Network& network_of(const Model& model);
+inline const ModelImpl& impl_of(const Model& model);
 }
 
 /// Any `Decoder`: an embedding, a list of layers, a norm and an output matrix. It is immutable, so threads may share
@@ -29,29 +29,29 @@ inline const Network& network_of(const Model& model);
 /// the weights too.
 class Model {
  public:
-  CHAKU_INLINE explicit Model(detail::Stack stack);
+  CHAKU_INLINE explicit Model(detail::ModelParts stack);
 
   /// Where layers differ, the sizes and the RoPE are those of the first that is one of the library's own.
-  const Config& config() const { return network_->config; }
-  const Runtime& runtime() const { return network_->runtime; }
+  const Config& config() const { return impl_->config; }
+  const Runtime& runtime() const { return impl_->runtime; }
   /// The memory that the weights take.
-  std::size_t weight_bytes() const { return network_->weight_bytes; }
+  std::size_t weight_bytes() const { return impl_->weight_bytes; }
   /// A hash of the weights and of the settings that change results. It is the same on every CPU and back end.
-  std::uint64_t fingerprint() const { return network_->fingerprint; }
+  std::uint64_t fingerprint() const { return impl_->fingerprint; }
 
-  Embedding<> embedding() const { return network_->embedding; }
-  std::vector<AnyLayer> layers() const { return network_->layers; }
+  Embedding<> embedding() const { return impl_->embedding; }
+  std::vector<AnyLayer> layers() const { return impl_->layers; }
   /// The norm after the last layer.
-  RmsNorm<> norm() const { return network_->norm; }
+  RmsNorm<> norm() const { return impl_->norm; }
   /// From that norm's result to the logits.
-  Linear<> output() const { return network_->output; }
+  Linear<> output() const { return impl_->output; }
 
   /// Layer `index`, counted from 0. Throws unless it is an `L`; a `DecoderLayer` comes at any shape that fits it.
   template <class L = DecoderLayer<>>
   L layer(int index) const {
     check_layer(index);
     const auto* held =
-        network_->layers[index].get_if<std::conditional_t<detail::is_decoder_layer<L>, DecoderLayer<>, L>>();
+        impl_->layers[index].get_if<std::conditional_t<detail::is_decoder_layer<L>, DecoderLayer<>, L>>();
     detail::require(held != nullptr, "layer ", index,
                     " is not of the type that was asked for: name it, as in layer<T>(", index,
                     "), where T may be GemmaLayer, ExpertLayer or a type of your own, or take it from layers()");
@@ -77,14 +77,14 @@ class Model {
   bool operator==(const Model&) const = default;
 
  private:
-  friend const detail::Network& detail::network_of(const Model& model);
+  friend const detail::ModelImpl& detail::impl_of(const Model& model);
 
   CHAKU_INLINE void check_layer(int index) const;
 
-  std::shared_ptr<const detail::Network> network_;
+  std::shared_ptr<const detail::ModelImpl> impl_;
 };
 
-inline const detail::Network& detail::network_of(const Model& model) { return *model.network_; }
+inline const detail::ModelImpl& detail::impl_of(const Model& model) { return *model.impl_; }
 
 }  // namespace chaku
 

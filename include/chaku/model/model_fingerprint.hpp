@@ -22,7 +22,7 @@ inline bool is_described_by(const AnyLayer& any, const Config& config) {
 /// Session files store this, so what it covers, and in what order, is part of their format: the settings, the tensors,
 /// and last whatever a config cannot say. A new setting goes in only where it is on. An adapted matrix counts here as
 /// its `MergedTensor`, so this is the whole fingerprint in the files of releases that merged every update.
-[[gnu::cold]] inline std::uint64_t merged_fingerprint(const Stack& stack) {
+[[gnu::cold]] inline std::uint64_t merged_fingerprint(const ModelParts& stack) {
   std::uint64_t fingerprint = 0;
   const auto mix = [&](const auto& values) { fingerprint = hash(std::as_bytes(std::span(values)), fingerprint); };
 
@@ -61,7 +61,7 @@ inline bool is_described_by(const AnyLayer& any, const Config& config) {
 }
 
 /// The same, and then each adapted matrix as it really is.
-[[gnu::cold]] inline std::uint64_t model_fingerprint(const Stack& stack) {
+[[gnu::cold]] inline std::uint64_t model_fingerprint(const ModelParts& stack) {
   std::uint64_t fingerprint = merged_fingerprint(stack);
   for (const auto& [part, matrix, vector, scale] : filled_parts(stack)) {
     if (matrix && matrix->exact_digest() != matrix->digest())

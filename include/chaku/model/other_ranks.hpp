@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "chaku/executor/scratch.hpp"
+#include "chaku/ops/scratch.hpp"
 
 namespace chaku::detail {
 

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "chaku/base/tensor.hpp"
 #include "chaku/model/config.hpp"
+#include "chaku/quant/tensor.hpp"
 
 namespace chaku::detail {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "chaku/model/layer_view.hpp"
+#include "chaku/model/model_parts.hpp"
 #include "chaku/model/parts.hpp"
-#include "chaku/model/stack.hpp"
 
 // A stack seen as files see it: as a config and a list of tensors.
 namespace chaku::detail {
@@ -21,7 +21,7 @@ struct FilledPart {
 };
 
 /// The tensors that the stack has, in the order of `parts_of`. Layers of the user's own types give none.
-[[gnu::cold]] inline std::vector<FilledPart> filled_parts(const Stack& stack) {
+[[gnu::cold]] inline std::vector<FilledPart> filled_parts(const ModelParts& stack) {
   using enum PartKind;
   std::vector<FilledPart> parts;
   parts.reserve(3 + 9 * stack.layers.size());  // as many as a Llama has

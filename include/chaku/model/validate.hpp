@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "chaku/base/error.hpp"
-#include "chaku/executor/kv_pages.hpp"
+#include "chaku/cache/kv_pages.hpp"
 #include "chaku/model/config.hpp"
 
 namespace chaku::detail {

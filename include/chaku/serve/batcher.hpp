@@ -10,12 +10,12 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/model/memory.hpp"
 #include "chaku/serve/active_request.hpp"
 #include "chaku/serve/engine_options.hpp"
 #include "chaku/serve/pacer.hpp"
 #include "chaku/serve/prefix_cache.hpp"
 #include "chaku/serve/shares.hpp"
+#include "chaku/session/memory.hpp"
 
 namespace chaku::detail {
 

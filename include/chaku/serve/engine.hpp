@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/base/free_memory.hpp"
+#include "chaku/os/free_memory.hpp"
 #include "chaku/serve/batcher.hpp"
 #include "chaku/serve/engine_options.hpp"
 #include "chaku/serve/response_stream.hpp"

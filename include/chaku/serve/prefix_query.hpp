@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "chaku/model/session_state.hpp"
+#include "chaku/session/session_state.hpp"
 
 namespace chaku::detail {
 

@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
+#include "chaku/chat/chat.hpp"
 #include "chaku/generate/embed.hpp"
-#include "chaku/text/chat.hpp"
 
 namespace chaku {
 

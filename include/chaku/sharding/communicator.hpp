@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "chaku/base/cpu_count.hpp"
+#include "chaku/os/cpu_count.hpp"
 
 namespace chaku {
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/model/forward_pass.hpp"
+#include "chaku/session/forward_pass.hpp"
 #include "chaku/sharding/agreement.hpp"
 #include "chaku/sharding/model_share.hpp"
 #include "chaku/sharding/orders.hpp"

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
+#include "chaku/io/part_reader.hpp"
 #include "chaku/layers/embedding.hpp"
 #include "chaku/model/cache_fitness.hpp"
-#include "chaku/model/part_reader.hpp"
 #include "chaku/sharding/layer_share.hpp"
 #include "chaku/sharding/share.hpp"
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "chaku/io/format_after_load.hpp"
 #include "chaku/layers/rope.hpp"
-#include "chaku/model/format_after_load.hpp"
 #include "chaku/sharding/agreement.hpp"
 
 // Checks that the ranks hold one model, without any of them reading all of it.

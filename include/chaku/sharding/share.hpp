@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/io/float_tensors.hpp"
-#include "chaku/model/format_after_load.hpp"
+#include "chaku/formats/float_tensors.hpp"
+#include "chaku/io/format_after_load.hpp"
 
 // Which rows and columns of a model's tensors each rank holds: tensor parallelism, as in Megatron-LM.
 namespace chaku::detail {

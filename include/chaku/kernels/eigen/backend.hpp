@@ -11,9 +11,9 @@
 #include "chaku/base/buffer.hpp"
 #include "chaku/base/finite.hpp"
 #include "chaku/base/matrix.hpp"
-#include "chaku/base/packing.hpp"
 #include "chaku/kernels/cache_layout.hpp"
 #include "chaku/kernels/kernels.hpp"
+#include "chaku/quant/packing.hpp"
 
 // The portable back end and the reference: weights and cache pages are widened to F32, and Eigen does the rest.
 namespace chaku::detail::eigen {

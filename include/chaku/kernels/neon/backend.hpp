@@ -4,8 +4,8 @@
 
 #include <arm_neon.h>
 
-#include "chaku/base/arm_features.hpp"
 #include "chaku/kernels/tuned/includes.hpp"
+#include "chaku/os/arm_features.hpp"
 
 // No target region: all but `sdot` is in the base instruction set, and that one is written in assembly.
 namespace chaku::detail::neon {

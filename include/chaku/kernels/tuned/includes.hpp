@@ -17,6 +17,6 @@
 
 #include "chaku/base/bytes.hpp"
 #include "chaku/base/half.hpp"
-#include "chaku/base/panel.hpp"
 #include "chaku/kernels/coded_pages.hpp"
 #include "chaku/kernels/kernels.hpp"
+#include "chaku/quant/panel.hpp"

@@ -1,4 +1,4 @@
-// All that is particular to a block format: how its fields leave a panel (base/panel.hpp).
+// All that is particular to a block format: how its fields leave a panel (quant/panel.hpp).
 
 /// 32 columns of one vector of a panel's rows.
 template <Format Kind>

@@ -1,0 +1,250 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+#include "chaku/chat/chat.hpp"
+#include "chaku/chat/note.hpp"
+#include "chaku/chat/prompt_cache.hpp"
+#include "chaku/chat/sampled_tokens.hpp"
+
+namespace chaku {
+
+CHAKU_INLINE Chat::Chat(LanguageModel llm, const ChatOptions& options)
+    : llm_(std::move(llm)),
+      format_(options.formatter ? ChatFormat(llm_.tokenizer(), options.formatter)
+                                : ChatFormat(llm_.tokenizer(), options.format)),
+      session_(llm_.model(), options.session),
+      state_{{}, options.prompt, options.drop_oldest} {
+  detail::require(!options.formatter || options.format.empty(), "give a chat format's name or a formatter, not both");
+  assign(options.history);
+  set_system(options.system);
+}
+
+CHAKU_INLINE Chat::Chat(const Chat& other)
+    : llm_(other.llm_), format_(other.format_), session_(other.settled_session()), state_(other.state_) {}
+
+CHAKU_INLINE Chat& Chat::operator=(Chat other) {
+  require_idle();
+  llm_ = std::move(other.llm_);
+  format_ = std::move(other.format_);
+  session_ = std::move(other.session_);
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+CHAKU_INLINE void Chat::require_idle() const {
+  detail::require(before_call_ == nullptr,
+                  "a callback cannot change the chat that is calling it. It may copy or save it");
+}
+
+CHAKU_INLINE void Chat::add(Message message) {
+  require_idle();
+  detail::repair_message(message);
+  state_.messages.push_back(std::move(message));
+}
+
+CHAKU_INLINE void Chat::assign(std::vector<Message> messages) {
+  require_idle();
+  for (Message& message : messages) detail::repair_message(message);
+  state_.messages = std::move(messages);
+}
+
+CHAKU_INLINE bool Chat::undo() {
+  require_idle();
+  std::vector<Message>& messages = state_.messages;
+  const auto last =
+      std::find_if(messages.rbegin(), messages.rend(), [](const Message& one) { return one.role == Role::user; });
+  if (last == messages.rend()) return false;
+  messages.erase(last.base() - 1, messages.end());
+  return true;
+}
+
+CHAKU_INLINE void Chat::set_prompt_options(PromptOptions options) {
+  require_idle();
+  state_.prompt = std::move(options);
+}
+
+CHAKU_INLINE void Chat::set_system(const std::optional<std::string>& content) {
+  if (!content) return;
+  require_utf8(*content, "the message");
+  std::vector<Message>& messages = state_.messages;
+  if (messages.empty() || messages.front().role != Role::system) messages.insert(messages.begin(), {Role::system});
+  messages.front().content = *content;
+}
+
+CHAKU_INLINE Reply Chat::reply(std::string_view message, const OnText& on_text, TextOptions options) {
+  std::vector<Message> messages = state_.messages;
+  messages.push_back({Role::user, std::string(message)});
+  return take_turn(std::move(messages), PromptEnd::new_reply, {.text = std::cref(on_text)}, std::move(options));
+}
+
+CHAKU_INLINE Reply Chat::respond(const OnReply& on_reply, TextOptions options) {
+  return take_turn(state_.messages, PromptEnd::new_reply, on_reply, std::move(options));
+}
+
+CHAKU_INLINE Reply Chat::regenerate(const OnReply& on_reply, TextOptions options) {
+  std::vector<Message> messages = state_.messages;
+  if (!messages.empty() && messages.back().role == Role::assistant) messages.pop_back();
+  return take_turn(std::move(messages), PromptEnd::new_reply, on_reply, std::move(options));
+}
+
+CHAKU_INLINE Reply Chat::resume(const OnReply& on_reply, TextOptions options) {
+  std::vector<Message> messages = state_.messages;
+  if (!messages.empty()) {  // a reply that was cut within a character ends in U+FFFD
+    constexpr std::string_view cut = "\uFFFD";
+    std::string& text = messages.back().content.empty() ? messages.back().reasoning : messages.back().content;
+    if (text.ends_with(cut)) text.resize(text.size() - cut.size());
+  }
+  return take_turn(std::move(messages), PromptEnd::unfinished, on_reply, std::move(options));
+}
+
+template <class Work>
+auto Chat::undoing_on_failure(const Work& work) {
+  require_idle();
+  Session earlier = session_.fork();
+  before_call_ = &earlier;
+  try {
+    auto result = work();
+    before_call_ = nullptr;
+    return result;
+  } catch (...) {
+    before_call_ = nullptr;
+    session_ = std::move(earlier);
+    throw;
+  }
+}
+
+CHAKU_INLINE Usage Chat::prefill(const Cancel& cancel) {
+  std::vector<Message> messages = state_.messages;
+  const bool awaits_user =
+      messages.empty() || messages.back().role == Role::system || messages.back().role == Role::assistant;
+  if (awaits_user) messages.push_back({Role::user, "a"});
+  std::vector<Token> prompt = encode(messages);
+  if (awaits_user) {  // what is settled is what two different messages would share
+    messages.back().content = "1";
+    prompt.erase(std::ranges::mismatch(prompt, encode(messages)).in1, prompt.end());
+  }
+  return undoing_on_failure([&] {
+    std::vector<bool> is_sampled;
+    const Usage usage = feed(prompt, is_sampled);
+    if (session_.computed() < session_.size()) session_.logits(cancel);
+    state_.is_sampled = std::move(is_sampled);
+    return usage;
+  });
+}
+
+CHAKU_INLINE std::vector<Token> Chat::encode(std::span<const Message> messages, PromptEnd end) {
+  state_.last_prompt = format_.encode_after(state_.last_prompt.get(), messages, state_.prompt, end);
+  return state_.last_prompt->encoded.tokens();
+}
+
+CHAKU_INLINE std::vector<Token> Chat::fitted_prompt(std::vector<Message>& messages, PromptEnd end, int max_tokens) {
+  std::vector<Token> prompt = encode(messages, end);
+  const int context = session_.options().context;
+  if (!state_.drops_oldest || std::ssize(prompt) <= context - std::min(max_tokens, context / 4)) return prompt;
+  // A turn runs from one user's message to the next. The system messages in front stay, and so does the last turn.
+  const auto first = std::ranges::find_if(messages, [](const Message& one) { return one.role != Role::system; });
+  std::vector<std::vector<Message>::iterator> turns;
+  for (auto message = first; message != messages.end(); ++message) {
+    if (message != first && message->role == Role::user) turns.push_back(message);
+  }
+  if (turns.empty()) return prompt;
+  const auto is_too_long = [&](auto turn) {
+    std::vector<Message> kept(messages.begin(), first);
+    kept.insert(kept.end(), turn, messages.end());
+    return std::ssize(format_.encode(kept, state_.prompt, end)) > context / 2;
+  };
+  messages.erase(first, *std::partition_point(turns.begin(), turns.end() - 1, is_too_long));
+  return encode(messages, end);
+}
+
+CHAKU_INLINE Usage Chat::feed(std::span<const Token> prompt, std::vector<bool>& is_sampled) {
+  detail::SampledTokens next =
+      detail::keep_sampled_tokens(prompt, session_.tokens(), state_.is_sampled, format_.vocabulary());
+  session_.assign(next.tokens);
+  is_sampled = std::move(next.is_sampled);
+  return {.prompt_tokens = session_.size(), .cached_tokens = session_.computed()};
+}
+
+CHAKU_INLINE Reply Chat::take_turn(std::vector<Message> messages, PromptEnd end, const OnReply& on_reply,
+                                   TextOptions options) {
+  return undoing_on_failure([&] {
+    Reply reply;
+    reply.dropped_messages = static_cast<int>(messages.size());
+    const std::vector<Token> prompt = fitted_prompt(messages, end, options.generation.max_tokens);
+    reply.dropped_messages -= static_cast<int>(messages.size());
+    std::vector<bool> is_sampled;
+    Usage& usage = reply.usage = feed(prompt, is_sampled);
+    // The cache holds no logits, so to get them again the last token is computed again.
+    if (!session_.state().has_logits) usage.cached_tokens = std::min(usage.cached_tokens, usage.prompt_tokens - 1);
+
+    ReplyStreamOptions reading{state_.prompt.tools, std::move(options.stop)};
+    if (!options.generation.ignore_end_tokens) reading.end_of_turn = format_.stop_string();
+    if (end == PromptEnd::unfinished) {
+      reading.unfinished = std::move(messages.back());
+      messages.pop_back();
+    }
+    generate(reply, {llm_.tokenizer(), prompt, std::move(reading)}, on_reply, options);
+    usage.new_tokens = static_cast<int>(reply.tokens.size());
+    session_.rewind(usage.prompt_tokens + tokens_of_text(reply));
+    is_sampled.resize(session_.size(), true);
+    messages.push_back(reply.message);
+    state_.messages = std::move(messages);
+    state_.is_sampled = std::move(is_sampled);
+    return reply;
+  });
+}
+
+CHAKU_INLINE void Chat::generate(Reply& reply, ReplyStream stream, const OnReply& on_reply,
+                                 const TextOptions& options) {
+  const GenerateOptions generation = llm_.for_reply(options, session_.tokens(), &stream.message());
+  bool wants_more = true;
+  const auto show = [&](const OnText& callback, const std::string& text) {
+    if (wants_more && !text.empty()) wants_more = callback(text);
+  };
+  const auto take = [&](const ReplyPiece& piece) {
+    reply.text += piece.text;
+    show(on_reply.text, piece.text);
+    show(on_reply.reasoning, piece.reasoning);
+    show(on_reply.answer, piece.answer);
+  };
+  static_cast<Generation&>(reply) = chaku::generate(session_, generation, [&](const NewToken& token) {
+    if (!token.is_end && token.id < llm_.tokenizer().size()) take(stream.push(token.id));
+    return wants_more && !stream.stopped();
+  });
+  take(stream.finish());
+  if (stream.stopped()) reply.stop_reason = StopReason::stop_string;
+  reply.message = stream.message();
+}
+
+CHAKU_INLINE int Chat::tokens_of_text(const Completion& reply) const {
+  TextStream stream = llm_.tokenizer().stream();
+  std::size_t bytes = 0;
+  int whole = 0;
+  for (int i = 0; i < std::ssize(reply.tokens); ++i) {
+    const std::size_t more = reply.tokens[i] < llm_.tokenizer().size() ? stream.push(reply.tokens[i]).size() : 0;
+    bytes += more;
+    if (bytes > reply.text.size()) break;
+    if (more > 0 && TextStream(stream).finish().empty()) whole = i + 1;
+  }
+  return whole;
+}
+
+CHAKU_INLINE void Chat::save(const std::filesystem::path& path) const {
+  save_session(settled_session(), path, detail::ChatNote{state_.messages, state_.is_sampled}.write());
+}
+
+CHAKU_INLINE Chat Chat::restore(LanguageModel llm, const std::filesystem::path& path, const ChatOptions& options) {
+  Chat chat(std::move(llm), options);
+  RestoredSession restored = restore_session(chat.llm_.model(), path, options.session);
+  detail::ChatNote note = detail::ChatNote::read(restored.note, restored.session.size(), path.string());
+  chat.session_ = std::move(restored.session);
+  chat.state_.messages = std::move(note.messages);
+  chat.state_.is_sampled = std::move(note.is_sampled);
+  chat.set_system(options.system);
+  return chat;
+}
+
+}  // namespace chaku

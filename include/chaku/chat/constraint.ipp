@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "chaku/chat/constraint.hpp"
+#include "chaku/grammar/start_mask.hpp"
+#include "chaku/grammar/tool_rules.hpp"
+
+namespace chaku {
+
+CHAKU_INLINE Constraint::Constraint(Rules rules)
+    : rules_(std::move(rules)),
+      make_mask_([](const Rules& own, const detail::schema::MaskedSequence& sequence) -> EditLogits {
+        return detail::schema::start_mask(own, sequence);
+      }) {}
+
+[[gnu::cold]] CHAKU_INLINE Constraint Constraint::json_schema(std::string_view schema, const SchemaOptions& options) {
+  using namespace detail::schema;
+  detail::index_of(options.mode, 3, "SchemaMode");
+  const Document document(repair_json(schema), "the schema");
+  Budget budget;
+  auto rules = std::make_shared<ReplyRules>();
+  GrammarBuilder builder{rules->grammar};
+  rules->unmarked = rules->answer = compile_schema(document.root(), {document, options.mode}, builder, budget);
+  rules->allows_trailing_blanks = options.mode != SchemaMode::strict;
+  return Constraint(std::move(rules));
+}
+
+CHAKU_INLINE Constraint Constraint::any_json() { return json_schema("true"); }
+
+CHAKU_INLINE Constraint Constraint::json_object() { return json_schema(R"({"type": "object"})"); }
+
+[[gnu::cold]] CHAKU_INLINE Constraint Constraint::tool_calls(const ChatFormat& format, const ToolOptions& options) {
+  using namespace detail::schema;
+  detail::index_of(options.choice, 3, "ToolChoice");
+  detail::require(options.name.empty() || options.choice != ToolChoice::none,
+                  "a tool is named that must be called, but the choice is none");
+  detail::require(!options.answer || (options.answer->rules_->tools.empty() && !options.answer->rules_->allows_text),
+                  "the constraint on the answer must be one of JSON");
+  const bool must_call = options.choice == ToolChoice::required || !options.name.empty();
+  auto rules = std::make_shared<ReplyRules>(options.answer && !must_call ? *options.answer->rules_ : ReplyRules());
+  rules->allows_text = !options.answer && !must_call;
+  rules->allows_calls = options.choice != ToolChoice::none;
+  rules->allows_more_calls = options.parallel;
+  rules->style = call_style(format);
+  ToolCompiler(*rules, repair_json(options.tools)).compile(options.name);
+  detail::require(!must_call || !rules->tools.empty(), "a call is required, but there are no tools");
+  if (rules->tools.empty()) rules->allows_calls = false;
+  return Constraint(std::move(rules));
+}
+
+CHAKU_INLINE bool Constraint::accepts(std::string_view text) const {
+  using namespace detail::schema;
+  ReplyGraph::Spellings markers;
+  std::ranges::copy(detail::Markers::spellings, markers.begin());
+  const ReplyGraph graph(rules_, markers);
+  ReplyMatcher matcher(graph, ReplyGraph::answer);
+  return matcher.read(text) && matcher.is_complete();
+}
+
+}  // namespace chaku

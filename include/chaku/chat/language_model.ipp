@@ -1,0 +1,188 @@
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include "chaku/chat/embed_encoder.hpp"
+#include "chaku/chat/language_model.hpp"
+#include "chaku/formats/diagnose.hpp"
+
+namespace chaku {
+
+[[gnu::cold]] CHAKU_INLINE LanguageModel::LanguageModel(Model model, Tokenizer tokenizer)
+    : model_(std::move(model)), tokenizer_(std::move(tokenizer)), end_tokens_(model_.config().end_tokens) {
+  const auto add_end = [&](std::optional<Token> token) {
+    if (token && *token < model_.config().shape.vocab && std::ranges::count(end_tokens_, *token) == 0) {
+      end_tokens_.push_back(*token);
+    }
+  };
+  add_end(tokenizer_.eos());
+  // Many files leave the token that ends a chat's turn out of their end tokens.
+  for (const char* end : {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>"})
+    add_end(tokenizer_.find(end));
+  std::vector<Token> spare;
+  for (Token id = 0; id < model_.config().shape.vocab; ++id) {
+    if (id >= tokenizer_.size() || tokenizer_.bytes(id).empty()) spare.push_back(id);
+  }
+  spare_ids_ = std::make_shared<const std::vector<Token>>(std::move(spare));
+  try {
+    if (model_.config().pooling.chat_template.is_used) embed_format_ = std::make_shared<const ChatFormat>(tokenizer_);
+  } catch (const Error& error) {
+    embed_problem_ = error.what();
+  }
+}
+
+CHAKU_INLINE GenerateOptions LanguageModel::suggested_options() const {
+  const SuggestedSampling& suggested = model_.config().sampling;
+  if (!suggested.problem.empty()) detail::fail(ErrorCode::unsupported, suggested.problem);
+  GenerateOptions options;
+  SamplerOptions& sampling = options.sampling;
+  sampling.temperature = suggested.temperature.value_or(sampling.temperature);
+  sampling.top_k = suggested.top_k.value_or(sampling.top_k);
+  sampling.top_p = suggested.top_p.value_or(sampling.top_p);
+  sampling.min_p = suggested.min_p.value_or(sampling.min_p);
+  options.repetition_penalty = suggested.repetition_penalty.value_or(options.repetition_penalty);
+  options.repetition_window = suggested.repetition_window.value_or(options.repetition_window);
+  options.frequency_penalty = suggested.frequency_penalty.value_or(options.frequency_penalty);
+  options.presence_penalty = suggested.presence_penalty.value_or(options.presence_penalty);
+  options.max_tokens = suggested.max_tokens.value_or(options.max_tokens);
+  for (const Token token : suggested.suppressed_tokens) options.logit_bias[token] = -1e9F;  // a bias must be finite
+  if (!suggested.stop_strings.empty()) options.end_tokens = end_tokens_;
+  for (const std::string& stop : suggested.stop_strings) {
+    const std::optional<Token> token = tokenizer_.find(stop);
+    if (!token || *token >= model_.config().shape.vocab) {
+      detail::refuse("generation_config.json",
+                     "the stop string " + detail::in_quotes(stop) + ", which is not one token,",
+                     "Remove it from stop_strings, and give it in TextOptions::stop");
+    }
+    options.end_tokens.push_back(*token);
+  }
+  return options;
+}
+
+CHAKU_INLINE GenerateOptions LanguageModel::for_text(GenerateOptions options) const {
+  if (options.end_tokens.empty()) options.end_tokens = end_tokens_;
+  std::vector<Token> masked = *spare_ids_;
+  for (const Token token : options.end_tokens) {
+    if (!options.ignore_end_tokens) std::erase(masked, token);
+  }
+  if (masked.empty()) return options;
+  options.edit_logits = [masked = std::move(masked), edit = std::move(options.edit_logits)](std::span<const Token> text,
+                                                                                            std::span<float> logits) {
+    for (const Token id : masked) logits[id] = -std::numeric_limits<float>::infinity();
+    if (edit) edit(text, logits);
+  };
+  return options;
+}
+
+CHAKU_INLINE GenerateOptions LanguageModel::for_reply(const TextOptions& options, std::span<const Token> prompt,
+                                                      const Message* unfinished) const {
+  GenerateOptions generation = for_text(options.generation);
+  if (!options.constraint) return generation;
+  detail::require(!generation.ignore_end_tokens && !generation.end_tokens.empty(),
+                  "a constraint ends its text with an end token, so there must be one, and it cannot be ignored");
+  for (const Token token : generation.end_tokens) detail::check_token(token, model_.config().shape.vocab);
+  generation.edit_logits = [edit = std::move(generation.edit_logits),
+                            mask = options.constraint->mask({tokenizer_, prompt, generation.end_tokens, unfinished})](
+                               std::span<const Token> text, std::span<float> logits) {
+    if (edit) edit(text, logits);
+    mask(text, logits);
+  };
+  return generation;
+}
+
+CHAKU_INLINE int check_draft_vocabulary(const Tokenizer& target, const Tokenizer& draft) {
+  const int shared = std::min(target.size(), draft.size());
+  const auto shown = [](const Tokenizer& tokenizer, Token id) {
+    return id < tokenizer.size() ? detail::concat('"', tokenizer.decode({&id, 1}, {.special = true}), '"') : "missing";
+  };
+  const Tokenizer& longer = target.size() > shared ? target : draft;
+  std::vector<Token> differing;
+  for (Token id = 0; id < longer.size(); ++id) {
+    if (id < shared ? target.bytes(id) != draft.bytes(id) : !longer.decode({&id, 1}).empty()) differing.push_back(id);
+  }
+  // A family's models differ in a few added or reserved tokens, which cost only wrong guesses. Unrelated vocabularies
+  // differ in nearly all.
+  if (std::ssize(differing) > longer.size() / 16) {
+    const Token id = differing.front();
+    detail::fail(ErrorCode::bad_argument, "the draft model has another vocabulary: token ", id, " is ",
+                 shown(draft, id), " among its ", draft.size(), ", and ", shown(target, id), " among the model's ",
+                 target.size(), ". Take a smaller model of the same family");
+  }
+  return shared;
+}
+
+CHAKU_INLINE Drafter LanguageModel::drafter(const LanguageModel& draft) const {
+  return Drafter(draft.model_, check_draft_vocabulary(tokenizer_, draft.tokenizer_));
+}
+
+CHAKU_INLINE Completion LanguageModel::generate(std::string_view prompt, const OnText& on_text,
+                                                const TextOptions& options) const {
+  Session session(model_);
+  session.append(tokenizer_.encode(prompt, {.eos = false}));
+  return generate(session, on_text, options);
+}
+
+CHAKU_INLINE Completion LanguageModel::generate(Session& session, const OnText& on_text,
+                                                const TextOptions& options) const {
+  const auto show = [&](std::size_t, std::string_view text) { return on_text(text); };
+  return std::move(generate({&session, 1}, show, options).front());
+}
+
+CHAKU_INLINE std::vector<Completion> LanguageModel::generate(std::span<Session> sessions,
+                                                             const TextCallback<std::size_t, std::string_view>& on_text,
+                                                             const TextOptions& options) const {
+  std::vector<Completion> results(sessions.size());
+  std::vector<TextStream> streams;
+  std::vector<Generator> generators;
+  std::vector<bool> wants_more(sessions.size(), true);
+  const auto show = [&](std::size_t i, const std::string& text) {
+    results[i].text += text;
+    if (wants_more[i] && !text.empty()) wants_more[i] = on_text(i, text);
+  };
+  for (std::size_t i = 0; i < sessions.size(); ++i) {
+    detail::require(sessions[i].model() == model_, "the session is of another model");
+    GenerateOptions generation = for_text(options, sessions[i].tokens());
+    generation.sampling.seed += i;
+    streams.push_back(tokenizer_.stream({.stop = options.stop}, sessions[i].tokens()));
+    generators.emplace_back(sessions[i], std::move(generation), [&, i](const NewToken& token) {
+      if (!token.is_end && token.id < tokenizer_.size()) show(i, streams[i].push(token.id));
+      return wants_more[i] && !streams[i].stopped();
+    });
+  }
+  for (bool running = true; running;) {
+    running = step(generators);
+    for (std::size_t i = 0; i < sessions.size(); ++i) {
+      if (generators[i].done()) show(i, streams[i].finish());
+    }
+  }
+  for (std::size_t i = 0; i < sessions.size(); ++i) {
+    static_cast<Generation&>(results[i]) = generators[i].result();
+    if (streams[i].stopped()) results[i].stop_reason = StopReason::stop_string;
+  }
+  return results;
+}
+
+CHAKU_INLINE detail::EmbedEncoder LanguageModel::embed_encoder(const EmbedOptions& options) const {
+  if (!embed_problem_.empty()) {
+    detail::fail(ErrorCode::unsupported, "the model's modality_config calls for its chat template, but ",
+                 embed_problem_);
+  }
+  return {model_.config(), tokenizer_, embed_format_.get(), options};
+}
+
+CHAKU_INLINE EmbedInput LanguageModel::embed_input(std::string_view text, const EmbedOptions& options) const {
+  const detail::EmbedEncoder encoder = embed_encoder(options);
+  return {encoder.encode(text), encoder.options()};
+}
+
+CHAKU_INLINE Matrix LanguageModel::embed(std::span<const std::string> texts, const EmbedOptions& options,
+                                         const Cancel& cancel) const {
+  const detail::EmbedEncoder encoder = embed_encoder(options);
+  std::vector<std::vector<Token>> tokens;
+  tokens.reserve(texts.size());
+  for (const std::string& text : texts) tokens.push_back(encoder.encode(text));
+  return chaku::embed(model_, tokens, encoder.options(), cancel);
+}
+
+}  // namespace chaku

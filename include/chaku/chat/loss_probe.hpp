@@ -1,0 +1,81 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/chat/template_message.hpp"
+
+namespace chaku::detail {
+
+/// Tells whether a template drops any of its input. It gives each content, call and tool a numbered tag, and then looks
+/// for all the tags in what the template has written. Reasoning gets none, as templates leave it out by design.
+class LossProbe {
+ public:
+  [[gnu::cold]] jinja::List tag_messages(jinja::List messages) {
+    for (jinja::Value& message : messages) {
+      if (!is_blank(content_of(message))) message = with(message, U"content", tag_content(member(message, U"content")));
+    }
+    return with_each_call(std::move(messages), [&](const jinja::Value& call) { return tag_call(call); });
+  }
+
+  [[gnu::cold]] jinja::Value tag_tools(const jinja::Value& tools) {
+    if (!tools.is_true()) return tools;
+    jinja::List tagged = tools.items();
+    for (jinja::Value& tool : tagged) tool = tag_name(tool);
+    return tagged;
+  }
+
+  bool finds_all(const jinja::Text& output) const {
+    const std::string text = jinja::to_utf8(output);
+    std::vector<bool> is_found(tags_);
+    for (std::size_t at = 0; (at = text.find(opening, at)) != std::string::npos;) {
+      at += opening.size();
+      std::size_t number = tags_;
+      const char* const end = std::from_chars(text.data() + at, text.data() + text.size(), number).ptr;
+      if (number < tags_ && *end == '~') is_found[number] = true;
+    }
+    return std::find(is_found.begin(), is_found.end(), false) == is_found.end();
+  }
+
+ private:
+  static constexpr std::string_view opening = "~^~";  // no escaping, and no change of case, touches a tag
+
+  jinja::Text next_tag() { return jinja::to_text(concat(opening, tags_++, '~')); }
+
+  jinja::Value tag_content(const jinja::Value& content) {
+    if (content.is_string()) return content.text() + next_tag();
+    jinja::List parts = content.items();
+    for (jinja::Value& part : parts) part = with(part, U"text", member(part, U"text").text() + next_tag());
+    return parts;
+  }
+
+  jinja::Value tag_name(const jinja::Value& entry) {
+    return with_in_function(entry, U"name", jinja::str(member(function_of(entry), U"name")) + next_tag());
+  }
+
+  jinja::Value tag_call(const jinja::Value& call) {
+    // Kimi's templates write only the id, which holds the name.
+    const std::string name = text_member(function_of(call), U"name");
+    const bool is_named_by_id = text_member(call, U"id").starts_with(concat("functions.", name, ':'));
+    jinja::Value named = is_named_by_id ? call : tag_name(call);
+    const jinja::Value arguments = read_arguments(arguments_of(call));
+    if (!arguments.is_true()) return named;
+    if (arguments.is_string()) return with_in_function(named, U"arguments", arguments.text() + next_tag());
+    // The tag joins the first string among the values, or else is one more.
+    const auto text =
+        std::ranges::find_if(arguments.dict(), [](const auto& entry) { return entry.second.is_string(); });
+    return with_in_function(named, U"arguments",
+                            text == arguments.dict().end()
+                                ? with(arguments, U"~", next_tag())
+                                : with(arguments, text->first.text(), text->second.text() + next_tag()));
+  }
+
+  std::size_t tags_ = 0;
+};
+
+}  // namespace chaku::detail

@@ -1,0 +1,194 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "chaku/base/hash.hpp"
+#include "chaku/chat/template_message.hpp"
+#include "chaku/chat/tool_calls.hpp"
+
+// Other forms of a conversation, for a template that refuses it or drops a part of it. None drops any text.
+namespace chaku::detail {
+
+/// Arguments as dicts, which most templates want. Those that are no JSON object stay text.
+[[gnu::cold]] inline jinja::List with_parsed_arguments(const jinja::List& messages) {
+  return with_each_call(messages, [](const jinja::Value& call) {
+    return with_in_function(call, U"arguments", read_arguments(arguments_of(call)));
+  });
+}
+
+/// Arguments as JSON text, which DeepSeek's templates want.
+[[gnu::cold]] inline jinja::List with_text_arguments(const jinja::List& messages) {
+  return with_each_call(messages, [](const jinja::Value& call) {
+    return with_in_function(call, U"arguments", jinja::to_text(arguments_as_text(arguments_of(call))));
+  });
+}
+
+/// Arguments as dicts without fail: text that is no JSON object is a dict's one value.
+[[gnu::cold]] inline jinja::List with_dict_arguments(const jinja::List& messages) {
+  return with_each_call(messages, [](const jinja::Value& call) {
+    const jinja::Value parsed = read_arguments(arguments_of(call));
+    return with_in_function(call, U"arguments", parsed.is_string() ? jinja::Dict{{U"arguments", parsed}} : parsed);
+  });
+}
+
+/// Each content is a string, and an empty one in place of none.
+[[gnu::cold]] inline jinja::List with_text_content(jinja::List messages) {
+  for (jinja::Value& message : messages) {
+    if (!member(message, U"content").is_string()) message = with(message, U"content", content_of(message));
+  }
+  return messages;
+}
+
+/// Each content is a list of one part, as a vision model's template may want it.
+[[gnu::cold]] inline jinja::List with_content_parts(jinja::List messages) {
+  for (jinja::Value& message : messages) {
+    const jinja::Value part = jinja::Dict{{U"type", U"text"}, {U"text", content_of(message)}};
+    message = with(message, U"content", jinja::List(1, part));
+  }
+  return messages;
+}
+
+/// Nine letters and digits, as Mistral's templates demand, or Kimi's "functions.name:0", its only place for the name.
+enum class IdStyle { mistral, kimi };
+
+/// The new id of the conversation's call number `index`.
+inline jinja::Text id_in_style(IdStyle style, const std::string& id, const std::string& name, std::size_t index) {
+  if (style == IdStyle::kimi) return jinja::to_text(concat("functions.", name, ':', index));
+  jinja::Text text = jinja::to_text(id);
+  if (id.size() == 9 && text.size() == 9 && std::ranges::all_of(text, jinja::is_alphanumeric)) return text;
+  return jinja::to_text(tool_call_id(hash(std::as_bytes(std::span(id)), id.empty() ? index : 0)));
+}
+
+/// Each call has an id in this style. The results after it are in the calls' order, each with its call's id and name.
+/// A result that has no id answers the first call that is unanswered.
+[[gnu::cold]] inline jinja::List with_paired_results(const jinja::List& messages, IdStyle style) {
+  jinja::List list;
+  std::size_t index = 0;
+  for (auto next = messages.begin(); next != messages.end();) {
+    const jinja::Value& message = *next++;
+    const std::size_t place = list.size();
+    list.push_back(message);
+    if (!has_calls(message)) continue;
+    const auto end = std::find_if(next, messages.end(), [](const auto& one) { return !has_role(one, U"tool"); });
+    std::multimap<std::string, jinja::Value> results;  // by id, and then in their order
+    for (; next != end; ++next) results.emplace(text_member(*next, U"tool_call_id"), *next);
+    jinja::List calls = calls_of(message);
+    for (jinja::Value& call : calls) {
+      const std::string id = text_member(call, U"id");
+      const std::string name = text_member(function_of(call), U"name");
+      const jinja::Value new_id = id_in_style(style, id, name, index++);
+      call = with(call, U"id", new_id);
+      const auto result = results.lower_bound(results.contains(id) ? id : "");
+      if (result == results.end() || (result->first != id && !result->first.empty())) continue;
+      list.push_back(with(with(result->second, U"tool_call_id", new_id), U"name", jinja::to_text(name)));
+      results.erase(result);
+    }
+    for (const auto& [id, result] : results) list.push_back(result);
+    list[place] = with(message, U"tool_calls", std::move(calls));
+  }
+  return list;
+}
+
+/// What an assistant says beside its calls is a message of its own, before them.
+[[gnu::cold]] inline jinja::List with_content_before_calls(const jinja::List& messages) {
+  jinja::List list;
+  for (const jinja::Value& message : messages) {
+    const bool has_both = has_calls(message) && !is_blank(content_of(message));
+    if (has_both) list.push_back(new_message("assistant", content_of(message)));
+    list.push_back(has_calls(message) ? with(message, U"content", U"") : message);
+  }
+  return list;
+}
+
+/// Each call is a message of its own, followed by its result. The results must be paired already.
+[[gnu::cold]] inline jinja::List with_single_calls(const jinja::List& messages) {
+  jinja::List list;
+  for (auto next = messages.begin(); next != messages.end();) {
+    jinja::Value message = *next++;
+    if (!has_calls(message)) list.push_back(message);
+    for (const jinja::Value& call : calls_of(message)) {
+      list.push_back(with(message, U"tool_calls", jinja::List(1, call)));
+      message = new_message("assistant", {});  // the content and the reasoning go with the first call
+      if (next != messages.end() && text_member(*next, U"tool_call_id") == text_member(call, U"id"))
+        list.push_back(*next++);
+    }
+  }
+  return list;
+}
+
+/// Makes one message of each run in which `belong_together` holds of all neighbours. It is the run's last, with all the
+/// contents and blank lines between them.
+template <class Predicate>
+jinja::List with_runs_joined(const jinja::List& messages, const Predicate& belong_together) {
+  jinja::List list;
+  jinja::Text earlier;
+  for (std::size_t i = 0; i < messages.size(); ++i) {
+    if (i + 1 < messages.size() && belong_together(messages[i], messages[i + 1])) {
+      earlier = joined(std::move(earlier), content_of(messages[i]));
+    } else if (earlier.empty()) {
+      list.push_back(messages[i]);
+    } else {
+      list.push_back(with(messages[i], U"content", joined(std::exchange(earlier, {}), content_of(messages[i]))));
+    }
+  }
+  return list;
+}
+
+/// Each system message is the start of the user's message after it, or else a user's message itself.
+[[gnu::cold]] inline jinja::List with_system_as_user(const jinja::List& messages) {
+  const auto opens = [](const jinja::Value& first, const jinja::Value& second) {
+    return has_role(first, U"system") && (has_role(second, U"system") || has_role(second, U"user"));
+  };
+  return with_role_renamed(with_runs_joined(messages, opens), U"system", "user");
+}
+
+/// The system messages in front are one, and any later one is the user's.
+[[gnu::cold]] inline jinja::List with_one_system_message(const jinja::List& messages) {
+  const auto end = std::ranges::find_if(messages, [](const jinja::Value& one) { return !has_role(one, U"system"); });
+  jinja::List list = with_runs_joined({messages.begin(), end}, [](const auto&, const auto&) { return true; });
+  for (const jinja::Value& message : with_system_as_user({end, messages.end()})) list.push_back(message);
+  return list;
+}
+
+/// Neighbouring messages of the user, or answers of the assistant, are one. An empty answer goes.
+[[gnu::cold]] inline jinja::List with_neighbours_joined(jinja::List messages) {
+  const auto is_answer = [](const jinja::Value& one) { return has_role(one, U"assistant") && !has_calls(one); };
+  std::erase_if(messages, [&](const jinja::Value& one) { return is_answer(one) && is_blank(content_of(one)); });
+  return with_runs_joined(messages, [&](const jinja::Value& first, const jinja::Value& second) {
+    return (is_answer(first) && is_answer(second)) || (has_role(first, U"user") && has_role(second, U"user"));
+  });
+}
+
+/// Empty messages make the turns alternate: the user's, then any calls and results, then the assistant's answer.
+[[gnu::cold]] inline jinja::List with_alternating_turns(const jinja::List& messages) {
+  jinja::List list;
+  bool awaits_user = true;
+  for (const jinja::Value& message : with_neighbours_joined(messages)) {
+    const bool is_user = has_role(message, U"user");
+    if (is_user || has_role(message, U"assistant")) {
+      // Mistral's templates write the tools before each message that equals the user's last, so no two may be equal.
+      if (is_user != awaits_user)
+        list.push_back(with(new_message(is_user ? "assistant" : "user", {}), U"index", list.size()));
+      awaits_user = !is_user && !has_calls(message);
+    }
+    list.push_back(message);
+  }
+  return list;
+}
+
+/// The whole conversation as one message of the user's, with each role before its text. It must have no calls.
+[[gnu::cold]] inline jinja::List as_transcript(const jinja::List& messages) {
+  jinja::Text text;
+  for (const jinja::Value& message : messages) {
+    text.append(text.empty() ? U"" : U"\n\n").append(member(message, U"role").text()).append(U": ");
+    text.append(content_of(message));
+  }
+  return {new_message("user", std::move(text))};
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "chaku/chat/template_message.hpp"
+
+// Tools, calls and results as the text of messages, for a format that has no place for them. The style is Hermes'.
+namespace chaku::detail {
+
+/// The messages with the tools, and how to call them, at the end of the system message.
+[[gnu::cold]] inline jinja::List with_tools_described(jinja::List messages, const jinja::Value& tools) {
+  jinja::Text text = jinja::markup("You have these tools:\n<tools>\n");
+  for (const jinja::Value& tool : tools.items()) text += jinja::to_text(jinja::to_json(function_of(tool)) + "\n");
+  text += jinja::markup(
+      "</tools>\n\nIf you need a tool to answer the user, your reply MUST be a call in this format, and no other "
+      "text:\n"
+      "<tool_call>\n{\"name\": <the tool's name>, \"arguments\": <a JSON object>}\n</tool_call>");
+  if (messages.empty() || !has_role(messages.front(), U"system"))
+    messages.insert(messages.begin(), new_message("system", {}));
+  messages.front() = with(messages.front(), U"content", joined(content_of(messages.front()), text));
+  return messages;
+}
+
+/// Calls at the end of their message's content: in Hermes' style, or in Granite 3's.
+[[gnu::cold]] inline jinja::List with_calls_as_text(jinja::List messages, bool is_granite = false) {
+  for (jinja::Value& message : messages) {
+    if (!has_calls(message)) continue;
+    jinja::Text text = content_of(message);
+    const jinja::List calls = calls_of(message);
+    for (const jinja::Value& call : calls) {
+      const jinja::Text json = jinja::to_text(jinja::to_json(jinja::Dict{
+          {U"name", member(function_of(call), U"name")}, {U"arguments", read_arguments(arguments_of(call))}}));
+      if (is_granite) {
+        text += jinja::markup(&call == calls.data() ? "<|tool_call|>[" : ", ") + json;
+      } else {
+        text +=
+            jinja::markup(text.empty() ? "<tool_call>\n" : "\n<tool_call>\n") + json + jinja::markup("\n</tool_call>");
+      }
+    }
+    jinja::Dict object = with(message, U"content", is_granite ? text + U"]" : text).dict();
+    std::erase_if(object, [](const auto& entry) { return entry.first.text() == U"tool_calls"; });
+    message = std::move(object);
+  }
+  return messages;
+}
+
+/// Each run of results is one message of the user's.
+[[gnu::cold]] inline jinja::List with_results_as_user(const jinja::List& messages) {
+  jinja::List list;
+  jinja::Text results;
+  for (auto message = messages.begin(); message != messages.end(); ++message) {
+    if (!has_role(*message, U"tool")) {
+      list.push_back(*message);
+      continue;
+    }
+    results += jinja::markup(results.empty() ? "<tool_response>\n" : "\n<tool_response>\n") + content_of(*message) +
+               jinja::markup("\n</tool_response>");
+    if (message + 1 == messages.end() || !has_role(message[1], U"tool"))
+      list.push_back(new_message("user", std::exchange(results, {})));
+  }
+  return list;
+}
+
+}  // namespace chaku::detail

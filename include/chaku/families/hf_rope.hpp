@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "chaku/formats/json_object.hpp"
+#include "chaku/layers/rope_config.hpp"
+
+// RoPE's settings in config.json.
+namespace chaku::detail {
+
+/// In the order of `RopeScaling`.
+inline constexpr std::array<std::string_view, 4> hf_rope_types{"default", "linear", "llama3", "yarn"};
+
+[[gnu::cold]] inline void read_hf_yarn(const JsonObject& json, int context, RopeConfig& rope) {
+  rope.factor = json.get<double>("factor").value_or(static_cast<double>(context) / std::max(rope.original_context, 1));
+  rope.beta_fast = json.get<double>("beta_fast").value_or(rope.beta_fast);
+  rope.beta_slow = json.get<double>("beta_slow").value_or(rope.beta_slow);
+  rope.truncate = json.get<bool>("truncate").value_or(true);
+  rope.attention_factor = json.get<double>("attention_factor");
+  const double mscale = json.get<double>("mscale").value_or(0);
+  const double mscale_all_dim = json.get<double>("mscale_all_dim").value_or(0);
+  if (!rope.attention_factor && mscale != 0 && mscale_all_dim != 0) {
+    const double step = 0.1 * std::log(std::max(rope.factor, 1.0));
+    rope.attention_factor = (step * mscale + 1) / (step * mscale_all_dim + 1);
+  }
+}
+
+[[gnu::cold]] inline void refuse_unknown_rope_keys(const JsonObject& json,
+                                                   std::initializer_list<std::string_view> more) {
+  // The last three are other engines' keys, which transformers ignores.
+  constexpr auto known = std::to_array<std::string_view>(
+      {"type", "rope_type", "rope_theta", "partial_rotary_factor", "factor", "original_max_position_embeddings",
+       "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow", "truncate", "attention_factor", "mscale",
+       "mscale_all_dim", "finetuned", "attn_factor", "extrapolation_factor"});
+  for (const auto& item : json.json().items()) {
+    if (json.has(item.key()) && std::ranges::count(known, item.key()) + std::ranges::count(more, item.key()) == 0) {
+      json.refuse_value(item.key(), may_answer_wrongly);
+    }
+  }
+}
+
+inline std::string rope_type_key(const JsonObject& json) { return json.has("rope_type") ? "rope_type" : "type"; }
+
+inline int read_original_context(const JsonObject& model, const JsonObject& json, int absent) {
+  const std::string key = "original_max_position_embeddings";
+  return model.get<int>(key).value_or(json.get<int>(key).value_or(absent));
+}
+
+/// `rope_scaling`, which goes with `rope_theta`, or transformers 5's `rope_parameters`, which holds both.
+[[gnu::cold]] inline std::optional<JsonObject> find_rope_parameters(const JsonObject& model) {
+  const bool has_scaling = model.has("rope_scaling") && !model.json()["rope_scaling"].empty();
+  std::optional<JsonObject> json = model.child(has_scaling ? "rope_scaling" : "rope_parameters");
+  // transformers lets rope_scaling replace all of rope_parameters, and so falls back to a theta of 10000 in silence.
+  if (has_scaling && model.has("rope_parameters") && !model.has("rope_theta") && !json->has("rope_theta")) {
+    refuse(model.name(), "rope_scaling beside rope_parameters", "Move the scaling's keys into rope_parameters");
+  }
+  return json;
+}
+
+/// `json` is one such object of the `model`'s, and `theta` is for where that has none.
+[[gnu::cold]] inline RopeConfig read_rope_parameters(const JsonObject& model, const JsonObject& json, double theta,
+                                                     int context, bool has_mrope = false) {
+  RopeConfig rope{json.get<double>("rope_theta").value_or(theta)};
+  const std::string kind = json.get<std::string>(rope_type_key(json)).value_or("default");
+  const auto* const found =
+      std::find(hf_rope_types.begin(), hf_rope_types.end(), has_mrope && kind == "mrope" ? "default" : kind);
+  if (found == hf_rope_types.end()) json.refuse_value(rope_type_key(json));
+  rope.scaling = static_cast<RopeScaling>(found - hf_rope_types.begin());
+  if (json.get<double>("partial_rotary_factor").value_or(1) != 1) json.refuse_value("partial_rotary_factor");
+  has_mrope ? refuse_unknown_rope_keys(json, {"mrope_section", "mrope_interleaved"})
+            : refuse_unknown_rope_keys(json, {});
+
+  if (rope.scaling == RopeScaling::none) return rope;
+  if (rope.scaling != RopeScaling::linear) rope.original_context = read_original_context(model, json, context);
+  if (rope.scaling == RopeScaling::yarn) {
+    read_hf_yarn(json, context, rope);
+    return rope;
+  }
+  rope.factor = json.at<double>("factor");
+  if (rope.scaling == RopeScaling::llama3) {
+    rope.low_freq_factor = json.at<double>("low_freq_factor");
+    rope.high_freq_factor = json.at<double>("high_freq_factor");
+  }
+  return rope;
+}
+
+[[gnu::cold]] inline RopeConfig read_hf_rope(const JsonObject& model, int context, bool has_mrope) {
+  if (model.get<double>("partial_rotary_factor").value_or(1) != 1) model.refuse_value("partial_rotary_factor");
+  const double theta = model.get<double>("rope_theta").value_or(RopeConfig().theta);
+  const auto json = find_rope_parameters(model);
+  return json ? read_rope_parameters(model, *json, theta, context, has_mrope) : RopeConfig{theta};
+}
+
+/// In the spelling of transformers 4, which 5 reads too.
+inline void write_hf_rope(const RopeConfig& rope, Json& model) {
+  model["rope_theta"] = rope.theta;
+  if (rope.scaling == RopeScaling::none) return;
+  Json& json = model["rope_scaling"] = Json::object();
+  json["rope_type"] = hf_rope_types[static_cast<int>(rope.scaling)];
+  json["factor"] = rope.factor;
+  if (rope.scaling != RopeScaling::linear) json["original_max_position_embeddings"] = rope.original_context;
+  if (rope.scaling == RopeScaling::llama3) {
+    json["low_freq_factor"] = rope.low_freq_factor;
+    json["high_freq_factor"] = rope.high_freq_factor;
+  } else if (rope.scaling == RopeScaling::yarn) {
+    json["beta_fast"] = rope.beta_fast;
+    json["beta_slow"] = rope.beta_slow;
+    json["truncate"] = rope.truncate;
+    if (rope.attention_factor) json["attention_factor"] = *rope.attention_factor;
+  }
+}
+
+}  // namespace chaku::detail

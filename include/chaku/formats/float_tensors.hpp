@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <vector>
+
+#include "chaku/quant/blocks.hpp"
+#include "chaku/quant/tensor.hpp"
+
+namespace chaku::detail {
+
+/// `count` rows of a tensor, from `first` on, widened.
+inline std::vector<float> read_floats(const Tensor& tensor, int first, int count) {
+  std::vector<std::byte> stored(count * tensor.row_bytes());
+  tensor.read(first, count, stored.data());
+  std::vector<float> floats(static_cast<std::size_t>(count) * tensor.cols);
+  for (std::ptrdiff_t row = 0; row < count; ++row) {
+    widen(tensor.format, stored.data() + row * tensor.row_bytes(), tensor.cols, floats.data() + row * tensor.cols);
+  }
+  return floats;
+}
+
+/// transformers stores the gain of a Gemma's norm less 1.
+inline Tensor plus_one(const Tensor& tensor) {
+  const auto read = [tensor](int first, int count, std::byte* out) {
+    std::vector<float> floats = read_floats(tensor, first, count);
+    for (float& value : floats) value += 1;
+    std::memcpy(out, floats.data(), sizeof(float) * floats.size());
+  };
+  return {Format::f32, tensor.rows, tensor.cols, read, tensor.name};
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/formats/diagnose.hpp"
+#include "chaku/formats/json_object.hpp"
+#include "chaku/formats/tensor_table.hpp"
+#include "chaku/os/file.hpp"
+
+// A safetensors file is the length of a JSON header in eight bytes, the header, and the tensors' bytes.
+namespace chaku::detail {
+
+inline constexpr std::size_t max_safetensors_header_bytes = std::size_t{16} << 20;
+inline constexpr std::size_t max_safetensors_values = std::size_t{1} << 19;
+
+[[gnu::cold]] inline std::string read_safetensors_header(const File& file) {
+  const std::string head = file.head(9);
+  std::uint64_t length = 0;
+  if (head.size() == 9) file.read(0, sizeof length, &length);
+  if (length == 0 || length >> 32 != 0 || head[8] != '{') {
+    reject_known_impostor(file);
+    if (head.starts_with("GGUF")) file.reject("is a GGUF file. Give it a name that ends in .gguf");
+    if (head.size() < 9) reject_cut_off(file, "its header");
+    file.reject("is not a safetensors file, though it is named as one. ", compare_with_source);
+  }
+  if (length > max_safetensors_header_bytes) {
+    reject_damaged(file, "its header claims ", length, " bytes, over the limit of ", max_safetensors_header_bytes);
+  }
+  if (!file.holds(sizeof length, length)) reject_cut_off(file, "its header");
+  return file.head(sizeof length + length).substr(sizeof length);
+}
+
+inline Format safetensors_format(const File& file, const std::string& tensor, const std::string& dtype) {
+  if (dtype == "F32") return Format::f32;
+  if (dtype == "F16") return Format::f16;
+  if (dtype == "BF16") return Format::bf16;
+  refuse(file.name(), concat("the type ", printable(dtype), " of the tensor ", printable(tensor)), use_plain_weights);
+}
+
+/// Older checkpoints store buffers that follow from the config.
+inline bool is_stored_buffer(std::string_view name) {
+  return name.ends_with("rotary_emb.inv_freq") || name.ends_with("position_ids");
+}
+
+[[gnu::cold]] inline void add_safetensors(TensorTable& table, const File& file) {
+  const std::string text = read_safetensors_header(file);
+  const JsonDocument header = parse_json(text, file.name(), max_safetensors_values);
+  for (const auto& item : header.root.items()) {
+    if (item.key().ends_with(".qweight")) refuse(file.name(), "a GPTQ or AWQ checkpoint", use_plain_weights);
+  }
+  std::vector<StoredTensor> tensors;
+  for (const auto& item : header.root.items()) {
+    if (item.key() == "__metadata__" || is_stored_buffer(item.key())) continue;
+    const JsonObject entry(item.value(), concat(file.name(), ", tensor ", printable(item.key())));
+    const Format format = safetensors_format(file, item.key(), entry.at<std::string>("dtype"));
+    const auto span = entry.at<std::vector<std::uint64_t>>("data_offsets");
+    StoredTensor tensor{item.key(), format, entry.at<std::vector<std::uint64_t>>("shape"), span.empty() ? 0 : span[0]};
+    if (span.size() != 2 || span[1] - span[0] != tensor.bytes(file)) {
+      reject_damaged(file, "the data_offsets of the tensor ", printable(item.key()), " do not match its shape");
+    }
+    tensors.push_back(std::move(tensor));
+  }
+  table.add(file, sizeof(std::uint64_t) + text.size(), std::move(tensors));
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "chaku/formats/json_object.hpp"
+#include "chaku/formats/model_files.hpp"
+
+// Which files of a Hugging Face folder hold the model's weights.
+namespace chaku::detail {
+
+/// Says what a folder holds in place of transformers' safetensors.
+[[noreturn]] inline void reject_folder_without_weights(const ModelFiles& files) {
+  if (files.find("adapter_config.json")) {
+    refuse(files.name(), "a LoRA adapter without its base model",
+           "Merge it as that loads, with --lora, which is LoadOptions::lora in the API");
+  }
+  if (files.find("params.json")) {
+    refuse(files.name(), "a checkpoint in Meta's or Mistral's own layout (params.json)",
+           "Download the model's transformers version, which has config.json and model.safetensors, or a GGUF file");
+  }
+  for (const char* suffix : {".bin", ".pth", ".pt"}) {
+    for (const std::string& name : files.list(suffix)) {
+      if (name == "training_args.bin") continue;
+      refuse(files.name(), "a PyTorch pickle (" + printable(name) + ")",
+             "Download the model's safetensors or GGUF files, or write safetensors with transformers' save_pretrained");
+    }
+  }
+  fail(ErrorCode::bad_file, files.name(),
+       " has no weights: no model.safetensors, model.safetensors.index.json or .gguf ",
+       "file. Download all of the model's files, as `hf download` does");
+}
+
+[[gnu::cold]] inline std::set<std::string> read_shard_names(const File& index) {
+  const JsonDocument document = read_json(index, max_config_values);
+  const Json& json = document.root;
+  if (!json.contains("weight_map")) reject_damaged(index, "it has no weight_map");
+  const JsonObject map(json["weight_map"], index.name() + ", weight_map");
+  std::set<std::string> names;
+  for (const auto& item : map.json().items()) names.insert(map.at<std::string>(item.key()));
+  for (const std::string& name : names) {
+    const auto is_forbidden = [](unsigned char c) { return c < ' ' || c == 0x7f || c == '/'; };
+    if (name.empty() || name.size() > 255 || std::any_of(name.begin(), name.end(), is_forbidden)) {
+      reject_damaged(index, "the shard ", in_quotes(name), " is not the name of a file in the same folder");
+    }
+  }
+  return names;
+}
+
+/// Without the files of another layout or of an adapter.
+[[gnu::cold]] inline std::vector<std::string> only_model_weights(std::vector<std::string> names) {
+  std::erase_if(names,
+                [](const auto& name) { return name.starts_with("consolidated") || name.starts_with("adapter_"); });
+  return names;
+}
+
+/// Whether these sorted names are shards 1 to N of one set, and nothing else.
+inline bool are_all_shards_of_one_set(const std::vector<std::string>& names) {
+  const auto split = SplitName::parse(names.front(), ".safetensors");
+  if (!split || split->count != std::ssize(names)) return false;
+  for (int number = 1; number <= split->count; ++number) {
+    if (names[number - 1] != split->part(number)) return false;
+  }
+  return true;
+}
+
+struct WeightFiles {
+  std::set<std::string> names;
+  std::string description;  ///< what messages say lacks a tensor
+};
+
+/// Tools that convert a model often copy the index of its source. So where an index names none of the folder's files,
+/// and those are one whole set of shards, they are the model.
+[[gnu::cold]] inline WeightFiles follow_index(const ModelFiles& files, const File& index) {
+  const std::set<std::string> listed = read_shard_names(index);
+  const std::vector<std::string> present = only_model_weights(files.list(".safetensors"));
+  std::vector<std::string> unlisted = present;
+  std::erase_if(unlisted, [&](const std::string& name) { return listed.contains(name); });
+  if (unlisted.empty()) return {listed, files.name()};
+  const auto missing = std::ranges::find_if(listed, [&](const std::string& name) { return !files.find(name); });
+  if (missing == listed.end()) {
+    return {listed, concat(index.name(), ", which does not list ", printable(unlisted.front()), ",")};
+  }
+  if (unlisted == present && are_all_shards_of_one_set(present))
+    return {{present.begin(), present.end()}, files.name()};
+  index.reject(
+      "lists ", printable(*missing), ", which is missing, and does not list ", printable(unlisted.front()),
+      ", which is there: it may be the index of another model. Download this model's index and all its shards, ",
+      "or name the one safetensors file that holds the whole model");
+}
+
+/// As in transformers, a whole model comes before an index. A file that the caller named is never passed over.
+[[gnu::cold]] inline WeightFiles find_weight_files(const ModelFiles& files) {
+  const std::string& chosen = files.chosen();
+  if (chosen.ends_with(".index.json")) return {read_shard_names(files.open(chosen)), files.name()};
+  const bool chose_weights = chosen.ends_with(".safetensors");
+  if (!chose_weights && files.find("model.safetensors")) return {{"model.safetensors"}, files.name()};
+  const auto is_shard = [](const std::string& name) { return name.find("-of-0") != std::string::npos; };
+  const auto index = files.find("model.safetensors.index.json");
+  if (index && (!chose_weights || is_shard(chosen) || read_shard_names(*index).contains(chosen))) {
+    WeightFiles shards = follow_index(files, *index);
+    if (!chose_weights || shards.names.contains(chosen)) return shards;
+    index->reject("does not list ", printable(chosen), ": it is the index of another model. Download this one's");
+  }
+  const auto others = only_model_weights(chose_weights ? std::vector{chosen} : files.list(".safetensors"));
+  if (others.empty()) reject_folder_without_weights(files);
+  if (others.size() > 1 || is_shard(others.front())) {
+    fail(ErrorCode::bad_file, files.name(), " lacks model.safetensors.index.json, which lists a model's shards. ",
+         "Download it, or name the one safetensors file that holds the whole model");
+  }
+  return {{others.front()}, files.name()};
+}
+
+}  // namespace chaku::detail

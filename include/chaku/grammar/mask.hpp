@@ -1,0 +1,134 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/grammar/token_index.hpp"
+
+namespace chaku::detail::schema {
+
+/// Sets `values[i] = update(values[i], inputs[i])` as far as both go. The copy shows a compiler that the two do not
+/// overlap, and so it makes vector code at -O2.
+template <class Value, class Input, class Update>
+void update_each(std::span<Value> values, const std::vector<Input>& inputs, const Update& update) {
+  constexpr std::size_t width = 16;
+  const std::size_t size = std::min(values.size(), inputs.size());
+  const Input* const input = inputs.data();
+  Value* const value = values.data();
+  std::size_t at = 0;
+  for (; at + width <= size; at += width) {
+    Input some[width];
+    std::memcpy(some, input + at, sizeof some);
+    for (std::size_t i = 0; i < width; ++i) value[at + i] = update(value[at + i], some[i]);
+  }
+  for (; at < size; ++at) value[at] = update(value[at], input[at]);
+}
+
+/// The `edit_logits` of one sequence: it follows the tokens after a prompt, and masks those that may not come next.
+/// A copy has a state of its own.
+class Mask {
+ public:
+  /// `start` is a matcher over `graph`, as it is after the prompt.
+  Mask(std::shared_ptr<const TokenIndex> index, std::shared_ptr<const ReplyGraph> graph, const ReplyMatcher& start,
+       std::size_t prompt_size, std::vector<Token> end_tokens)
+      : index_(std::move(index)),
+        graph_(std::move(graph)),
+        prompt_size_(prompt_size),
+        end_tokens_(std::move(end_tokens)),
+        start_(start),
+        matcher_(start),
+        stack_{start} {}
+
+  void operator()(std::span<const Token> text, std::span<float> logits) {
+    require(text.size() >= prompt_size_, "the text is shorter than the prompt that its constraint was set up for");
+    catch_up(text.subspan(prompt_size_));
+    allowed_.assign(std::max(logits.size(), index_->texts.size()), 0);
+    mark_readable();
+    for (const Token token : end_tokens_) allowed_.at(token) = matcher_.is_complete() ? 1 : 0;
+    require(
+        apply(logits),
+        "there is no token to choose: each one that the constraint allows is masked, or missing from the vocabulary");
+  }
+
+ private:
+  void catch_up(std::span<const Token> reply) {
+    if (reply.size() < tokens_.size() || !std::equal(tokens_.begin(), tokens_.end(), reply.begin())) tokens_.clear();
+    // The tokens are put back only once all are read, so that after an error the next call starts over.
+    std::vector<Token> tokens = std::exchange(tokens_, {});
+    if (tokens.empty()) matcher_ = start_;
+    for (const Token token : reply.subspan(tokens.size())) {
+      const bool has_text =
+          token >= 0 && token < std::ssize(index_->texts) && std::ranges::count(end_tokens_, token) == 0;
+      require(!has_text || matcher_.read(index_->texts[token]), "the token ", token, " breaks the constraint");
+      tokens.push_back(token);
+    }
+    tokens_ = std::move(tokens);
+  }
+
+  void mark_readable() {
+    stack_[0] = matcher_;
+    if (matcher_.is_free()) {
+      std::ranges::copy(index_->is_free_text, allowed_.begin());
+      index_->leaving_free_text.mark_readable(stack_, allowed_);
+    } else if (matcher_.is_in_string()) {
+      index_->other_in_strings.mark_readable(stack_, allowed_);
+      mark_plain();
+      stack_[0] = matcher_;
+      const auto may_run_out = [](ReplyMatcher& matcher) { return matcher.json().may_run_out(); };
+      if (may_run_out(matcher_)) index_->all.unmark_refused(stack_, allowed_, may_run_out);
+    } else {
+      index_->all.mark_readable(stack_, allowed_);
+    }
+  }
+
+  /// It takes no heed of the strings that are used or excluded.
+  void mark_plain() {
+    int longest = 0;  // of the strings without a pattern
+    const bool has_words = stack_[0].json().split_off_open_strings([&](const StringRule& rule, int state, int length) {
+      if (rule.dfa() == nullptr) {
+        longest = std::max(longest, rule.max_length() - length);
+      } else if (longest < TokenIndex::not_plain) {
+        index_->groups_for(*rule.dfa())->mark_readable(rule, state, length, allowed_);
+      }
+    });
+    if (longest > 0) mark_plain_up_to(std::min(longest, TokenIndex::not_plain - 1));
+    if (has_words && longest < TokenIndex::not_plain) index_->all.mark_readable(stack_, allowed_);
+  }
+
+  void mark_plain_up_to(std::uint16_t length) {
+    update_each(std::span(allowed_), index_->plain_lengths,
+                [=](std::uint8_t allowed, std::uint16_t own) { return allowed | (own <= length ? 1 : 0); });
+  }
+
+  /// Returns whether any token is left. It works on bits, as -ffast-math may drop an infinity.
+  bool apply(std::span<float> logits) const {
+    constexpr std::uint32_t minus_infinity = 0xFF800000;
+    update_each(logits, allowed_, [](float logit, std::uint8_t allowed) {
+      return std::bit_cast<float>(((std::bit_cast<std::uint32_t>(logit) ^ minus_infinity) & (0U - allowed)) ^
+                                  minus_infinity);
+    });
+    return std::ranges::any_of(logits,
+                               [](float logit) { return std::bit_cast<std::uint32_t>(logit) != minus_infinity; });
+  }
+
+  std::shared_ptr<const TokenIndex> index_;
+  std::shared_ptr<const ReplyGraph> graph_;
+  std::size_t prompt_size_;
+  std::vector<Token> end_tokens_;
+  ReplyMatcher start_;
+  ReplyMatcher matcher_;  // after `tokens_`
+  std::vector<Token> tokens_;
+  std::vector<ReplyMatcher> stack_;
+  std::vector<std::uint8_t> allowed_;
+};
+
+}  // namespace chaku::detail::schema

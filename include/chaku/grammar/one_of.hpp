@@ -1,0 +1,109 @@
+#pragma once
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/grammar/expander.hpp"
+
+namespace chaku::detail::schema {
+
+/// Makes each branch of a `oneOf` exclude the others. Most do already, by a *tag*: a constant that is the value, or one
+/// of its required properties. An index of the tags shows that without comparing each pair.
+class OneOf {
+ public:
+  OneOf(Expander& expander, Budget& budget) : expander_(expander), budget_(budget) {}
+
+  /// The terms of each alternative, with no choice left to enforce.
+  [[gnu::cold]] std::vector<Terms> settle(Expander::Alternatives pending) {
+    std::vector<Terms> settled;
+    while (!pending.empty()) {
+      Expander::Alternative alternative = std::move(pending.back());
+      pending.pop_back();
+      const std::vector<Expander::Choice> choices = std::exchange(alternative.choices, {});
+      if (choices.empty()) {
+        settled.push_back(std::move(alternative.terms));
+        continue;
+      }
+      Expander::Alternatives cases{alternative};
+      for (const auto [one_of, taken] : choices) {
+        for (const Json* other : rivals(alternative.terms, field(*one_of, "oneOf"))) {
+          if (other != taken && may_meet(alternative.terms, *other)) expander_.exclude(cases, *other, *one_of);
+        }
+      }
+      std::ranges::move(cases, std::back_inserter(pending));
+    }
+    return settled;
+  }
+
+ private:
+  using Place = std::optional<std::string_view>;  // of a tag: a property, or else the value
+  using Branches = std::set<const Json*>;
+
+  struct Index {
+    std::map<std::string, Branches> tagged;
+    Branches untagged;
+  };
+
+  bool may_meet(const Terms& terms, const Json& branch) {
+    return !std::ranges::all_of(expander_.expand_roughly({{&branch}}, terms),
+                                [&](const Expander::Alternative& both) { return expander_.is_impossible(both.terms); });
+  }
+
+  /// The branches that no tag tells from the terms.
+  Branches rivals(const Terms& terms, const Json& branches) {
+    std::vector<Place> places{std::nullopt};
+    if (allowed_types(terms) == object_type) std::ranges::copy(required_names(terms), std::back_inserter(places));
+    std::optional<Branches> fewest;
+    for (const Place& place : places) {
+      std::set<std::string> own;
+      if (!add_tags(own, terms, place)) continue;
+      Index& index = index_of(branches, place);
+      Branches some = index.untagged;
+      for (const std::string& tag : own) some.insert(index.tagged[tag].begin(), index.tagged[tag].end());
+      budget_.spend(32 * some.size());
+      if (!fewest || some.size() < fewest->size()) fewest = std::move(some);
+      if (fewest->size() <= 1) break;
+    }
+    if (fewest) return *fewest;
+    Branches all;
+    for (const Json& branch : branches) all.insert(&branch);
+    return all;
+  }
+
+  Index& index_of(const Json& branches, const Place& place) {
+    const auto [entry, is_new] = indexes_.try_emplace({&branches, place});
+    for (auto branch = branches.begin(); is_new && branch != branches.end(); ++branch) {
+      std::set<std::string> tags;
+      const auto has_tags = [&](const Expander::Alternative& one) { return add_tags(tags, one.terms, place); };
+      if (!std::ranges::all_of(expander_.expand_roughly({{&*branch}}), has_tags))
+        entry->second.untagged.insert(&*branch);
+      for (const std::string& tag : tags) entry->second.tagged[tag].insert(&*branch);
+    }
+    return entry->second;
+  }
+
+  /// Returns false unless the terms list all the values of that place.
+  bool add_tags(std::set<std::string>& tags, const Terms& terms, const Place& place) {
+    budget_.spend(64 * terms.size());
+    if (place) {
+      return std::ranges::all_of(expander_.expand_roughly(property_terms(terms, place)),
+                                 [&](const Expander::Alternative& one) { return add_tags(tags, one.terms, {}); });
+    }
+    if (!lists_values(terms)) return false;
+    for (const Json* value : expander_.values().of(terms)) tags.insert(expander_.values().spelling(*value));
+    return true;
+  }
+
+  Expander& expander_;
+  Budget& budget_;
+  std::map<std::pair<const Json*, Place>, Index> indexes_;
+};
+
+}  // namespace chaku::detail::schema

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "chaku/grammar/json_matcher.hpp"
+#include "chaku/grammar/reply_graph.hpp"
+
+namespace chaku::detail::schema {
+
+/// Reads a reply's marked text a byte at a time, and refuses the first byte after which it cannot be finished.
+class ReplyMatcher {
+ public:
+  /// The graph must outlive it.
+  ReplyMatcher(const ReplyGraph& graph, int part) : graph_(&graph) { enter(part); }
+
+  /// Once this has returned false, the matcher is of no more use.
+  bool read(char byte) {
+    const ReplyGraph::Part& part = *part_;
+    if (!has_begun_ && is_blank(byte)) {
+      return is_free() || ((word_.is_live() || part.json != no_value || part.takes_blanks) && gap_.widen(byte, 0));
+    }
+    if (!has_begun_) begin_json(byte);
+    const bool was_free = is_free();
+    const bool is_first = !std::exchange(has_begun_, true);
+    if (word_.is_live()) word_ = part.words.after(word_, byte);
+    if (const Words::Word* word = part.words.whole(word_)) return enter(word->value);
+    in_json_ = in_json_ && json_.read(byte);
+    if (tentative_ && tentative_->read(byte)) return !tentative_->has_required_properties() || commit();
+    if (tentative_) in_json_ = false;
+    // A blank that ends a number is no part of it.
+    if (in_json_) return !json_.is_closed() || (enter(part.after_json) && (!is_blank(byte) || read(byte)));
+    if (word_.is_live()) return true;
+    // No marker holds the beginning of another, so only this byte can begin the next.
+    return was_free && enter(part.otherwise) && ((is_first && part_ == &part) || read(byte));
+  }
+
+  bool read(std::string_view text) {
+    return std::ranges::all_of(text, [&](char byte) { return read(byte); });
+  }
+
+  bool is_complete() const {
+    if (is_free() || !has_begun_) return part_->may_end;
+    return in_json_ && json_.is_complete();
+  }
+
+  /// Whether any text may follow, so long as it holds none of `free_text_stops`.
+  bool is_free() const { return part_->otherwise != ReplyGraph::forbidden && (!in_json_ || tentative_); }
+
+  /// The bytes that end a marker, or make JSON a call.
+  static constexpr std::string_view free_text_stops = ">]{[\"";
+
+  bool is_in_string() const { return in_json_ && json_.is_in_string(); }
+  JsonMatcher& json() { return json_; }
+
+ private:
+  bool enter(int part) {
+    if (part == ReplyGraph::forbidden) return false;
+    part_ = &(*graph_)[part];
+    word_ = part_->words.all();
+    has_begun_ = in_json_ = false;
+    tentative_.reset();
+    gap_ = {};
+    return true;
+  }
+
+  /// Among free text, only calls are JSON.
+  void begin_json(char byte) {
+    const bool is_tentative = part_->tentative_until != no_value;
+    in_json_ = part_->json != no_value && (!is_free() || byte == '{' || (byte == '[' && !is_tentative));
+    if (in_json_) json_ = JsonMatcher(graph_->grammar(), part_->json);
+    if (in_json_ && is_tentative) tentative_.emplace(graph_->grammar(), part_->tentative_until);
+  }
+
+  /// The text has named a tool, so from here it must be a valid call.
+  bool commit() {
+    tentative_.reset();
+    return in_json_ && part_->after_json != ReplyGraph::forbidden;
+  }
+
+  const ReplyGraph* graph_;
+  const ReplyGraph::Part* part_ = nullptr;
+  JsonMatcher json_;
+  std::optional<JsonMatcher> tentative_;
+  Words::Prefix word_;
+  Gap gap_;
+  bool has_begun_ = false;  // the part has had more than white space
+  bool in_json_ = false;
+};
+
+}  // namespace chaku::detail::schema

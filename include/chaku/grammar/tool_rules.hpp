@@ -1,0 +1,150 @@
+#pragma once
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/chat/chat_format.hpp"
+#include "chaku/chat/tool_calls.hpp"
+#include "chaku/grammar/compiler.hpp"
+#include "chaku/grammar/reply_rules.hpp"
+
+// From a list of tools to the rules for calling them.
+namespace chaku::detail::schema {
+
+/// The style in which the format writes a call that is in the conversation.
+[[gnu::cold]] inline CallStyle call_style(const ChatFormat& format) try {
+  const Message probe[] = {{Role::user, "a"},
+                           {.role = Role::assistant, .tool_calls = {{"probe", R"({"key": 1})", "123456789"}}},
+                           {.role = Role::tool, .content = "b", .tool_call_id = "123456789", .name = "probe"}};
+  const PromptOptions options{.tools = R"([{"type": "function", "function": {"name": "probe", "description": "c",
+      "parameters": {"type": "object", "properties": {"key": {"type": "integer", "description": "d"}}, "required": ["key"]}}}])"};
+  std::string text = format.write(probe, options).str();
+  std::erase_if(text, [](char byte) { return byte == ' ' || byte == '\n'; });
+  if (contains(text, "[TOOL_CALLS]"))
+    return contains(text, "[ARGS]") ? CallStyle::mistral_named : CallStyle::mistral_list;
+  if (contains(text, "<|tool_call|>[")) return CallStyle::granite;
+  const bool is_llama3 = !contains(text, "<tool_call>") && contains(text, R"({"name":"probe","parameters":{"key")");
+  return is_llama3 ? CallStyle::llama3 : CallStyle::hermes;
+} catch (const Error&) {
+  return CallStyle::hermes;
+}
+
+/// Adds tools to rules that have their style, and perhaps an answer.
+class ToolCompiler {
+ public:
+  ToolCompiler(ReplyRules& rules, std::string_view tools)
+      : rules_(rules),
+        grammar_(rules.grammar),
+        builder_{rules.grammar},
+        document_(tools.empty() ? "[]" : tools, "the list of tools") {}
+
+  /// With a name, only that tool is added.
+  [[gnu::cold]] void compile(std::string_view only) {
+    const Json& tools = document_.root();
+    require(tools.is_array(), "the tools must be a JSON array of objects");
+    require(tools.size() <= max_tools, "there are more than the limit of ", max_tools, " tools");
+    std::set<std::string_view> names;
+    for (const Json& entry : tools) {
+      const Json& tool = entry.contains("function") ? field(entry, "function") : entry;
+      const std::string_view name = string_in(field(tool, "name"));
+      if (name.empty() || !names.insert(name).second) {
+        document_.reject(ErrorCode::bad_argument, tool, "a tool needs a \"name\" of its own");
+      }
+      if (only.empty() || name == only) add_tool(tool, name);
+    }
+    require(only.empty() || names.contains(only), "there is no tool ", in_quotes(only), " to call");
+    add_calls();
+  }
+
+ private:
+  void add_tool(const Json& tool, std::string_view name) {
+    if (std::string_view rest = name; rules_.style == CallStyle::mistral_named && take_identifier(rest) != name) {
+      document_.reject(ErrorCode::bad_argument, tool, "this model's tools have names of letters, digits, _, - and .");
+    }
+    const Json& parameters = field(tool, "parameters");
+    const bool is_strict = field(tool, "strict") == true;
+    NodeId arguments = no_value;
+    try {
+      arguments = parameters.is_null() ? node(ObjectRule({})) : objects_of(parameters, is_strict);
+    } catch (const Error& error) {
+      if (is_strict) fail(error.code(), "the strict tool ", in_quotes(name), ": ", error.what());
+      arguments = objects_of(object_schema(), false);
+    }
+    rules_.tools.push_back({std::string(name), arguments});
+  }
+
+  NodeId objects_of(const Json& schema, bool is_strict) {
+    const Policy policy{document_, is_strict ? SchemaMode::strict : SchemaMode::lenient, !is_strict};
+    const NodeId node = compile_schema(schema, policy, builder_, budget_, {{&object_schema()}});
+    // A list of calls, and a call, are two more levels.
+    require(grammar_.fits(node, max_answer_depth - 2), "its arguments nest deeper than the limit of ",
+            max_answer_depth - 2);
+    return node;
+  }
+
+  template <class Rule>
+  NodeId node(Rule rule) {
+    return grammar_.add_node({grammar_.add_rule(std::move(rule))});
+  }
+
+  NodeId literal(std::string_view text) { return node(LiteralRule{Words({{canonical(text)}})}); }
+
+  /// Arguments that come before the name are checked against every tool's schema at once. Where that is past the
+  /// limits, the name must come first.
+  void add_calls() {
+    if (rules_.tools.empty()) return;
+    std::vector<Words::Word> names;
+    names.reserve(rules_.tools.size());
+    for (const ReplyRules::Tool& tool : rules_.tools) names.push_back({canonical(tool.name)});
+    Budget budget;
+    StringRule other_keys;
+    other_keys.exclude({canonical("name")}, budget);
+    rules_.naming =
+        node(ObjectRule({{canonical("name"), node(LiteralRule{Words(std::move(names))})}}, {{other_keys, any_value}}));
+    try {
+      add_call_rules(false);
+      BreadthCheck(grammar_, budget)
+          .run(rules_.style == CallStyle::llama3 && rules_.unmarked != no_value ? rules_.unmarked : rules_.call);
+    } catch (const PastLimit&) {
+      add_call_rules(true);
+    }
+  }
+
+  void add_call_rules(bool is_name_first) {
+    const bool is_llama3 = rules_.style == CallStyle::llama3;
+    const NodeId function = literal("function");
+    std::vector<RuleId> calls;
+    for (const ReplyRules::Tool& tool : rules_.tools) {
+      std::vector<ObjectRule::Property> properties{{canonical("name"), literal(tool.name)},
+                                                   {canonical(is_llama3 ? "parameters" : "arguments"), tool.arguments}};
+      if (is_llama3 && !is_name_first) properties.push_back({canonical("type"), function, false});
+      ObjectRule call(std::move(properties));
+      call.is_ordered = is_name_first;
+      calls.push_back(grammar_.add_rule(std::move(call)));
+    }
+    rules_.calls = rules_.call = grammar_.add_node(calls);
+    if (rules_.style == CallStyle::mistral_list || rules_.style == CallStyle::granite) {
+      rules_.calls =
+          node(ArrayRule{.rest = rules_.call, .min_items = 1, .max_items = rules_.allows_more_calls ? unlimited : 1});
+    }
+    if (is_llama3 && rules_.allows_calls && !rules_.allows_text) {
+      const std::vector<RuleId>& answers = grammar_.nodes[rules_.answer].rules;
+      calls.insert(calls.begin(), answers.begin(), answers.end());
+      rules_.unmarked = grammar_.add_node(calls);
+    }
+    Budget budget;
+    grammar_.measure_depths(budget);
+  }
+
+  ReplyRules& rules_;
+  Grammar& grammar_;
+  GrammarBuilder builder_;
+  Document document_;
+  Budget budget_;
+};
+
+}  // namespace chaku::detail::schema

@@ -1,4 +1,0 @@
-#pragma once
-
-// A released path to `Runtime`.
-#include "chaku/executor/runtime.hpp"

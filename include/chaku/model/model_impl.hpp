@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/model/model_parts.hpp"
+#include "chaku/session/session_cache.hpp"
+
+namespace chaku::detail {
+
+/// A stack whose parts fit each other, and what follows from them. A `Model` is a handle on one.
+struct ModelImpl : ModelParts {
+  /// Of `stack.config`, it keeps what the parts cannot say: the family, the context, the special tokens and the soft
+  /// cap on the logits.
+  CHAKU_INLINE explicit ModelImpl(ModelParts stack);
+
+  /// From hidden states after the last norm, [rows, hidden], to [rows, vocabulary].
+  CHAKU_INLINE void write_logits(Pass& pass, const Rows& hidden, const Rows& logits) const;
+
+  /// Throws unless the sizes are ones that `fixed` allows.
+  CHAKU_INLINE void check_fits(const Shape& fixed) const;
+
+  /// Throws if the type cannot serve these layers.
+  CHAKU_INLINE const SessionCache& empty_cache(CacheType type) const;
+
+  std::size_t weight_bytes = 0;
+  std::uint64_t fingerprint = 0;
+  /// For each type, an empty cache or why there can be none. Sessions begin as copies, so the pages that one frees
+  /// serve all the others.
+  std::vector<std::variant<SessionCache, std::string>> empty_caches;
+};
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/model/model_impl.ipp"
+#endif

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "chaku/ops/experts.hpp"
+#include "chaku/ops/region_multiplier.hpp"
+#include "chaku/ops/tiling.hpp"
+
+// A mixture of experts as a grouped GEMM. Each token is routed to some experts, and the routes are sorted by expert, so
+// that an expert's weights are read once for all its tokens. A token's sum has one order, whatever else is in the
+// batch.
+namespace chaku::detail {
+
+/// One token's visit to one expert.
+struct Route {
+  int expert;
+  float weight;
+  int row;  ///< its place when the routes are sorted by expert
+};
+
+/// Top-k routing of one token: fills `routes`, likeliest first. Of equals, the lower expert wins.
+inline void choose_routes(std::span<float> scores, bool normalize, std::span<Route> routes) {
+  const int chosen = static_cast<int>(routes.size());
+  for (int expert = 0; expert < std::ssize(scores); ++expert) {  // an insertion sort, which a NaN cannot derail
+    int place = std::min(expert, chosen);
+    for (; place > 0 && scores[expert] > scores[routes[place - 1].expert]; --place) {
+      if (place < chosen) routes[place] = routes[place - 1];
+    }
+    if (place < chosen) routes[place] = {expert, 0, 0};
+  }
+  const float highest = scores[routes.front().expert];
+  float total = 0;
+  for (float& score : scores) total += score = std::exp(score - highest);
+  float kept = 0;
+  for (Route& route : routes) kept += route.weight = scores[route.expert] / total;
+  for (Route& route : routes) route.weight /= normalize ? kept : 1;
+}
+
+/// One job for all the experts that have tokens: the gate and up products, or else the down product. An item is a strip
+/// of one expert's matrix by a run of its tokens.
+class ExpertsJob {
+ public:
+  enum class Stage { gate_and_up, down };
+
+  /// Expert `e` has the rows from `starts[e]` to `starts[e + 1]` of the job's output.
+  ExpertsJob(Pass& pass, Stage stage, std::span<const Expert> experts, std::span<const int> starts)
+      : pass_(pass),
+        stage_(stage),
+        strips_((stage == Stage::down ? experts.front().down : experts.front().gate)->weights.strips()),
+        runs_(pass, experts.size() + starts.back() / longest_run),
+        memory_(pass.thread_memory()),
+        prepared_(pass, pass.threads()) {
+    for (int thread = 0; thread < pass.threads(); ++thread) prepared_.push_back(-1);
+    std::size_t bytes = 0;
+    for (int index = 0; index < std::ssize(experts); ++index) {
+      const std::array all{experts[index].gate, experts[index].up, experts[index].down};
+      const std::span<const Affine* const> affines =
+          stage == Stage::down ? std::span(all).last(1) : std::span(all).first(2);
+      for (int first = starts[index]; first < starts[index + 1]; first += longest_run) {
+        const int tokens = std::min(longest_run, starts[index + 1] - first);
+        const int panels = std::min(widest_region(pass.kernels().tuning, tokens), strips_ * strip_panels);
+        runs_.push_back({{pass.kernels(), affines, tokens, panels}, first, tokens, panels});
+        bytes = std::max(bytes, runs_[runs_.size() - 1].multiplier.bytes());
+      }
+    }
+    memory_.reserve(bytes);
+  }
+
+  /// Row `i` of `out` comes from row `i` of `x` or, if there are `rows`, from row `rows[i]`.
+  void run(const LazyRows& x, const int* rows, const Rows& out) const {
+    pass_.pool().run(runs_.size() * strips_, [&](int first, int last, int thread) {
+      for (int index = first / strips_; index * strips_ < last; ++index) {
+        const auto& [multiplier, first_row, tokens, region_panels] = runs_[index];
+        const int end = std::min(last - index * strips_, strips_) * strip_panels;
+        Region region{0, std::max(first - index * strips_, 0) * strip_panels, 0, first_row, tokens, memory_.of(thread)};
+        if (prepared_[thread] != index) {
+          for (int i = 0; i < multiplier.matrices(); ++i) multiplier.prefetch(i, region.first_panel);
+          multiplier.prepare(region, x, rows);
+          prepared_[thread] = index;
+        }
+        for (; region.first_panel < end; region.first_panel += region.panels) {
+          region.panels = std::min(end - region.first_panel, region_panels);
+          stage_ == Stage::down ? multiplier.write(region, out) : multiplier.write_gated(Activation::silu, region, out);
+        }
+      }
+    });
+  }
+
+ private:
+  /// Consecutive rows of one expert.
+  struct Run {
+    RegionMultiplier multiplier;
+    int first_row;
+    int tokens;
+    int region_panels;
+  };
+
+  Pass& pass_;
+  Stage stage_;
+  int strips_;  // of each matrix
+  List<Run> runs_;
+  ThreadMemory& memory_;
+  List<int> prepared_;  // the run that each thread has packed
+};
+
+CHAKU_INLINE void mix_experts(Pass& pass, const LazyRows& x, const Rows& scores, std::span<const Expert> experts,
+                              int chosen, bool normalize, const Rows& out) {
+  const int count = out.rows * chosen;
+  const Arena::Lease route_memory(pass.arena(), sizeof(Route) * count);
+  const auto routes_of = [&](int token) { return std::span(route_memory.data<Route>() + token * chosen, chosen); };
+  pass.for_each(out.rows, 4 * experts.size(), [&](int token) {
+    choose_routes({scores.row(token), experts.size()}, normalize, routes_of(token));
+  });
+
+  // A counting sort. Each expert's end moves back to its start as its routes are placed.
+  const Arena::Lease index_memory(pass.arena(), sizeof(int) * (experts.size() + 1 + count));
+  const std::span starts(index_memory.data<int>(), experts.size() + 1);
+  int* const token_of_row = starts.data() + starts.size();
+  std::fill(starts.begin(), starts.end(), 0);
+  for (const Route& route : std::span(route_memory.data<Route>(), count)) ++starts[route.expert];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (int token = out.rows; token-- > 0;) {
+    for (Route& route : routes_of(token)) token_of_row[route.row = --starts[route.expert]] = token;
+  }
+
+  const Scratch gated(pass, count, experts.front().gate->weights.rows());
+  ExpertsJob(pass, ExpertsJob::Stage::gate_and_up, experts, starts).run(x, token_of_row, gated);
+  const Scratch results(pass, count, out.cols);
+  ExpertsJob(pass, ExpertsJob::Stage::down, experts, starts).run(LazyRows(gated), nullptr, results);
+
+  pass.for_each(out.rows, out.cols, [&](int token) {
+    std::fill_n(out.row(token), out.cols, 0.0F);
+    for (const Route& route : routes_of(token)) {
+      pass.kernels().scale(results.row(route.row), route.weight, out.cols, results.row(route.row));
+      pass.kernels().add(results.row(route.row), out.cols, out.row(token));
+    }
+  });
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/ops/affine.hpp"
+#include "chaku/ops/lazy_rows.hpp"
+#include "chaku/ops/scratch.hpp"
+
+// Matrix products: GEMM for many tokens and GEMV for one. The callers have checked the shapes, and that
+// the input is not also an output: threads read the one while others write the other.
+namespace chaku::detail {
+
+/// `outs[i] = affines[i](x)`, as one job.
+CHAKU_INLINE void multiply(Pass& pass, const LazyRows& x, std::span<const Affine* const> affines,
+                           std::span<const Rows> outs);
+
+/// `out += affine(x)`
+CHAKU_INLINE void multiply_add(Pass& pass, const LazyRows& x, const Affine& affine, const Rows& out);
+
+/// `out = activation(gate(x)) * up(x)`
+CHAKU_INLINE void multiply_gated(Pass& pass, Activation activation, const LazyRows& x, const Affine& gate,
+                                 const Affine& up, const Rows& out);
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/ops/products.ipp"
+#endif

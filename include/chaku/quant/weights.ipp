@@ -1,0 +1,141 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "chaku/base/hash.hpp"
+#include "chaku/os/thread_pool.hpp"
+#include "chaku/quant/packing.hpp"
+#include "chaku/quant/quantize.hpp"
+#include "chaku/quant/weights.hpp"
+
+namespace chaku::detail {
+
+/// `panels` has a hash of each panel's stored rows.
+inline std::uint64_t digest_of(std::span<const std::uint64_t> panels, Format format) {
+  return hash(std::as_bytes(panels), hash(std::as_bytes(std::span(to_string(format)))));
+}
+
+/// What the digest of `Weights` made from it would be.
+[[gnu::cold]] inline std::uint64_t digest_of(const MergedTensor& merged, ThreadPool& pool) {
+  const Tensor& tensor = merged.tensor;
+  std::vector<std::uint64_t> digests(ceil_div(tensor.rows, panel_rows));
+  pool.run(static_cast<int>(digests.size()), [&](int first, int last, int) {
+    const Buffer stored(panel_rows * tensor.row_bytes());
+    for (int index = first; index < last; ++index) {
+      const int rows = std::min(tensor.rows - index * panel_rows, panel_rows);
+      tensor.read(index * panel_rows, rows, stored.data());
+      digests[index] = hash({stored.data(), rows * tensor.row_bytes()});
+    }
+  });
+  return digest_of(digests, merged.format);
+}
+
+[[gnu::cold]] inline WeightUpdate read_update(const TensorUpdate& source, ThreadPool& pool) {
+  const Tensor& right = source.right;
+  WeightUpdate update{right.rows, std::vector<float>(right.bytes() / sizeof(float)), {}, source.replaced};
+  right.read(0, right.rows, reinterpret_cast<std::byte*>(update.right.data()));
+  if (source.left) update.left.emplace(*source.left, Format::f32, pool);
+  return update;
+}
+
+/// Makes the update in `count` rows of `cols` floats, which are the matrix's from `first` on.
+inline void update_rows(const WeightUpdate& update, int first, int count, std::ptrdiff_t cols, float* rows) {
+  for (int i = 0; i < std::ssize(update.replaced); ++i) {
+    const int row = update.replaced[i] - first;
+    if (row >= 0 && row < count) std::copy_n(&update.right[i * cols], cols, rows + row * cols);
+  }
+  for (int row = first; update.left && row < first + count; ++row, rows += cols) {
+    const std::byte* const panel = update.left->panel(row / panel_rows);  // F32, [column][row]
+    for (int k = 0; k < update.rank; ++k) {
+      // The product is exact in a double, so fused multiply-adds change no bit.
+      const double factor = read_as<float>(panel + sizeof(float) * (k * panel_rows + row % panel_rows));
+      for (int col = 0; col < cols; ++col)
+        rows[col] = static_cast<float>(rows[col] + factor * update.right[k * cols + col]);
+    }
+  }
+}
+
+CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame,
+                              std::shared_ptr<std::byte> memory)
+    : format_(format), rows_(tensor.rows), cols_(tensor.cols), panels_(std::move(memory)) {
+  const bool converts = format != tensor.format;
+  if (converts) check_can_narrow(format, cols_);
+  if (panels_ == nullptr) panels_ = shared_buffer(packed_bytes(format, rows_, cols_));
+  const std::size_t row_bytes = stored_bytes(format, cols_);
+  std::vector<std::uint64_t> digests(strips() * strip_panels);
+  // Each thread writes the strips that it will read, which places their pages: see `WorkRanges`.
+  pool.run(strips(), [&](int first, int last, int) {
+    const Buffer stored(panel_rows * tensor.row_bytes());
+    const Buffer rounded(converts ? panel_rows * row_bytes : 0);
+    std::vector<float> floats(converts ? cols_ : 0);
+    for (int index = first * strip_panels; index < last * strip_panels; ++index) {
+      const int rows = std::clamp(rows_ - index * panel_rows, 0, panel_rows);
+      if (rows > 0) tensor.read(index * panel_rows, rows, stored.data());
+      for (int row = 0; converts && row < rows; ++row) {
+        widen(tensor.format, stored.data() + row * tensor.row_bytes(), cols_, floats.data());
+        check_in_range(format, floats, tensor.name, blame);
+        narrow(format, floats.data(), cols_, rounded.data() + row * row_bytes);
+      }
+      pack_panel(format, (converts ? rounded : stored).data(), rows, cols_,
+                 panels_.get() + index * panel_bytes(format, cols_));
+      // Of the bytes before rounding, whose last bits may depend on the compiler's flags.
+      digests[index] = hash({stored.data(), rows * tensor.row_bytes()});
+    }
+  });
+  digests.resize(ceil_div(rows_, panel_rows));
+  exact_digest_ = digest_of(digests, format);
+  if (tensor.update) {
+    update_ = std::make_shared<const WeightUpdate>(read_update(*tensor.update, pool));
+    exact_digest_ = hash(std::as_bytes(std::span(update_->right)), exact_digest_);
+    exact_digest_ = hash(std::as_bytes(std::span(update_->replaced)), exact_digest_);
+    if (update_->left) exact_digest_ ^= update_->left->digest();
+  }
+  digest_ = tensor.merged ? digest_of(*tensor.merged, pool) : exact_digest_;
+}
+
+CHAKU_INLINE std::size_t Weights::bytes() const {
+  const std::size_t own = packed_bytes(format_, rows_, cols_);
+  if (!update_) return own;
+  return own + sizeof(float) * update_->right.size() + (update_->left ? update_->left->bytes() : 0);
+}
+
+CHAKU_INLINE Weights Weights::from_floats(const float* values, int rows, int cols, Format format) {
+  const auto read = [&](int first, int count, std::byte* out) {
+    std::memcpy(out, values + std::ptrdiff_t{first} * cols, sizeof(float) * count * cols);
+  };
+  ThreadPool caller(1);
+  return {{Format::f32, rows, cols, read}, format, caller, ErrorCode::bad_argument};
+}
+
+CHAKU_INLINE void Weights::read_rows(int first, int count, float* out) const {
+  std::array<float, widen_cols * panel_rows> floats;  // [column][row]
+  for (int top = first; top < first + count; top = round_up(top + 1, panel_rows)) {
+    const int bottom = std::min(first + count, round_up(top + 1, panel_rows));
+    for (int left = 0; left < cols_; left += widen_cols) {
+      widen_panel(format_, panel(top / panel_rows), left, cols_, floats.data());
+      for (int row = top; row < bottom; ++row) {
+        float* const to = out + std::ptrdiff_t{row - first} * cols_ + left;
+        for (int k = 0; k < std::min(widen_cols, cols_ - left); ++k) to[k] = floats[k * panel_rows + row % panel_rows];
+      }
+    }
+  }
+  if (update_) update_rows(*update_, first, count, cols_, out);
+}
+
+CHAKU_INLINE WeightVector::WeightVector(const Tensor& tensor) {
+  std::vector<std::byte> stored(tensor.bytes());
+  tensor.read(0, 1, stored.data());
+  Held held{tensor.format, std::vector<float>(tensor.cols), {}};
+  widen(tensor.format, stored.data(), tensor.cols, held.values.data());
+  if (tensor.format != Format::f32) held.stored = std::move(stored);
+  held_ = std::make_shared<const Held>(std::move(held));
+}
+
+CHAKU_INLINE WeightVector::WeightVector(std::span<const float> values) {
+  if (!values.empty()) held_ = std::make_shared<const Held>(Held{Format::f32, {values.begin(), values.end()}, {}});
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,154 @@
+#pragma once
+
+#include <algorithm>
+#include <exception>
+#include <optional>
+#include <span>
+
+#include "chaku/model/model.hpp"
+
+namespace chaku::detail {
+
+/// One sequence's part of a forward pass.
+struct Entry {
+  SessionCache* cache;
+  std::span<const Token> tokens;  ///< they follow the cache's committed positions
+  int wanted;                     ///< how many of the last tokens give outputs
+  const Cancel* cancel;           ///< ends this sequence alone; may be null
+  std::exception_ptr* error;      ///< set if this sequence fails or is cancelled; the others then go on
+};
+
+/// The one forward pass. Prefill is one entry of many tokens, decode one entry of one, and a batch many entries.
+/// It appends each entry's tokens to its cache, and leaves it to the caller to commit them or roll them back.
+class ForwardPass {
+ public:
+  ForwardPass(Pass& pass, const ModelImpl& network, std::span<const Entry> entries)
+      : pass_(pass),
+        impl_(network),
+        x_(embed(entries)),
+        entries_(pass, entries.size()),
+        sequences_(pass, entries.size()) {
+    for (int row = 0; const Entry& entry : entries) {
+      const auto rows = static_cast<int>(entry.tokens.size());
+      entries_.push_back(&entry);
+      sequences_.push_back(
+          {row, rows, entry.cache->size(), nullptr, entry.tokens, entry.error, entry.cache->is_long()});
+      row += rows;
+    }
+    batch_.emplace(sequences_);
+  }
+
+  /// The hidden states, after the last norm, of the wanted tokens of the entries that did not fail, in order.
+  /// `cancel` ends the whole pass.
+  Scratch run(const Cancel& cancel) {
+    const int layers = impl_.config.shape.layers;
+    for (int index = 0; index < layers; ++index) {
+      poll(cancel);
+      keep_rows(Keep::all);
+      if (x_.rows > 0) run_layer(index, index + 1 == layers);
+    }
+    keep_rows(Keep::wanted);
+    return impl_.norm(pass_, x_);
+  }
+
+ private:
+  enum class Keep { all, wanted };
+
+  Scratch embed(std::span<const Entry> entries) const {
+    std::size_t rows = 0;
+    for (const Entry& entry : entries) rows += entry.tokens.size();
+    List<Token> tokens(pass_, rows);
+    for (const Entry& entry : entries) {
+      for (const Token token : entry.tokens) tokens.push_back(token);
+    }
+    if (impl_.other_ranks) return impl_.other_ranks->begin_pass(pass_, entries, tokens);
+    return impl_.embedding(pass_, tokens);
+  }
+
+  void poll(const Cancel& cancel) const {
+    const auto end_if = [](const Cancel* wanted) {
+      if (wanted != nullptr && *wanted && (*wanted)()) fail(ErrorCode::cancelled, "the pass was cancelled");
+    };
+    end_if(&cancel);
+    batch_->for_each_sequence(
+        [&](const Sequence& sequence) { end_if(entries_[static_cast<int>(&sequence - sequences_.begin())]->cancel); });
+  }
+
+  void run_layer(int index, bool is_last) {
+    const AnyLayer& layer = impl_.layers[index];
+    for (int i = 0; i < sequences_.size(); ++i) sequences_[i].cache = entries_[i]->cache->layer(index);
+    const auto is_here = [&](const PlacedHook& hook) { return hook.layer == index; };
+    if (is_last && layer.has_fill_cache() && std::none_of(impl_.hooks.begin(), impl_.hooks.end(), is_here)) {
+      fill_cache_of_unwanted(layer, index);
+      keep_rows(Keep::wanted);
+      if (x_.rows == 0) return;
+    }
+    layer.forward(pass_, x_, *batch_);
+    check_appended(*batch_, index);
+    for (const PlacedHook& hook : impl_.hooks) {
+      if (!is_here(hook)) continue;
+      batch_->for_each_sequence([&](const Sequence& sequence) {
+        HiddenStates states{index, sequence.position, sequence.tokens, x_.middle(sequence.row, sequence.rows).matrix()};
+        (*hook.call)(states);
+      });
+    }
+  }
+
+  /// No later layer reads the last one's output, so a token whose logits nobody wants needs only its K and V there.
+  void fill_cache_of_unwanted(const AnyLayer& layer, int index) {
+    List<Sequence> unwanted(pass_, sequences_.size());
+    const Scratch x(pass_, x_.rows, x_.cols);
+    int row = 0;
+    for (int i = 0; i < sequences_.size(); ++i) {
+      const Sequence& whole = sequences_[i];
+      const int rows = whole.rows - entries_[i]->wanted;
+      if (rows == 0) continue;
+      std::copy(x_.row(whole.row), x_.row(whole.row + rows), x.row(row));
+      unwanted.push_back(
+          {row, rows, whole.position, whole.cache, whole.tokens.first(rows), whole.error, whole.is_long});
+      row += rows;
+    }
+    if (row == 0) return;
+    Batch batch(unwanted);
+    layer.fill_cache(pass_, x.middle(0, row), batch);
+    check_appended(batch, index);
+  }
+
+  static void check_appended(const Batch& batch, int layer) {
+    batch.for_each_sequence([&](const Sequence& sequence) {
+      require(sequence.cache == nullptr || sequence.cache->size() == sequence.position + sequence.rows, "layer ", layer,
+              " has a cache_shape(), so it must append each of its rows to the cache once");
+    });
+  }
+
+  /// Drops the rows of sequences that have failed, and perhaps those that are not wanted, and closes the gaps.
+  void keep_rows(Keep keep) {
+    int kept = 0;
+    int row = 0;
+    for (int i = 0; i < sequences_.size(); ++i) {
+      const Sequence old = sequences_[i];
+      const int rows = old.has_failed() ? 0 : keep == Keep::all ? old.rows : entries_[i]->wanted;
+      if (rows == 0) continue;
+      const int dropped = old.rows - rows;
+      if (old.row + dropped > row) std::copy(x_.row(old.row + dropped), x_.row(old.row + old.rows), x_.row(row));
+      entries_[kept] = entries_[i];
+      sequences_[kept++] = {row,       rows,       old.position + dropped, old.cache, old.tokens.last(rows),
+                            old.error, old.is_long};
+      row += rows;
+    }
+    if (row == x_.rows) return;
+    x_.rows = row;
+    entries_.truncate(kept);
+    sequences_.truncate(kept);
+    batch_.emplace(sequences_);  // anew, as its RoPE tables were for the old rows
+  }
+
+  Pass& pass_;
+  const ModelImpl& impl_;
+  Scratch x_;                   // the hidden states: [tokens, hidden]
+  List<const Entry*> entries_;  // that of each sequence
+  List<Sequence> sequences_;
+  std::optional<Batch> batch_;
+};
+
+}  // namespace chaku::detail

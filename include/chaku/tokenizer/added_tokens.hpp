@@ -1,0 +1,83 @@
+#pragma once
+
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "chaku/base/types.hpp"
+#include "chaku/base/unicode.hpp"
+
+namespace chaku::detail {
+
+/// A token that is found in the text by its spelling, before BPE sees what lies around it.
+struct AddedToken {
+  std::string spelling{};
+  Token id = 0;
+  bool control = false;
+  bool lstrip = false;  // takes the white space before it
+  bool rstrip = false;  // and after it
+  bool marker = false;  // as in `Vocabulary::Entry`
+};
+
+/// Finds added tokens: the leftmost first, and of those the longest.
+class AddedTokens {
+ public:
+  /// The spelling is valid UTF-8 and not empty.
+  void add(AddedToken token) {
+    std::size_t node = 0;
+    for (const char byte : token.spelling) {
+      node = edges_.try_emplace(key(node, byte), edges_.size() + 1).first->second;
+    }
+    first_bytes_.set(static_cast<unsigned char>(token.spelling.front()));
+    ends_.insert_or_assign(node, std::move(token));
+  }
+
+  const AddedToken* longest_prefix(std::string_view text) const {
+    if (text.empty() || !first_bytes_[static_cast<unsigned char>(text.front())]) return nullptr;
+    const AddedToken* longest = nullptr;
+    std::size_t node = 0;
+    for (const char byte : text) {
+      const auto edge = edges_.find(key(node, byte));
+      if (edge == edges_.end()) break;
+      node = edge->second;
+      if (const auto end = ends_.find(node); end != ends_.end()) longest = &end->second;
+    }
+    return longest;
+  }
+
+  /// Appends the tokens that it finds and that `allow(token, offset)` accepts, and calls `between(text, offset)` with
+  /// each stretch of text that they leave.
+  template <class Allow, class Between>
+  void split(std::string_view text, std::vector<Token>& tokens, const Allow& allow, const Between& between) const {
+    std::size_t done = 0;
+    for (std::size_t at = 0; at < text.size();) {
+      const AddedToken* token = longest_prefix(text.substr(at));
+      if (token == nullptr || !allow(*token, at)) {
+        ++at;
+        continue;
+      }
+      std::string_view before = text.substr(done, at - done);
+      if (token->lstrip) before = trim_right(before);
+      if (!before.empty()) between(before, done);
+      tokens.push_back(token->id);
+      at += token->spelling.size();
+      if (token->rstrip) at = text.size() - trim_left(text.substr(at)).size();
+      done = at;
+    }
+    if (done < text.size()) between(text.substr(done), done);
+  }
+
+ private:
+  static std::uint64_t key(std::uint64_t node, char byte) { return node << 8 | static_cast<unsigned char>(byte); }
+
+  std::bitset<256> first_bytes_;
+  std::unordered_map<std::uint64_t, std::size_t> edges_;  // a trie, whose root is node 0
+  std::unordered_map<std::size_t, AddedToken> ends_;
+};
+
+}  // namespace chaku::detail

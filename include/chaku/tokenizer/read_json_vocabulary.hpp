@@ -1,0 +1,261 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "chaku/base/error.hpp"
+#include "chaku/formats/json.hpp"
+#include "chaku/formats/model_files.hpp"
+#include "chaku/tokenizer/tokenizer_config.hpp"
+#include "chaku/tokenizer/vocabulary.hpp"
+
+namespace chaku::detail {
+
+/// Fills a vocabulary from tokenizer.json. It refuses each setting that it does not implement.
+class TokenizerJson {
+ public:
+  [[gnu::cold]] static Vocabulary read(const Json& json, const TokenizerConfig& config) {
+    TokenizerJson reader;
+    const Json& model = json.at("model");
+    reader.read_model_settings(model);
+    for_each_step(field(json, "normalizer"), "normalizers", [&](const Json& step) { reader.read_normalizer(step); });
+    for_each_step(field(json, "pre_tokenizer"), "pretokenizers", [&](const Json& step) { reader.read_split(step); });
+    reader.check_kind();
+    for_each_step(field(json, "decoder"), "decoders", [&](const Json& step) { reader.read_decoder(step); });
+    reader.read_tokens(json, config);
+    reader.read_merges(model.at("merges"));
+    for_each_step(field(json, "post_processor"), "processors", [&](const Json& step) { reader.read_processor(step); });
+    return std::move(reader.result_);
+  }
+
+ private:
+  template <class Read>
+  static void for_each_step(const Json& step, const char* list, const Read& read) {
+    if (step.is_null()) return;
+    if (string_in(step.at("type")) != "Sequence") return read(step);
+    for (const Json& inner : step.at(list)) for_each_step(inner, list, read);
+  }
+
+  [[noreturn]] static void refuse(std::string_view setting, const Json& value) {
+    fail(ErrorCode::unsupported, "the ", setting, " ", printable(value.dump(), 200),
+         " is not supported; chaku reads SentencePiece BPE and byte-level BPE");
+  }
+
+  static bool replaces(const Json& step, std::string_view from, std::string_view to) {
+    return string_in(step.at("type")) == "Replace" && field(step.at("pattern"), "String") == std::string(from) &&
+           step.at("content") == std::string(to);
+  }
+
+  static Token id_of(const Json& id) {
+    if (!id.is_number_unsigned() || id.get<std::uint64_t>() >= max_tokenizer_tokens) {
+      fail(ErrorCode::bad_file, "the token id ", printable(id.dump()), " is not from 0 to ", max_tokenizer_tokens - 1);
+    }
+    return id.get<Token>();
+  }
+
+  static const std::string& text_of(const Json& text) { return text.get_ref<const std::string&>(); }
+
+  [[gnu::cold]] void read_model_settings(const Json& model) {
+    if (model.value("type", "BPE") != "BPE") refuse("model type", model.at("type"));
+    for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+      const Json& value = field(model, key);
+      if (!value.is_null() && value != 0 && value != Json("")) refuse(key, value);
+    }
+    result_.bpe.ignore_merges = model.value("ignore_merges", false);
+    result_.bpe.byte_fallback = model.value("byte_fallback", false);
+    result_.bpe.fuse_unknown = model.value("fuse_unk", false);
+  }
+
+  [[gnu::cold]] void read_normalizer(const Json& step) {
+    if (string_in(step.at("type")) == "NFC") {
+      result_.nfc = true;
+    } else if (string_in(step.at("type")) == "Prepend" && text_of(step.at("prepend")) == space_mark &&
+               result_.space_prefix == SpacePrefix::none) {
+      result_.space_prefix = SpacePrefix::always;
+    } else if (replaces(step, " ", space_mark)) {
+      result_.marks_in_normalizer = true;
+    } else {
+      refuse("normalizer", step);
+    }
+  }
+
+  /// The encoder puts a space in front before it splits, and marks spaces last, so no other order is taken.
+  [[gnu::cold]] void read_split(const Json& step) {
+    const std::string_view type = string_in(step.at("type"));
+    const std::string_view behavior = string_in(field(step, "behavior"));
+    const bool is_first = result_.patterns.empty() && result_.space_prefix == SpacePrefix::none && !result_.byte_level;
+    // Gemma's splits at spaces, of which its normalizer has left none.
+    const bool splits_at_spaces =
+        type == "Split" && field(step.at("pattern"), "String") == " " && !step.value("invert", false);
+    if (splits_at_spaces && result_.marks_in_normalizer) return;
+    if (metaspace_ || result_.marks_in_normalizer) refuse("pre_tokenizer", step);
+    const bool keeps_matches = behavior == "Isolated" || (behavior == "Removed" && step.value("invert", false));
+    if (type == "Split" && keeps_matches && step.at("pattern").contains("Regex")) {
+      result_.add_pattern(text_of(step.at("pattern").at("Regex")), behavior == "Isolated");
+    } else if (type == "Digits") {
+      result_.add_pattern(step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+    } else if (type == "Punctuation" && (behavior == "Isolated" || behavior == "Contiguous")) {
+      result_.add_pattern(concat(R"([\p{P}!-/:-@\[-`{-~])", behavior == "Contiguous" ? "+" : ""));
+    } else if (type == "ByteLevel" && !result_.byte_level && (is_first || !step.value("add_prefix_space", true))) {
+      if (step.value("add_prefix_space", true)) result_.space_prefix = SpacePrefix::each;
+      if (step.value("use_regex", true)) result_.add_pattern(gpt2_pattern);
+      result_.byte_level = true;
+    } else if (type == "Metaspace" && is_first && text_of(step.at("replacement")) == space_mark) {
+      metaspace_ = true;
+      result_.space_prefix = prepend_scheme(step);
+      result_.cut_at_marks = step.value("split", true);
+    } else {
+      refuse("pre_tokenizer", step);
+    }
+  }
+
+  static SpacePrefix prepend_scheme(const Json& step) {
+    const std::string scheme = step.value("add_prefix_space", true) ? step.value("prepend_scheme", "always") : "never";
+    if (scheme == "always") return SpacePrefix::each;
+    if (scheme == "first") return SpacePrefix::first;
+    if (scheme != "never") refuse("prepend_scheme", scheme);
+    return SpacePrefix::none;
+  }
+
+  void check_kind() const {
+    if (result_.marks_in_normalizer) return;
+    if (result_.space_prefix == SpacePrefix::always) refuse("normalizer", "Prepend without Replace");
+    if (!result_.byte_level && !metaspace_) refuse("pre_tokenizer", "without ByteLevel or Metaspace");
+  }
+
+  [[gnu::cold]] void read_decoder(const Json& step) {
+    const std::string_view type = string_in(step.at("type"));
+    if (result_.byte_level) {
+      if (type != "ByteLevel") refuse("decoder", step);
+    } else if (type == "Strip" && string_in(step.at("content")) == " " && step.at("start") == 1 &&
+               step.at("stop") == 0) {
+      result_.strip_first_space = true;
+    } else if (type == "Metaspace") {
+      result_.strip_first_space = prepend_scheme(step) != SpacePrefix::none;
+    } else if (type != "ByteFallback" && type != "Fuse" && !replaces(step, space_mark, " ")) {
+      refuse("decoder", step);
+    }
+  }
+
+  /// The added tokens of all the files, by id. As in transformers, one that tokenizer.json lacks gets the next free id.
+  [[gnu::cold]] static std::map<std::int64_t, ListedToken> gather_added_tokens(const Json& json,
+                                                                               const TokenizerConfig& config) {
+    const auto& pieces = json.at("model").at("vocab").get_ref<const Json::object_t&>();
+    std::map<std::int64_t, ListedToken> tokens;
+    std::map<std::string, Token> ids;
+    Token next = 0;
+    for (const auto& piece : pieces) next = std::max(next, id_of(piece.second) + 1);
+    const auto add = [&](ListedToken listed, Token id) {
+      listed.token.id = ids[listed.token.spelling] = id;
+      next = std::max(next, id + 1);
+      tokens.insert_or_assign(id, std::move(listed));
+    };
+    const auto add_by_spelling = [&](const ListedToken& listed) {
+      const std::string& spelling = listed.token.spelling;
+      if (spelling.empty()) return;
+      add(listed, ids.contains(spelling)      ? ids[spelling]
+                  : pieces.contains(spelling) ? id_of(pieces.at(spelling))
+                                              : next);
+    };
+    for (const Json& token : field(json, "added_tokens")) add(ListedToken::read(token), id_of(token.at("id")));
+    for (const auto& listed : config.added_tokens) add_by_spelling(listed.second);
+    for (ListedToken listed : config.special_tokens) {
+      // To be named does not make a word of the vocabulary a control token, which would be lost from every text.
+      listed.token.control = !pieces.contains(listed.token.spelling) || is_spelled_as_marker(listed.token.spelling);
+      if (!ids.contains(listed.token.spelling)) add_by_spelling(listed);
+    }
+    return tokens;
+  }
+
+  [[gnu::cold]] void read_tokens(const Json& json, const TokenizerConfig& config) {
+    const Json& model = json.at("model");
+    const auto& pieces = model.at("vocab").get_ref<const Json::object_t&>();
+    const std::string_view bos = config.spelling_of("bos_token");
+    const std::string_view eos = config.spelling_of("eos_token");
+    result_.has_html_tags = pieces.contains(sign_of_html);
+    std::map<std::int64_t, ListedToken> added = gather_added_tokens(json, config);
+    for (auto& item : added) {
+      AddedToken& token = item.second.token;
+      const std::string& spelling = token.spelling;
+      if (item.second.single_word) refuse("single_word setting of the added token", spelling);
+      // Some models mark "!" as special, to pad with it. It must stay text, since nothing else spells it.
+      const bool is_letter = first_character(spelling).size == spelling.size() && pieces.contains(spelling);
+      token.control =
+          !is_letter && (token.control || is_spelled_as_control(spelling) || spelling == bos || spelling == eos);
+    }
+    for (const auto& [spelling, id] : pieces) {
+      const auto found = added.find(id_of(id));
+      if (found == added.end() || !found->second.token.control) result_.add_piece(id_of(id), spelling);
+    }
+    for (auto& item : added) result_.add_token(std::move(item.second.token), item.second.normalized);
+    if (result_.entries.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
+    if (const Json& unknown = field(model, "unk_token"); !unknown.is_null()) {
+      result_.bpe.unknown = result_.find(text_of(unknown));
+    }
+    result_.bos = result_.find(bos);
+    result_.eos = result_.find(eos);
+  }
+
+  void read_merges(const Json& merges) {
+    int rank = 0;
+    for (const Json& merge : merges.get_ref<const Json::array_t&>()) {
+      if (merge.is_string()) {
+        result_.add_merge(text_of(merge), rank++);
+      } else {
+        result_.add_merge(text_of(merge.at(0)), text_of(merge.at(1)), rank++);
+      }
+    }
+  }
+
+  /// As in transformers, this step says whether a text gets a BOS and an EOS, and tokenizer_config.json's
+  /// `add_bos_token` and `add_eos_token` do not.
+  [[gnu::cold]] void read_processor(const Json& step) {
+    if (string_in(step.at("type")) == "ByteLevel") return;  // it changes offsets, and no token
+    if (string_in(step.at("type")) != "TemplateProcessing") refuse("post_processor", step.at("type"));
+    const auto& items = step.at("single").get_ref<const Json::array_t&>();
+    const auto token_of = [&](const Json& item) {
+      if (!item.contains("SpecialToken")) refuse("post_processor", step.at("single"));
+      const Json& ids = step.at("special_tokens").at(text_of(item.at("SpecialToken").at("id"))).at("ids");
+      if (ids.size() != 1 || id_of(ids.at(0)) >= std::ssize(result_.entries)) refuse("post_processor's token", ids);
+      return id_of(ids.at(0));
+    };
+    const auto text = std::ranges::find_if(items, [](const Json& item) { return item.contains("Sequence"); });
+    const auto before = text - items.begin();
+    const auto after = items.end() - text - 1;
+    if (after < 0 || before > (result_.add_bos ? 0 : 1) || after > (result_.appended ? 0 : 1)) {
+      refuse("post_processor", step.at("single"));
+    }
+    if (before == 1) {
+      result_.bos = token_of(items.front());
+      result_.add_bos = true;
+    }
+    if (after == 1) result_.appended = token_of(items.back());
+  }
+
+  Vocabulary result_;
+  bool metaspace_ = false;
+};
+
+[[gnu::cold]] inline Vocabulary read_json_vocabulary(const ModelFiles& files) {
+  const std::optional<File> file = files.find("tokenizer.json");
+  if (!file) {
+    fail(ErrorCode::bad_file, files.name(), " has no tokenizer.json. ",
+         files.find("tokenizer.model") || files.find("merges.txt")
+             ? "Write one from its other tokenizer files, with transformers' AutoTokenizer and save_pretrained"
+             : "Download it with the model's other files, or work with token ids");
+  }
+  const JsonDocument json = read_json(*file);
+  const TokenizerConfig config(files);
+  Vocabulary vocabulary = naming_file(file->name(), [&] { return TokenizerJson::read(json.root, config); });
+  vocabulary.chat_template = config.chat_template;
+  vocabulary.tool_template = config.tool_template;
+  vocabulary.named_tokens = config.named_tokens;
+  return vocabulary;
+}
+
+}  // namespace chaku::detail

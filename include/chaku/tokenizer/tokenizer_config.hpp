@@ -1,0 +1,159 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chaku/formats/json.hpp"
+#include "chaku/formats/model_files.hpp"
+#include "chaku/tokenizer/added_tokens.hpp"
+
+namespace chaku::detail {
+
+/// An added token as a folder's files describe it.
+struct ListedToken {
+  AddedToken token;
+  bool normalized = false;
+  bool single_word = false;
+
+  /// `json` is a spelling, or an object with the fields of the `tokenizers` package's `AddedToken`.
+  static ListedToken read(const Json& json) {
+    if (!json.is_object()) return {{.spelling = json.get<std::string>()}};
+    return {{.spelling = json.at("content").get<std::string>(),
+             .control = json.value("special", false),
+             .lstrip = json.value("lstrip", false),
+             .rstrip = json.value("rstrip", false)},
+            json.value("normalized", false),
+            json.value("single_word", false)};
+  }
+};
+
+/// What the files beside tokenizer.json say, with transformers' order of precedence among them.
+class TokenizerConfig {
+ public:
+  std::string chat_template{};
+  std::string tool_template{};
+  std::map<std::string, std::string> named_tokens{};
+  std::map<std::int64_t, ListedToken> added_tokens{};  // by the ids that these files give
+  std::vector<ListedToken> special_tokens{};           // the named ones and the extra ones, which have no ids there
+
+  [[gnu::cold]] explicit TokenizerConfig(const ModelFiles& files) {
+    const auto read = [&](const char* name, void (TokenizerConfig::*reader)(const Json&)) {
+      if (const auto file = files.find(name))
+        naming_file(file->name(), [&] { (this->*reader)(read_json(*file).root); });
+    };
+    read("tokenizer_config.json", &TokenizerConfig::read_config);
+    if (!has_decoder_) {  // which has replaced these two files
+      read("special_tokens_map.json", &TokenizerConfig::read_special_tokens);
+      read("added_tokens.json", &TokenizerConfig::read_added_tokens);
+    }
+    list_special_tokens();
+    read_template_files(files);
+    // transformers leaves this file to a model's processor, so it serves only where the tokenizer has no template.
+    if (chat_template.empty() && tool_template.empty()) read("chat_template.json", &TokenizerConfig::read_templates);
+  }
+
+  /// The spelling of a named token, or nothing.
+  std::string_view spelling_of(const std::string& name) const {
+    const auto found = named_tokens.find(name);
+    return found == named_tokens.end() ? std::string_view() : found->second;
+  }
+
+ private:
+  static constexpr std::array<std::string_view, 7> usual_names{"bos_token", "eos_token", "unk_token", "sep_token",
+                                                               "pad_token", "cls_token", "mask_token"};
+
+  [[gnu::cold]] void read_config(const Json& json) {
+    read_special_tokens(json);
+    read_templates(json);
+    const Json& decoder = field(json, "added_tokens_decoder");
+    has_decoder_ = !decoder.is_null();
+    if (!has_decoder_) return;
+    for (const auto& [key, token] : decoder.get_ref<const Json::object_t&>()) {
+      std::int64_t id = 0;
+      const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+      if (error != std::errc() || end != key.data() + key.size()) {
+        fail(ErrorCode::bad_file, "the key ", in_quotes(key), " of added_tokens_decoder is not a token id");
+      }
+      added_tokens.insert_or_assign(id, ListedToken::read(token));
+    }
+  }
+
+  [[gnu::cold]] void read_special_tokens(const Json& json) {
+    for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
+      if (key == "additional_special_tokens" || key == "extra_special_tokens" ||
+          key == "model_specific_special_tokens") {
+        for (const auto& item : value.items()) {
+          if (value.is_object()) {
+            name_token(item.key(), item.value());
+          } else {
+            extra_.push_back(ListedToken::read(item.value()));
+          }
+        }
+      } else if (std::ranges::count(usual_names, key) > 0 ||
+                 (key.ends_with("_token") && (value.is_string() || value.contains("content")))) {
+        name_token(key, value);
+      }
+    }
+  }
+
+  void name_token(const std::string& name, const Json& token) {
+    named_.erase(name);
+    if (token.is_string() || token.is_object()) named_.emplace(name, ListedToken::read(token));
+  }
+
+  /// In the order in which transformers gives ids to those that have none.
+  [[gnu::cold]] void list_special_tokens() {
+    for (const auto& [name, listed] : named_) named_tokens.emplace(name, listed.token.spelling);
+    for (const std::string_view name : usual_names) {
+      if (auto node = named_.extract(std::string(name))) special_tokens.push_back(std::move(node.mapped()));
+    }
+    for (const auto& other : named_) special_tokens.push_back(other.second);
+    special_tokens.insert(special_tokens.end(), extra_.begin(), extra_.end());
+  }
+
+  [[gnu::cold]] void read_added_tokens(const Json& json) {
+    std::set<std::string> special;
+    for (const ListedToken& listed : extra_) special.insert(listed.token.spelling);
+    for (const auto& named : named_) special.insert(named.second.token.spelling);
+    for (const auto& [spelling, id] : json.get_ref<const Json::object_t&>()) {
+      const bool is_special = special.contains(spelling);
+      if (!id.is_number_unsigned()) fail(ErrorCode::bad_file, "the id of ", in_quotes(spelling), " is not a token id");
+      added_tokens.insert_or_assign(id.get<std::int64_t>(),
+                                    ListedToken{{.spelling = spelling, .control = is_special}, !is_special});
+    }
+  }
+
+  /// One template, a list of named ones, or an object that maps names to them.
+  [[gnu::cold]] void read_templates(const Json& json) {
+    const Json& templates = field(json, "chat_template");
+    if (templates.is_string()) return static_cast<void>(templates.get_to(chat_template));
+    for (const auto& item : templates.items()) {
+      const std::string_view name = templates.is_object() ? item.key() : string_in(item.value().at("name"));
+      const Json& source = templates.is_object() ? item.value() : item.value().at("template");
+      if (name == "default") source.get_to(chat_template);
+      if (name == "tool_use") source.get_to(tool_template);
+    }
+  }
+
+  /// Templates in files of their own replace all of those in tokenizer_config.json.
+  [[gnu::cold]] void read_template_files(const ModelFiles& files) {
+    const auto usual = files.find("chat_template.jinja");
+    const auto for_tools = files.find("additional_chat_templates/tool_use.jinja");
+    if (!usual && !for_tools) return;
+    chat_template = usual ? usual->contents(max_json_bytes) : "";
+    tool_template = for_tools ? for_tools->contents(max_json_bytes) : "";
+  }
+
+  bool has_decoder_ = false;
+  std::map<std::string, ListedToken> named_;
+  std::vector<ListedToken> extra_;
+};
+
+}  // namespace chaku::detail
