@@ -19,10 +19,10 @@ function(add_test_program name)
   gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
 endfunction()
 
-add_test_program(core_test base kernels layers model)
+add_test_program(core_test base kernels cache layers model)
 
 if(CHAKU_BUILD_PROGRAMS)
-  add_test_program(full_test io session generate tokenizer jinja grammar chat serve regroup sharding programs fuzz)
+  add_test_program(full_test io families session generate tokenizer jinja grammar chat serve regroup sharding programs fuzz)
   target_link_libraries(full_test PRIVATE chaku::compiled)
   add_dependencies(full_test chat decode prefill regroup tokenize)
   if(TARGET sharded)
