@@ -23,7 +23,8 @@ import numpy as np
 import torch
 import transformers
 
-OUTPUT_TYPES = {"F32": "f32", "Q8_0": "q8_0"}  # of the cases' types, those that the converter writes
+COMMITTED = Path(__file__).parent.parent / "answers/models"
+OUTPUT_TYPES = {"F32": "f32", "F16": "f16", "Q8_0": "q8_0"}  # of the cases' types, those that the converter writes
 
 
 class Converter:
@@ -83,15 +84,17 @@ def differences(our_file: Path, their_file: Path) -> list[str]:
 
 
 def check_cases(converter: Converter, models: Path, converted: Path) -> bool:
-    from random_models.family_cases import GGUF_CASES
+    from random_models import family_cases, tiny_cases
     from random_models.weights import random_model
 
+    cases = {models / f"gguf_{name}": case for name, case in family_cases.GGUF_CASES.items()}
+    cases |= {COMMITTED / f"tiny_gguf_{name}": case for name, case in tiny_cases.GGUF_CASES.items()}
     passed = True
-    for name, (family, settings, kind) in GGUF_CASES.items():
+    for ours, (family, settings, kind) in cases.items():
+        name, theirs = ours.name, converted / ours.name
         if kind.name not in OUTPUT_TYPES:
             print(f"{name}: skipped, as the converter does not write {kind.name}")
             continue
-        ours, theirs = models / f"gguf_{name}", converted / name
         shutil.copytree(ours, theirs, ignore=shutil.ignore_patterns("*.gguf"), dirs_exist_ok=True)
         converter.convert(random_model(family, settings), OUTPUT_TYPES[kind.name], theirs / "model.gguf")
         found = differences(ours / "model.gguf", theirs / "model.gguf")

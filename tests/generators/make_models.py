@@ -12,9 +12,10 @@ Each case is a folder under models/. Beside the model's files it holds:
                     ids             the token ids
                     rounding_error  the relative error that rounding the activations causes
                     rounding_kl     with experts: the mean KL divergence that the same rounding causes
+                    attention_layer  with convolutions: the last layer that has attention
     logits.f32      [positions, vocabulary]
     short_logits.f32  with LongRoPE, those of the ids within the original context, run alone
-    attention.f32   [positions, positions], for the last head of the last layer
+    attention.f32   [positions, positions], for the last head of the last attention layer
 
 Each folder under refused_adapters/ is an adapter of a kind that chaku does not apply, and has no answers.
 
@@ -23,8 +24,8 @@ adapter_tokenizer/ has a base model, an adapter with tokens and a template of it
 Each folder under embedders/ has a model in sentence-transformers' layout, and in answer.json some texts' ids with their
 pooled hidden states, or some texts with the vectors that sentence-transformers gives.
 
---small writes the few tiny cases that are committed, and blocks.json: a stored block of each type, and the weights
-that the gguf package decodes from it.
+--small writes what is committed: a tiny case for each family; lfm2_chat/, a model with a tokenizer and a template but
+no answers; and blocks.json, a stored block of each type with the weights that the gguf package decodes from it.
 """
 
 import argparse
@@ -33,7 +34,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from random_models import adapters, embedders, family_cases, llama_cases
+from random_models import adapters, embedders, family_cases, llama_cases, tiny_cases
 
 
 def emptied(folder: Path) -> Path:
@@ -61,7 +62,9 @@ def main() -> None:
     torch.set_num_threads(1)
     with torch.no_grad():
         if arguments.small:
-            llama_cases.write_small(emptied(arguments.folder / "models"))
+            tiny_cases.write_models(emptied(arguments.folder / "models"))
+            tiny_cases.write_chat_model(emptied(arguments.folder / "lfm2_chat"))
+            tiny_cases.write_blocks(arguments.folder / "blocks.json")
         else:
             write_all(arguments.folder)
 

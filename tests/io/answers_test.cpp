@@ -72,7 +72,8 @@ TEST_P(GeneratedModel, MatchesTransformersOnEigen) {
   const Model model = answer.load(on("eigen"));
   EXPECT_LT(answer.logit_error(model), float_error);
   const Shape& shape = model.config().shape;
-  const Matrix attention = attention_weights(model, answer.ids, shape.layers - 1, shape.heads - 1, exact_cache);
+  const int layer = answer.json.value("attention_layer", shape.layers - 1);
+  const Matrix attention = attention_weights(model, answer.ids, layer, shape.heads - 1, exact_cache);
   EXPECT_LT(answer.relative_error(attention, "attention.f32"), float_error);
 }
 
@@ -107,9 +108,39 @@ INSTANTIATE_TEST_SUITE_P(All, ReadModel, testing::ValuesIn(read_cases()),
 INSTANTIATE_TEST_SUITE_P(All, GeneratedModel, testing::ValuesIn(generated_cases()),
                          [](const auto& tested) { return tested.param; });
 
-INSTANTIATE_TEST_SUITE_P(Committed, GeneratedModel,
-                         testing::Values("tiny_llama3", "tiny_qwen2_yarn", "tiny_qwen3_window", "tiny_gguf_mixed"),
+std::vector<std::string> committed_cases() {
+  std::vector<std::string> names = names_in(committed("models"));
+  std::erase_if(names, [](const std::string& name) { return name.ends_with("lfm2"); });
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(Committed, GeneratedModel, testing::ValuesIn(committed_cases()),
                          [](const auto& tested) { return tested.param; });
+
+// The refusal of an unknown architecture lists all that `load` knows.
+TEST(CommittedModels, CoverEachFamily) {
+  const TempFolder folder;
+  write_file(folder / "config.json", R"({"model_type": "unheard_of"})");
+  std::filesystem::copy(committed("models/tiny_llama3/model.safetensors"), folder.path());
+  std::string refusal;
+  try {
+    load(folder.path());
+  } catch (const Error& error) {
+    refusal = error.what();
+  }
+  std::erase_if(refusal, [](char letter) { return letter == ',' || letter == '.'; });
+  const std::vector<std::string> families = names_among(refusal.substr(refusal.rfind(':') + 1));
+  ASSERT_THAT(families, testing::Contains("llama"));
+
+  std::vector<std::string> covered;
+  for (const std::string& name : committed_cases()) {
+    const std::string config = read_file(committed("models") / name / "config.json");
+    if (!config.empty()) covered.push_back(detail::Json::parse(config)["model_type"]);
+  }
+  for (const std::string& family : families) {
+    EXPECT_THAT(covered, testing::Contains(family)) << "add it to tests/generators/random_models/tiny_cases.py";
+  }
+}
 
 // tests/kernels checks the panels and every back end against `widen`.
 TEST(Blocks, OfEachFormatDecodeAsInTheGgufPackage) {

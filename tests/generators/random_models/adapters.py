@@ -88,6 +88,7 @@ def write_loras(models: Path) -> None:
     }
     write_lora(models / "lora_gemma3_old", "gemma3", lora([*ATTENTION, "down_proj"]), as_in_transformers_4)
     write_lora(models / "lora_qwen3_moe", "qwen3_moe", lora(ATTENTION))
+    write_lora(models / "lora_lfm2", "lfm2", lora("all-linear"))
     saved = lora(["q_proj", "v_proj"], modules_to_save=["lm_head", "layers.0.input_layernorm"])
     write_lora(models / "lora_modules_to_save", "llama_mha", saved)
 

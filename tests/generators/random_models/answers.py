@@ -11,7 +11,7 @@ import torch
 from gguf import GGMLQuantizationType as Type
 
 from .blocks import round_activations
-from .weights import TINY, Settings
+from .weights import TINY, Settings, attention_layers
 
 POSITIONS = 333
 TINY_POSITIONS = 48
@@ -91,6 +91,8 @@ def write_answer(folder: Path, model: Any, paths: dict[str, str], type_of: Calla
     rounded = rounded_logits(model, ids, exact.logits, type_of)
     error = (rounded - exact.logits).norm() / exact.logits.norm()
     answer: Settings = paths | {"ids": ids[0].tolist(), "rounding_error": error.item()}
+    if "conv" in (getattr(model.config, "layer_types", None) or []):
+        answer["attention_layer"] = max(attention_layers(model))
     if has_experts(model):
         answer["rounding_kl"] = mean_kl(exact.logits, rounded)
     (folder / "answer.json").write_text(json.dumps(answer))

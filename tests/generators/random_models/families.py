@@ -75,6 +75,22 @@ QWEN3_MOE_MIXED = QWEN3_MOE | {
     "norm_topk_prob": False,
 }
 
+# As in the published models, the first layer and the last are convolutions. The class shrinks the feed-forward to 128.
+LFM2 = {key: value for key, value in BASE.items() if key != "rms_norm_eps"} | {
+    "num_hidden_layers": 5,
+    "layer_types": ["conv", "full_attention", "conv", "full_attention", "conv"],
+    "block_ffn_dim_multiplier": 1.125,
+    "block_multiple_of": 32,
+    "norm_eps": 2e-3,
+    "rope_parameters": rope(3000.0),
+}
+LFM2_BIASES = LFM2 | {
+    "conv_bias": True,
+    "conv_L_cache": 4,
+    "block_auto_adjust_ff_dim": False,
+    "tie_word_embeddings": False,
+}
+
 TOWER: Settings = {"hidden_size": 16, "intermediate_size": 24, "patch_size": 2}
 QWEN_TOWER = TOWER | {"depth": 1, "num_heads": 2, "out_hidden_size": SMALL["hidden_size"]}
 CLIP_TOWER = TOWER | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 8}

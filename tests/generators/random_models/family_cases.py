@@ -1,4 +1,4 @@
-"""Each family of families.py as folders, in each spelling and layout, and as GGUF files."""
+"""Each family of families.py as folders, in each style of config and each layout, and as GGUF files."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -31,6 +31,8 @@ FOLDER_CASES = {
     "qwen3_moe": FolderCase("qwen3_moe", families.QWEN3_MOE, old_configs.qwen3_moe, "stacked"),
     "qwen3_moe_mixed": FolderCase("qwen3_moe", families.QWEN3_MOE_MIXED),
     "granitemoe": FolderCase("granitemoe", families.GRANITEMOE, old_configs.plain, "stacked"),
+    "lfm2": FolderCase("lfm2", families.LFM2, old_configs.lfm2),
+    "lfm2_biases": FolderCase("lfm2", families.LFM2_BIASES, old_configs.lfm2),
     "qwen2_5_vl": FolderCase("qwen2_5_vl", families.QWEN2_5_VL, old_configs.qwen2_5_vl, "nested"),
     "qwen3_vl": FolderCase("qwen3_vl", families.QWEN3_VL, old_configs.qwen3_vl),
     "mistral3": FolderCase("mistral3", families.MISTRAL3, old_configs.mistral3, "nested"),
@@ -69,6 +71,8 @@ GGUF_CASES = {
     "qwen3_moe": GgufCase("qwen3_moe", families.QWEN3_MOE),
     "qwen3_moe_q4_0": GgufCase("qwen3_moe", families.QWEN3_MOE, Type.Q4_0),
     "granitemoe": GgufCase("granitemoe", families.GRANITEMOE),
+    "lfm2": GgufCase("lfm2", families.LFM2),
+    "lfm2_q8_0": GgufCase("lfm2", families.LFM2, Type.Q8_0),
     "qwen2_5_vl": GgufCase("qwen2_5_vl", families.QWEN2_5_VL),
     "qwen3_vl": GgufCase("qwen3_vl", families.QWEN3_VL),
     "mistral3": GgufCase("mistral3", families.MISTRAL3),

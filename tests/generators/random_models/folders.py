@@ -27,7 +27,8 @@ def write_folder(
     Without `published_names`, the tensors keep the names and shapes that they have in memory.
     """
     dtype = {Type.F32: torch.float32, Type.F16: torch.float16, Type.BF16: torch.bfloat16}[kind]
-    model = random_model(family, settings if "text_config" in settings else SMALL | settings).to(dtype)
+    has_sizes = "text_config" in settings or "vocab_size" in settings
+    model = random_model(family, settings if has_sizes else SMALL | settings).to(dtype)
     model.save_pretrained(folder, max_shard_size=shard_size, save_original_format=published_names)
     if edit_config:
         config = json.loads((folder / "config.json").read_text())

@@ -13,7 +13,7 @@ from gguf import GGMLQuantizationType as Type
 from .answers import write_answer
 from .blocks import encode
 from .gguf_settings import add_settings, remove_setting
-from .weights import Settings, holds_gain_minus_one, random_model
+from .weights import Settings, head_dim_of, holds_gain_minus_one, random_model
 
 # The other families have the same name in both places.
 ARCHITECTURES = {
@@ -26,6 +26,7 @@ ARCHITECTURES = {
 }
 # These rotate neighbouring pairs, so the rows of Q and K have a head's two halves interleaved.
 INTERLEAVED = {"llama", "granite", "granitemoe", "mistral3", "smollm3"}
+ALWAYS_F32 = ("ffn_gate_inp.weight", "shortconv.conv.weight")
 
 
 def text_tensors(model: Any, architecture: str) -> Iterator[tuple[str, str, torch.Tensor]]:
@@ -42,6 +43,8 @@ def text_tensors(model: Any, architecture: str) -> Iterator[tuple[str, str, torc
             yield name, f"{block}.ffn_up_exps.weight", up
         elif name.endswith("experts.down_proj"):
             yield name, f"{block}.ffn_down_exps.weight", weight
+        elif name.endswith("conv.conv.weight"):
+            yield name, f"{block}.shortconv.conv.weight", weight.squeeze(1)
         elif name.endswith((".gate.weight", ".router.weight")):
             yield name, f"{block}.ffn_gate_inp.weight", weight
         else:
@@ -65,7 +68,7 @@ def write_gguf(
     add_settings(writer, model)
     if without_key:
         remove_setting(writer, without_key)
-    head_dim = model.get_decoder().layers[0].self_attn.head_dim
+    head_dim = head_dim_of(model)
     rng = np.random.default_rng(0)
     types: dict[str, Type] = {}
     tensors: dict[tuple[str, Type], list[np.ndarray]] = {}
@@ -74,7 +77,7 @@ def write_gguf(
         if architecture in INTERLEAVED and ("q_proj" in name or "k_proj" in name):
             rows = rows.reshape(-1, 2, head_dim // 2).swapaxes(1, 2).ravel()
         kind = Type.F32
-        if weight.dim() >= 2 and "ffn_gate_inp" not in gguf_name:
+        if weight.dim() >= 2 and not gguf_name.endswith(ALWAYS_F32):
             kind = types.setdefault(name, kinds[len(types) % len(kinds)])
         stored = encode(weight.numpy()[rows], kind, rng)
         weight[rows] = torch.tensor(gguf.dequantize(stored, kind))

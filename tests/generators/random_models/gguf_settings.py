@@ -7,18 +7,20 @@ import gguf
 import numpy as np
 import torch
 
+from .weights import head_dim_of
+
 
 def add_shared_settings(writer: gguf.GGUFWriter, decoder: Any) -> None:
     config = decoder.config
     rope = config.rope_parameters.get("full_attention", config.rope_parameters)
-    head_dim = decoder.layers[0].self_attn.head_dim
+    head_dim = head_dim_of(decoder)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_layer_norm_rms_eps(config.norm_eps if config.model_type == "lfm2" else config.rms_norm_eps)
     writer.add_rope_freq_base(rope["rope_theta"])
     if head_dim * config.num_attention_heads != config.hidden_size:
         writer.add_key_length(head_dim)
@@ -44,7 +46,7 @@ def add_shared_settings(writer: gguf.GGUFWriter, decoder: Any) -> None:
 def add_llama_settings(writer: gguf.GGUFWriter, decoder: Any) -> None:
     """The converter writes these for each family that it derives from Llama."""
     writer.add_vocab_size(decoder.config.vocab_size)
-    writer.add_rope_dimension_count(decoder.layers[0].self_attn.head_dim)
+    writer.add_rope_dimension_count(head_dim_of(decoder))
 
 
 def add_phi3_settings(writer: gguf.GGUFWriter, decoder: Any) -> None:
@@ -82,6 +84,17 @@ def add_smollm3_settings(writer: gguf.GGUFWriter, decoder: Any) -> None:
     writer.add_array("smollm3.attention.rope_pattern", [bool(rotates) for rotates in decoder.config.no_rope_layers])
 
 
+def add_lfm2_settings(writer: gguf.GGUFWriter, decoder: Any) -> None:
+    """A layer with no KV heads is a convolution."""
+    config = decoder.config
+    remove_setting(writer, "attention.head_count_kv")
+    writer.add_head_count_kv([0 if kind == "conv" else config.num_key_value_heads for kind in config.layer_types])
+    remove_setting(writer, "feed_forward_length")
+    writer.add_feed_forward_length(decoder.layers[0].feed_forward.w1.out_features)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_shortconv_l_cache(config.conv_L_cache)
+
+
 def add_expert_settings(writer: gguf.GGUFWriter, decoder: Any) -> None:
     writer.add_expert_count(decoder.config.num_local_experts)
     writer.add_expert_used_count(decoder.config.num_experts_per_tok)
@@ -106,6 +119,7 @@ FAMILY_SETTINGS = {
     "gemma3_text": [add_gemma3_settings],
     "granite": [add_llama_settings, add_granite_settings],
     "granitemoe": [add_llama_settings, add_granite_settings, add_expert_settings],
+    "lfm2": [add_lfm2_settings],
     "mistral3": [add_llama_settings],
     "mixtral": [add_llama_settings, add_expert_settings],
     "qwen3_moe": [add_expert_settings],

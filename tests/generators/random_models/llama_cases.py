@@ -1,17 +1,14 @@
 """Llama and its nearest kin, in each kind of RoPE, tying and type."""
 
-import json
 from pathlib import Path
 
-import gguf
-import numpy as np
 import torch
 from gguf import GGMLQuantizationType as Type
 
-from .blocks import TYPES, encode
+from .blocks import TYPES
 from .folders import write_folder
 from .gguf_files import write_gguf
-from .weights import SMALL, TINY, TINY_WIDE, WIDE, Settings
+from .weights import SMALL, WIDE, Settings
 
 LINEAR: Settings = {"rope_type": "linear", "rope_theta": 5000.0, "factor": 4.0}
 LLAMA3: Settings = {
@@ -103,23 +100,3 @@ def write_ggufs(root: Path) -> None:
         write_gguf(root / f"gguf_{name}", family, SMALL | settings, [Type.F32])
     write_gguf(root / "gguf_fused_qkv", "qwen2", SMALL, [Type.Q8_0], fuse_qkv=True)
     write_gguf(root / "gguf_tied", "llama", SMALL | {"tie_word_embeddings": True}, [Type.Q5_0, Type.Q8_0])
-
-
-def write_small(root: Path) -> None:
-    window = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
-    write_folder(
-        root / "tiny_llama3", "llama", TINY | {"rope_parameters": LLAMA3, "tie_word_embeddings": True}, Type.BF16
-    )
-    write_folder(root / "tiny_qwen2_yarn", "qwen2", TINY | {"rope_parameters": YARN}, Type.F16)
-    write_folder(root / "tiny_qwen3_window", "qwen3", TINY | window | {"head_dim": 8}, Type.F16)
-    # In the order embedding, Q, K, V, O, gate, up, down, output. Rows of O and of down hold only 32 weights.
-    kinds = [Type.Q3_K, Type.Q4_K, Type.Q2_K, Type.Q6_K, Type.Q4_0, Type.Q5_K, Type.IQ4_XS, Type.Q5_1, Type.Q8_0]
-    write_gguf(root / "tiny_gguf_mixed", "llama", TINY_WIDE | {"num_key_value_heads": 1}, kinds)
-
-    rng = np.random.default_rng(0)
-    lines = []
-    for kind in TYPES:
-        stored = encode(rng.normal(size=(1, max(32, gguf.GGML_QUANT_SIZES[kind][0]))).astype(np.float32), kind, rng)
-        weights = [float(f"{weight:.9g}") for weight in gguf.dequantize(stored, kind).ravel()]
-        lines.append(f'"{kind.name.lower()}": {json.dumps({"stored": stored.tobytes().hex(), "weights": weights})}')
-    (root.parent / "blocks.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -57,6 +57,17 @@ def qwen3_moe(config: Settings) -> None:
     config["num_experts"] = config.pop("num_local_experts")
 
 
+def lfm2(config: Settings) -> None:
+    """Liquid's own names stand in place of transformers', beside some that nothing reads."""
+    config["full_attn_idxs"] = [i for i, kind in enumerate(config["layer_types"]) if kind != "conv"]
+    plain(config)
+    del config["rope_scaling"]
+    config.update(block_ff_dim=config.pop("intermediate_size"), tie_embedding=config.pop("tie_word_embeddings"))
+    config.update(dict.fromkeys(("block_dim", "conv_dim", "conv_dim_out"), config["hidden_size"]))
+    config.update(block_norm_eps=config["norm_eps"], num_heads=config["num_attention_heads"])
+    config.update(block_use_swiglu=True, use_pos_enc=True)
+
+
 def qwen2_5_vl(config: Settings) -> None:
     """The text's settings are at the top level, and a window is given though it is off."""
     config.update(config.pop("text_config"), model_type="qwen2_5_vl", sliding_window=50)

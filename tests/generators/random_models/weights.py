@@ -48,6 +48,15 @@ def random_model(family: str, settings: Settings) -> Any:
     return model
 
 
+def attention_layers(model: Any) -> dict[int, Any]:
+    """The attention module of each layer that has one."""
+    return {i: layer.self_attn for i, layer in enumerate(model.get_decoder().layers) if hasattr(layer, "self_attn")}
+
+
+def head_dim_of(model: Any) -> int:
+    return int(next(iter(attention_layers(model).values())).head_dim)
+
+
 def holds_gain_minus_one(family: str, name: str) -> bool:
     return family.startswith("gemma") and name.endswith("norm.weight")
 
