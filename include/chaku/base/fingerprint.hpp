@@ -11,7 +11,15 @@
 
 namespace chaku {
 
+class Visitor;  // layers/visitor.hpp
+
 namespace detail {
+
+template <class T>
+concept Visitable = requires(const T& block, Visitor& visitor) { block.visit(visitor); };
+
+template <Visitable Block>
+std::uint64_t fingerprint_by_visit(const Block& block);
 
 /// The hash of `value`, seeded with that of the values before it.
 template <class T>
@@ -29,6 +37,8 @@ std::uint64_t hash_next(std::uint64_t seed, const T& value) {
     for (Eigen::Index i = 0; i < matrix.size(); ++i)
       seed = hash_next(seed, matrix(i / matrix.cols(), i % matrix.cols()));
     return hash_next(seed, std::int64_t{value.rows()});
+  } else if constexpr (Visitable<T>) {
+    return hash_next(seed, fingerprint_by_visit(value));
   } else {
     for (const auto& item : value) seed = hash_next(seed, item);
     return hash_next(seed, static_cast<std::int64_t>(std::size(value)));
@@ -38,7 +48,8 @@ std::uint64_t hash_next(std::uint64_t seed, const T& value) {
 }  // namespace detail
 
 /// A hash of all that a layer or a hook computes with, by which a saved session knows its model. Each argument is a
-/// number, a string, an Eigen matrix, something with a `fingerprint()`, or a container or `std::optional` of those.
+/// number, a string, an Eigen matrix, something with a `fingerprint()` or a `visit`, or a container or
+/// `std::optional` of those.
 template <class... Values>
 std::uint64_t fingerprint_of(const Values&... values) {
   std::uint64_t fingerprint = 0;

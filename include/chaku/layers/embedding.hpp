@@ -42,8 +42,13 @@ class Embedding {
   int vocab() const { return table_.rows(); }
   int hidden() const { return table_.cols(); }
   Format format() const { return table_.format(); }
-  /// A copy of the table, widened to floats: [vocab, hidden].
+  /// A copy of the table, as floats: [vocab, hidden].
   Matrix weight() const { return detail::to_eigen(table_, scale_); }
+
+  void visit(Visitor& visitor) const {
+    visitor("weight", Parameter{.matrix = table_, .scale = scale_});
+    visitor("scale", scale_);
+  }
   std::size_t weight_bytes() const { return table_.bytes(); }
   std::uint64_t fingerprint() const { return fingerprint_of(as_linear(), scale_); }
 

@@ -37,8 +37,15 @@ class GatedFfn {
   const Linear<Hidden, Ffn>& gate() const { return gate_; }
   const Linear<Hidden, Ffn>& up() const { return up_; }
   const Linear<Ffn, Hidden>& down() const { return down_; }
-  std::size_t weight_bytes() const { return gate_.weight_bytes() + up_.weight_bytes() + down_.weight_bytes(); }
-  std::uint64_t fingerprint() const { return fingerprint_of(Gating, gate_, up_, down_); }
+
+  void visit(Visitor& visitor) const {
+    visitor("activation", Gating);
+    visitor("gate_proj", gate_);
+    visitor("up_proj", up_);
+    visitor("down_proj", down_);
+  }
+  std::size_t weight_bytes() const { return weight_bytes_of(*this); }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 
   template <class Input>
   Activations<Hidden> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {
@@ -63,8 +70,11 @@ class GatedFfn {
   Linear<Ffn, Hidden> down_;
 };
 
-/// Gemma's feed-forward block.
+/// The same with GELU.
 template <int Hidden = Dynamic, int Ffn = Dynamic>
 using GeGlu = GatedFfn<Activation::gelu_tanh, Hidden, Ffn>;
+
+template <>
+inline constexpr TypeId type_id<GeGlu<>> = make_type_id("GeGlu");
 
 }  // namespace chaku

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "chaku/base/fingerprint.hpp"
 #include "chaku/cache/paged_attention.hpp"
 #include "chaku/layers/batch.hpp"
 #include "chaku/layers/scoring.hpp"
+#include "chaku/layers/visitor.hpp"
 
 namespace chaku {
 
@@ -51,9 +51,16 @@ class GroupedAttention {
   const Scoring& scoring() const { return scoring_; }
   int window() const { return window_; }
   CacheShape cache_shape() const { return {kv_heads_, head_dim_, window_}; }
-  std::uint64_t fingerprint() const {
-    return fingerprint_of(heads_, kv_heads_, head_dim_, window_, scoring_.scale, scoring_.soft_cap);
+
+  void visit(Visitor& visitor) const {
+    visitor("heads", heads_);
+    visitor("kv_heads", kv_heads_);
+    visitor("head_dim", head_dim_);
+    visitor("window", window_);
+    visitor("scale", scoring_.scale);
+    visitor("soft_cap", scoring_.soft_cap);
   }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 
   /// `q`, after RoPE, and the result are [tokens, heads * head_dim]. The tokens are the cache's last positions.
   template <class Queries, int CacheHeads, int CacheDim>

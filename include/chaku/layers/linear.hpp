@@ -7,8 +7,8 @@
 #include <tuple>
 #include <utility>
 
-#include "chaku/base/fingerprint.hpp"
 #include "chaku/layers/scoring.hpp"
+#include "chaku/layers/visitor.hpp"
 #include "chaku/ops/products.hpp"
 #include "chaku/ops/sizes.hpp"
 
@@ -70,14 +70,20 @@ class Linear {
   Format format() const { return affine_.weights.format(); }
   /// Whether an adapter's update is held in F32 beside the weights of that format. `weight()` includes it.
   bool has_update() const { return affine_.weights.update() != nullptr; }
-  /// A copy, widened to floats: [out, in].
+  /// A copy, as floats: [out, in].
   Matrix weight() const { return detail::to_eigen(affine_.weights, scale()); }
   /// A copy; empty if there is none.
   Vector bias() const { return detail::to_eigen(affine_.bias, scale()); }
-  std::size_t weight_bytes() const { return affine_.weights.bytes() + affine_.bias.values().size_bytes(); }
-  std::uint64_t fingerprint() const {
-    return fingerprint_of(in(), out(), affine_.weights.digest(), affine_.bias.values(), scale());
+
+  void visit(Visitor& visitor) const {
+    visitor("in", in());
+    visitor("out", out());
+    visitor("weight", Parameter{.matrix = affine_.weights, .scale = scale()});
+    visitor("bias", Parameter{.vector = affine_.bias, .scale = scale()});
+    visitor("scale", scale());
   }
+  std::size_t weight_bytes() const { return weight_bytes_of(*this); }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 
   /// One whose results are `factor` times this one's, and so are its `weight()` and `bias()`. It shares the weights.
   [[nodiscard]] Linear scaled(float factor) const {

@@ -42,12 +42,14 @@ class MixtureOfExperts {
   const std::vector<SwiGlu<Hidden, Ffn>>& experts() const { return held_->experts; }
   const Routing& routing() const { return routing_; }
 
-  std::size_t weight_bytes() const {
-    std::size_t bytes = router_.weight_bytes();
-    for (const SwiGlu<Hidden, Ffn>& expert : experts()) bytes += expert.weight_bytes();
-    return bytes;
+  void visit(Visitor& visitor) const {
+    visitor("gate", router_);
+    visitor("experts", experts());
+    visitor("chosen", routing_.chosen);
+    visitor("normalize", routing_.normalize);
   }
-  std::uint64_t fingerprint() const { return fingerprint_of(router_, experts(), routing_.chosen, routing_.normalize); }
+  std::size_t weight_bytes() const { return weight_bytes_of(*this); }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 
   template <class Input>
   Activations<Hidden> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {
@@ -81,5 +83,8 @@ class MixtureOfExperts {
   std::shared_ptr<const Held> held_;
   Routing routing_;
 };
+
+template <>
+inline constexpr TypeId type_id<MixtureOfExperts<>> = make_type_id("MixtureOfExperts");
 
 }  // namespace chaku

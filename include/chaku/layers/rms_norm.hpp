@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/base/fingerprint.hpp"
+#include "chaku/layers/visitor.hpp"
 #include "chaku/ops/lazy_rows.hpp"
 #include "chaku/ops/scratch.hpp"
 #include "chaku/ops/sizes.hpp"
@@ -38,8 +38,13 @@ class RmsNorm {
   float eps() const { return eps_; }
   /// A copy of the gain.
   Vector weight() const { return detail::to_eigen(gain_); }
-  std::size_t weight_bytes() const { return gain_.values().size_bytes(); }
-  std::uint64_t fingerprint() const { return fingerprint_of(gain_.values(), eps_); }
+
+  void visit(Visitor& visitor) const {
+    visitor("weight", Parameter{.vector = gain_});
+    visitor("eps", eps_);
+  }
+  std::size_t weight_bytes() const { return weight_bytes_of(*this); }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 
   template <class Input>
   Activations<Width> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {

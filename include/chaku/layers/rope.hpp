@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "chaku/base/fingerprint.hpp"
 #include "chaku/layers/batch.hpp"
 #include "chaku/layers/rope_config.hpp"
+#include "chaku/layers/visitor.hpp"
 
 namespace chaku {
 
@@ -21,13 +21,10 @@ class Rope {
     detail::validate(config, detail::check_size("Rope's head_dim", head_dim, HeadDim));
     frequencies_ = detail::rope_frequencies(config, head_dim);
     amplitude_ = detail::rope_amplitude(config);
-    fingerprint_ =
-        fingerprint_of(head_dim, config.theta, config.pairing, config.scaling, config.factor, config.original_context,
-                       config.low_freq_factor, config.high_freq_factor, config.beta_fast, config.beta_slow,
-                       config.truncate, config.attention_factor, config.frequency_divisors, rotated_dims());
-    if (config.short_context == 0) return;
-    long_frequencies_ = detail::rope_frequencies(detail::with_one_table(config, true), head_dim);
-    fingerprint_ = fingerprint_of(fingerprint_, config.long_frequency_divisors, config.short_context);
+    fingerprint_ = detail::rope_fingerprint(config, head_dim);
+    if (config.short_context > 0) {
+      long_frequencies_ = detail::rope_frequencies(detail::with_one_table(config, true), head_dim);
+    }
   }
 
   /// Between fixed and dynamic sizes.
@@ -39,6 +36,11 @@ class Rope {
   /// How many of a head's dimensions turn, from its first.
   int rotated_dims() const { return 2 * static_cast<int>(frequencies_.size()); }
   const RopeConfig& config() const { return config_; }
+
+  void visit(Visitor& visitor) const {
+    visitor("head_dim", head_dim_);
+    visitor("config", config_);
+  }
   std::uint64_t fingerprint() const { return fingerprint_; }
 
   /// `x` is [tokens, heads * head_dim], for any number of heads. Its first row is at `position`.

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <numbers>
 #include <optional>
 #include <vector>
 
 #include "chaku/base/error.hpp"
+#include "chaku/base/fingerprint.hpp"
+#include "chaku/base/type_id.hpp"
 
 namespace chaku {
 
@@ -40,7 +43,11 @@ struct RopeConfig {
   int short_context = 0;  ///< 0 without LongRoPE
 
   bool operator==(const RopeConfig&) const = default;
+  std::uint64_t fingerprint() const;
 };
+
+template <>
+inline constexpr TypeId type_id<RopeConfig> = make_type_id("RopeConfig");
 
 namespace detail {
 
@@ -121,5 +128,19 @@ inline double rope_amplitude(const RopeConfig& rope) {
   return rope.attention_factor.value_or(is_stretched ? 0.1 * std::log(rope.factor) + 1 : 1);
 }
 
+[[gnu::cold]] inline std::uint64_t rope_fingerprint(const RopeConfig& rope, int head_dim) {
+  const std::uint64_t one_table =
+      fingerprint_of(head_dim, rope.theta, rope.pairing, rope.scaling, rope.factor, rope.original_context,
+                     rope.low_freq_factor, rope.high_freq_factor, rope.beta_fast, rope.beta_slow, rope.truncate,
+                     rope.attention_factor, rope.frequency_divisors, rotated_dims(rope, head_dim));
+  if (rope.short_context == 0) return one_table;
+  return fingerprint_of(one_table, rope.long_frequency_divisors, rope.short_context);
+}
+
 }  // namespace detail
+
+inline std::uint64_t RopeConfig::fingerprint() const {
+  return fingerprint_of(detail::rope_fingerprint(*this, 0), partial_rotary_factor);
+}
+
 }  // namespace chaku

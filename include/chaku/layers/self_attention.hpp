@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "chaku/layers/grouped_attention.hpp"
 #include "chaku/layers/linear.hpp"
@@ -48,12 +49,6 @@ void cache_keys_and_values(Pass& pass, const AttentionParts auto& parts, const a
 
 namespace detail {
 
-std::size_t attention_weight_bytes(const AttentionParts auto& parts) {
-  return parts.q_proj.weight_bytes() + parts.k_proj.weight_bytes() + parts.v_proj.weight_bytes() +
-         (parts.q_norm ? parts.q_norm->weight_bytes() : 0) + (parts.k_norm ? parts.k_norm->weight_bytes() : 0) +
-         parts.o_proj.weight_bytes();
-}
-
 void check_attention_sizes(const AttentionParts auto& parts, int hidden) {
   const int head_dim = parts.attention.head_dim();
   const int q_width = parts.attention.heads() * head_dim;
@@ -73,8 +68,10 @@ void check_attention_sizes(const AttentionParts auto& parts, int hidden) {
 
 }  // namespace detail
 
-/// The parts of an attention block as one member, for a layer of another form than Llama's.
+/// The attention block as one member: a mixer for `PreNormLayer`, or for a layer of another form than Llama's.
 struct AttentionBlock {
+  static constexpr std::string_view name = "self_attn";
+
   Linear<> q_proj;
   Linear<> k_proj;
   Linear<> v_proj;
@@ -90,11 +87,29 @@ struct AttentionBlock {
             parts.k_norm, parts.rope,   parts.attention, parts.o_proj};
   }
 
-  CacheShape cache_shape() const { return attention.cache_shape(); }
-  std::size_t weight_bytes() const { return detail::attention_weight_bytes(*this); }
-  std::uint64_t fingerprint() const {
-    return fingerprint_of(q_proj, k_proj, v_proj, q_norm, k_norm, rope, attention, o_proj);
+  LazyProduct operator()(Pass& pass, const LazyRows& x, Batch& batch) const {
+    return self_attention(pass, *this, x, batch);
   }
+  void fill_cache(Pass& pass, const LazyRows& x, Batch& batch) const { cache_keys_and_values(pass, *this, x, batch); }
+
+  CacheShape cache_shape() const { return attention.cache_shape(); }
+  void check_sizes(int hidden) const { detail::check_attention_sizes(*this, hidden); }
+
+  void visit(Visitor& visitor) const {
+    visitor("q_proj", q_proj);
+    visitor("k_proj", k_proj);
+    visitor("v_proj", v_proj);
+    visitor("q_norm", q_norm);
+    visitor("k_norm", k_norm);
+    visitor("rope", rope);
+    visitor("attention", attention);
+    visitor("o_proj", o_proj);
+  }
+  std::size_t weight_bytes() const { return weight_bytes_of(*this); }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 };
+
+template <>
+inline constexpr TypeId type_id<AttentionBlock> = make_type_id("AttentionBlock");
 
 }  // namespace chaku

@@ -17,4 +17,7 @@ template <class Gate, class Up, class Down, class... Rest>
 SwiGlu(const Eigen::MatrixBase<Gate>&, const Eigen::MatrixBase<Up>&, const Eigen::MatrixBase<Down>&, Rest...)
     -> SwiGlu<>;
 
+template <>
+inline constexpr TypeId type_id<SwiGlu<>> = make_type_id("SwiGlu");
+
 }  // namespace chaku

@@ -55,15 +55,22 @@ struct DecoderLayer {
 
   CacheShape cache_shape() const { return attention.cache_shape(); }
 
-  std::size_t weight_bytes() const {
-    return attention_norm.weight_bytes() + detail::attention_weight_bytes(*this) + ffn_norm.weight_bytes() +
-           ffn.weight_bytes();
+  /// The members, under Hugging Face's names.
+  void visit(Visitor& visitor) const {
+    visitor("input_layernorm", attention_norm);
+    visitor("self_attn.q_proj", q_proj);
+    visitor("self_attn.k_proj", k_proj);
+    visitor("self_attn.v_proj", v_proj);
+    visitor("self_attn.q_norm", q_norm);
+    visitor("self_attn.k_norm", k_norm);
+    visitor("self_attn.rope", rope);
+    visitor("self_attn.attention", attention);
+    visitor("self_attn.o_proj", o_proj);
+    visitor("post_attention_layernorm", ffn_norm);
+    visitor("mlp", ffn);
   }
-
-  std::uint64_t fingerprint() const {
-    return fingerprint_of(attention_norm, q_proj, k_proj, v_proj, q_norm, k_norm, rope, attention, o_proj, ffn_norm,
-                          ffn);
-  }
+  std::size_t weight_bytes() const { return weight_bytes_of(*this); }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 
   /// Between fixed and dynamic sizes.
   template <Shape Other>
@@ -72,7 +79,7 @@ struct DecoderLayer {
     return {attention_norm, q_proj, k_proj, v_proj, q_norm, k_norm, rope, attention, o_proj, ffn_norm, ffn};
   }
 
-  /// Throws unless the parts fit each other, which the types cannot check where sizes are `Dynamic`.
+  /// Throws unless the members fit each other, which the types cannot check where sizes are `Dynamic`.
   void check_sizes() const {
     const int hidden = attention_norm.width();
     detail::check_attention_sizes(*this, hidden);
@@ -80,5 +87,8 @@ struct DecoderLayer {
     detail::check_size("the hidden size of ffn", ffn.hidden(), hidden);
   }
 };
+
+template <>
+inline constexpr TypeId type_id<DecoderLayer<>> = 1;
 
 }  // namespace chaku

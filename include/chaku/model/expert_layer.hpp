@@ -26,11 +26,14 @@ struct ExpertLayer {
 
   CacheShape cache_shape() const { return attention_block.cache_shape(); }
 
-  std::size_t weight_bytes() const {
-    return 2 * attention_norm.weight_bytes() + attention_block.weight_bytes() + ffn.weight_bytes();
+  void visit(Visitor& visitor) const {
+    visitor("input_layernorm", attention_norm);
+    visitor("self_attn", attention_block);
+    visitor("post_attention_layernorm", ffn_norm);
+    visitor("mlp", ffn);
   }
-
-  std::uint64_t fingerprint() const { return fingerprint_of(attention_norm, attention_block, ffn_norm, ffn); }
+  std::size_t weight_bytes() const { return weight_bytes_of(*this); }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 
   void check_sizes() const {
     const int hidden = attention_norm.width();
@@ -39,5 +42,8 @@ struct ExpertLayer {
     detail::check_size("the hidden size of ffn", ffn.hidden(), hidden);
   }
 };
+
+template <>
+inline constexpr TypeId type_id<ExpertLayer> = 3;
 
 }  // namespace chaku

@@ -5,6 +5,7 @@
 
 #include "chaku/layers/gated_ffn.hpp"
 #include "chaku/layers/self_attention.hpp"
+#include "chaku/model/config.hpp"
 
 namespace chaku {
 
@@ -30,12 +31,20 @@ struct GemmaLayer {
 
   CacheShape cache_shape() const { return attention_block.cache_shape(); }
 
-  std::size_t weight_bytes() const {
-    return 4 * attention_norm.weight_bytes() + attention_block.weight_bytes() + ffn.weight_bytes();
+  void visit(Visitor& visitor) const {
+    visitor("input_layernorm", attention_norm);
+    visitor("self_attn", attention_block);
+    visitor("post_attention_layernorm", post_attention_norm);
+    visitor("pre_feedforward_layernorm", ffn_norm);
+    visitor("mlp", ffn);
+    visitor("post_feedforward_layernorm", post_ffn_norm);
   }
+  std::size_t weight_bytes() const { return weight_bytes_of(*this); }
+  std::uint64_t fingerprint() const { return fingerprint_of_members(*this); }
 
-  std::uint64_t fingerprint() const {
-    return fingerprint_of(attention_norm, attention_block, post_attention_norm, ffn_norm, ffn, post_ffn_norm);
+  void describe(Config& config) const {
+    config.gemma_layers = true;
+    config.residual_scale = 1;  // the norms undo it
   }
 
   void check_sizes() const {
@@ -47,5 +56,8 @@ struct GemmaLayer {
     detail::check_size("the width of post_ffn_norm", post_ffn_norm.width(), hidden);
   }
 };
+
+template <>
+inline constexpr TypeId type_id<GemmaLayer> = 2;
 
 }  // namespace chaku

@@ -46,6 +46,9 @@ class Model {
   /// From that norm's result to the logits.
   Linear<> output() const { return impl_->output; }
 
+  /// Lists "embed_tokens", "layers", "norm" and "lm_head", for `for_each_member` and `parameters_of`.
+  void visit(Visitor& visitor) const { impl_->visit(visitor); }
+
   /// Layer `index`, counted from 0. Throws unless it is an `L`; a `DecoderLayer` comes at any shape that fits it.
   template <class L = DecoderLayer<>>
   L layer(int index) const {

@@ -12,6 +12,10 @@
 #include "chaku/model/hook.hpp"
 #include "chaku/model/other_ranks.hpp"
 
+namespace chaku {
+class Family;  // families/family.hpp
+}
+
 namespace chaku::detail {
 
 /// A hook or an observer, and the layer that it follows.
@@ -40,6 +44,15 @@ struct ModelParts {
   std::shared_ptr<const CompanionFiles> files{};
   /// Null unless the model is sharded. The embedding, the layers and the output are then rank 0's share.
   std::shared_ptr<OtherRanks> other_ranks{};
+  std::shared_ptr<const chaku::Family> family{};  ///< that of a loaded model, for `save_model`
+
+  /// A tied output is listed too, and shares the embedding's table.
+  void visit(Visitor& visitor) const {
+    visitor("embed_tokens", embedding);
+    visitor("layers", layers);
+    visitor("norm", norm);
+    visitor("lm_head", output);
+  }
 
   /// For what needs all the weights, or all of a cache.
   void refuse_if_sharded(const char* call) const {
