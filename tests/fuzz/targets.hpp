@@ -95,7 +95,7 @@ inline void fuzz_config(std::string_view input) {
 inline void fuzz_family(std::string_view input) {
   const Config config = [&] {
     if (input.starts_with('{')) {
-      const detail::JsonDocument document = detail::parse_json(input, "config.json", detail::max_config_values);
+      const detail::JsonDocument document = detail::parse_json(input, "config.json", detail::config_limits);
       return detail::read_hf_config({document.root, "config.json"}, {document.root, "config.json"});
     }
     const std::string file = std::string(input) + weights();

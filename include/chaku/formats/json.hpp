@@ -1,14 +1,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "chaku/base/error.hpp"
 #include "chaku/formats/diagnose.hpp"
+#include "chaku/formats/json_limits.hpp"
 #include "chaku/os/file.hpp"
 
 namespace chaku::detail {
@@ -47,34 +49,9 @@ inline const Json& field(const Json& object, const char* key) {
   return found == object.end() ? null : *found;
 }
 
-inline constexpr std::size_t max_json_bytes = std::size_t{64} << 20;
-inline constexpr int max_json_depth = 64;
-/// The default suits a vocabulary; Llama 3's has about a million values.
-inline constexpr std::size_t max_json_values = std::size_t{1} << 22;
-inline constexpr std::size_t max_config_values = std::size_t{1} << 18;
-
-/// Bounds the memory and the recursion that the parsed document can cost, before any of it is built.
-inline void check_json_limits(std::string_view text, const std::string& name, std::size_t max_values) {
-  std::ptrdiff_t depth = 0;
-  std::size_t values = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') in_string = !in_string;
-    if (in_string) {
-      if (c == '\\') ++i;
-      continue;
-    }
-    const bool opens = c == '[' || c == '{';
-    if (c == ']' || c == '}') --depth;
-    if (opens && ++depth > max_json_depth) {
-      fail(ErrorCode::bad_file, name, " nests deeper than the limit of ", max_json_depth, " levels");
-    }
-    if ((opens || c == ',') && ++values > max_values) {
-      fail(ErrorCode::bad_file, name, " has more than the limit of ", max_values, " JSON values");
-    }
-  }
-}
+inline constexpr std::size_t max_json_bytes = JsonLimits().bytes;
+inline constexpr int max_json_depth = JsonLimits::depth;
+inline constexpr JsonLimits config_limits{.values = 1 << 18};
 
 /// The library's message without its "[json.exception...]" prefix.
 inline std::string json_message(const Json::exception& error) {
@@ -82,32 +59,62 @@ inline std::string json_message(const Json::exception& error) {
   return printable(message.substr(message.find(' ') + 1), 200);
 }
 
-/// Parses a JSON object from UTF-8, with or without a byte order mark. `name` is the file's, for messages.
-inline JsonDocument parse_json(std::string_view text, const std::string& name,
-                               std::size_t max_values = max_json_values) {
-  check_json_limits(text, name, max_values);
-  try {
-    JsonDocument json;
-    std::istringstream stream{std::string(text)};
-    stream >> json.root;  // unlike `Json::parse`, this builds the value where it is to stay
-    if (!json.root.is_object()) fail(ErrorCode::bad_file, name, " does not hold a JSON object");
-    const std::size_t rest = text.find_first_not_of(" \t\r\n", static_cast<std::size_t>(stream.tellg()));
-    if (rest != std::string_view::npos && text[rest] != '\0') {
-      fail(ErrorCode::bad_file, name, " is not valid JSON (more follows at byte ", rest, "). Mend it");
-    }
-    return json;
-  } catch (const Json::parse_error& error) {
-    fail(ErrorCode::bad_file, name, " is not valid JSON (", json_message(error), "). ",
-         error.byte > text.size() ? "It ends too soon: download it again, or mend it" : "Mend it");
-  } catch (const Json::exception& error) {
-    fail(ErrorCode::bad_file, name, " is not valid JSON (", json_message(error), "). Mend it");
+/// Takes a text's values in their order. The parser is slow to compile, and is compiled once, for this class.
+using JsonEvents = nlohmann::json_sax<Json>;
+
+/// The library's one way into the parser. It reads UTF-8, with or without a byte order mark.
+inline void read_json_events(std::string_view text, JsonEvents& events) { Json::sax_parse(text, &events); }
+
+/// Builds each value where it is to stay, unlike `Json::parse`: see `JsonDocument`.
+class JsonBuilder final : public JsonEvents {
+ public:
+  JsonBuilder(Json& root, std::string_view name, std::size_t size) : slot_(&root), name_(name), size_(size) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(std::int64_t value) override { return add(value); }
+  bool number_unsigned(std::uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(value); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_array(std::size_t /*size*/) override { return enter(Json::value_t::array); }
+  bool start_object(std::size_t /*size*/) override { return enter(Json::value_t::object); }
+  bool key(std::string& key) override { return slot_ = &(*open_.back())[key], true; }
+  bool end_array() override { return open_.pop_back(), true; }
+  bool end_object() override { return end_array(); }
+  bool parse_error(std::size_t at, const std::string& /*token*/, const Json::exception& error) override {
+    fail(ErrorCode::bad_file, name_, " is not valid JSON (", json_message(error), "). ",
+         at > size_ ? "It ends too soon: download it again, or fix it" : "Fix it");
   }
+
+ private:
+  bool add(Json value) {
+    if (!open_.empty() && open_.back()->is_array()) slot_ = &open_.back()->emplace_back();
+    slot_->swap(value);
+    return true;
+  }
+  bool enter(Json::value_t type) { return add(type), open_.push_back(slot_), true; }
+
+  Json* slot_;  // of the next value
+  std::vector<Json*> open_;
+  std::string_view name_;
+  std::size_t size_;
+};
+
+/// Parses a JSON object. `name` is the file's, for messages.
+inline JsonDocument parse_json(std::string_view text, const std::string& name, const JsonLimits& limits = {}) {
+  check_json_limits(text, name, limits, ErrorCode::bad_file);
+  JsonDocument json;
+  JsonBuilder builder(json.root, name, text.size());
+  read_json_events(text, builder);
+  if (!json.root.is_object()) fail(ErrorCode::bad_file, name, " does not hold a JSON object");
+  return json;
 }
 
 /// The JSON object that is the whole of `file`.
-inline JsonDocument read_json(const File& file, std::size_t max_values = max_json_values) {
+inline JsonDocument read_json(const File& file, const JsonLimits& limits = {}) {
   reject_known_impostor(file);
-  return parse_json(file.contents(max_json_bytes), file.name(), max_values);
+  return parse_json(file.contents(limits.bytes), file.name(), limits);
 }
 
 /// Runs `read`, and turns the JSON library's exceptions (a missing key, a wrong type) into an Error naming the file.

@@ -16,7 +16,6 @@
 namespace chaku::detail {
 
 inline constexpr std::size_t max_safetensors_header_bytes = std::size_t{16} << 20;
-inline constexpr std::size_t max_safetensors_values = std::size_t{1} << 19;
 
 [[gnu::cold]] inline std::string read_safetensors_header(const File& file) {
   const std::string head = file.head(9);
@@ -49,7 +48,7 @@ inline bool is_stored_buffer(std::string_view name) {
 
 [[gnu::cold]] inline void add_safetensors(TensorTable& table, const File& file) {
   const std::string text = read_safetensors_header(file);
-  const JsonDocument header = parse_json(text, file.name(), max_safetensors_values);
+  const JsonDocument header = parse_json(text, file.name(), {.values = 1 << 19});
   for (const auto& item : header.root.items()) {
     if (item.key().ends_with(".qweight")) refuse(file.name(), "a GPTQ or AWQ checkpoint", use_plain_weights);
   }

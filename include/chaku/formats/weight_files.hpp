@@ -34,7 +34,7 @@ namespace chaku::detail {
 }
 
 [[gnu::cold]] inline std::set<std::string> read_shard_names(const File& index) {
-  const JsonDocument document = read_json(index, max_config_values);
+  const JsonDocument document = read_json(index, config_limits);
   const Json& json = document.root;
   if (!json.contains("weight_map")) reject_damaged(index, "it has no weight_map");
   const JsonObject map(json["weight_map"], index.name() + ", weight_map");

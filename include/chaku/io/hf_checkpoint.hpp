@@ -47,8 +47,8 @@ namespace chaku::detail {
   if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
   const File config_file = files.open("config.json");
   const File generation_file = files.find("generation_config.json").value_or(config_file);
-  const JsonDocument json = read_json(config_file, max_config_values);
-  const JsonDocument generation = read_json(generation_file, max_config_values);
+  const JsonDocument json = read_json(config_file, config_limits);
+  const JsonDocument generation = read_json(generation_file, config_limits);
   Config config = read_hf_config({json.root, config_file.name()}, {generation.root, generation_file.name()});
 
   const WeightFiles weights = find_weight_files(files);

@@ -99,7 +99,7 @@ inline void check_windows_are_alike(const Config& config) {
   wanted.family = family.name;
   Config read;
   try {
-    const JsonDocument document = parse_json(write_hf_config(wanted, Format::f32), "config.json", max_config_values);
+    const JsonDocument document = parse_json(write_hf_config(wanted, Format::f32), "config.json", config_limits);
     const JsonObject json(document.root, "config.json");
     read = read_hf_config(json, json);
   } catch (const Error&) {

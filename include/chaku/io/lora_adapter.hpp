@@ -24,7 +24,7 @@ class LoraAdapter {
     if (files.is_gguf()) refuse(name_, "a LoRA adapter in GGUF", "Use the PEFT folder that it was made from");
     const auto file = files.find("adapter_config.json");
     if (!file) fail(ErrorCode::bad_file, name_, " is not a PEFT adapter: it has no adapter_config.json");
-    const JsonDocument document = read_json(*file, max_config_values);
+    const JsonDocument document = read_json(*file, config_limits);
     const JsonObject json(document.root, file->name());
     refuse_other_kinds(json);
     base_ = json.get<std::string>("base_model_name_or_path").value_or("");

@@ -91,7 +91,7 @@ inline Tensor with_height(const Tensor& tensor, int rows) {
   std::int64_t bos = config.bos_token.value_or(-1);
   std::vector<std::int64_t> ends(config.end_tokens.begin(), config.end_tokens.end());
   if (const auto file = files.find("generation_config.json")) {
-    const JsonDocument document = read_json(*file, max_config_values);
+    const JsonDocument document = read_json(*file, config_limits);
     const JsonObject json(document.root, file->name());
     bos = json.get<std::int64_t>("bos_token_id").value_or(bos);
     ends = json.get<std::vector<std::int64_t>>("eos_token_id").value_or(ends);

@@ -40,7 +40,7 @@ inline void expect_string(const JsonObject& json, const std::string& key, const 
 /// Calls `read` on the JSON object in a file.
 template <class Read>
 void with_json_file(const File& file, const Read& read) {
-  const JsonDocument document = read_json(file, max_config_values);
+  const JsonDocument document = read_json(file, config_limits);
   read(JsonObject(document.root, file.name()));
 }
 
@@ -117,7 +117,7 @@ inline std::string module_folder(const JsonObject& module, const File& list) {
 [[gnu::cold]] inline void read_modules(const ModelFiles& files, const File& list, PoolingSettings& settings) {
   const std::string text = list.contents(max_json_bytes);
   const std::string_view array = std::string_view(text).substr(text.starts_with("\uFEFF") ? 3 : 0);
-  const JsonDocument document = parse_json(concat("{\"modules\":", array, "}"), list.name(), max_config_values);
+  const JsonDocument document = parse_json(concat("{\"modules\":", array, "}"), list.name(), config_limits);
   const Json& modules = field(document.root, "modules");
   if (modules.size() > 16) reject_damaged(list, "it lists ", modules.size(), " modules, over the limit of 16");
   bool is_pooled = false;
