@@ -29,6 +29,11 @@ class CachePool {
   /// The bytes of the pages that are in use. One that forks share counts once.
   std::size_t used() const { return budget_->used(); }
 
+  /// For a `LayerState` of your own: the result holds `bytes` of the budget for as long as it lives. Throws
+  /// `ErrorCode::pool_full` if they do not fit.
+  using Charge = detail::PageCharge;
+  [[nodiscard]] Charge charge(std::size_t bytes) const { return {budget_, bytes}; }
+
  private:
   friend const std::shared_ptr<detail::PageBudget>& detail::budget_of(const CachePool& pool);
 

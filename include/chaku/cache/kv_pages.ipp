@@ -105,11 +105,8 @@ CHAKU_INLINE void KvPages::import_rows(int count, const std::byte* in) {
   }
 }
 
-/// The owners are counted through a temporary pointer, so 2 means none but this cache. `use_count` alone orders
-/// nothing, and the temporary's release is the fence: a former owner's reads, on another thread, then come before the
-/// writes that follow.
 CHAKU_INLINE bool KvPages::must_copy_last_page() const {
-  return size_ % page_positions != 0 && std::shared_ptr(page_at(size_ / page_positions)).use_count() > 2;
+  return size_ % page_positions != 0 && !is_sole_owner(page_at(size_ / page_positions));
 }
 
 /// A window gives pages back as it takes others, but only those that no other cache holds become free.

@@ -50,4 +50,12 @@ class PageCharge {
   std::size_t bytes_ = 0;
 };
 
+/// Whether nothing else holds this memory, so that it may be written. The owners are counted through a temporary
+/// pointer: `use_count` alone orders nothing, and the temporary's release is the fence. A former owner's reads, on
+/// another thread, then come before the writes that follow.
+template <class T>
+bool is_sole_owner(const std::shared_ptr<T>& memory) {
+  return std::shared_ptr<T>(memory).use_count() == 2;
+}
+
 }  // namespace chaku::detail

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "chaku/cache/kv_cache.hpp"
+#include "chaku/cache/recurrent_state.hpp"
 
 namespace chaku {
 
@@ -21,6 +22,7 @@ struct Sequence {
   std::exception_ptr* error = nullptr;  ///< where a failure of this sequence goes; if null, it is thrown
   /// With LongRoPE: the whole sequence, of which these rows may be only the start, takes the table for long ones.
   bool is_long = false;
+  LayerState* state = nullptr;  ///< of the layer that is running, and `cache` is then its KV cache; null if it has none
 
   bool has_failed() const { return error != nullptr && *error != nullptr; }
 };
@@ -78,6 +80,21 @@ class Batch {
     });
     job.run();
     for_each_sequence([&](const Sequence& sequence) { job.check(sequence.cache->pages()); });
+  }
+
+  /// Moves each sequence's `RecurrentState` past its rows. `step(row, rows, before, after)` is given consecutive rows
+  /// of one sequence and the state's floats before them, and writes all the floats after them. A sequence's rows may
+  /// come in several calls, in order; how they are cut must change no bit.
+  template <class Step>
+  void advance(const Step& step) const {
+    for_each_sequence([&](const Sequence& sequence) {
+      RecurrentState* const state = sequence.state != nullptr ? sequence.state->recurrent_state() : nullptr;
+      detail::require(state != nullptr, "a layer that uses a recurrent state must make one, with make_state()");
+      detail::require(state->size() == sequence.position, "a layer must advance its state once in a pass");
+      state->advance(sequence.rows, [&](int first, int rows, std::span<const float> before, std::span<float> after) {
+        step(sequence.row + first, rows, before, after);
+      });
+    });
   }
 
   detail::RopeTables& rope_tables() { return rope_tables_; }
