@@ -4,6 +4,8 @@
 
 #include "chaku/io/assemble.hpp"
 #include "chaku/io/part_reader.hpp"
+#include "chaku/model/expert_layer.hpp"
+#include "chaku/model/gemma_layer.hpp"
 #include "chaku/model/validate.hpp"
 
 namespace chaku::detail {

@@ -29,6 +29,8 @@ struct Sequence {
 
 namespace detail {
 
+struct AttentionObserver;
+
 /// RoPE's tables for a batch's positions. Layers whose `Rope`s are alike share one.
 struct RopeTables {
   struct Entry {
@@ -98,6 +100,8 @@ class Batch {
   }
 
   detail::RopeTables& rope_tables() { return rope_tables_; }
+
+  const detail::AttentionObserver* attention_observer = nullptr;  ///< for `trace`
 
  private:
   std::span<const Sequence> sequences_;

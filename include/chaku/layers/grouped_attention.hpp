@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 
 #include "chaku/cache/paged_attention.hpp"
 #include "chaku/layers/batch.hpp"
@@ -9,6 +10,22 @@
 #include "chaku/layers/visitor.hpp"
 
 namespace chaku {
+
+namespace detail {
+
+/// What `trace` and `attention_weights` are shown of one sequence's attention.
+struct AttentionCall {
+  Pass& pass;
+  const Sequence& sequence;
+  const LazyRows& q;
+  AttentionSettings settings;
+};
+
+struct AttentionObserver {
+  std::function<void(const AttentionCall&)> look;
+};
+
+}  // namespace detail
 
 /// `O = softmax(mask(Q K^T / sqrt(head_dim))) V`, where each run of `Heads / KvHeads` query heads shares one K and V.
 /// `KvHeads == Heads` is MHA, `KvHeads == 1` is MQA, and what lies between is GQA.
@@ -94,6 +111,9 @@ class GroupedAttention {
       sequences.push_back(queries_of(sequence.cache->pages(), sequence.row, sequence.position, sequence.rows));
     }
     detail::paged_attention(pass, sequences, settings(), q, out);
+    if (const detail::AttentionObserver* const observer = batch.attention_observer) {
+      batch.for_each_sequence([&](const Sequence& sequence) { observer->look({pass, sequence, q, settings()}); });
+    }
     return out;
   }
 

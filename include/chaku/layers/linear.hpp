@@ -113,6 +113,9 @@ class Linear {
   detail::Affine affine_;
 };
 
+template <>
+inline constexpr TypeId type_id<Linear<>> = make_type_id("Linear");
+
 /// Up to four `Linear`s of one input, as one job for the threads: `auto [q, k, v] = project(pass, x, wq, wk, wv)`.
 template <int... In, int... Out>
 std::array<Scratch, sizeof...(In)> project(Pass& pass, const LazyRows& x, const Linear<In, Out>&... linears) {

@@ -6,20 +6,30 @@
 #include <string>
 #include <vector>
 
-#include "chaku/model/layer_view.hpp"
+#include "chaku/model/any_layer.hpp"
 
 // Which models a quantised cache can serve.
 namespace chaku::detail {
 
 /// The mean square of a layer's key bias, over that of the rest of its keys. The rest is estimated from some rows of
 /// the matrix, for an input whose values are independent.
-[[gnu::cold]] inline double key_bias_power(const RmsNorm<>& attention_norm, const Linear<>& k_proj) {
-  const auto& [weights, bias, scale] = k_proj.affine();
-  if (bias.empty()) return 0;
+[[gnu::cold]] inline double key_bias_power(const Member& layer) {
+  Parameter norm;
+  Parameter matrix;
+  WeightVector bias;
+  for_each_member(layer, [&](std::string_view path, const Member& member) {
+    const auto* const tensor = member.get_if<Parameter>();
+    if (tensor == nullptr) return;
+    if (path.ends_with("input_layernorm.weight")) norm = *tensor;
+    if (path.ends_with("k_proj.weight")) matrix = *tensor;
+    if (path.ends_with("k_proj.bias")) bias = tensor->vector;
+  });
+  if (bias.empty() || !matrix.matrix || norm.cols() != matrix.cols()) return 0;
+  const Weights& weights = *matrix.matrix;
   double bias_squares = 0;
   for (const double value : bias.values()) bias_squares += value * value;
   const int samples = std::min(weights.rows(), 32);
-  const std::span<const float> gain = attention_norm.gain().values();
+  const std::span<const float> gain = norm.vector.values();
   std::vector<float> row(weights.cols());
   double squares = 0;
   for (int sample = 0; sample < samples; ++sample) {
@@ -32,9 +42,7 @@ namespace chaku::detail {
 /// How many times larger the keys' biases are than the rest of the keys, as a root mean square over the layers.
 [[gnu::cold]] inline double key_bias_ratio(std::span<const AnyLayer> layers) {
   double power = 0;
-  for (const AnyLayer& layer : layers) {
-    if (const auto view = view_of(layer)) power += key_bias_power(view->attention_norm, view->attention_block.k_proj);
-  }
+  for (const AnyLayer& layer : layers) power += key_bias_power(layer);
   return std::sqrt(power / static_cast<double>(layers.size()));
 }
 

@@ -9,8 +9,6 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
-#include "chaku/model/expert_layer.hpp"
-#include "chaku/model/gemma_layer.hpp"
 #include "chaku/model/model_impl.hpp"
 
 namespace chaku {
@@ -25,13 +23,13 @@ inline const ModelImpl& impl_of(const Model& model);
 }
 
 /// Any `Decoder`: an embedding, a list of layers, a norm and an output matrix. It is immutable, so threads may share
-/// it, and a copy is another handle on the same weights. Its parts, and the models that `with_` functions make, share
+/// it, and a copy is another handle on the same weights. Its blocks, and the models that `with_` functions make, share
 /// the weights too.
 class Model {
  public:
-  CHAKU_INLINE explicit Model(detail::ModelParts stack);
+  CHAKU_INLINE explicit Model(detail::ModelParts parts);
 
-  /// Where layers differ, the sizes and the RoPE are those of the first that is one of the library's own.
+  /// Where layers differ, the sizes and the RoPE are those of the first that lists them in its `visit`.
   const Config& config() const { return impl_->config; }
   const Runtime& runtime() const { return impl_->runtime; }
   /// The memory that the weights take.
@@ -55,13 +53,13 @@ class Model {
     check_layer(index);
     const auto* held =
         impl_->layers[index].get_if<std::conditional_t<detail::is_decoder_layer<L>, DecoderLayer<>, L>>();
-    detail::require(held != nullptr, "layer ", index,
-                    " is not of the type that was asked for: name it, as in layer<T>(", index,
-                    "), where T may be GemmaLayer, ExpertLayer or a type of your own, or take it from layers()");
+    detail::require(
+        held != nullptr, "layer ", index, " is not of the type that was asked for: name it, as in layer<T>(", index,
+        "), where T may be its family's layer, ExpertLayer or a type of your own, or take it from layers()");
     return *held;
   }
 
-  /// Each gives a model with that one part replaced, and leaves this one as it is. Hooks stay where they are, unless
+  /// Each gives a model with that one block replaced, and leaves this one as it is. Hooks stay where they are, unless
   /// `with_layers` leaves no layer there. A tied output keeps the old table when the embedding is replaced.
   [[nodiscard]] CHAKU_INLINE Model with_layer(int index, AnyLayer layer) const;
   [[nodiscard]] CHAKU_INLINE Model with_layers(std::vector<AnyLayer> layers) const;

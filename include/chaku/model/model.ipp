@@ -6,7 +6,7 @@
 
 namespace chaku {
 
-CHAKU_INLINE Model::Model(detail::ModelParts stack) : impl_(std::make_shared<detail::ModelImpl>(std::move(stack))) {}
+CHAKU_INLINE Model::Model(detail::ModelParts parts) : impl_(std::make_shared<detail::ModelImpl>(std::move(parts))) {}
 
 CHAKU_INLINE void Model::check_layer(int index) const {
   const int layers = config().shape.layers;
@@ -22,48 +22,48 @@ CHAKU_INLINE Model Model::with_layer(int index, AnyLayer layer) const {
 
 CHAKU_INLINE Model Model::with_layers(std::vector<AnyLayer> layers) const {
   impl_->refuse_if_sharded("replacing a layer");
-  detail::ModelParts stack = *impl_;
-  stack.layers = std::move(layers);
-  std::erase_if(stack.hooks, [&](const detail::PlacedHook& hook) { return hook.layer >= std::ssize(stack.layers); });
-  return Model(std::move(stack));
+  detail::ModelParts parts = *impl_;
+  parts.layers = std::move(layers);
+  std::erase_if(parts.hooks, [&](const detail::PlacedHook& hook) { return hook.layer >= std::ssize(parts.layers); });
+  return Model(std::move(parts));
 }
 
 CHAKU_INLINE Model Model::with_embedding(Embedding<> embedding) const {
   impl_->refuse_if_sharded("with_embedding");
-  detail::ModelParts stack = *impl_;
-  stack.embedding = std::move(embedding);
-  return Model(std::move(stack));
+  detail::ModelParts parts = *impl_;
+  parts.embedding = std::move(embedding);
+  return Model(std::move(parts));
 }
 
 CHAKU_INLINE Model Model::with_norm(RmsNorm<> norm) const {
-  detail::ModelParts stack = *impl_;
-  stack.norm = std::move(norm);
-  return Model(std::move(stack));
+  detail::ModelParts parts = *impl_;
+  parts.norm = std::move(norm);
+  return Model(std::move(parts));
 }
 
 CHAKU_INLINE Model Model::with_output(Linear<> output) const {
   impl_->refuse_if_sharded("with_output");
-  detail::ModelParts stack = *impl_;
-  stack.output = std::move(output);
-  stack.config.embeds_only = false;
-  return Model(std::move(stack));
+  detail::ModelParts parts = *impl_;
+  parts.output = std::move(output);
+  parts.config.embeds_only = false;
+  return Model(std::move(parts));
 }
 
 CHAKU_INLINE Model Model::with_hook(int index, Hook hook, std::optional<std::uint64_t> fingerprint) const {
   check_layer(index);
   detail::require(hook != nullptr, "the hook is empty");
   const auto call = std::make_shared<const Hook>(std::move(hook));
-  detail::ModelParts stack = *impl_;
-  stack.hooks.push_back({index, call, fingerprint.value_or(detail::unique_fingerprint(call.get())), !fingerprint});
-  return Model(std::move(stack));
+  detail::ModelParts parts = *impl_;
+  parts.hooks.push_back({index, call, fingerprint.value_or(detail::unique_fingerprint(call.get())), !fingerprint});
+  return Model(std::move(parts));
 }
 
 CHAKU_INLINE Model Model::with_observer(int index, Observer observer) const {
   check_layer(index);
   detail::require(observer != nullptr, "the observer is empty");
-  detail::ModelParts stack = *impl_;
-  stack.hooks.push_back({index, std::make_shared<const Hook>(std::move(observer)), std::nullopt});
-  return Model(std::move(stack));
+  detail::ModelParts parts = *impl_;
+  parts.hooks.push_back({index, std::make_shared<const Hook>(std::move(observer)), std::nullopt});
+  return Model(std::move(parts));
 }
 
 }  // namespace chaku

@@ -3,30 +3,49 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string_view>
+#include <vector>
 
-#include "chaku/model/stack_parts.hpp"
+#include "chaku/model/model_parts.hpp"
 
+// Session files store a model's fingerprint, so what it covers, and in what order, is part of their format: the config,
+// the tensors, and last the `fingerprint()` of each layer and hook that those two do not cover.
 namespace chaku::detail {
 
-/// Whether the settings that every fingerprint covers say all that there is to say of the layer, but for its weights.
-inline bool is_described_by(const AnyLayer& any, const Config& config) {
+/// Whether the config says all that there is to say of the layer, but for its tensors.
+[[gnu::cold]] inline bool is_plain_llama(const AnyLayer& any, const Config& config) {
   const auto* const layer = any.get_if<DecoderLayer<>>();
-  const auto is = [](const Linear<>& linear, bool biased) { return linear.affine().bias.empty() != biased; };
-  return layer != nullptr && differing_setting(*view_of(any), config).empty() && layer->rope.config() == config.rope &&
-         config.rope.partial_rotary_factor == 1 && config.scoring == Scoring{} && is(layer->q_proj, config.qkv_bias) &&
-         is(layer->k_proj, config.qkv_bias) && is(layer->v_proj, config.qkv_bias) && is(layer->o_proj, config.o_bias) &&
-         is(layer->ffn.gate(), config.ffn_bias) && is(layer->ffn.up(), config.ffn_bias) &&
-         is(layer->ffn.down(), config.ffn_bias);
+  if (layer == nullptr || config.gemma_layers) return false;
+  const auto has_bias = [](const Linear<>& linear, bool wanted) { return linear.affine().bias.empty() != wanted; };
+  const auto is_head_norm = [&](const std::optional<RmsNorm<>>& norm) {
+    return norm ? config.qk_norm && norm->eps() == config.norm_eps : !config.qk_norm;
+  };
+  const Shape& shape = config.shape;
+  const GroupedAttention<>& attention = layer->attention;
+  return attention.heads() == shape.heads && attention.kv_heads() == shape.kv_heads &&
+         attention.head_dim() == shape.head_dim && layer->ffn.ffn() == shape.ffn && attention.scoring() == Scoring{} &&
+         config.scoring == Scoring{} && layer->rope.config() == config.rope && config.rope.partial_rotary_factor == 1 &&
+         layer->attention_norm.eps() == config.norm_eps && layer->ffn_norm.eps() == config.norm_eps &&
+         is_head_norm(layer->q_norm) && is_head_norm(layer->k_norm) && has_bias(layer->q_proj, config.qkv_bias) &&
+         has_bias(layer->k_proj, config.qkv_bias) && has_bias(layer->v_proj, config.qkv_bias) &&
+         has_bias(layer->o_proj, config.o_bias) && has_bias(layer->ffn.gate(), config.ffn_bias) &&
+         has_bias(layer->ffn.up(), config.ffn_bias) && has_bias(layer->ffn.down(), config.ffn_bias);
 }
 
-/// Session files store this, so what it covers, and in what order, is part of their format: the settings, the tensors,
-/// and last whatever a config cannot say. A new setting goes in only where it is on. An adapted matrix counts here as
-/// its `MergedTensor`, so this is the whole fingerprint in the files of releases that merged every update.
-[[gnu::cold]] inline std::uint64_t merged_fingerprint(const ModelParts& stack) {
+/// The format's order for a layer's tensors: the first norm and attention's matrices, then the rest, and last the norms
+/// that follow their blocks.
+[[gnu::cold]] inline int tensor_group(std::string_view name, bool has_post_norms) {
+  if (name.starts_with("input_layernorm.")) return 0;
+  if (name.starts_with("self_attn.") && name.find("_proj.") != std::string_view::npos) return 0;
+  return has_post_norms && name.starts_with("post_") ? 2 : 1;
+}
+
+/// With `as_merged`, the fingerprint that releases which merged an adapter into the weights gave this model.
+[[gnu::cold]] inline std::uint64_t model_fingerprint(const ModelParts& model, bool as_merged = false) {
   std::uint64_t fingerprint = 0;
   const auto mix = [&](const auto& values) { fingerprint = hash(std::as_bytes(std::span(values)), fingerprint); };
 
-  const Config& config = stack.config;
+  const Config& config = model.config;
   const Shape& shape = config.shape;
   const RopeConfig& rope = config.rope;
   mix(std::array<std::int32_t, 11>{shape.vocab, shape.hidden, shape.layers, shape.heads, shape.kv_heads, shape.head_dim,
@@ -40,33 +59,35 @@ inline bool is_described_by(const AnyLayer& any, const Config& config) {
   mix(rope.frequency_divisors);
   for (int layer = 0; layer < shape.layers; ++layer) mix(std::array{window_of(config, layer)});
 
-  for (const auto& [part, matrix, vector, scale] : filled_parts(stack)) {
-    if (matrix) {
-      mix(std::array{matrix->digest()});
-    } else {
-      mix(vector.stored());
+  std::vector<std::uint64_t> adapted;  // the exact digests, where `digest()` is that of a merged matrix
+  const auto mix_tensors = [&](const Member& block, bool with_matrices = true) {
+    const std::vector<NamedParameter> tensors = parameters_of(block);
+    const bool has_post_norms = !tensors.empty() && tensors.back().name == "post_feedforward_layernorm.weight";
+    for (int group = 0; group < 3; ++group) {
+      for (const NamedParameter& tensor : tensors) {
+        const std::optional<Weights>& matrix = tensor.matrix;
+        if (tensor_group(tensor.name, has_post_norms) != group || (matrix && !with_matrices)) continue;
+        matrix ? mix(std::array{matrix->digest()}) : mix(tensor.vector.stored());
+        if (tensor.scale != 1) mix(std::array{tensor.scale});
+        if (matrix && matrix->exact_digest() != matrix->digest()) adapted.push_back(matrix->exact_digest());
+      }
     }
-    if (scale != 1) mix(std::array{scale});
-  }
+  };
+  mix_tensors(model.embedding);
+  for (const AnyLayer& layer : model.layers) mix_tensors(layer);
+  mix_tensors(model.norm);
+  mix_tensors(model.output, /*with_matrices=*/!config.tied_output);
 
   if (config.logit_scale != 1 || config.logit_soft_cap != 0) mix(std::array{config.logit_scale, config.logit_soft_cap});
   for (int index = 0; index < shape.layers; ++index) {
-    const AnyLayer& layer = stack.layers[index];
-    if (!is_described_by(layer, config)) fingerprint = fingerprint_of(fingerprint, "layer", index, layer.fingerprint());
+    const AnyLayer& layer = model.layers[index];
+    if (!is_plain_llama(layer, config)) fingerprint = fingerprint_of(fingerprint, "layer", index, layer.fingerprint());
   }
-  for (const PlacedHook& hook : stack.hooks) {
+  for (const PlacedHook& hook : model.hooks) {
     if (hook.fingerprint) fingerprint = fingerprint_of(fingerprint, "hook", hook.layer, *hook.fingerprint);
   }
-  return fingerprint;
-}
-
-/// The same, and then each adapted matrix as it really is.
-[[gnu::cold]] inline std::uint64_t model_fingerprint(const ModelParts& stack) {
-  std::uint64_t fingerprint = merged_fingerprint(stack);
-  for (const auto& [part, matrix, vector, scale] : filled_parts(stack)) {
-    if (matrix && matrix->exact_digest() != matrix->digest())
-      fingerprint = fingerprint_of(fingerprint, matrix->exact_digest());
-  }
+  if (as_merged) return fingerprint;
+  for (const std::uint64_t digest : adapted) fingerprint = fingerprint_of(fingerprint, digest);
   return fingerprint;
 }
 

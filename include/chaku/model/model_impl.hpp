@@ -12,11 +12,11 @@
 
 namespace chaku::detail {
 
-/// A stack whose parts fit each other, and what follows from them. A `Model` is a handle on one.
+/// What a `Model` is a handle on: parts that have been checked against each other, and what follows from them.
 struct ModelImpl : ModelParts {
-  /// Of `stack.config`, it keeps what the parts cannot say: the family, the context, the special tokens and the soft
+  /// Of `parts.config`, it keeps what the blocks cannot say: the family, the context, the special tokens and the soft
   /// cap on the logits.
-  CHAKU_INLINE explicit ModelImpl(ModelParts stack);
+  CHAKU_INLINE explicit ModelImpl(ModelParts parts);
 
   /// From hidden states after the last norm, [rows, hidden], to [rows, vocabulary].
   CHAKU_INLINE void write_logits(Pass& pass, const Rows& hidden, const Rows& logits) const;

@@ -2,104 +2,41 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <set>
 #include <span>
 #include <utility>
 
 #include "chaku/base/finite.hpp"
 #include "chaku/model/cache_fitness.hpp"
+#include "chaku/model/describe.hpp"
 #include "chaku/model/model_fingerprint.hpp"
 #include "chaku/model/model_impl.hpp"
-#include "chaku/model/stack_parts.hpp"
 #include "chaku/model/validate.hpp"
 
 namespace chaku::detail {
 
-[[gnu::cold]] inline void check_parts_fit(const ModelParts& stack) {
-  const int hidden = stack.embedding.hidden();
-  require(!stack.layers.empty(), "a model needs at least one layer");
-  for (int index = 0; index < std::ssize(stack.layers); ++index) {
-    const std::optional<LayerView> layer = view_of(stack.layers[index]);
-    if (!layer) continue;
-    require(layer->attention_norm.width() == hidden, "the hidden size of layer ", index, " is ",
-            layer->attention_norm.width(), ", but the embedding's is ", hidden);
-  }
-  check_size("the width of the last norm", stack.norm.width(), hidden);
-  check_size("the width of the output matrix", stack.output.in(), hidden);
-  check_size("the height of the output matrix", stack.output.out(), stack.embedding.vocab());
-  validate_context(stack.config.context);
-  validate_soft_cap("logit_soft_cap", stack.config.logit_soft_cap);
+[[gnu::cold]] inline void check_sizes(const ModelParts& model) {
+  const int hidden = model.embedding.hidden();
+  require(!model.layers.empty(), "a model needs at least one layer");
+  check_size("the width of the last norm", model.norm.width(), hidden);
+  check_size("the width of the output matrix", model.output.in(), hidden);
+  check_size("the height of the output matrix", model.output.out(), model.embedding.vocab());
+  validate_context(model.config.context);
+  validate_soft_cap("logit_soft_cap", model.config.logit_soft_cap);
 }
 
-/// Where layers differ in what a config says once, the first of the library's own speaks for all.
-[[gnu::cold]] inline void describe_layers(std::span<const AnyLayer> layers, Config& config) {
-  Shape& shape = config.shape;
-  std::vector<int> windows(layers.size());
-  std::vector<RopeConfig> ropes(layers.size());
-  std::vector<int> dense_layers;
-  config.experts = {};
-  for (int index = shape.layers; index-- > 0;) {
-    const std::optional<LayerView> layer = view_of(layers[index]);
-    if (!layer) continue;
-    const AttentionBlock& block = layer->attention_block;
-    shape.heads = block.attention.heads();
-    shape.kv_heads = block.attention.kv_heads();
-    shape.head_dim = block.attention.head_dim();
-    config.scoring = block.attention.scoring();
-    config.qk_norm = block.q_norm.has_value();
-    config.residual_scale = layer->is_gemma() ? 1 : block.o_proj.scale();
-    config.gemma_layers = layer->is_gemma();
-    windows[index] = block.attention.window();
-    ropes[index] = config.rope = block.rope.config();
-    if (layer->router) {
-      config.experts = {layer->router->out(), layer->ffn(), layer->routing};
-    } else {
-      dense_layers.insert(dense_layers.begin(), index);
-    }
-    if (!layer->router || dense_layers.empty()) shape.ffn = layer->ffn();
-  }
-  if (config.experts.count > 0) config.experts.dense_layers = dense_layers;
-  if (windows != config.sliding_windows) set_windows(config, windows);
-  for (int index = 0; index < shape.layers; ++index) {
-    if (!view_of(layers[index])) ropes[index] = config.rope;
-  }
-  set_ropes(config, ropes);
-}
-
-/// The stack's config, brought up to date with its parts.
-[[gnu::cold]] inline Config describe(const ModelParts& stack) {
-  Config config = stack.config;
-  Shape& shape = config.shape;
-  shape.vocab = stack.embedding.vocab();
-  shape.hidden = stack.embedding.hidden();
-  shape.layers = static_cast<int>(stack.layers.size());
-  config.norm_eps = stack.norm.eps();
-  config.tied_output = stack.output.affine().weights.is_shared_with(stack.embedding.table());
-  config.embedding_scale = stack.embedding.scale();
-  config.logit_scale = stack.output.scale();
-  describe_layers(stack.layers, config);
-
-  config.qkv_bias = config.o_bias = config.ffn_bias = false;
-  for (const FilledPart& filled : filled_parts(stack)) {
-    const PartKind kind = filled.part.kind;
-    if (!filled.part.is_bias || kind == PartKind::output) continue;
-    (kind < PartKind::o ? config.qkv_bias : kind == PartKind::o ? config.o_bias : config.ffn_bias) = true;
-  }
-  return config;
-}
-
-/// Weights that stand in several places count once.
-[[gnu::cold]] inline std::size_t count_weight_bytes(const ModelParts& stack) {
-  std::size_t bytes = 0;
+/// A tensor that several blocks share counts once.
+[[gnu::cold]] inline std::size_t count_weight_bytes(const ModelParts& model) {
+  std::size_t bytes = model.embedding.weight_bytes() + model.norm.weight_bytes() + model.output.weight_bytes();
+  for (const AnyLayer& layer : model.layers) bytes += layer.weight_bytes();
   std::set<const void*> seen;
-  for (const auto& [part, matrix, vector, scale] : filled_parts(stack)) {
-    if (matrix && seen.insert(matrix->panel(0)).second) bytes += matrix->bytes();
-    if (seen.insert(vector.values().data()).second) bytes += vector.values().size_bytes();
-  }
-  for (const AnyLayer& layer : stack.layers) {
-    if (!view_of(layer)) bytes += layer.weight_bytes();
-  }
+  for_each_member(model, [&](std::string_view /*path*/, const Member& member) {
+    const auto* const tensor = member.get_if<Parameter>();
+    if (tensor == nullptr) return;
+    const void* values = tensor->vector.values().data();
+    if (tensor->matrix) values = tensor->matrix->panel(0);
+    if (!seen.insert(values).second) bytes -= tensor->bytes();
+  });
   return bytes;
 }
 
@@ -114,9 +51,9 @@ namespace chaku::detail {
   return length;
 }
 
-CHAKU_INLINE ModelImpl::ModelImpl(ModelParts stack) : ModelParts(std::move(stack)) {
-  check_parts_fit(*this);
-  if (!other_ranks) config = describe(*this);
+CHAKU_INLINE ModelImpl::ModelImpl(ModelParts parts) : ModelParts(std::move(parts)) {
+  check_sizes(*this);
+  if (!other_ranks) update_config(*this);
   weight_bytes = count_weight_bytes(*this);
   fingerprint = model_fingerprint(*this);
   const int short_context = short_context_of(config);
@@ -155,13 +92,10 @@ CHAKU_INLINE void ModelImpl::write_logits(Pass& pass, const Rows& hidden, const 
   check_fixed_sizes(config.shape, fixed, "the model's");
   if (other_ranks) return;  // the layers have a share's sizes
   for (int index = 0; index < std::ssize(layers); ++index) {
-    Shape shape;
+    Shape shape = describe(layers[index]).shape;
     if (const CacheShape cache = layers[index].cache_shape(); cache != CacheShape{}) {
-      shape = {.kv_heads = cache.kv_heads, .head_dim = cache.head_dim};
-    }
-    if (const std::optional<LayerView> layer = view_of(layers[index])) {
-      shape.heads = layer->attention_block.attention.heads();
-      if (!layer->router) shape.ffn = layer->ffn();
+      shape.kv_heads = cache.kv_heads;
+      shape.head_dim = cache.head_dim;
     }
     check_fixed_sizes(shape, fixed, concat("layer ", index, "'s"));
   }

@@ -29,7 +29,7 @@ struct PlacedHook {
 /// The tokenizer's files, and the like, of the folder that a model came from. `save_model` writes them again.
 struct CompanionFiles {
   std::map<std::string, std::string> contents{};
-  std::string problem{};  ///< why one could not be read, which only `save_model` minds
+  std::string problem{};  ///< why one could not be read, which matters only to `save_model`
 };
 
 /// All that a model is made of.

@@ -12,40 +12,39 @@
 namespace chaku::detail {
 
 /// With LongRoPE, the fingerprint of a model that has only the table which the cache's keys took.
-[[gnu::cold]] inline std::uint64_t cache_fingerprint(const ModelImpl& network, bool is_long,
-                                                     std::uint64_t (*of)(const ModelParts&) = model_fingerprint) {
-  if (network.config.rope.short_context == 0) {
-    const std::uint64_t whole = of == model_fingerprint ? network.fingerprint : of(network);
+[[gnu::cold]] inline std::uint64_t cache_fingerprint(const ModelImpl& model, bool is_long, bool as_merged = false) {
+  if (model.config.rope.short_context == 0) {
+    const std::uint64_t whole = as_merged ? model_fingerprint(model, as_merged) : model.fingerprint;
     return is_long ? fingerprint_of(whole, "long") : whole;
   }
-  ModelParts stack = network;
-  stack.config.rope = with_one_table(stack.config.rope, is_long);
-  for (AnyLayer& any : stack.layers) {
+  ModelParts parts = model;
+  parts.config.rope = with_one_table(parts.config.rope, is_long);
+  for (AnyLayer& any : parts.layers) {
     const auto* const held = any.get_if<DecoderLayer<>>();
     if (held == nullptr) continue;
     DecoderLayer<> layer = *held;
     layer.rope = Rope<>(with_one_table(layer.rope.config(), is_long), layer.rope.head_dim());
     any = AnyLayer(std::move(layer));
   }
-  return of(stack);
+  return model_fingerprint(parts, as_merged);
 }
 
 /// How many of a file's `cached` positions, from the first, are what this model computes for a sequence whose table
 /// `is_long` or not. Nothing if the file is another model's.
-[[gnu::cold]] inline std::optional<int> usable_positions(const ModelImpl& network, std::uint64_t fingerprint,
-                                                         int cached, bool is_long) {
-  if (fingerprint == cache_fingerprint(network, is_long)) return cached;
+[[gnu::cold]] inline std::optional<int> usable_positions(const ModelImpl& model, std::uint64_t fingerprint, int cached,
+                                                         bool is_long) {
+  if (fingerprint == cache_fingerprint(model, is_long)) return cached;
   // Earlier releases gave all of a model's sequences one table, and applied no window that its file did not record.
-  if (fingerprint == cache_fingerprint(network, !is_long)) return 0;
+  if (fingerprint == cache_fingerprint(model, !is_long)) return 0;
   // They also merged an adapter's updates into the weights, and rounded those.
   for (const bool table : {false, true}) {
-    if (fingerprint == cache_fingerprint(network, table, merged_fingerprint)) return 0;
+    if (fingerprint == cache_fingerprint(model, table, /*as_merged=*/true)) return 0;
   }
-  if (!network.config.has_implied_window) return std::nullopt;
-  ModelParts unwindowed = network;
+  if (!model.config.has_implied_window) return std::nullopt;
+  ModelParts unwindowed = model;
   unwindowed.config.sliding_windows.clear();
-  if (fingerprint == model_fingerprint(unwindowed)) return std::min(cached, window_of(network.config, 0));
-  return fingerprint == merged_fingerprint(unwindowed) ? std::optional(0) : std::nullopt;
+  if (fingerprint == model_fingerprint(unwindowed)) return std::min(cached, window_of(model.config, 0));
+  return fingerprint == model_fingerprint(unwindowed, /*as_merged=*/true) ? std::optional(0) : std::nullopt;
 }
 
 }  // namespace chaku::detail

@@ -7,7 +7,7 @@
 #include "chaku/base/compiled.hpp"
 #include "chaku/session/session.hpp"
 
-// Looks inside the attention block of one of the library's own layers.
+// Looks inside a layer's attention.
 namespace chaku {
 
 /// One step of a layer, numbered as in docs/attention.md, and the shapes of its results.
@@ -17,8 +17,8 @@ struct Step {
   std::vector<std::vector<int>> shapes;
 };
 
-/// Runs the first layer on `tokens`, and lists its steps with the shapes of the buffers that they filled, summed over
-/// the chunks. Steps 5 to 7 are computed a tile at a time; their shape is that of the queries by the cached positions.
+/// Runs the first layer that has attention on `tokens`, and lists its steps with their shapes, summed over the
+/// chunks. Steps 5 to 7 are computed a tile at a time; their shape is that of the queries by the cached positions.
 CHAKU_INLINE std::vector<Step> trace(const Model& model, std::span<const Token> tokens,
                                      const SessionOptions& options = {});
 

@@ -55,6 +55,11 @@ struct LayerShare {
     cache_keys_and_values(pass, *this, attention_norm.lazy(x), batch);
   }
 
+  void visit(Visitor& visitor) const {
+    visitor("input_layernorm", attention_norm);
+    visitor("k_proj", k_proj);
+  }
+
   std::size_t weight_bytes() const {
     return (post_ffn_norm ? 4 : 2) * attention_norm.weight_bytes() + (q_norm ? 2 * q_norm->weight_bytes() : 0) +
            q_proj.weight_bytes() + k_proj.weight_bytes() + v_proj.weight_bytes() + o_proj.linear.weight_bytes() +

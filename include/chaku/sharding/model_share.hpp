@@ -55,7 +55,7 @@ struct ModelShare {
   /// Every rank calls this, and gets the whole model's.
   double key_bias_ratio(Communicator& communicator) const {
     float power = 0;
-    for (const LayerShare& layer : layers) power += key_bias_power(layer.attention_norm, layer.k_proj);
+    for (const LayerShare& layer : layers) power += key_bias_power(layer);
     communicator.all_reduce({&power, 1});
     return std::sqrt(power / static_cast<float>(config.shape.layers * communicator.ranks()));
   }
