@@ -45,7 +45,7 @@ namespace detail {
       return true;
     };
     const auto cut = [&](const Part& part, const Tensor& whole) { return share->cut(part, whole); };
-    model.emplace(config, *share, PartReader(config, source, in_step, *runtime, cut), *runtime);
+    model.emplace(config, *share, PartReader(config, source, in_step, *runtime, cut), *runtime, communicator);
   });
   return std::move(*model);
 }

@@ -14,6 +14,18 @@
 
 namespace chaku {
 
+/// How a sharded model computes a product of which each rank holds some columns. See sharding/layer_share.hpp.
+class detail::SplitProduct {
+ public:
+  explicit SplitProduct(int own_inputs) : in(own_inputs) {}
+  virtual ~SplitProduct() = default;
+
+  /// The whole product, from this rank's [tokens, in].
+  virtual Scratch multiply(const Scratch& x, const Affine& affine) const = 0;
+
+  int in;
+};
+
 /// The last product of a block, which is computed where it is used. `x += product` adds it to `x` as it is computed,
 /// and wherever rows are wanted it becomes a `Scratch`. It must not outlive its `Linear`.
 class LazyProduct {
@@ -21,6 +33,7 @@ class LazyProduct {
   LazyProduct(Scratch input, const detail::Affine& affine) : input_(std::move(input)), affine_(&affine) {}
 
   operator Scratch() const {
+    if (affine_->split) return affine_->split->multiply(input_, *affine_);
     Scratch y(input_.pass(), input_.rows, affine_->weights.rows());
     detail::multiply(input_.pass(), LazyRows(input_), {&affine_, 1}, {static_cast<const Rows*>(&y), 1});
     return y;
@@ -30,7 +43,7 @@ class LazyProduct {
     detail::check_shape("what a product is added to", x, y.input_.rows, y.affine_->weights.rows());
     const std::less<const float*> is_before;
     const bool overlaps = is_before(x.data, y.input_.row(x.rows)) && is_before(y.input_.data, x.row(x.rows));
-    if (overlaps) return x += static_cast<Scratch>(y);
+    if (overlaps || y.affine_->split) return x += static_cast<Scratch>(y);
     detail::multiply_add(y.input_.pass(), LazyRows(y.input_), *y.affine_, x);
   }
 
@@ -65,7 +78,7 @@ class Linear {
     if (!affine_.bias.empty()) detail::check_size("the length of Linear's bias", affine_.bias.size(), out());
   }
 
-  int in() const { return affine_.weights.cols(); }
+  int in() const { return affine_.split ? affine_.split->in : affine_.weights.cols(); }
   int out() const { return affine_.weights.rows(); }
   Format format() const { return affine_.weights.format(); }
   /// Whether an adapter's update is held in F32 beside the weights of that format. `weight()` includes it.
@@ -88,7 +101,7 @@ class Linear {
   /// One whose results are `factor` times this one's, and so are its `weight()` and `bias()`. It shares the weights.
   [[nodiscard]] Linear scaled(float factor) const {
     detail::validate_scale("Linear's scale", scale() * factor);
-    return Linear(detail::Affine{affine_.weights, affine_.bias, scale() * factor});
+    return Linear(detail::Affine{affine_.weights, affine_.bias, scale() * factor, affine_.split});
   }
   float scale() const { return affine_.scale; }
 
@@ -122,6 +135,7 @@ std::array<Scratch, sizeof...(In)> project(Pass& pass, const LazyRows& x, const 
   static_assert(sizeof...(In) >= 1 && sizeof...(In) <= detail::max_fused_matrices, "project takes one to four Linears");
   const int rows = x.source().rows;
   (detail::check_shape("Linear's input", x.source(), rows, linears.in()), ...);
+  detail::require((!linears.affine().split && ...), "in a sharded model, o_proj and down_proj are called as lazy(x)");
   std::array<Scratch, sizeof...(In)> ys{Scratch(pass, rows, linears.out())...};
   const auto views = std::apply([](const auto&... y) { return std::array{Rows(y)...}; }, ys);
   detail::multiply(pass, x, std::array{&linears.affine()...}, views);

@@ -30,7 +30,7 @@ struct FilledPart {
     if (norm) parts.push_back({{kind, layer, false, 1, norm->width()}, {}, norm->gain()});
   };
   const auto add_linear = [&](PartKind kind, const Linear<>& linear, int expert = -1) {
-    const auto& [weights, bias, scale] = linear.affine();
+    const auto& [weights, bias, scale, split] = linear.affine();
     if (kind != output || !stack.config.tied_output) {
       parts.push_back({{kind, layer, false, weights.rows(), weights.cols(), expert}, weights, {}, scale});
     }

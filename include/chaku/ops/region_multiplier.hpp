@@ -85,7 +85,7 @@ class RegionMultiplier {
 
   /// A region of matrix `index`'s product, [tokens, whole strips], in the thread's accumulator 0 or 1.
   Rows compute(int index, const Region& region, int accumulator = 0) const {
-    const auto& [weights, bias, scale] = *affines_[index];
+    const auto& [weights, bias, scale, split] = *affines_[index];
     const Rows sums{reinterpret_cast<float*>(region.memory + accumulator * sums_bytes_), padded(region.tokens),
                     round_up(region.panels * panel_rows, strip_rows)};
     std::fill(sums.data, sums.row(sums.rows), 0.0F);

@@ -18,7 +18,7 @@ namespace chaku::detail {
 class Follower {
  public:
   Follower(Communicator& communicator, const ModelShare& model)
-      : communicator_(communicator), model_(model), reducer_(communicator) {}
+      : communicator_(communicator), model_(model), reducer_(*model.reducer) {}
 
   /// Returns when rank 0's model is gone. A failure within an order is thrown on rank 0, and this goes on.
   void run() {
@@ -68,12 +68,12 @@ class Follower {
     if (order.kind == Order::Kind::begin_pass) {
       reducer_.begin(1, order.rows, width());
       update_caches();
-      model_.embed(pass, tokens_, reducer_);
+      model_.embed(pass, tokens_);
       return std::nullopt;
     }
     const bool runs = order.kind == Order::Kind::run_layers;
     const int end = runs ? end_of_run(order.layer, model_.config.shape.layers) : order.layer + 1;
-    if (runs) reducer_.begin(LayerShare::all_reduces * (end - order.layer), order.rows, width());
+    if (runs) reducer_.begin(all_reduces_per_layer * (end - order.layer), order.rows, width());
     List<Sequence> sequences(pass, sequences_.size());
     for (int row = 0; const OrderedSequence& ordered : sequences_) {
       sequences.push_back(
@@ -86,8 +86,8 @@ class Follower {
         sequences[i].cache = &caches_.at(sequences_[i].cache)[index];
         sequences[i].cache->rewind(sequences[i].position);  // an interrupted order may have appended these rows
       }
-      const LayerShare& layer = model_.layers[index];
-      runs ? layer.forward(pass, x, batch, reducer_) : layer.fill_cache(pass, x, batch);
+      const AnyLayer& layer = model_.layers[index];
+      runs ? layer.forward(pass, x, batch) : layer.fill_cache(pass, x, batch);
     }
     return std::nullopt;
   }
@@ -113,7 +113,7 @@ class Follower {
 
   /// All caches of a type draw on one pool of pages.
   Cache empty_cache(CacheType type) {
-    const CacheShape shape = model_.layers.front().attention.cache_shape();
+    const CacheShape shape = model_.layers.front().cache_shape();
     Cache cache(model_.layers.size(), empty_.try_emplace(type, shape.kv_heads, shape.head_dim, type).first->second);
     for (int index = 0; KvCache<> & layer : cache) layer.pages().set_window(window_of(model_.config, index++));
     return cache;
@@ -121,7 +121,7 @@ class Follower {
 
   Communicator& communicator_;
   const ModelShare& model_;
-  Reducer reducer_;
+  Reducer& reducer_;
   std::map<int, Cache> caches_;
   std::map<CacheType, KvCache<>> empty_;
   // Of the order in hand:

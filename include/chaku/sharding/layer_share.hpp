@@ -1,75 +1,54 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
-#include <optional>
+#include <memory>
+#include <string_view>
 #include <utility>
-#include <variant>
 
-#include "chaku/layers/self_attention.hpp"
-#include "chaku/layers/swiglu.hpp"
+#include "chaku/model/any_layer.hpp"
 #include "chaku/sharding/reducer.hpp"
 
+// A rank's share of a layer is the family's own layer, built with fewer heads and a narrower FFN. Every rank has all of
+// the hidden state. Only the matrix that ends each block needs the others: its product is a sum with a term from each.
 namespace chaku::detail {
 
-/// A rank's columns of O. They are whole blocks, and so may begin before its heads and end after them.
-struct PaddedLinear {
-  Linear<> linear;
-  int padding;  ///< the columns before the heads'
+/// Attention's and the FFN's.
+inline constexpr int all_reduces_per_layer = 2;
 
-  LazyProduct lazy(Scratch heads) const {
-    if (heads.cols == linear.in()) return linear.lazy(std::move(heads));
-    Scratch padded(heads.pass(), heads.rows, linear.in());
-    std::fill(padded.data, padded.row(padded.rows), 0.0F);
-    for (int row = 0; row < heads.rows; ++row) std::copy_n(heads.row(row), heads.cols, padded.row(row) + padding);
-    return linear.lazy(std::move(padded));
-  }
-};
+/// Megatron-LM's row-parallel product, for a rank's columns of `o_proj` or `down_proj`.
+class RowParallel final : public SplitProduct {
+ public:
+  /// The rank has `width` of the inputs. Its columns are whole blocks of weights, and so may begin `padding` before
+  /// those inputs, and end after them.
+  RowParallel(std::shared_ptr<Reducer> ranks, int width, int padding = 0)
+      : SplitProduct(width), ranks_(std::move(ranks)), padding_(padding) {}
 
-/// One rank's share of Llama's layer, or of Gemma's. Every rank has all of `x`, and each block's result is a sum with a
-/// term from each rank. Attention needs nothing from the others, as a KV head and its query heads are on one rank.
-struct LayerShare {
-  static constexpr int all_reduces = 2;
-
-  RmsNorm<> attention_norm;
-  Linear<> q_proj;
-  Linear<> k_proj;
-  Linear<> v_proj;
-  std::optional<RmsNorm<>> q_norm;
-  std::optional<RmsNorm<>> k_norm;
-  Rope<> rope;
-  GroupedAttention<> attention;
-  PaddedLinear o_proj;
-  std::optional<RmsNorm<>> post_attention_norm{};  ///< Gemma's
-  RmsNorm<> ffn_norm;
-  std::variant<SwiGlu<>, GeGlu<>> ffn;
-  std::optional<RmsNorm<>> post_ffn_norm{};  ///< Gemma's
-
-  void forward(Pass& pass, Rows x, Batch& batch, Reducer& ranks) const {
-    const auto feed_forward = [&](const auto& block) { return block(pass, ffn_norm.lazy(x)); };
-    add(x, post_attention_norm, ranks.sum(pass, self_attention(pass, *this, attention_norm.lazy(x), batch)));
-    add(x, post_ffn_norm, ranks.sum(pass, std::visit(feed_forward, ffn)));
-  }
-
-  void fill_cache(Pass& pass, Rows x, Batch& batch) const {
-    cache_keys_and_values(pass, *this, attention_norm.lazy(x), batch);
-  }
-
-  void visit(Visitor& visitor) const {
-    visitor("input_layernorm", attention_norm);
-    visitor("k_proj", k_proj);
-  }
-
-  std::size_t weight_bytes() const {
-    return (post_ffn_norm ? 4 : 2) * attention_norm.weight_bytes() + (q_norm ? 2 * q_norm->weight_bytes() : 0) +
-           q_proj.weight_bytes() + k_proj.weight_bytes() + v_proj.weight_bytes() + o_proj.linear.weight_bytes() +
-           std::visit([](const auto& block) { return block.weight_bytes(); }, ffn);
+  Scratch multiply(const Scratch& x, const Affine& affine) const override {
+    Pass& pass = x.pass();
+    return ranks_->sum_of(pass, [&](const Rows& zeros) {
+      check_shape("a sharded product", zeros, x.rows, affine.weights.rows());
+      if (x.cols == affine.weights.cols()) return multiply_add(pass, LazyRows(x), affine, zeros);
+      const Scratch padded(pass, x.rows, affine.weights.cols());
+      std::fill(padded.data, padded.row(padded.rows), 0.0F);
+      for (int row = 0; row < x.rows; ++row) std::copy_n(x.row(row), x.cols, padded.row(row) + padding_);
+      multiply_add(pass, LazyRows(padded), affine, zeros);
+    });
   }
 
  private:
-  static void add(const Rows& x, const std::optional<RmsNorm<>>& norm, const Scratch& y) {
-    norm ? x += (*norm)(y.pass(), y) : x += y;
-  }
+  std::shared_ptr<Reducer> ranks_;
+  int padding_;
 };
+
+/// The ranks' orders count on each layer's all-reduces, and on a KV cache being its only state.
+[[gnu::cold]] inline void check_layer_share(const AnyLayer& layer, int index) {
+  int products = 0;
+  for_each_member(layer, [&](std::string_view /*path*/, const Member& member) {
+    if (const auto* linear = member.get_if<Linear<>>()) products += linear->affine().split != nullptr;
+  });
+  if (products == all_reduces_per_layer && layer.cache_shape() != CacheShape{} && layer.has_fill_cache()) return;
+  fail(ErrorCode::unsupported, "layer ", index,
+       " cannot be sharded: that takes one attention block, one dense FFN, a visit() and a fill_cache()");
+}
 
 }  // namespace chaku::detail

@@ -29,7 +29,7 @@ class Leader final : public OtherRanks {
       : communicator_(std::move(communicator)),
         model_(std::move(model)),
         key_bias_ratio_(key_bias_ratio),
-        reducer_(*communicator_) {}
+        reducer_(*model_.reducer) {}
   Leader(const Leader&) = delete;
   Leader& operator=(const Leader&) = delete;
   /// If the others cannot be told to stop, ending the process is what frees them.
@@ -64,7 +64,7 @@ class Leader final : public OtherRanks {
     send({.kind = Order::Kind::begin_pass, .rows = rows}, std::as_bytes(tokens));
     reducer_.begin(1, rows, model_.config.shape.hidden);
     std::optional<Scratch> x;
-    take_part([&] { x = model_.embed(pass, tokens, reducer_); });
+    take_part([&] { x = model_.embed(pass, tokens); });
     for (int i = 0; i < new_ids.size(); ++i) {
       SessionCache& cache = *entries[i].cache;
       for (int layer = 0; new_ids[i] && layer < cache.layers(); ++layer) {
@@ -79,9 +79,9 @@ class Leader final : public OtherRanks {
     if (reducer_.is_finished() || digest(layer, x) != expected_) {
       send({.kind = Order::Kind::run_layers, .layer = layer, .rows = x.rows}, bytes_of(x));
       const int layers = end_of_run(layer, model_.config.shape.layers) - layer;
-      reducer_.begin(LayerShare::all_reduces * layers, x.rows, x.cols);
+      reducer_.begin(all_reduces_per_layer * layers, x.rows, x.cols);
     }
-    take_part([&] { model_.layers[layer].forward(pass, x, batch, reducer_); });
+    take_part([&] { model_.layers[layer].forward(pass, x, batch); });
     expected_ = digest(layer + 1, x);
   }
 
@@ -168,7 +168,7 @@ class Leader final : public OtherRanks {
   std::shared_ptr<Communicator> communicator_;
   ModelShare model_;
   double key_bias_ratio_;
-  Reducer reducer_;
+  Reducer& reducer_;
   std::map<int, std::weak_ptr<const int>> ids_;  // of the caches that the others hold
   std::vector<OrderedSequence> sequences_;
   std::uint64_t expected_ = 0;  // the digest of the layer that the others run next
@@ -181,7 +181,7 @@ struct LeadingLayer {
 
   void forward(Pass& pass, Rows x, Batch& batch) const { leader->forward(index, pass, x, batch); }
   void fill_cache(Pass& pass, Rows x, Batch& batch) const { leader->fill_cache(index, pass, x, batch); }
-  CacheShape cache_shape() const { return leader->model().layers[index].attention.cache_shape(); }
+  CacheShape cache_shape() const { return leader->model().layers[index].cache_shape(); }
   std::size_t weight_bytes() const { return leader->model().layers[index].weight_bytes(); }
 };
 

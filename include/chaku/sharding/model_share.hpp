@@ -9,6 +9,8 @@
 #include "chaku/io/part_reader.hpp"
 #include "chaku/layers/embedding.hpp"
 #include "chaku/model/cache_fitness.hpp"
+#include "chaku/model/gemma_layer.hpp"
+#include "chaku/model/pre_norm_layer.hpp"
 #include "chaku/sharding/layer_share.hpp"
 #include "chaku/sharding/share.hpp"
 
@@ -16,20 +18,25 @@ namespace chaku::detail {
 
 /// The weights that one rank holds, and what it computes with those outside the layers.
 struct ModelShare {
-  [[gnu::cold]] ModelShare(const Config& whole, const Share& share, const PartReader& parts, const Runtime& threads)
+  [[gnu::cold]] ModelShare(const Config& whole, const Share& share, const PartReader& parts, const Runtime& threads,
+                           Communicator& communicator)
       : config(whole),
         runtime(threads),
+        reducer(std::make_shared<Reducer>(communicator)),
         tokens(share.tokens),
         embedding(parts.matrix(PartKind::embedding), config.embedding_scale),
         norm(parts.gain(PartKind::final_norm), config.norm_eps),
         output(
             (config.tied_output ? embedding.as_linear() : parts.linear(PartKind::output)).scaled(config.logit_scale)) {
-    for (int layer = 0; layer < config.shape.layers; ++layer) layers.push_back(layer_of(share, parts, layer));
+    for (int layer = 0; layer < config.shape.layers; ++layer) {
+      layers.push_back(layer_of(share, parts, layer));
+      check_layer_share(layers.back(), layer);
+    }
   }
 
   /// Each token's row comes from the rank that holds it, and the others give zeros.
-  Scratch embed(Pass& pass, std::span<const Token> ids, Reducer& ranks) const {
-    return ranks.sum_of(pass, [&](const Rows& zeros) {
+  Scratch embed(Pass& pass, std::span<const Token> ids) const {
+    return reducer->sum_of(pass, [&](const Rows& zeros) {
       List<Token> own(pass, ids.size());
       const auto is_own = [&](Token id) { return id >= tokens.first && id < tokens.last; };
       for (const Token id : ids) {
@@ -55,45 +62,44 @@ struct ModelShare {
   /// Every rank calls this, and gets the whole model's.
   double key_bias_ratio(Communicator& communicator) const {
     float power = 0;
-    for (const LayerShare& layer : layers) power += key_bias_power(layer);
+    for (const AnyLayer& layer : layers) power += key_bias_power(layer);
     communicator.all_reduce({&power, 1});
     return std::sqrt(power / static_cast<float>(config.shape.layers * communicator.ranks()));
   }
 
   Config config;  ///< the whole model's
   Runtime runtime;
+  std::shared_ptr<Reducer> reducer;  ///< which the layers hold too
   Interval tokens;
   Embedding<> embedding;
-  std::vector<LayerShare> layers;
+  std::vector<AnyLayer> layers;
   RmsNorm<> norm;
   Linear<> output;
 
  private:
-  [[gnu::cold]] LayerShare layer_of(const Share& share, const PartReader& parts, int layer) const {
+  [[gnu::cold]] AnyLayer layer_of(const Share& share, const PartReader& parts, int layer) const {
     using enum PartKind;
     Config own = config;
     own.shape.heads = share.heads.size();
     own.shape.kv_heads = share.kv_heads.size();
-    const AttentionBlock block = attention_block_of(own, parts, layer);
+    AttentionBlock block = attention_block_of(own, parts, layer);
     const auto norm_of = [&](PartKind kind) { return RmsNorm<>(parts.gain(kind, layer), config.norm_eps); };
+    const auto row_parallel = [&](const Linear<>& linear, int width, int padding) {
+      Affine affine = linear.affine();
+      affine.split = std::make_shared<RowParallel>(reducer, width, padding);
+      return Linear<>(affine);
+    };
+    const Interval columns = share.heads.times(share.head_dim);
+    block.o_proj = row_parallel(block.o_proj, columns.size(), columns.first - share.o_columns[layer].first);
     const SwiGlu<> ffn = swiglu_of(config, parts, layer);
-    LayerShare result{.attention_norm = norm_of(attention_norm),
-                      .q_proj = block.q_proj,
-                      .k_proj = block.k_proj,
-                      .v_proj = block.v_proj,
-                      .q_norm = block.q_norm,
-                      .k_norm = block.k_norm,
-                      .rope = block.rope,
-                      .attention = block.attention,
-                      .o_proj = {block.o_proj, share.heads.first * share.head_dim - share.o_columns[layer].first},
-                      .ffn_norm = norm_of(ffn_norm),
-                      .ffn = ffn};
+    const Linear<> summed = row_parallel(ffn.down(), ffn.ffn(), 0);
     if (config.gemma_layers) {
-      result.post_attention_norm = norm_of(post_attention_norm);
-      result.ffn = GeGlu<>(ffn.gate(), ffn.up(), ffn.down());
-      result.post_ffn_norm = norm_of(post_ffn_norm);
+      return GemmaLayer{norm_of(attention_norm),        block,
+                        norm_of(post_attention_norm),   norm_of(ffn_norm),
+                        {ffn.gate(), ffn.up(), summed}, norm_of(post_ffn_norm)};
     }
-    return result;
+    return PreNormLayer<AttentionBlock, SwiGlu<>>{
+        norm_of(attention_norm), block, norm_of(ffn_norm), {ffn.gate(), ffn.up(), summed}};
   }
 };
 

@@ -43,10 +43,6 @@ class Reducer {
     throw Interrupted();
   }
 
-  Scratch sum(Pass& pass, const LazyProduct& product) {
-    return sum_of(pass, [&](const Rows& zeros) { zeros += product; });
-  }
-
   /// Ends the run on every rank, at its next all-reduce, if it has one.
   void interrupt() {
     if (is_finished()) return;
