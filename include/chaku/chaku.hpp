@@ -9,6 +9,7 @@
 #include "chaku/io/load.hpp"
 #include "chaku/io/random.hpp"
 #include "chaku/io/save_model.hpp"
+#include "chaku/layers/short_conv.hpp"
 #include "chaku/model/decoder.hpp"
 #include "chaku/model/expert_layer.hpp"
 #include "chaku/model/gemma_layer.hpp"

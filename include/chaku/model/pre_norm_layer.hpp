@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <memory>
 
 #include "chaku/layers/batch.hpp"
 #include "chaku/layers/rms_norm.hpp"
@@ -11,9 +10,8 @@ namespace chaku {
 /// `DecoderLayer`'s two lines, for any mixer and any feed-forward block.
 ///
 /// A mixer, such as `AttentionBlock` or `ShortConv`, is what moves information between positions. It has a `name` for
-/// `visit`, is called as `mixer(pass, lazy_rows, batch)`, and has `check_sizes(hidden)`. The layer passes on whichever
-/// of `Layer`'s optional members the mixer has for its state. `Ffn` is `SwiGlu<>`, `GeGlu<>`, `MixtureOfExperts<>` or
-/// the like.
+/// `visit`, is called as `mixer(pass, lazy_rows, batch)`, and has `check_sizes(hidden)`. It may have a `Layer`'s
+/// `cache_shape`, `make_state` and `fill_cache`. `Ffn` is `SwiGlu<>`, `GeGlu<>`, `MixtureOfExperts<>` or the like.
 template <class Mixer, class Ffn>
 struct PreNormLayer {
   RmsNorm<> mixer_norm;
@@ -38,6 +36,12 @@ struct PreNormLayer {
   CacheShape cache_shape() const {
     if constexpr (requires { mixer.cache_shape(); }) return mixer.cache_shape();
     return {};
+  }
+
+  std::unique_ptr<LayerState> make_state(CacheType type) const
+    requires requires(const Mixer& own) { own.make_state(type); }
+  {
+    return mixer.make_state(type);
   }
 
   void visit(Visitor& visitor) const {
