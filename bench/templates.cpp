@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "bench.hpp"
-#include "chaku/chat/named_formats.hpp"
-#include "chaku/chat/template_input.hpp"
+#include "chaku/chat/dialects/named_formats.hpp"
+#include "chaku/chat/prompt/template_input.hpp"
 
 namespace bench {
 namespace {

@@ -98,7 +98,7 @@ chaku::Chat open_chat(ChatFlags& flags, bool interactive) {
   if (flags.session.empty()) return chaku::Chat(llm, options);
   if (std::filesystem::exists(flags.session)) return chaku::Chat::restore(llm, flags.session, options);
   chaku::Chat chat(llm, options);
-  chat.save(flags.session);  // a place that cannot be written should show now, not after the first reply
+  chat.save(flags.session);  // a path that cannot be written should show now, not after the first reply
   return chat;
 }
 
@@ -193,7 +193,7 @@ class Talk {
     report(concat('(', full, ')'));
   }
 
-  /// `prefill` lets go of the tokens of what was taken back, so that the file holds none of it.
+  /// `prefill` drops the tokens of what was taken back, so that the file holds none of it.
   void save_what_is_left() {
     if (flags_.session.empty()) return;
     chat_.prefill();

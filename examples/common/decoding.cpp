@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "chaku/chat/language_model.hpp"
-#include "chaku/chat/reply_stream.hpp"
 #include "common/conversation.hpp"
 #include "common/loading.hpp"
 #include "common/strings.hpp"
@@ -20,13 +19,16 @@
 namespace programs {
 namespace {
 
-using chaku::Completion;
+using chaku::Reply;
+
+chaku::PromptEnd prompt_end(const DecodeFlags& flags) {
+  return flags.continues ? chaku::PromptEnd::unfinished : chaku::PromptEnd::new_reply;
+}
 
 std::vector<chaku::Token> prompt_ids(const DecodeFlags& flags, const std::optional<chaku::Tokenizer>& tokenizer,
                                      const std::optional<chaku::ChatFormat>& format) {
   if (!format) return flags.input.text ? tokenizer->encode(*flags.input.text, {.eos = false}) : flags.input.ids;
-  return format->encode(*flags.messages, flags.reply.prompt,
-                        flags.continues ? chaku::PromptEnd::unfinished : chaku::PromptEnd::new_reply);
+  return format->encode(*flags.messages, flags.reply.prompt, prompt_end(flags));
 }
 
 /// With tools as well, a reply is either valid calls or an answer that fits the schema.
@@ -38,54 +40,20 @@ std::optional<chaku::Constraint> constraint_of(const DecodeFlags& flags,
   return chaku::Constraint::tool_calls(*format, {.tools = flags.reply.prompt.tools, .answer = answer});
 }
 
-/// Generates a reply in each session, and streams the first one's text. `messages` gets their parts.
-std::vector<Completion> generate_replies(const DecodeFlags& flags, const chaku::LanguageModel& llm,
-                                         const chaku::ChatFormat& format,
-                                         const std::optional<chaku::Constraint>& constraint,
-                                         std::span<chaku::Session> sessions, std::vector<chaku::Message>& messages) {
-  chaku::ReplyStreamOptions reading{.tools = flags.reply.prompt.tools, .stop = flags.stop};
-  if (flags.continues) reading.unfinished = flags.messages->back();
-  if (!flags.reply.options.ignore_end_tokens) reading.end_of_turn = format.stop_string();
-  std::vector streams(sessions.size(), chaku::ReplyStream(llm.tokenizer(), sessions.front().tokens(), reading));
-  std::vector<Completion> results(sessions.size());
-  const auto show = [&](std::size_t i, const chaku::ReplyPiece& piece) {
-    results[i].text += piece.text;
-    if (i == 0 && !flags.json) print(piece.text);
-  };
-  std::vector<chaku::Generator> batch;
-  for (std::size_t i = 0; i < sessions.size(); ++i) {
-    chaku::GenerateOptions options =
-        llm.for_text({.generation = flags.reply.options, .constraint = constraint}, sessions[i].tokens());
-    options.sampling.seed += i;
-    batch.emplace_back(sessions[i], std::move(options), [&, i](const chaku::NewToken& token) {
-      if (!token.is_end) show(i, streams[i].push(token.id));
-      return !streams[i].stopped();
-    });
-  }
-  while (chaku::step(batch)) {
-  }
-  for (std::size_t i = 0; i < sessions.size(); ++i) {
-    show(i, streams[i].finish());
-    static_cast<chaku::Generation&>(results[i]) = batch[i].result();
-    if (streams[i].stopped()) results[i].stop_reason = chaku::StopReason::stop_string;
-    messages.push_back(streams[i].message());
-  }
-  return results;
-}
-
 /// Streams the first sequence's text.
-std::vector<Completion> generate_text(const DecodeFlags& flags, const chaku::LanguageModel& llm,
-                                      const std::optional<chaku::Constraint>& constraint,
-                                      std::span<chaku::Session> sessions) {
-  const auto show = [&](std::size_t sequence, std::string_view text) {
-    if (sequence == 0 && !flags.json) print(text);
+std::vector<Reply> generate_text(const DecodeFlags& flags, const chaku::LanguageModel& llm,
+                                 const chaku::ReplyStreamOptions& reading,
+                                 const std::optional<chaku::Constraint>& constraint,
+                                 std::span<chaku::Session> sessions) {
+  const auto show = [&](std::size_t sequence, const chaku::ReplyPiece& piece) {
+    if (sequence == 0 && !flags.json) print(piece.text);
   };
-  return llm.generate(sessions, show,
-                      {.generation = flags.reply.options, .stop = flags.stop, .constraint = constraint});
+  return llm.reply(sessions, reading, show,
+                   {.generation = flags.reply.options, .stop = flags.stop, .constraint = constraint});
 }
 
 /// For a model with no tokenizer: streams the first sequence's ids.
-std::vector<Completion> generate_ids(const DecodeFlags& flags, std::span<chaku::Session> sessions) {
+std::vector<Reply> generate_ids(const DecodeFlags& flags, std::span<chaku::Session> sessions) {
   const char* comma = "";
   const chaku::OnToken show = [&](const chaku::NewToken& token) {
     print(concat(std::exchange(comma, ","), token.id));
@@ -99,15 +67,15 @@ std::vector<Completion> generate_ids(const DecodeFlags& flags, std::span<chaku::
   }
   while (chaku::step(batch)) {
   }
-  std::vector<Completion> results;
+  std::vector<Reply> results;
   results.reserve(batch.size());
-  for (const chaku::Generator& generator : batch) results.push_back({generator.result()});
+  for (const chaku::Generator& generator : batch) results.push_back({{generator.result()}});
   return results;
 }
 
-void report_ending(const DecodeFlags& flags, const std::vector<Completion>& results, int context) {
+void report_ending(const DecodeFlags& flags, const std::vector<Reply>& results, int context) {
   const auto any_ended = [&](chaku::StopReason reason) {
-    return std::ranges::count(results, reason, &Completion::stop_reason) > 0;
+    return std::ranges::count(results, reason, &Reply::stop_reason) > 0;
   };
   if (any_ended(chaku::StopReason::context_full))
     report(concat("stopped: the context of ", context, " tokens is full"));
@@ -118,7 +86,7 @@ void report_ending(const DecodeFlags& flags, const std::vector<Completion>& resu
   if (flags.reply.options.speculate == 0 && flags.reply.draft.empty()) return;
   int guesses = 0;
   int right = 0;
-  for (const Completion& result : results) {
+  for (const Reply& result : results) {
     guesses += result.guesses;
     right += result.right_guesses;
   }
@@ -133,6 +101,8 @@ Decoding::Decoding(DecodeFlags flags)
                             flags_.input.text || flags_.messages || !flags_.stop.empty() || !flags_.schema.empty())),
       format_(flags_.messages ? std::optional(open_chat_format(*tokenizer_, flags_.reply)) : std::nullopt),
       prompt_(prompt_ids(flags_, tokenizer_, format_)),
+      reading_(format_ ? format_->reply_options(*flags_.messages, flags_.reply.prompt, prompt_end(flags_))
+                       : chaku::ReplyStreamOptions{.is_plain = true}),
       constraint_(constraint_of(flags_, format_)),
       shared_tokens_(open_draft(flags_.model, flags_.reply, tokenizer_)) {}
 
@@ -148,20 +118,18 @@ void Decoding::run(const chaku::Model& model, int ranks) {
   const double prefill_speed = session.size() / watch_.lap();
 
   std::vector<chaku::Session> sessions(flags_.parallel, session.fork());
-  std::vector<chaku::Message> replies;
-  const std::vector<Completion> results =
-      format_      ? generate_replies(flags_, {model, *tokenizer_}, *format_, constraint_, sessions, replies)
-      : tokenizer_ ? generate_text(flags_, {model, *tokenizer_}, constraint_, sessions)
-                   : generate_ids(flags_, sessions);
+  const std::vector<Reply> results = tokenizer_
+                                         ? generate_text(flags_, {model, *tokenizer_}, reading_, constraint_, sessions)
+                                         : generate_ids(flags_, sessions);
   double decoded = 0;  // not a sequence's first token, which the prefill gave
-  for (const Completion& result : results) decoded += std::max<double>(0, std::ssize(result.tokens) - 1);
+  for (const Reply& result : results) decoded += std::max<double>(0, std::ssize(result.tokens) - 1);
   const double decode_speed = decoded > 0 ? decoded / watch_.lap() : 0;
 
   if (flags_.json) {
     nlohmann::json sequences;
-    for (const Completion& result : results) {
+    for (const Reply& result : results) {
       sequences.push_back(to_json(result));
-      if (format_) sequences.back().update(parts_as_json(replies[sequences.size() - 1]));
+      if (format_) sequences.back().update(parts_as_json(result.message));
     }
     nlohmann::json object = sequences.front();
     object.update({{"prompt_ids", prompt_},
@@ -181,7 +149,7 @@ void Decoding::run(const chaku::Model& model, int ranks) {
     }
     print("\n");
   }
-  for (const Completion& result : results) {
+  for (const Reply& result : results) {
     if (result.error) std::rethrow_exception(result.error);  // the other continuations have been printed
   }
   report_ending(flags_, results, session.options().context);

@@ -27,6 +27,7 @@ class Decoding {
   std::optional<chaku::Tokenizer> tokenizer_;
   std::optional<chaku::ChatFormat> format_;  // if the prompt is a conversation
   std::vector<chaku::Token> prompt_;
+  chaku::ReplyStreamOptions reading_;
   std::optional<chaku::Constraint> constraint_;
   int shared_tokens_;  // with the draft model
 };

@@ -15,12 +15,10 @@ class MessageWriter : public ChoiceWriter {
   MessageWriter(const chaku::LanguageModel& llm, bool has_logprobs) : llm_(llm), has_logprobs_(has_logprobs) {}
 
   void note(const chaku::Update& update) override {
-    added_.reasoning += update.reasoning;
-    added_.content += update.answer;
+    for (const chaku::ReplyEvent& event : update.events) event.add_to(added_);
   }
 
   void whole(const chaku::Response& response, JsonWriter& json) override {
-    added_.tool_calls = response.message.tool_calls;
     Json message = Json::parse(to_json(added_));
     if (added_.content.empty() && !added_.tool_calls.empty()) message["content"] = nullptr;
     message["refusal"] = nullptr;
@@ -31,24 +29,28 @@ class MessageWriter : public ChoiceWriter {
 
   void more(const chaku::Update& update, const SendChoice& send) override {
     open(send);
+    chaku::Message more{chaku::Role::assistant};
+    for (const chaku::ReplyEvent& event : update.events) event.add_to(more);
     Json delta = Json::object();
-    if (!update.reasoning.empty()) delta["reasoning_content"] = update.reasoning;
-    if (!update.answer.empty()) delta["content"] = update.answer;
-    if (delta.empty() && update.scores.empty()) return;
-    send([&](JsonWriter& json) {
-      json.key("delta").value(delta);
-      write_logprobs(json, update.scores);
-      json.key("finish_reason").value(nullptr);
-    });
-  }
-
-  /// A call is known to be one only once it is whole, so each comes in one piece.
-  void ending(const chaku::Response& response, const SendChoice& send) override {
-    open(send);
-    for (int index = 0; Json call : Json::parse(to_json(response.message)).value("tool_calls", Json::array())) {
-      call["index"] = index++;
+    if (!more.reasoning.empty()) delta["reasoning_content"] = more.reasoning;
+    if (!more.content.empty()) delta["content"] = more.content;
+    if (!delta.empty() || !update.scores.empty()) {
+      send([&](JsonWriter& json) {
+        json.key("delta").value(delta);
+        write_logprobs(json, update.scores);
+        json.key("finish_reason").value(nullptr);
+      });
+    }
+    if (more.tool_calls.empty()) return;
+    // A call is known to be one only once it is whole, so its arguments come in the same update as its start.
+    for (Json call : Json::parse(to_json(more)).value("tool_calls", Json::array())) {
+      call["index"] = calls_sent_++;
       send_delta(send, {{"tool_calls", Json::array({call})}});
     }
+  }
+
+  void ending(const chaku::Response& response, const SendChoice& send) override {
+    open(send);
     send_delta(send, Json::object(), finish_reason(response));
   }
 
@@ -90,6 +92,7 @@ class MessageWriter : public ChoiceWriter {
   bool has_logprobs_;
   chaku::Message added_{chaku::Role::assistant};  // without what a continued message had before
   bool has_opened_ = false;
+  int calls_sent_ = 0;
 };
 
 }  // namespace

@@ -35,6 +35,7 @@ class TextWriter : public ChoiceWriter {
     write(json, {{response.text}, response.scores, response.prompt_scores}, finish_reason(response));
   }
   void more(const chaku::Update& update, const SendChoice& send) override {
+    if (update.text.empty() && update.scores.empty() && update.prompt_scores.empty()) return;  // only the end
     send([&](JsonWriter& json) { write(json, update, nullptr); });
   }
   void ending(const chaku::Response& response, const SendChoice& send) override {

@@ -8,8 +8,8 @@
 #include <tuple>
 #include <vector>
 
-#include "chaku/chat/prompt_cache.hpp"
-#include "chaku/chat/template_input.hpp"
+#include "chaku/chat/prompt/prompt_cache.hpp"
+#include "chaku/chat/prompt/template_input.hpp"
 #include "support/errors.hpp"
 #include "support/small_llm.hpp"
 
@@ -166,7 +166,7 @@ TEST(ChatFormat, LosesNothingWithANamedFormatOrAFormatter) {
   const Json answers = read_json_file(generated("templates/published.json"));
   std::vector<ChatFormat> formats{ChatFormat(small_tokenizer(), [](std::span<const Message> messages) {
     ChatPrompt prompt;
-    for (const auto& [role, content] : messages) prompt.markup(to_string(role)).text(content);
+    for (const Message& message : messages) prompt.markup(to_string(message.role)).text(message.content);
     return prompt;
   })};
   for (const char* name : {"chatml", "llama2", "mistral", "llama3", "zephyr"})
@@ -378,9 +378,8 @@ TEST(Messages, GoToAndFromOpenAisForm) {
   Message other = parse_conversation(R"([{"z": 1, "role": "developer", "content": "a", "name": null}])").messages.at(0);
   const ChatFormat format(small_tokenizer("{{ messages[0] }}"));
   EXPECT_EQ(format.write({&other, 1}).str(), "{'z': 1, 'role': 'system', 'content': 'a'}");
-  auto& [role, content] = other;
-  content = "b";
-  EXPECT_EQ(role, Role::system);
+  other.content = "b";
+  EXPECT_EQ(other.role, Role::system);
   EXPECT_EQ(format.write({&other, 1}).str(), "{'role': 'system', 'content': 'b'}");
 
   for (const auto& bad : std::vector<std::pair<std::string, std::string>>{

@@ -1,4 +1,4 @@
-#include "chaku/chat/reply_stream.hpp"
+#include "chaku/chat/reply/reply_stream.hpp"
 
 #include <gmock/gmock.h>
 
@@ -19,7 +19,9 @@ struct ReplyCase {
   std::string prompt = "assistant\n";
 };
 
-const std::vector<std::string> reply_markers{detail::Markers::spellings.begin(), detail::Markers::spellings.end()};
+const std::vector<std::string> reply_markers{"<think>",     "</think>",     "[THINK]",        "[/THINK]",
+                                             "<tool_call>", "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]",
+                                             "[CALL_ID]",   "[ARGS]",       "<|tool_call|>"};
 constexpr const char* one_tool = R"([{"type": "function", "function": {"name": "f"}}])";
 
 /// `text` is what is shown of a reply that a stop string ends.

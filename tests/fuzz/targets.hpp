@@ -18,7 +18,7 @@
 #include <vector>
 
 #include "chaku/base/hash.hpp"
-#include "chaku/chat/template_input.hpp"
+#include "chaku/chat/prompt/template_input.hpp"
 #include "chaku/io/gguf_checkpoint.hpp"
 #include "chaku/io/hf_checkpoint.hpp"
 #include "chaku/io/lora_apply.hpp"

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "chaku/chat/constraint/graph_builder.hpp"
 #include "chaku/grammar/compiler.hpp"
 #include "chaku/grammar/token_index.hpp"
 #include "grammar/masked_walk.hpp"
@@ -35,8 +36,8 @@ Tokens readable_tokens(const LanguageModel& llm, const std::string& source, std:
   const auto rules = std::make_shared<ReplyRules>();
   GrammarBuilder builder{rules->grammar};
   rules->unmarked = compile_schema(document.root(), {document}, builder, budget);
-  const ReplyGraph graph(rules, {});
-  ReplyMatcher matcher(graph, ReplyGraph::answer);
+  const ReplyGraph graph = ReplyGraphBuilder::build(rules, detail::Markers(detail::dialect_of("")));
+  ReplyMatcher matcher(graph, ReplyGraphBuilder::answer);
   const Tokenizer& tokenizer = llm.tokenizer();
   for (const Token token : reply) EXPECT_TRUE(matcher.read(tokenizer.bytes(token)));
   Tokens tokens;
@@ -238,7 +239,7 @@ TEST(Constraint, BuildsAPatternsTablesOnceForATokenizer) {
   const Tokenizer tokenizer = json_tokenizer();
   const auto groups = [&](const char* pattern) {
     Budget budget;
-    return TokenIndex::of(Tokenizer(tokenizer))->groups_for(*Patterns().matching(pattern, budget));
+    return TokenIndex::of(Tokenizer(tokenizer), {})->groups_for(*Patterns().matching(pattern, budget));
   };
   const auto first = groups("^[a-z]+$");
   EXPECT_NE(groups("^[a-y]+$"), first);

@@ -171,8 +171,8 @@ class ChatAtATerminal : public Programs {
   std::vector<std::string> said(Role speaker = Role::user) const {
     const Chat saved = Chat::restore(LanguageModel::load(model), folder / "talk");
     std::vector<std::string> texts;
-    for (const auto& [role, content] : saved.messages()) {
-      if (role == speaker) texts.push_back(content);
+    for (const Message& message : saved.messages()) {
+      if (message.role == speaker) texts.push_back(message.content);
     }
     return texts;
   }

@@ -11,7 +11,7 @@
 #include "chaku/base/compiled.hpp"
 #include "chaku/chat/chat_format.hpp"
 #include "chaku/chat/language_model.hpp"
-#include "chaku/chat/reply_stream.hpp"
+#include "chaku/chat/reply/reply_stream.hpp"
 #include "chaku/session/session_file.hpp"
 
 namespace chaku {
@@ -29,25 +29,12 @@ struct ChatOptions {
   bool drop_oldest = false;
 };
 
-/// Counts of tokens.
-struct Usage {
-  int prompt_tokens = 0;
-  int cached_tokens = 0;  ///< those of the prompt that did not have to be computed
-  int new_tokens = 0;
-};
-
-/// A model's turn. Its `text` is all that the model wrote, and its `message` has the parts of that.
-struct Reply : Completion {
-  Message message{};
-  Usage usage{};
-  int dropped_messages = 0;  ///< by `drop_oldest`
-};
-
 /// Callbacks that see a reply as it grows. Any of them may be empty, and any may stop it.
 struct OnReply {
   OnText answer{};
   OnText reasoning{};
-  OnText text{};  ///< both of those with their markers, and the tool calls
+  OnText text{};                            ///< both of those with their markers, and the tool calls
+  TextCallback<const ReplyEvent&> event{};  ///< each event, of which the first two show only a kind
 };
 
 /// A conversation with a model. It is its messages, which may be changed at will: that computes nothing, and the next
@@ -66,17 +53,17 @@ class Chat {
 
   /// Adds the user's `message` and the model's reply. A reply that is cancelled, capped or ended by a full context is
   /// kept as far as it got, and the result says why.
-  CHAKU_INLINE Reply reply(std::string_view message, const OnText& on_text = {}, TextOptions options = {});
+  CHAKU_INLINE Reply reply(std::string_view message, const OnText& on_text = {}, const TextOptions& options = {});
 
   /// Adds the model's reply to the messages as they are: after `add` or `assign`, or a tool's result.
-  CHAKU_INLINE Reply respond(const OnReply& on_reply = {}, TextOptions options = {});
+  CHAKU_INLINE Reply respond(const OnReply& on_reply = {}, const TextOptions& options = {});
 
   /// The same, in place of the last message if that is an assistant's. Another seed gives another reply.
-  CHAKU_INLINE Reply regenerate(const OnReply& on_reply = {}, TextOptions options = {});
+  CHAKU_INLINE Reply regenerate(const OnReply& on_reply = {}, const TextOptions& options = {});
 
   /// Continues the last message, an assistant's: a reply that was cut short, or an opening that the caller wrote. The
   /// result's `message` is the whole of it, and its `text` what is new.
-  CHAKU_INLINE Reply resume(const OnReply& on_reply = {}, TextOptions options = {});
+  CHAKU_INLINE Reply resume(const OnReply& on_reply = {}, const TextOptions& options = {});
 
   /// Computes as much of the next reply's prompt as the messages settle. Copies made afterwards share that.
   CHAKU_INLINE Usage prefill(const Cancel& cancel = {});
@@ -125,11 +112,10 @@ class Chat {
   /// The prompt of `messages`, from which the oldest turns go if they must and may.
   CHAKU_INLINE std::vector<Token> fitted_prompt(std::vector<Message>& messages, PromptEnd end, int max_tokens);
   /// Makes the session hold `prompt`, and sets `is_sampled` to go with it.
-  CHAKU_INLINE Usage feed(std::span<const Token> prompt, std::vector<bool>& is_sampled);
+  CHAKU_INLINE void feed(std::span<const Token> prompt, std::vector<bool>& is_sampled);
   /// Makes `messages` and their reply the conversation.
   CHAKU_INLINE Reply take_turn(std::vector<Message> messages, PromptEnd end, const OnReply& on_reply,
-                               TextOptions options);
-  CHAKU_INLINE void generate(Reply& reply, ReplyStream stream, const OnReply& on_reply, const TextOptions& options);
+                               const TextOptions& options);
   /// How many of the reply's tokens are wholly its text: not an end token, a stop string or half a character.
   CHAKU_INLINE int tokens_of_text(const Completion& reply) const;
 

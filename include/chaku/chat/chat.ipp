@@ -4,9 +4,10 @@
 #include <cstddef>
 #include <utility>
 
+#include "chaku/base/hash.hpp"
 #include "chaku/chat/chat.hpp"
 #include "chaku/chat/note.hpp"
-#include "chaku/chat/prompt_cache.hpp"
+#include "chaku/chat/prompt/prompt_cache.hpp"
 #include "chaku/chat/sampled_tokens.hpp"
 
 namespace chaku {
@@ -74,30 +75,30 @@ CHAKU_INLINE void Chat::set_system(const std::optional<std::string>& content) {
   messages.front().content = *content;
 }
 
-CHAKU_INLINE Reply Chat::reply(std::string_view message, const OnText& on_text, TextOptions options) {
+CHAKU_INLINE Reply Chat::reply(std::string_view message, const OnText& on_text, const TextOptions& options) {
   std::vector<Message> messages = state_.messages;
   messages.push_back({Role::user, std::string(message)});
-  return take_turn(std::move(messages), PromptEnd::new_reply, {.text = std::cref(on_text)}, std::move(options));
+  return take_turn(std::move(messages), PromptEnd::new_reply, {.text = std::cref(on_text)}, options);
 }
 
-CHAKU_INLINE Reply Chat::respond(const OnReply& on_reply, TextOptions options) {
-  return take_turn(state_.messages, PromptEnd::new_reply, on_reply, std::move(options));
+CHAKU_INLINE Reply Chat::respond(const OnReply& on_reply, const TextOptions& options) {
+  return take_turn(state_.messages, PromptEnd::new_reply, on_reply, options);
 }
 
-CHAKU_INLINE Reply Chat::regenerate(const OnReply& on_reply, TextOptions options) {
+CHAKU_INLINE Reply Chat::regenerate(const OnReply& on_reply, const TextOptions& options) {
   std::vector<Message> messages = state_.messages;
   if (!messages.empty() && messages.back().role == Role::assistant) messages.pop_back();
-  return take_turn(std::move(messages), PromptEnd::new_reply, on_reply, std::move(options));
+  return take_turn(std::move(messages), PromptEnd::new_reply, on_reply, options);
 }
 
-CHAKU_INLINE Reply Chat::resume(const OnReply& on_reply, TextOptions options) {
+CHAKU_INLINE Reply Chat::resume(const OnReply& on_reply, const TextOptions& options) {
   std::vector<Message> messages = state_.messages;
   if (!messages.empty()) {  // a reply that was cut within a character ends in U+FFFD
     constexpr std::string_view cut = "\uFFFD";
     std::string& text = messages.back().content.empty() ? messages.back().reasoning : messages.back().content;
     if (text.ends_with(cut)) text.resize(text.size() - cut.size());
   }
-  return take_turn(std::move(messages), PromptEnd::unfinished, on_reply, std::move(options));
+  return take_turn(std::move(messages), PromptEnd::unfinished, on_reply, options);
 }
 
 template <class Work>
@@ -128,7 +129,8 @@ CHAKU_INLINE Usage Chat::prefill(const Cancel& cancel) {
   }
   return undoing_on_failure([&] {
     std::vector<bool> is_sampled;
-    const Usage usage = feed(prompt, is_sampled);
+    feed(prompt, is_sampled);
+    const Usage usage{.prompt_tokens = session_.size(), .cached_tokens = session_.computed()};
     if (session_.computed() < session_.size()) session_.logits(cancel);
     state_.is_sampled = std::move(is_sampled);
     return usage;
@@ -160,63 +162,38 @@ CHAKU_INLINE std::vector<Token> Chat::fitted_prompt(std::vector<Message>& messag
   return encode(messages, end);
 }
 
-CHAKU_INLINE Usage Chat::feed(std::span<const Token> prompt, std::vector<bool>& is_sampled) {
+CHAKU_INLINE void Chat::feed(std::span<const Token> prompt, std::vector<bool>& is_sampled) {
   detail::SampledTokens next =
       detail::keep_sampled_tokens(prompt, session_.tokens(), state_.is_sampled, format_.vocabulary());
   session_.assign(next.tokens);
   is_sampled = std::move(next.is_sampled);
-  return {.prompt_tokens = session_.size(), .cached_tokens = session_.computed()};
 }
 
-CHAKU_INLINE Reply Chat::take_turn(std::vector<Message> messages, PromptEnd end, const OnReply& on_reply,
-                                   TextOptions options) {
+[[gnu::cold]] CHAKU_INLINE Reply Chat::take_turn(std::vector<Message> messages, PromptEnd end, const OnReply& on_reply,
+                                                 const TextOptions& options) {
+  const auto show = [&](std::size_t, const ReplyPiece& piece) {
+    const auto goes_on = [](const OnText& callback, const std::string& text) { return text.empty() || callback(text); };
+    return goes_on(on_reply.text, piece.text) && goes_on(on_reply.reasoning, piece.reasoning) &&
+           goes_on(on_reply.answer, piece.answer) &&
+           std::all_of(piece.events.begin(), piece.events.end(), std::cref(on_reply.event));
+  };
   return undoing_on_failure([&] {
-    Reply reply;
-    reply.dropped_messages = static_cast<int>(messages.size());
+    const std::size_t given = messages.size();
     const std::vector<Token> prompt = fitted_prompt(messages, end, options.generation.max_tokens);
-    reply.dropped_messages -= static_cast<int>(messages.size());
+    ReplyStreamOptions reading = format_.reply_options(messages, state_.prompt, end);
+    reading.id_seed = detail::hash(std::as_bytes(std::span(prompt)));  // whichever tokens the session keeps
     std::vector<bool> is_sampled;
-    Usage& usage = reply.usage = feed(prompt, is_sampled);
-    // The cache holds no logits, so to get them again the last token is computed again.
-    if (!session_.state().has_logits) usage.cached_tokens = std::min(usage.cached_tokens, usage.prompt_tokens - 1);
-
-    ReplyStreamOptions reading{state_.prompt.tools, std::move(options.stop)};
-    if (!options.generation.ignore_end_tokens) reading.end_of_turn = format_.stop_string();
-    if (end == PromptEnd::unfinished) {
-      reading.unfinished = std::move(messages.back());
-      messages.pop_back();
-    }
-    generate(reply, {llm_.tokenizer(), prompt, std::move(reading)}, on_reply, options);
-    usage.new_tokens = static_cast<int>(reply.tokens.size());
-    session_.rewind(usage.prompt_tokens + tokens_of_text(reply));
+    feed(prompt, is_sampled);
+    Reply reply = std::move(llm_.reply({&session_, 1}, reading, show, options).front());
+    reply.dropped_messages = static_cast<int>(given - messages.size());
+    session_.rewind(reply.usage.prompt_tokens + tokens_of_text(reply));
     is_sampled.resize(session_.size(), true);
+    if (end == PromptEnd::unfinished) messages.pop_back();
     messages.push_back(reply.message);
     state_.messages = std::move(messages);
     state_.is_sampled = std::move(is_sampled);
     return reply;
   });
-}
-
-CHAKU_INLINE void Chat::generate(Reply& reply, ReplyStream stream, const OnReply& on_reply,
-                                 const TextOptions& options) {
-  const GenerateOptions generation = llm_.for_reply(options, session_.tokens(), &stream.message());
-  bool wants_more = true;
-  const auto show = [&](const OnText& callback, const std::string& text) {
-    if (wants_more && !text.empty()) wants_more = callback(text);
-  };
-  const auto take = [&](const ReplyPiece& piece) {
-    reply.text += piece.text;
-    show(on_reply.text, piece.text);
-    show(on_reply.reasoning, piece.reasoning);
-    show(on_reply.answer, piece.answer);
-  };
-  static_cast<Generation&>(reply) = chaku::generate(session_, generation, [&](const NewToken& token) {
-    if (!token.is_end && token.id < llm_.tokenizer().size()) take(stream.push(token.id));
-    return wants_more && !stream.stopped();
-  });
-  take(stream.finish());
-  if (stream.stopped()) reply.stop_reason = StopReason::stop_string;
-  reply.message = stream.message();
 }
 
 CHAKU_INLINE int Chat::tokens_of_text(const Completion& reply) const {

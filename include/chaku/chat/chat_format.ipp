@@ -7,10 +7,11 @@
 #include <utility>
 
 #include "chaku/chat/chat_format.hpp"
-#include "chaku/chat/markers.hpp"
-#include "chaku/chat/named_formats.hpp"
-#include "chaku/chat/prompt_cache.hpp"
-#include "chaku/chat/template_input.hpp"
+#include "chaku/chat/dialects/named_formats.hpp"
+#include "chaku/chat/prompt/call_probe.hpp"
+#include "chaku/chat/prompt/prompt_cache.hpp"
+#include "chaku/chat/prompt/template_input.hpp"
+#include "chaku/chat/reply/markers.hpp"
 #include "chaku/formats/diagnose.hpp"
 #include "chaku/jinja/template.hpp"
 #include "chaku/tokenizer/encoder.hpp"
@@ -121,9 +122,9 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
 CHAKU_INLINE std::map<std::string, std::string> ChatFormat::named_tokens() const {
   std::map<std::string, std::string> tokens = vocabulary().named_tokens;
   if (is_models_template_) return tokens;
-  const auto spell = [&](std::optional<Token> token) { return token ? tokenizer_.bytes(*token) : ""; };
-  tokens["bos_token"] = spell(vocabulary().add_bos ? vocabulary().bos : std::nullopt);
-  tokens["eos_token"] = spell(vocabulary().eos);
+  const auto text_of = [&](std::optional<Token> token) { return token ? tokenizer_.bytes(*token) : ""; };
+  tokens["bos_token"] = text_of(vocabulary().add_bos ? vocabulary().bos : std::nullopt);
+  tokens["eos_token"] = text_of(vocabulary().eos);
   return tokens;
 }
 
@@ -162,12 +163,8 @@ CHAKU_INLINE std::map<std::string, std::string> ChatFormat::named_tokens() const
   if (last.content.empty() || formatter_) {
     ChatPrompt prompt = write(messages.first(messages.size() - 1), options);
     if (!last.content.empty() || last.reasoning.empty()) return prompt.text(last.content);
-    using detail::Markers;
-    const bool is_mistral = Markers(tokenizer_)[Markers::mistral_think].token >= 0;
-    const std::string_view opener = detail::contains(vocabulary().chat_template, detail::granite_thoughts)
-                                        ? detail::granite_thoughts
-                                        : Markers::spellings[is_mistral ? Markers::mistral_think : Markers::think];
-    if (!detail::trim_right(prompt.str()).ends_with(opener)) prompt.markup(opener).markup(is_mistral ? "" : "\n");
+    const detail::Tags tags = detail::Markers(tokenizer_).reasoning_tags();
+    if (!detail::trim_right(prompt.str()).ends_with(tags.open)) prompt.markup(tags.open).markup(tags.after_open);
     return prompt.text(last.reasoning);
   }
   // As transformers does it: write the message with a tag after it, and cut there. A template that trims takes the
@@ -201,6 +198,32 @@ CHAKU_INLINE std::vector<Token> ChatFormat::encode(std::span<const Message> mess
   const auto is_markup = [&](std::size_t begin, std::size_t finish) { return prompt.is_markup(begin, finish); };
   const detail::Encoder encoder{.vocabulary = vocabulary(), .allow = is_markup, .chat = true};
   return encoder.encode(prompt.str(), vocabulary().add_bos && !is_models_template_);
+}
+
+[[gnu::cold]] CHAKU_INLINE ReplyStreamOptions ChatFormat::reply_options(std::span<const Message> messages,
+                                                                        const PromptOptions& options,
+                                                                        PromptEnd end) const {
+  if (is_models_template_ && detail::read_tools(options.tools).is_true()) call_form();
+  ReplyStreamOptions reading{.tools = options.tools, .end_of_turn = stop_string()};
+  if (end == PromptEnd::unfinished && !messages.empty()) reading.unfinished = messages.back();
+  return reading;
+}
+
+[[gnu::cold]] CHAKU_INLINE const detail::CallForm& ChatFormat::call_form() const {
+  const std::lock_guard lock(found_->mutex);
+  if (found_->form != nullptr) return *found_->form;
+  std::string sample;
+  try {
+    const Conversation probe = detail::call_probe();
+    sample = write(probe.messages, probe.options).str();
+  } catch (const Error&) {  // it may yet take the caller's conversation, and if not, that error says more
+    return detail::fallback_calls;
+  }
+  const detail::Dialect dialect = detail::dialect_of(is_models_template_ ? template_->source() : "");
+  const detail::CallForm* const form = detail::form_of_probe(sample, dialect);
+  if (form == nullptr && !formatter_) detail::refuse_calls(sample, dialect);
+  found_->form = form != nullptr ? form : &detail::fallback_calls;
+  return *found_->form;
 }
 
 CHAKU_INLINE std::shared_ptr<const detail::PromptCache> ChatFormat::encode_after(const detail::PromptCache* earlier,

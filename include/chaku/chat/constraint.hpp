@@ -11,7 +11,7 @@
 #include "chaku/base/compiled.hpp"
 #include "chaku/base/types.hpp"
 #include "chaku/chat/chat_format.hpp"
-#include "chaku/grammar/masked_sequence.hpp"
+#include "chaku/chat/constraint/masked_sequence.hpp"
 #include "chaku/grammar/schema_options.hpp"
 
 namespace chaku {
@@ -37,11 +37,12 @@ class Constraint {
   /// Any JSON object.
   CHAKU_INLINE static Constraint json_object();
 
-  /// A reply whose calls are in the format's style, with arguments that are valid for their tool's `parameters`. Those
-  /// are compiled in the `strict` mode if the tool has `"strict": true`, and otherwise in the `lenient` one.
+  /// A reply whose calls are in the format's form, with arguments that are valid for their tool's `parameters`. Those
+  /// are compiled in the `strict` mode if the tool has `"strict": true`, and otherwise in the `lenient` one. Throws
+  /// `unsupported` if the format writes calls in a form that no dialect reads.
   CHAKU_INLINE static Constraint tool_calls(const ChatFormat& format, const ToolOptions& options);
 
-  /// Whether this whole text could be generated, after any reasoning. A marker is given by its spelling.
+  /// Whether this whole text could be generated, after any reasoning. A marker is given as its text.
   CHAKU_INLINE bool accepts(std::string_view text) const;
 
  private:

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-
 #include "chaku/chat/constraint.hpp"
-#include "chaku/grammar/start_mask.hpp"
-#include "chaku/grammar/tool_rules.hpp"
+#include "chaku/chat/constraint/start_mask.hpp"
+#include "chaku/chat/constraint/tool_rules.hpp"
 
 namespace chaku {
 
@@ -43,7 +40,7 @@ CHAKU_INLINE Constraint Constraint::json_object() { return json_schema(R"({"type
   rules->allows_text = !options.answer && !must_call;
   rules->allows_calls = options.choice != ToolChoice::none;
   rules->allows_more_calls = options.parallel;
-  rules->style = call_style(format);
+  if (rules->allows_calls && !options.tools.empty() && options.tools != "[]") rules->form = &format.call_form();
   ToolCompiler(*rules, repair_json(options.tools)).compile(options.name);
   detail::require(!must_call || !rules->tools.empty(), "a call is required, but there are no tools");
   if (rules->tools.empty()) rules->allows_calls = false;
@@ -52,10 +49,8 @@ CHAKU_INLINE Constraint Constraint::json_object() { return json_schema(R"({"type
 
 CHAKU_INLINE bool Constraint::accepts(std::string_view text) const {
   using namespace detail::schema;
-  ReplyGraph::Spellings markers;
-  std::ranges::copy(detail::Markers::spellings, markers.begin());
-  const ReplyGraph graph(rules_, markers);
-  ReplyMatcher matcher(graph, ReplyGraph::answer);
+  const ReplyGraph graph = ReplyGraphBuilder::build(rules_, detail::Markers(detail::dialect_of("")));
+  ReplyMatcher matcher(graph, ReplyGraphBuilder::answer);
   return matcher.read(text) && matcher.is_complete();
 }
 

@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "chaku/chat/chat_format.hpp"
-#include "chaku/formats/json.hpp"
+#include "chaku/formats/diagnose.hpp"
 #include "chaku/generate/embed.hpp"
+#include "chaku/jinja/json.hpp"
 
 namespace chaku::detail {
 
@@ -75,7 +76,7 @@ class EmbedEncoder {
       if (!settings.has_parts) continue;
       require_utf8(message.content, "the text");
       message.source = concat(R"({"role": ")", to_string(message.role), R"(", "content": [{"type": "text", "text": )",
-                              Json(message.content).dump(), "}]}");
+                              jinja::to_json(jinja::to_text(message.content)), "}]}");
     }
     return format_->encode(messages, {.variables = settings.variables},
                            settings.add_generation_prompt ? PromptEnd::new_reply : PromptEnd::closed);

@@ -11,7 +11,8 @@
 
 #include "chaku/base/compiled.hpp"
 #include "chaku/chat/constraint.hpp"
-#include "chaku/chat/on_text.hpp"
+#include "chaku/chat/reply/on_text.hpp"
+#include "chaku/chat/reply/reply_stream.hpp"
 #include "chaku/generate/embed.hpp"
 #include "chaku/generate/generate.hpp"
 #include "chaku/io/load.hpp"
@@ -19,8 +20,6 @@
 #include "chaku/tokenizer/tokenizer.hpp"
 
 namespace chaku {
-
-class ChatFormat;
 
 namespace detail {
 class ActiveRequest;
@@ -32,11 +31,6 @@ struct TextOptions {
   GenerateOptions generation{};            ///< without end tokens of its own, it gets `LanguageModel::end_tokens`
   std::vector<std::string> stop{};         ///< the text ends before the first of these, which may span tokens
   std::optional<Constraint> constraint{};  ///< only tokens that keep to it are chosen, and an end token once it is met
-};
-
-/// What was generated, with its text. The text holds no control token and no stop string; the tokens do.
-struct Completion : Generation {
-  std::string text{};
 };
 
 /// A text as an embedding model reads it, and the options with which to embed those tokens.
@@ -65,8 +59,7 @@ class LanguageModel {
 
   const Model& model() const { return model_; }
   const Tokenizer& tokenizer() const { return tokenizer_; }
-  /// Any of them ends a reply: the model's, the tokenizer's EOS, and the end of a turn in ChatML, Llama 3, Gemma and
-  /// Phi.
+  /// Any of them ends a reply: the model's, the tokenizer's EOS, and those that end a turn in its dialect.
   const std::vector<Token>& end_tokens() const { return end_tokens_; }
 
   /// The settings that the model's files suggest, and chaku's defaults where they are silent. Throws `unsupported`,
@@ -101,6 +94,12 @@ class LanguageModel {
                                                 const TextCallback<std::size_t, std::string_view>& on_text = {},
                                                 const TextOptions& options = {}) const;
 
+  /// The same for sessions that hold a conversation's prompt: `on_piece` gets each reply's events. `reading` is
+  /// `ChatFormat::reply_options` for that conversation, and `options.stop` is added to it.
+  CHAKU_INLINE std::vector<Reply> reply(std::span<Session> sessions, const ReplyStreamOptions& reading,
+                                        const TextCallback<std::size_t, const ReplyPiece&>& on_piece = {},
+                                        const TextOptions& options = {}) const;
+
   /// Each text's embedding, as `chaku::embed` gives it for the text's `embed_input`.
   CHAKU_INLINE Matrix embed(std::span<const std::string> texts, const EmbedOptions& options = {},
                             const Cancel& cancel = {}) const;
@@ -110,9 +109,10 @@ class LanguageModel {
   CHAKU_INLINE EmbedInput embed_input(std::string_view text, const EmbedOptions& options = {}) const;
 
  private:
-  friend class Chat;
   friend class detail::ActiveRequest;
 
+  CHAKU_INLINE ReplyStream reply_stream(std::span<const Token> prompt, ReplyStreamOptions reading,
+                                        const TextOptions& options) const;
   /// `unfinished` is the message that the prompt ends in, or null.
   CHAKU_INLINE GenerateOptions for_reply(const TextOptions& options, std::span<const Token> prompt,
                                          const Message* unfinished) const;

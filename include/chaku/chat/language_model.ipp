@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 
+#include "chaku/chat/dialects/list.hpp"
 #include "chaku/chat/embed_encoder.hpp"
 #include "chaku/chat/language_model.hpp"
 #include "chaku/formats/diagnose.hpp"
@@ -17,9 +19,8 @@ namespace chaku {
     }
   };
   add_end(tokenizer_.eos());
-  // Many files leave the token that ends a chat's turn out of their end tokens.
-  for (const char* end : {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>"})
-    add_end(tokenizer_.find(end));
+  const detail::Dialect dialect = detail::dialect_of(tokenizer_.vocabulary().chat_template);
+  for (const std::string_view end : dialect.end_tokens) add_end(tokenizer_.find(end));
   std::vector<Token> spare;
   for (Token id = 0; id < model_.config().shape.vocab; ++id) {
     if (id >= tokenizer_.size() || tokenizer_.bytes(id).empty()) spare.push_back(id);
@@ -132,35 +133,59 @@ CHAKU_INLINE Completion LanguageModel::generate(Session& session, const OnText& 
 CHAKU_INLINE std::vector<Completion> LanguageModel::generate(std::span<Session> sessions,
                                                              const TextCallback<std::size_t, std::string_view>& on_text,
                                                              const TextOptions& options) const {
-  std::vector<Completion> results(sessions.size());
-  std::vector<TextStream> streams;
+  const auto show = [&](std::size_t i, const ReplyPiece& piece) {
+    return piece.text.empty() || on_text(i, piece.text);
+  };
+  std::vector<Reply> replies = reply(sessions, {.is_plain = true}, show, options);
+  return {std::make_move_iterator(replies.begin()), std::make_move_iterator(replies.end())};
+}
+
+CHAKU_INLINE ReplyStream LanguageModel::reply_stream(std::span<const Token> prompt, ReplyStreamOptions reading,
+                                                     const TextOptions& options) const {
+  for (const std::string& stop : options.stop) reading.stop.push_back(stop);
+  if (options.generation.ignore_end_tokens) reading.end_of_turn.clear();
+  return {tokenizer_, prompt, std::move(reading)};
+}
+
+[[gnu::cold]] CHAKU_INLINE std::vector<Reply> LanguageModel::reply(
+    std::span<Session> sessions, const ReplyStreamOptions& reading,
+    const TextCallback<std::size_t, const ReplyPiece&>& on_piece, const TextOptions& options) const {
+  struct Sequence {
+    std::optional<ReplyStream> stream{};  // until it has ended
+    bool wants_more = true;
+  };
+  std::vector<Sequence> sequences(sessions.size());
+  std::vector<Reply> replies(sessions.size());
   std::vector<Generator> generators;
-  std::vector<bool> wants_more(sessions.size(), true);
-  const auto show = [&](std::size_t i, const std::string& text) {
-    results[i].text += text;
-    if (wants_more[i] && !text.empty()) wants_more[i] = on_text(i, text);
+  const auto show = [&](std::size_t i, const ReplyPiece& piece) {
+    if (sequences[i].wants_more && !piece.empty()) sequences[i].wants_more = on_piece(i, piece);
+    return sequences[i].wants_more;
   };
   for (std::size_t i = 0; i < sessions.size(); ++i) {
-    detail::require(sessions[i].model() == model_, "the session is of another model");
-    GenerateOptions generation = for_text(options, sessions[i].tokens());
+    Session& session = sessions[i];
+    detail::require(session.model() == model_, "the session is of another model");
+    ReplyStream& stream = sequences[i].stream.emplace(reply_stream(session.tokens(), reading, options));
+    GenerateOptions generation = for_reply(options, session.tokens(), &stream.message());
     generation.sampling.seed += i;
-    streams.push_back(tokenizer_.stream({.stop = options.stop}, sessions[i].tokens()));
-    generators.emplace_back(sessions[i], std::move(generation), [&, i](const NewToken& token) {
-      if (!token.is_end && token.id < tokenizer_.size()) show(i, streams[i].push(token.id));
-      return wants_more[i] && !streams[i].stopped();
+    generators.emplace_back(session, std::move(generation), [&show, &stream, i](const NewToken& token) {
+      return show(i, stream.take(token)) && !stream.stopped();
     });
+    // Without logits, the last token is computed again.
+    replies[i].usage = {session.size(),
+                        std::min(session.computed(), session.size() - (session.state().has_logits ? 0 : 1))};
   }
   for (bool running = true; running;) {
     running = step(generators);
     for (std::size_t i = 0; i < sessions.size(); ++i) {
-      if (generators[i].done()) show(i, streams[i].finish());
+      std::optional<ReplyStream>& stream = sequences[i].stream;
+      if (!stream || !generators[i].done()) continue;
+      static_cast<Generation&>(replies[i]) = generators[i].result();
+      replies[i].usage.new_tokens = static_cast<int>(replies[i].tokens.size());
+      show(i, stream->finish(replies[i]));
+      stream.reset();
     }
   }
-  for (std::size_t i = 0; i < sessions.size(); ++i) {
-    static_cast<Generation&>(results[i]) = generators[i].result();
-    if (streams[i].stopped()) results[i].stop_reason = StopReason::stop_string;
-  }
-  return results;
+  return replies;
 }
 
 CHAKU_INLINE detail::EmbedEncoder LanguageModel::embed_encoder(const EmbedOptions& options) const {

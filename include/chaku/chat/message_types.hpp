@@ -1,12 +1,10 @@
 #pragma once
 
-#include <cstddef>
 #include <ctime>
 #include <iterator>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
 #include "chaku/base/error.hpp"
@@ -44,16 +42,6 @@ struct Message {
   std::string source{};
 
   bool operator==(const Message&) const = default;
-
-  /// `auto [role, content] = message` binds these two alone.
-  template <std::size_t Index>
-  auto& get() {
-    return std::get<Index>(std::tie(role, content));
-  }
-  template <std::size_t Index>
-  const auto& get() const {
-    return std::get<Index>(std::tie(role, content));
-  }
 };
 
 /// Where a prompt ends.
@@ -78,9 +66,3 @@ struct Conversation {
 };
 
 }  // namespace chaku
-
-template <>
-struct std::tuple_size<chaku::Message> : std::integral_constant<std::size_t, 2> {};
-
-template <std::size_t Index>
-struct std::tuple_element<Index, chaku::Message> : std::tuple_element<Index, std::tuple<chaku::Role, std::string>> {};

@@ -58,7 +58,7 @@ class ReplyMatcher {
  private:
   bool enter(int part) {
     if (part == ReplyGraph::forbidden) return false;
-    part_ = &(*graph_)[part];
+    part_ = &graph_->parts[part];
     word_ = part_->words.all();
     has_begun_ = in_json_ = false;
     tentative_.reset();
@@ -70,8 +70,8 @@ class ReplyMatcher {
   void begin_json(char byte) {
     const bool is_tentative = part_->tentative_until != no_value;
     in_json_ = part_->json != no_value && (!is_free() || byte == '{' || (byte == '[' && !is_tentative));
-    if (in_json_) json_ = JsonMatcher(graph_->grammar(), part_->json);
-    if (in_json_ && is_tentative) tentative_.emplace(graph_->grammar(), part_->tentative_until);
+    if (in_json_) json_ = JsonMatcher(*graph_->grammar, part_->json);
+    if (in_json_ && is_tentative) tentative_.emplace(*graph_->grammar, part_->tentative_until);
   }
 
   /// The text has named a tool, so from here it must be a valid call.

@@ -7,6 +7,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,27 +21,33 @@
 
 namespace chaku::detail::schema {
 
+/// A token that a graph's words refer to by `text`, which no other token has.
+struct MarkedToken {
+  Token token;
+  std::string_view text;
+};
+
 /// A vocabulary, arranged for masks. Inside a string and in free text nearly every token is allowed, and a walk of the
 /// whole trie would be slow. So for each of the two, the few tokens that can change the matcher's course have a trie of
 /// their own, and the rest are settled together.
 class TokenIndex {
  public:
-  /// The first call for a tokenizer, or for any copy of it, builds it.
-  static std::shared_ptr<const TokenIndex> of(const Tokenizer& tokenizer) {
+  /// The first call for a tokenizer, or for any copy of it, builds it. `markers` must be the same in each.
+  static std::shared_ptr<const TokenIndex> of(const Tokenizer& tokenizer, std::span<const MarkedToken> markers) {
     const std::lock_guard lock(tokenizer.lazy_->mutex);
     std::shared_ptr<const TokenIndex>& index = tokenizer.lazy_->index;
-    if (!index) index = std::make_shared<const TokenIndex>(*tokenizer.vocabulary_, Markers(tokenizer));
+    if (!index) index = std::make_shared<const TokenIndex>(tokenizer.vocabulary(), markers);
     return index;
   }
 
   static constexpr std::uint16_t not_plain = std::numeric_limits<std::uint16_t>::max();
 
-  [[gnu::cold]] TokenIndex(const Vocabulary& vocabulary, const Markers& markers) {
+  [[gnu::cold]] TokenIndex(const Vocabulary& vocabulary, std::span<const MarkedToken> markers) {
     std::vector<TokenTrie::Entry> entries;
     texts.reserve(vocabulary.entries.size());
     for (const Vocabulary::Entry& entry : vocabulary.entries) {
       const auto token = static_cast<Token>(texts.size());
-      const std::string& text = texts.emplace_back(marked_text(entry, markers.find(token)));
+      const std::string& text = texts.emplace_back(marked_text(token, entry, markers));
       if (!text.empty()) entries.push_back({text, token});
       is_control.push_back(entry.control);
       is_free_text.push_back(text.empty() ? entry.control
@@ -89,8 +96,10 @@ class TokenIndex {
   static constexpr std::size_t most_groups = 256;  // so that the list is quick to search
 
   /// A token with the byte that marks a marker has no text, and so is never allowed.
-  static std::string marked_text(const Vocabulary::Entry& entry, const Markers::Marker* marker) {
-    if (marker != nullptr) return marker->marked;
+  static std::string marked_text(Token token, const Vocabulary::Entry& entry, std::span<const MarkedToken> markers) {
+    for (const MarkedToken& marker : markers) {
+      if (marker.token == token) return std::string(marker.text);
+    }
     if (entry.control || contains(entry.bytes, "\xFF")) return {};
     return entry.marker ? "\xFF" + entry.bytes : entry.bytes;
   }

@@ -41,6 +41,7 @@ class Template {
   }
 
   const Node& syntax() const { return root_; }
+  std::string_view source() const { return source_; }
 
   /// Whether it has a variable of this name anywhere.
   bool mentions(std::string_view name) const { return mentions(root_, name); }

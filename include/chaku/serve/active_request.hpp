@@ -23,15 +23,15 @@ namespace chaku::detail {
 /// the tokens alone. So a request can lose its cache between any two steps, and go on unchanged.
 class ActiveRequest {
  public:
-  /// `llm` must outlive it. Requests that were submitted together have the same `submission`. `end_of_turn` is
-  /// as in `ReplyStreamOptions`.
+  /// `llm` must outlive it. Requests that were submitted together have the same `submission`. `reading` is
+  /// as for `LanguageModel::reply`.
   ActiveRequest(const LanguageModel& llm, const Request& request, std::span<const Token> prompt,
-                const SessionOptions& options, std::uint64_t submission, const std::string& end_of_turn = {})
+                const SessionOptions& options, std::uint64_t submission,
+                const ReplyStreamOptions& reading = {.is_plain = true})
       : session_(llm.model(), options),
         client_(request.client),
         submission_(submission),
         end_tokens_(llm.end_tokens()),
-        vocabulary_size_(llm.tokenizer().size()),
         top_tokens_(request.top_tokens),
         scores_tokens_(request.options.generation.log_probabilities),
         cancel_([channel = channel_, own = request.options.generation.cancel] {
@@ -43,7 +43,7 @@ class ActiveRequest {
       unread_from_ = pooler_.emplace(llm.model().config(), *request.embed).first_position(session_.size());
     } else {
       if (request.score_prompt) unread_from_ = 0;
-      start_generating(llm, request, prompt, end_of_turn);
+      start_generating(llm, request, prompt, reading);
       add_checkpoint(session_.size());  // a next turn or a second try may diverge from the reply anywhere
     }
   }
@@ -125,7 +125,7 @@ class ActiveRequest {
     const std::size_t scores = response_.scores.size() + response_.prompt_scores.size();
     // The reader's channel may hold the results a second time.
     const std::size_t results =
-        response_.text.size() + scores * (sizeof(ScoredToken) + top_tokens_ * sizeof(TokenScore));
+        (reply_ ? reply_->text().size() : 0) + scores * (sizeof(ScoredToken) + top_tokens_ * sizeof(TokenScore));
     return (rows * state.logits.size() + hidden_.capacity()) * sizeof(float) + 2 * results +
            (state.tokens.size() + response_.usage.new_tokens) * sizeof(Token) + state.cache.table_bytes() +
            (generator_ ? generator_->drafter_bytes() : 0);
@@ -184,9 +184,7 @@ class ActiveRequest {
         result.error = response_.error;
       }
       static_cast<Generation&>(response_) = std::move(result);
-      send({reply_ ? reply_->finish() : as_answer(text_->finish())});
-      if (has_stop_string() && !response_.error) response_.stop_reason = StopReason::stop_string;
-      response_.message = reply_ ? reply_->message() : Message{Role::assistant, response_.text};
+      channel_->send(reply_->finish(response_));
     });
     return std::move(response_);
   }
@@ -204,49 +202,24 @@ class ActiveRequest {
   }
 
   void start_generating(const LanguageModel& llm, const Request& request, std::span<const Token> prompt,
-                        const std::string& end_of_turn) {
-    const Message* unfinished = nullptr;
-    if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
-      ReplyStreamOptions reading{conversation->options.tools, request.options.stop};
-      if (!request.options.generation.ignore_end_tokens) reading.end_of_turn = end_of_turn;
-      if (request.end == PromptEnd::unfinished) {
-        unfinished = &conversation->messages.back();
-        reading.unfinished = *unfinished;
-      }
-      reply_.emplace(llm.tokenizer(), prompt, std::move(reading));
-    } else {
-      text_ = llm.tokenizer().stream({.stop = request.options.stop}, prompt);
-    }
-    GenerateOptions options = llm.for_reply(request.options, prompt, unfinished);
+                        const ReplyStreamOptions& reading) {
+    reply_ = llm.reply_stream(prompt, reading, request.options);
+    GenerateOptions options = llm.for_reply(request.options, prompt, &reply_->message());
     options.cancel = cancel_;
     if (options.drafter) options.drafter = options.drafter->for_client(client_);
     most_guesses_ = guess_limit(options);
     generator_.emplace(session_, std::move(options), [this](const NewToken& token) { return take_token(token); });
   }
 
-  static ReplyPiece as_answer(const std::string& text) { return {.text = text, .answer = text}; }
-  bool has_stop_string() const { return reply_ ? reply_->stopped() : text_->stopped(); }
-
   /// The session has the token by now, and still the logits that it was chosen from.
   bool take_token(const NewToken& token) {
     ++response_.usage.new_tokens;
-    Update update;
-    if (!token.is_end && token.id < vocabulary_size_) {
-      update = {reply_ ? reply_->push(token.id) : as_answer(text_->push(token.id))};
-    }
+    std::vector<ScoredToken>& scores = response_.scores;
     if (scores_tokens_) {
-      update.scores.push_back(with_top_tokens({token.id, token.log_probability}, session_.state().logits, top_tokens_));
+      scores.push_back(with_top_tokens({token.id, token.log_probability}, session_.state().logits, top_tokens_));
     }
-    send(update);
-    return !has_stop_string();
-  }
-
-  void send(const Update& update) {
-    response_.text += update.text;
-    response_.scores.insert(response_.scores.end(), update.scores.begin(), update.scores.end());
-    if (!update.text.empty() || !update.reasoning.empty() || !update.answer.empty() || !update.scores.empty()) {
-      channel_->send(update);
-    }
+    channel_->send(reply_->take(token), std::span(scores).last(scores_tokens_ ? 1 : 0));
+    return !reply_->stopped();
   }
 
   /// A position's hidden state predicts the next token, so the prompt's last has nothing to score.
@@ -263,7 +236,7 @@ class ActiveRequest {
       response_.embedding = pooler_->result();
       return;
     }
-    channel_->send({{}, {}, response_.prompt_scores});
+    channel_->send({}, {}, response_.prompt_scores);
     session_.state().cache.truncate(session_.size() - 1);  // now, so that `bytes_wanted` counts the last token's page
   }
 
@@ -272,7 +245,6 @@ class ActiveRequest {
   std::string client_;
   std::uint64_t submission_;
   std::span<const Token> end_tokens_;
-  int vocabulary_size_;
   int top_tokens_;
   bool scores_tokens_;
   Cancel cancel_;
@@ -287,8 +259,7 @@ class ActiveRequest {
   std::optional<Pooler> pooler_;
   // To generate:
   std::optional<Generator> generator_;
-  std::optional<ReplyStream> reply_;  // for a conversation
-  std::optional<TextStream> text_;    // for any other prompt
+  std::optional<ReplyStream> reply_;
   int most_guesses_ = 0;
 };
 

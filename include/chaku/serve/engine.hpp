@@ -207,7 +207,12 @@ class Engine {
                    std::uint64_t submission) const {
     detail::require_within("top_tokens", request.top_tokens, 0, most_top_tokens);
     const SessionOptions session{options_.cache, options_.context, options_.chunk, &pool_};
-    requests.emplace_back(llm_, request, prompt, session, submission, format_ ? format_->stop_string() : "");
+    ReplyStreamOptions reading{.is_plain = true};
+    if (const auto* conversation = std::get_if<Conversation>(&request.prompt);
+        conversation != nullptr && !request.embed) {
+      reading = chat_format().reply_options(conversation->messages, conversation->options, request.end);
+    }
+    requests.emplace_back(llm_, request, prompt, session, submission, reading);
   }
 
   std::vector<ResponseStream> enqueue(detail::Batcher::Requests& requests) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -7,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "chaku/serve/request.hpp"
@@ -17,15 +19,22 @@ namespace detail {
 /// Carries one request's results from the engine's thread to its reader. What is unread piles up in one `Update`, so
 /// the engine never waits for a reader.
 struct Channel {
-  void send(const Update& more) {
+  /// The `end` is left to `ResponseStream::next`, as a reader must not see it before the engine has freed the request.
+  void send(const ReplyPiece& more, std::span<const ScoredToken> scores = {},
+            std::span<const ScoredToken> prompt_scores = {}) {
+    const auto is_end = [](const ReplyEvent& event) { return event.kind == ReplyEvent::Kind::end; };
+    if (more.text.empty() && std::all_of(more.events.begin(), more.events.end(), is_end) && scores.empty() &&
+        prompt_scores.empty())
+      return;
     {
       const std::lock_guard lock(mutex);
       Update& all = unread ? *unread : unread.emplace();
       all.text += more.text;
-      all.reasoning += more.reasoning;
-      all.answer += more.answer;
-      all.scores.insert(all.scores.end(), more.scores.begin(), more.scores.end());
-      all.prompt_scores.insert(all.prompt_scores.end(), more.prompt_scores.begin(), more.prompt_scores.end());
+      for (const ReplyEvent& event : more.events) {
+        if (!is_end(event)) all.add(event);
+      }
+      all.scores.insert(all.scores.end(), scores.begin(), scores.end());
+      all.prompt_scores.insert(all.prompt_scores.end(), prompt_scores.begin(), prompt_scores.end());
     }
     changed.notify_all();
   }
@@ -43,6 +52,7 @@ struct Channel {
   std::condition_variable changed;
   std::optional<Update> unread;
   std::optional<Response> response;  // set at the end
+  bool has_shown_end = false;
 };
 
 }  // namespace detail
@@ -58,13 +68,18 @@ class ResponseStream {
   }
   ~ResponseStream() { cancel(); }
 
-  /// Waits for more, and gives all that has come since the last call. At the end it gives nothing, or throws the
-  /// request's error.
+  /// Waits for more, and gives all that has come since the last call. After the `end` event it gives nothing. A request
+  /// that fails has no such event: this throws its error.
   std::optional<Update> next() {
     std::unique_lock lock(channel().mutex);
     channel_->changed.wait(lock, [&] { return is_ready(); });
-    if (!channel_->unread) throw_if_failed();
-    return std::exchange(channel_->unread, std::nullopt);
+    std::optional<Update>& unread = channel_->unread;
+    if (const auto& response = channel_->response; response && !response->error && !channel_->has_shown_end) {
+      (unread ? *unread : unread.emplace()).add({.kind = ReplyEvent::Kind::end, .stop_reason = response->stop_reason});
+      channel_->has_shown_end = true;
+    }
+    if (!unread) throw_if_failed();
+    return std::exchange(unread, std::nullopt);
   }
 
   /// Waits at most this long, and returns whether `next` would now return at once.

@@ -61,9 +61,9 @@ class Tokenizer {
   /// The EOS token that the tokenizer's files name. `LanguageModel::end_tokens` has all that end a reply.
   CHAKU_INLINE std::optional<Token> eos() const;
 
+  const detail::Vocabulary& vocabulary() const { return *vocabulary_; }
+
  private:
-  friend class ChatFormat;
-  friend class ReplyStream;
   friend class detail::schema::TokenIndex;
 
   /// What the first constraint builds.

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/chat/chat_prompt.hpp"
+#include "chaku/chat/prompt/chat_prompt.hpp"
 #include "chaku/tokenizer/encoder.hpp"
 
 namespace chaku::detail {

@@ -7,33 +7,14 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/chat/chat_format.hpp"
-#include "chaku/chat/tool_calls.hpp"
+#include "chaku/chat/constraint/reply_rules.hpp"
+#include "chaku/chat/reply/call_parser.hpp"
 #include "chaku/grammar/compiler.hpp"
-#include "chaku/grammar/reply_rules.hpp"
 
 // From a list of tools to the rules for calling them.
 namespace chaku::detail::schema {
 
-/// The style in which the format writes a call that is in the conversation.
-[[gnu::cold]] inline CallStyle call_style(const ChatFormat& format) try {
-  const Message probe[] = {{Role::user, "a"},
-                           {.role = Role::assistant, .tool_calls = {{"probe", R"({"key": 1})", "123456789"}}},
-                           {.role = Role::tool, .content = "b", .tool_call_id = "123456789", .name = "probe"}};
-  const PromptOptions options{.tools = R"([{"type": "function", "function": {"name": "probe", "description": "c",
-      "parameters": {"type": "object", "properties": {"key": {"type": "integer", "description": "d"}}, "required": ["key"]}}}])"};
-  std::string text = format.write(probe, options).str();
-  std::erase_if(text, [](char byte) { return byte == ' ' || byte == '\n'; });
-  if (contains(text, "[TOOL_CALLS]"))
-    return contains(text, "[ARGS]") ? CallStyle::mistral_named : CallStyle::mistral_list;
-  if (contains(text, "<|tool_call|>[")) return CallStyle::granite;
-  const bool is_llama3 = !contains(text, "<tool_call>") && contains(text, R"({"name":"probe","parameters":{"key")");
-  return is_llama3 ? CallStyle::llama3 : CallStyle::hermes;
-} catch (const Error&) {
-  return CallStyle::hermes;
-}
-
-/// Adds tools to rules that have their style, and perhaps an answer.
+/// Adds tools to rules that have their form, and perhaps an answer.
 class ToolCompiler {
  public:
   ToolCompiler(ReplyRules& rules, std::string_view tools)
@@ -62,7 +43,7 @@ class ToolCompiler {
 
  private:
   void add_tool(const Json& tool, std::string_view name) {
-    if (std::string_view rest = name; rules_.style == CallStyle::mistral_named && take_identifier(rest) != name) {
+    if (std::string_view rest = name; rules_.form->body == CallForm::named && take_identifier(rest) != name) {
       document_.reject(ErrorCode::bad_argument, tool, "this model's tools have names of letters, digits, _, - and .");
     }
     const Json& parameters = field(tool, "parameters");
@@ -108,30 +89,30 @@ class ToolCompiler {
     try {
       add_call_rules(false);
       BreadthCheck(grammar_, budget)
-          .run(rules_.style == CallStyle::llama3 && rules_.unmarked != no_value ? rules_.unmarked : rules_.call);
+          .run(rules_.form->may_be_bare && rules_.unmarked != no_value ? rules_.unmarked : rules_.call);
     } catch (const PastLimit&) {
       add_call_rules(true);
     }
   }
 
   void add_call_rules(bool is_name_first) {
-    const bool is_llama3 = rules_.style == CallStyle::llama3;
+    const CallForm& form = *rules_.form;
     const NodeId function = literal("function");
     std::vector<RuleId> calls;
     for (const ReplyRules::Tool& tool : rules_.tools) {
       std::vector<ObjectRule::Property> properties{{canonical("name"), literal(tool.name)},
-                                                   {canonical(is_llama3 ? "parameters" : "arguments"), tool.arguments}};
-      if (is_llama3 && !is_name_first) properties.push_back({canonical("type"), function, false});
+                                                   {canonical(form.arguments_key), tool.arguments}};
+      if (form.may_have_type && !is_name_first) properties.push_back({canonical("type"), function, false});
       ObjectRule call(std::move(properties));
       call.is_ordered = is_name_first;
       calls.push_back(grammar_.add_rule(std::move(call)));
     }
     rules_.calls = rules_.call = grammar_.add_node(calls);
-    if (rules_.style == CallStyle::mistral_list || rules_.style == CallStyle::granite) {
+    if (form.body == CallForm::list) {
       rules_.calls =
           node(ArrayRule{.rest = rules_.call, .min_items = 1, .max_items = rules_.allows_more_calls ? unlimited : 1});
     }
-    if (is_llama3 && rules_.allows_calls && !rules_.allows_text) {
+    if (form.may_be_bare && rules_.allows_calls && !rules_.allows_text) {
       const std::vector<RuleId>& answers = grammar_.nodes[rules_.answer].rules;
       calls.insert(calls.begin(), answers.begin(), answers.end());
       rules_.unmarked = grammar_.add_node(calls);

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/chat/template_message.hpp"
+#include "chaku/chat/prompt/template_message.hpp"
 
 namespace chaku::detail {
 
@@ -59,7 +59,7 @@ class LossProbe {
   }
 
   jinja::Value tag_call(const jinja::Value& call) {
-    // Kimi's templates write only the id, which holds the name.
+    // Some templates write only the id, which holds the name.
     const std::string name = text_member(function_of(call), U"name");
     const bool is_named_by_id = text_member(call, U"id").starts_with(concat("functions.", name, ':'));
     jinja::Value named = is_named_by_id ? call : tag_name(call);

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "chaku/chat/template_fitter.hpp"
+#include "chaku/chat/prompt/template_fitter.hpp"
 
 // The variables that transformers' `apply_chat_template` gives a template. Only the roles and the tokens' spellings are
 // markup.

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "chaku/chat/encoded_prompt.hpp"
-#include "chaku/chat/turnwise.hpp"
+#include "chaku/chat/prompt/encoded_prompt.hpp"
+#include "chaku/chat/prompt/turnwise.hpp"
 
 namespace chaku::detail {
 

@@ -3,12 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "chaku/chat/dialects/list.hpp"
 #include "chaku/grammar/grammar.hpp"
 
 namespace chaku::detail::schema {
-
-/// The styles of chat/tool_calls.hpp.
-enum class CallStyle { hermes, llama3, mistral_list, mistral_named, granite };
 
 /// What a constraint allows of a reply, for any tokenizer.
 struct ReplyRules {
@@ -23,11 +21,11 @@ struct ReplyRules {
   bool allows_trailing_blanks = true;
 
   std::vector<Tool> tools{};
-  CallStyle style = CallStyle::hermes;
+  const CallForm* form = &fallback_calls;
   NodeId call = no_value;      // one, as an object with its name
-  NodeId calls = no_value;     // all the JSON after the style's opening marker
+  NodeId calls = no_value;     // all the JSON after the form's opening marker
   NodeId naming = no_value;    // any object whose "name" is a tool's, which is read as a call
-  NodeId unmarked = no_value;  // the answer, or in Llama 3's style without text, that or a call
+  NodeId unmarked = no_value;  // the answer, or where a call may be bare and there is no text, that or a call
   bool allows_calls = false;
   bool allows_more_calls = false;
 };

@@ -4,14 +4,17 @@
 #include <string_view>
 #include <utility>
 
-#include "chaku/chat/template_message.hpp"
+#include "chaku/chat/dialects/list.hpp"
+#include "chaku/chat/prompt/template_message.hpp"
 
-// Tools, calls and results as the text of messages, for a format that has no place for them. The style is Hermes'.
+// Tools, calls and results as the text of messages, for a format that has no place for them.
 namespace chaku::detail {
 
-/// The messages with the tools, and how to call them, at the end of the system message.
+inline constexpr std::string_view tools_heading = "You have these tools:\n<tools>\n";
+
+/// The messages with the tools, and how to call them in `fallback_calls`, at the end of the system message.
 [[gnu::cold]] inline jinja::List with_tools_described(jinja::List messages, const jinja::Value& tools) {
-  jinja::Text text = jinja::markup("You have these tools:\n<tools>\n");
+  jinja::Text text = jinja::markup(tools_heading);
   for (const jinja::Value& tool : tools.items()) text += jinja::to_text(jinja::to_json(function_of(tool)) + "\n");
   text += jinja::markup(
       "</tools>\n\nIf you need a tool to answer the user, your reply MUST be a call in this format, and no other "
@@ -23,8 +26,9 @@ namespace chaku::detail {
   return messages;
 }
 
-/// Calls at the end of their message's content: in Hermes' style, or in Granite 3's.
-[[gnu::cold]] inline jinja::List with_calls_as_text(jinja::List messages, bool is_granite = false) {
+/// Calls at the end of their message's content, in a form whose body is an object or a list.
+[[gnu::cold]] inline jinja::List with_calls_as_text(jinja::List messages, const CallForm& form = fallback_calls) {
+  const bool is_list = form.body == CallForm::list;
   for (jinja::Value& message : messages) {
     if (!has_calls(message)) continue;
     jinja::Text text = content_of(message);
@@ -32,14 +36,14 @@ namespace chaku::detail {
     for (const jinja::Value& call : calls) {
       const jinja::Text json = jinja::to_text(jinja::to_json(jinja::Dict{
           {U"name", member(function_of(call), U"name")}, {U"arguments", read_arguments(arguments_of(call))}}));
-      if (is_granite) {
-        text += jinja::markup(&call == calls.data() ? "<|tool_call|>[" : ", ") + json;
+      if (is_list) {
+        text += jinja::markup(&call == calls.data() ? concat(form.open, "[") : ", ") + json;
       } else {
-        text +=
-            jinja::markup(text.empty() ? "<tool_call>\n" : "\n<tool_call>\n") + json + jinja::markup("\n</tool_call>");
+        text += jinja::markup(concat(text.empty() ? "" : "\n", form.open, "\n")) + json +
+                jinja::markup(concat("\n", form.close));
       }
     }
-    jinja::Dict object = with(message, U"content", is_granite ? text + U"]" : text).dict();
+    jinja::Dict object = with(message, U"content", is_list ? text + U"]" : text).dict();
     std::erase_if(object, [](const auto& entry) { return entry.first.text() == U"tool_calls"; });
     message = std::move(object);
   }

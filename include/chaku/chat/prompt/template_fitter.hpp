@@ -10,14 +10,14 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/chat/loss_probe.hpp"
-#include "chaku/chat/message_rewrites.hpp"
-#include "chaku/chat/tools_as_text.hpp"
+#include "chaku/chat/prompt/loss_probe.hpp"
+#include "chaku/chat/prompt/message_rewrites.hpp"
+#include "chaku/chat/prompt/tools_as_text.hpp"
 #include "chaku/jinja/template.hpp"
 
 namespace chaku::detail {
 
-/// Whether `enable_thinking` goes by the name `thinking`, as in the templates of Granite 3 and DeepSeek V3.1.
+/// Whether `enable_thinking` goes by the name `thinking` in this template.
 inline bool reads_thinking(const jinja::Template& source) {
   return source.mentions("thinking") && !source.mentions("enable_thinking");
 }
@@ -44,7 +44,7 @@ class TemplateFitter {
   /// For a template that `keeps` a sample of turns, the usual conversation needs no probe. Nothing for any other
   /// conversation, or if the template fails on it.
   std::optional<jinja::Text> write_plain(const jinja::List& messages) {
-    if (tools_.is_true() || asks_for_thoughts() || !is_plain(messages)) return std::nullopt;
+    if (tools_.is_true() || !needed_instruction().empty() || !is_plain(messages)) return std::nullopt;
     return render(messages, tools_);
   }
 
@@ -74,24 +74,24 @@ class TemplateFitter {
 
   static List unchanged(const List& messages) { return messages; }
   static List all_as_text(const List& messages) {
-    return with_results_as_user(with_calls_as_text(with_paired_results(messages, IdStyle::mistral)));
+    return with_results_as_user(with_calls_as_text(with_paired_results(messages)));
   }
 
   Forms call_forms() const {
-    // The templates of SmolLM3 and Granite 3 ask for calls, and write results, but leave earlier calls to the content.
-    const bool is_granite = source_.spells("<|tool_call|>");
-    const char* const role = source_.spells("== 'tool_response'") ? "tool_response" : "tool";  // Granite 3.0's
+    // Some templates ask for calls, and write results, but leave earlier calls to the content.
+    const Dialect dialect = dialect_of(source_.source());
+    const CallForm* const form = dialect.calls_in_content != nullptr ? dialect.calls_in_content : &fallback_calls;
+    const char* const role = source_.spells("== 'tool_response'") ? "tool_response" : "tool";
     Forms forms{unchanged};
     if (source_.spells("tool_calls")) {
-      const IdStyle style = source_.spells("<|tool_call_argument_begin|>") ? IdStyle::kimi : IdStyle::mistral;
-      const auto pair = [=](const List& list) { return with_paired_results(list, style); };
+      const auto pair = [id = dialect.call_id](const List& list) { return with_paired_results(list, id); };
       forms.insert(forms.end(),
                    {pair, [=](const List& list) { return with_single_calls(pair(list)); },
                     [=](const List& list) { return with_content_before_calls(pair(list)); },
                     [=](const List& list) { return with_single_calls(with_content_before_calls(pair(list))); }});
     }
     forms.emplace_back(
-        [=](const List& list) { return with_role_renamed(with_calls_as_text(list, is_granite), U"tool", role); });
+        [=](const List& list) { return with_role_renamed(with_calls_as_text(list, *form), U"tool", role); });
     forms.emplace_back(all_as_text);
     return forms;
   }
@@ -134,7 +134,7 @@ class TemplateFitter {
       if (!keeps({new_message("user", U"a")}, tools)) continue;
       if (auto text = search(messages, tools, aspects)) return text;
     }
-    // Earlier calls are then in the style that the description asks for, even if the template has one of its own.
+    // Earlier calls are then in the form that the description asks for, even if the template has one of its own.
     const List described = with_tools_described(messages, tools_);
     auto text = search(described, nullptr, {{all_as_text}, system_forms(), turn_forms(), field_forms()});
     return text ? text : search(described, nullptr, transcript);
@@ -164,7 +164,8 @@ class TemplateFitter {
   std::optional<jinja::Text> render_if_whole(const Draft& draft, const List& tagged) {
     const auto text = render(tagged, draft.tagged_tools);
     if (!text || !draft.probe.finds_all(*text)) return std::nullopt;
-    if (asks_for_thoughts() && !contains(jinja::to_utf8(*text), granite_instruction)) return std::nullopt;
+    const std::string_view instruction = needed_instruction();
+    if (!instruction.empty() && !contains(jinja::to_utf8(*text), instruction)) return std::nullopt;
     List messages = draft.messages;
     for (const Rewrite* const rewrite : draft.rewrites) messages = (*rewrite)(messages);
     return render(std::move(messages), draft.tools);
@@ -196,12 +197,11 @@ class TemplateFitter {
     return messages.size() % 2 == 1;
   }
 
-  /// Granite 3.2 and 3.3 are told to reason in their default system message, which the caller's would replace. With
-  /// tools or documents they have no such instruction.
-  static constexpr std::string_view granite_instruction = "Write your thoughts ";
-  bool asks_for_thoughts() const {
-    return variable(U"thinking").is_true() && !tools_.is_true() && !variable(U"documents").is_true() &&
-           source_.spells(granite_instruction);
+  /// Some models are told to reason in their default system message, which the caller's would replace. With tools or
+  /// documents they have no such instruction. Empty if the prompt needs none.
+  std::string_view needed_instruction() const {
+    if (!variable(U"thinking").is_true() || tools_.is_true() || variable(U"documents").is_true()) return {};
+    return dialect_of(source_.source()).reasoning_instruction;
   }
 
   jinja::Value variable(jinja::View name) const {

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "chaku/base/hash.hpp"
-#include "chaku/chat/template_message.hpp"
-#include "chaku/chat/tool_calls.hpp"
+#include "chaku/chat/prompt/template_message.hpp"
+#include "chaku/chat/reply/call_parser.hpp"
 
 // Other forms of a conversation, for a template that refuses it or drops a part of it. None drops any text.
 namespace chaku::detail {
@@ -21,7 +21,7 @@ namespace chaku::detail {
   });
 }
 
-/// Arguments as JSON text, which DeepSeek's templates want.
+/// Arguments as JSON text, which some templates want.
 [[gnu::cold]] inline jinja::List with_text_arguments(const jinja::List& messages) {
   return with_each_call(messages, [](const jinja::Value& call) {
     return with_in_function(call, U"arguments", jinja::to_text(arguments_as_text(arguments_of(call))));
@@ -53,25 +53,22 @@ namespace chaku::detail {
   return messages;
 }
 
-/// Nine letters and digits, as Mistral's templates demand, or Kimi's "functions.name:0", its only place for the name.
-enum class IdStyle { mistral, kimi };
-
-/// The new id of the conversation's call number `index`.
-inline jinja::Text id_in_style(IdStyle style, const std::string& id, const std::string& name, std::size_t index) {
-  if (style == IdStyle::kimi) return jinja::to_text(concat("functions.", name, ':', index));
+/// The new id of the conversation's call number `index`: the dialect's, or else nine letters and digits.
+inline jinja::Text new_call_id(Dialect::CallId own, const std::string& id, const std::string& name, std::size_t index) {
+  if (own != nullptr) return jinja::to_text(own(name, index));
   jinja::Text text = jinja::to_text(id);
   if (id.size() == 9 && text.size() == 9 && std::ranges::all_of(text, jinja::is_alphanumeric)) return text;
   return jinja::to_text(tool_call_id(hash(std::as_bytes(std::span(id)), id.empty() ? index : 0)));
 }
 
-/// Each call has an id in this style. The results after it are in the calls' order, each with its call's id and name.
+/// Each call has its `new_call_id`. The results after it are in the calls' order, each with its call's id and name.
 /// A result that has no id answers the first call that is unanswered.
-[[gnu::cold]] inline jinja::List with_paired_results(const jinja::List& messages, IdStyle style) {
+[[gnu::cold]] inline jinja::List with_paired_results(const jinja::List& messages, Dialect::CallId own_id = nullptr) {
   jinja::List list;
   std::size_t index = 0;
   for (auto next = messages.begin(); next != messages.end();) {
     const jinja::Value& message = *next++;
-    const std::size_t place = list.size();
+    const std::size_t position = list.size();
     list.push_back(message);
     if (!has_calls(message)) continue;
     const auto end = std::find_if(next, messages.end(), [](const auto& one) { return !has_role(one, U"tool"); });
@@ -81,7 +78,7 @@ inline jinja::Text id_in_style(IdStyle style, const std::string& id, const std::
     for (jinja::Value& call : calls) {
       const std::string id = text_member(call, U"id");
       const std::string name = text_member(function_of(call), U"name");
-      const jinja::Value new_id = id_in_style(style, id, name, index++);
+      const jinja::Value new_id = new_call_id(own_id, id, name, index++);
       call = with(call, U"id", new_id);
       const auto result = results.lower_bound(results.contains(id) ? id : "");
       if (result == results.end() || (result->first != id && !result->first.empty())) continue;
@@ -89,7 +86,7 @@ inline jinja::Text id_in_style(IdStyle style, const std::string& id, const std::
       results.erase(result);
     }
     for (const auto& [id, result] : results) list.push_back(result);
-    list[place] = with(message, U"tool_calls", std::move(calls));
+    list[position] = with(message, U"tool_calls", std::move(calls));
   }
   return list;
 }
@@ -171,7 +168,7 @@ jinja::List with_runs_joined(const jinja::List& messages, const Predicate& belon
   for (const jinja::Value& message : with_neighbours_joined(messages)) {
     const bool is_user = has_role(message, U"user");
     if (is_user || has_role(message, U"assistant")) {
-      // Mistral's templates write the tools before each message that equals the user's last, so no two may be equal.
+      // Some templates write the tools before each message that equals the user's last, so no two may be equal.
       if (is_user != awaits_user)
         list.push_back(with(new_message(is_user ? "assistant" : "user", {}), U"index", list.size()));
       awaits_user = !is_user && !has_calls(message);

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "chaku/chat/dialects/dialect.hpp"
+
+namespace chaku::detail::dialects {
+
+/// <tool_call>{"name": "f", "arguments": {...}}</tool_call>
+inline constexpr CallForm hermes_calls{.open = "<tool_call>", .body = CallForm::object, .close = "</tool_call>"};
+
+/// ChatML's turns, with Hermes' calls: Qwen, SmolLM and many fine-tunes.
+[[gnu::cold]] inline Dialect hermes(std::string_view /*source*/) {
+  return {.applies = true,
+          .end_tokens = {"<|im_end|>"},
+          .reasoning = {{"<think>", "</think>", "\n"}},
+          .calls = {&hermes_calls}};
+}
+
+}  // namespace chaku::detail::dialects

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string_view>
+
+#include "chaku/chat/dialects/deepseek.hpp"
+#include "chaku/chat/dialects/gemma.hpp"
+#include "chaku/chat/dialects/granite.hpp"
+#include "chaku/chat/dialects/hermes.hpp"
+#include "chaku/chat/dialects/kimi.hpp"
+#include "chaku/chat/dialects/llama3.hpp"
+#include "chaku/chat/dialects/mistral.hpp"
+#include "chaku/chat/dialects/phi.hpp"
+
+namespace chaku::detail {
+
+/// Forms of calls are tried in this order.
+inline constexpr Dialect (*all_dialects[])(std::string_view source) = {
+    dialects::hermes,  //
+    dialects::llama3, dialects::mistral, dialects::granite,  dialects::gemma,
+    dialects::phi,    dialects::kimi,    dialects::deepseek,
+};
+
+/// The form in which a format that has no place for tools is asked to call them.
+inline constexpr const CallForm& fallback_calls = dialects::hermes_calls;
+
+/// The dialect of a model with this chat template, which may be empty: the union of those that apply.
+[[gnu::cold, gnu::noinline]] inline Dialect dialect_of(std::string_view source) {
+  Dialect all{.applies = true};
+  for (const auto dialect : all_dialects) {
+    const Dialect one = dialect(source);
+    if (!one.applies) continue;
+    for (const std::string_view token : one.end_tokens) all.end_tokens.push_back(token);
+    for (const Tags& tags : one.reasoning) all.reasoning.push_back(tags);
+    for (const CallForm* const form : one.calls) all.calls.push_back(form);
+    if (!one.reasoning_words.open.empty()) all.reasoning_words = one.reasoning_words;
+    if (!one.answer.open.empty()) all.answer = one.answer;
+    if (!one.unreadable_calls.empty()) all.unreadable_calls = one.unreadable_calls;
+    if (one.calls_in_content != nullptr) all.calls_in_content = one.calls_in_content;
+    if (!one.reasoning_instruction.empty()) all.reasoning_instruction = one.reasoning_instruction;
+    if (one.call_id != nullptr) all.call_id = one.call_id;
+  }
+  return all;
+}
+
+}  // namespace chaku::detail
