@@ -62,14 +62,15 @@ chaku::Session session_at(const Model& model, chaku::CacheType type, int positio
   kept.resize(shape.layers, chaku::KvCache<>(shape.kv_heads, shape.head_dim, type));
   chaku::Session session(model, {.cache = type});
   session.append(some_ids(model, positions));
-  chaku::detail::SessionCache& cache = session.state().cache;
+  chaku::detail::SessionCache cache = session.states();
   chaku::Pass pass(model.runtime());
   for (int layer = 0; layer < shape.layers; ++layer) {
     fill(pass, kept[layer], positions);
-    *cache.layer(layer) = kept[layer];
-    cache.layer(layer)->rewind(positions);
+    *cache.kv_cache(layer) = kept[layer];
+    cache.kv_cache(layer)->rewind(positions);
   }
   cache.commit(positions);
+  session.resume_from(std::move(cache), positions);
   return session;
 }
 

@@ -3,6 +3,7 @@
 #include "chaku/cache/kv_pages.ipp"
 #include "chaku/cache/paged_attention.ipp"
 #include "chaku/cache/recurrent_state.ipp"
+#include "chaku/cache/session_cache.ipp"
 #include "chaku/formats/model_source.ipp"
 #include "chaku/generate/drafter.ipp"
 #include "chaku/generate/generate.ipp"

@@ -197,7 +197,7 @@ struct Economy {
     now = 0;
     while (session.size() < tokens) {
       speculation.end();
-      speculation.begin(session.state(), 1000, {});
+      speculation.begin(session, 1000, {});
       detail::Speculation::draft_all(std::array{&speculation}, 1, scratch, [] { return now; });
       const std::span<const Token> draft = speculation.draft();
       const int rows = std::max(1, static_cast<int>(draft.size()));

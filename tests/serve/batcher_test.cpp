@@ -73,7 +73,7 @@ TEST_F(Batching, TheLeastRecentlyUsedPrefixGoesFirstAndFromItsEnd) {
   const auto text = [](Token first, int size) { return joined({first}, some_tokens(size - 1, first)); };
   Stepper stepper(llm, room_for(3 * 128));
   for (const Token first : {1, 2, 3}) EXPECT_EQ(stepper.cached_tokens(text(first, 128)), 0);
-  EXPECT_EQ(stepper.cached_tokens(text(1, 128)), 127);
+  EXPECT_EQ(stepper.cached_tokens(text(1, 128)), 128);
   EXPECT_EQ(stepper.cached_tokens(text(4, 48)), 0);
   EXPECT_EQ(stepper.cached_tokens(text(2, 128)), 64);  // and that needs pages of 3's
   EXPECT_EQ(stepper.cached_tokens(text(3, 128)), 64);
@@ -155,7 +155,7 @@ class WindowedServing : public Batching {
   const LanguageModel whole{keeping_every_page(model), llm.tokenizer()};
 };
 
-TEST_F(WindowedServing, APrefixWhoseWindowIsGoneIsNoHitUntilTwoTextsHavePartedThere) {
+TEST_F(WindowedServing, APrefixWhoseWindowIsGoneIsNoHitUntilTwoTextsHaveDivergedThere) {
   Stepper stepper(sliding, memory_for(2048));
   const auto asking = [](Token first, int size, int reply) {
     return sampling(joined(joined(some_tokens(64), Tokens{first}), some_tokens(size, 2)), reply);
@@ -164,13 +164,13 @@ TEST_F(WindowedServing, APrefixWhoseWindowIsGoneIsNoHitUntilTwoTextsHavePartedTh
   EXPECT_EQ(serve_alone(stepper, asking(201, 100, 40)),
             0);  // its prompt's end still serves the 64, and its reply's not
   EXPECT_EQ(serve_alone(stepper, asking(202, 5, 1)), 64);
-  EXPECT_EQ(serve_alone(stepper, asking(200, 150, 1)), 214);
+  EXPECT_EQ(serve_alone(stepper, asking(200, 150, 1)), 215);
 }
 
 TEST_F(WindowedServing, APromptOutlastsALongReply) {
   Stepper stepper(sliding, memory_for(2048));
   EXPECT_EQ(serve_alone(stepper, sampling(some_tokens(20), 140)), 0);
-  EXPECT_EQ(serve_alone(stepper, sampling(some_tokens(20), 2, 1)), 19);
+  EXPECT_EQ(serve_alone(stepper, sampling(some_tokens(20), 2, 1)), 20);
 }
 
 TEST_F(WindowedServing, ARequestThatWaitsForAPrefixGetsItWithoutWaitingForTheEnd) {

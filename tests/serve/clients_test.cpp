@@ -41,7 +41,7 @@ TEST_F(Clients, APromptsLastTokenIsNotConfirmedApartFromTheRest) {
     const Tokens secret = some_tokens(70);
     stepper.finish(stepper.add(sampling(secret, 5)));
     EXPECT_EQ(stepper.cached_tokens(guess_at(secret, 69)), 64);
-    EXPECT_EQ(stepper.cached_tokens(secret), 69);
+    EXPECT_EQ(stepper.cached_tokens(secret), 70);
   }
 }
 
@@ -64,7 +64,7 @@ TEST_F(Clients, ShareNoPrefixAndDoNotWaitForEachOthers) {
   EXPECT_EQ(stepper.finish(second).usage.cached_tokens, 0);
   EXPECT_EQ(stepper.cached_tokens(prompt, "c"), 0);
   EXPECT_FALSE(stepper.is_done(first));
-  EXPECT_EQ(stepper.cached_tokens(prompt, "b"), 199);
+  EXPECT_EQ(stepper.cached_tokens(prompt, "b"), 200);
 }
 
 TEST_F(Clients, ARequestGetsAPlaceAtOnceWhileManyChoicesRunAndTheirAnswersDoNotChange) {

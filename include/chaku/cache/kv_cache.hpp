@@ -12,7 +12,7 @@ namespace chaku {
 struct CacheShape {
   int kv_heads = 0;
   int head_dim = 0;
-  /// How many positions a token sees, its own included; 0 for all. A session lets go of the pages behind them.
+  /// How many positions a token sees, its own included; 0 for all. A session frees the pages behind them.
   int window = 0;
 
   /// Compares the sizes alone: they decide whether a cache fits a layer, and the window only how much of it is kept.

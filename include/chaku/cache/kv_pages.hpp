@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -69,9 +70,13 @@ class KvPages {
 
   /// The window that `slide` keeps to; 0 for none.
   CHAKU_INLINE void set_window(int window);
-  /// Lets go of the pages that lie behind the window and its margin, now that `length` positions are committed.
+  /// Frees the pages that lie behind the window and its margin, now that `length` positions are committed.
   CHAKU_INLINE void slide(int length) noexcept;
-  /// Makes an empty cache one that has let go of all before `position`, which is the start of a page.
+  /// Whether a cache of `length` positions may hold only those from `position` on: its next token sees no other.
+  bool can_begin_at(std::uint32_t position, int length) const {
+    return position % page_positions == 0 && std::cmp_less_equal(position, window_start(window_, length));
+  }
+  /// Makes an empty cache one that has freed all before `position`, which is the start of a page.
   CHAKU_INLINE void start_at(int position) noexcept;
   /// Throws unless it still holds `position`.
   CHAKU_INLINE void require_kept(int position) const;

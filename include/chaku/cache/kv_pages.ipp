@@ -111,12 +111,13 @@ CHAKU_INLINE bool KvPages::must_copy_last_page() const {
 
 /// A window gives pages back as it takes others, but only those that no other cache holds become free.
 CHAKU_INLINE std::size_t KvPages::bytes_to_grow(int count, int chunk) const {
-  std::int64_t more = std::max(0, ceil_div(size_ + count, page_positions) - end_page());
+  std::int64_t more = std::max<std::int64_t>(0, ceil_div<std::int64_t>(size_ + count, page_positions) - end_page());
   const std::int64_t peak = peak_pages(window_, size_ + count, chunk);
   const bool slides = std::ssize(pages_) + more > peak;
   if (must_copy_last_page()) ++more;
   if (slides) {
-    const auto own = std::ranges::count_if(pages_, [](const auto& page) { return page.use_count() == 1; });
+    std::int64_t own = 0;
+    for (const auto& page : pages_) own += page.use_count() == 1 ? 1 : 0;
     more = std::clamp<std::int64_t>(peak - own, 0, more);
   }
   return more * page_bytes();

@@ -170,9 +170,7 @@ CHAKU_INLINE ReplyStream LanguageModel::reply_stream(std::span<const Token> prom
     generators.emplace_back(session, std::move(generation), [&show, &stream, i](const NewToken& token) {
       return show(i, stream.take(token)) && !stream.stopped();
     });
-    // Without logits, the last token is computed again.
-    replies[i].usage = {session.size(),
-                        std::min(session.computed(), session.size() - (session.state().has_logits ? 0 : 1))};
+    replies[i].usage = {session.size(), session.size() - session.tokens_to_compute()};
   }
   for (bool running = true; running;) {
     running = step(generators);

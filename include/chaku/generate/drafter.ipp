@@ -9,6 +9,7 @@
 #include "chaku/generate/drafter.hpp"
 #include "chaku/generate/prompt_lookup.hpp"
 #include "chaku/session/memory.hpp"
+#include "chaku/session/prefix_cache.hpp"
 
 namespace chaku {
 namespace detail {
@@ -33,7 +34,7 @@ class UserDrafter : public SequenceDrafter {
   GuessNext guess_next_;
 };
 
-/// A draft model, and its session of the last text that it read: a chat's next turn, or another fork of one prompt,
+/// A draft model, and its cache of the last text that it read: a chat's next turn, or another fork of one prompt,
 /// goes on from that. A thread that finds it locked does without.
 struct DraftModel {
   DraftModel(Model draft, int shared) : model(std::move(draft)), shared_tokens(shared) {}
@@ -41,8 +42,7 @@ struct DraftModel {
   Model model;
   int shared_tokens;
   std::mutex mutex;
-  std::optional<Session> last;
-  std::optional<std::string> last_client;
+  PrefixCache last{1};
 };
 
 class ModelDrafter : public SequenceDrafter {
@@ -66,22 +66,23 @@ class ModelDrafter : public SequenceDrafter {
   ModelDrafter(const ModelDrafter&) = delete;
   ModelDrafter& operator=(const ModelDrafter&) = delete;
   ~ModelDrafter() override {
-    const std::unique_lock lock(draft_->mutex, std::try_to_lock);
-    if (!lock || session_.computed() == 0) return;
-    draft_->last.emplace(std::move(session_));
-    draft_->last_client = std::move(client_);
+    try {
+      keep_cache();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): it is only a saving
+    }
   }
 
   Session* prepare(std::span<const Token> text, int tokens_left, const Cancel& cancel) override {
     is_paused_ = false;
     text_.clear();
-    std::ranges::copy_if(text, std::back_inserter(text_), [&](Token token) { return token < known_ids_; });
+    std::copy_if(text.begin(), text.end(), std::back_inserter(text_), [&](Token token) { return token < known_ids_; });
     // Guesses stop short of LongRoPE's other table, or each wrong one would have the whole text computed twice.
     const int short_context = draft_->model.config().rope.short_context;
     const bool changes_table = short_context > 0 && std::ssize(text_) == short_context + 1;
     is_ready_ = !text_.empty() && std::ssize(text_) <= session_.options().context && !changes_table;
     if (!is_ready_) return nullptr;
     session_.assign(text_);
+    if (std::exchange(is_first_guess_, false)) session_.checkpoint_if_recurrent();  // where a wrong guess goes back to
     if (pending() > short_lag) catch_up(tokens_left, cancel);
     return is_ready_ ? &session_ : nullptr;
   }
@@ -94,43 +95,45 @@ class ModelDrafter : public SequenceDrafter {
     return sampler_.predict(Logits(penalised_.data(), vocab_), text.size());
   }
 
+  void learn(std::span<const Token> /*text*/, Token /*next*/) override { is_first_guess_ = true; }
+
   std::size_t bytes(int length) const override {
     const SessionOptions& options = session_.options();
-    return is_paused_ ? 0 : cache_bytes(draft_->model, std::min(length, options.context), options.cache);
+    if (is_paused_) return 0;
+    const std::size_t plain = cache_bytes(draft_->model, std::min(length, options.context), options.cache);
+    const bool has_checkpoints = !session_.states().checkpoints().empty();
+    return has_checkpoints ? std::max(plain, session_.cache_bytes() + session_.states().bytes_to_grow(1, 1)) : plain;
   }
 
-  void pause() noexcept override {
-    session_.state().cache.truncate(0);
-    session_.state().has_logits = false;
+  void pause() noexcept override {  // NOLINT(bugprone-exception-escape): no callback holds this session
+    session_.clear_cache();
     is_paused_ = true;
   }
 
  private:
   static constexpr int short_lag = 16;
-  static constexpr int client_reuse_step = 64;
 
   int pending() const { return session_.size() - session_.computed(); }
 
+  /// Texts that no client has are kept apart from every client's.
+  std::string cache_owner() const { return client_ ? "client " + *client_ : ""; }
+
+  void keep_cache() {
+    if (const std::unique_lock lock(draft_->mutex, std::try_to_lock); lock) draft_->last.keep(cache_owner(), session_);
+  }
+
   void catch_up(int tokens_left, const Cancel& cancel) {
-    if (const std::unique_lock lock(draft_->mutex, std::try_to_lock);
-        lock && draft_->last && draft_->last_client == client_) {
-      Session fork = draft_->last->fork();
-      const int shared = fork.assign(text_);
-      if (client_) {
-        fork.state().cache.truncate(shared / client_reuse_step * client_reuse_step);
-        fork.state().has_logits = false;
-      }
-      if (fork.computed() > session_.computed()) session_ = std::move(fork);
+    if (const std::unique_lock lock(draft_->mutex, std::try_to_lock); lock) {
+      const int size = session_.size();
+      const Prefix hit = draft_->last.find({cache_owner(), session_, size, client_ ? 0 : size}).best;
+      if (hit.length > session_.computed()) session_.resume_from(*hit.cache, hit.length);
     }
+    if (client_) session_.checkpoint(session_.size() / hit_block * hit_block);
     // A prompt's token takes about a sixth of a step, and guesses save about half of the steps that are left.
     is_ready_ = pending() * relative_size_ / 6 <= std::max(1, tokens_left / 2);
     if (!is_ready_) return;
     session_.logits(cancel);
-    if (const std::unique_lock lock(draft_->mutex, std::try_to_lock); lock) {
-      draft_->last.reset();
-      draft_->last_client = client_;
-      draft_->last = session_.fork();
-    }
+    keep_cache();
   }
 
   std::shared_ptr<DraftModel> draft_;
@@ -143,7 +146,8 @@ class ModelDrafter : public SequenceDrafter {
   int known_ids_ = 0;  // a token beyond them, such as one that was added to the larger model, is left out
   std::vector<Token> text_;
   bool is_paused_ = false;
-  bool is_ready_ = false;  // the session holds the text
+  bool is_first_guess_ = true;  // of a step, so the text holds none yet
+  bool is_ready_ = false;       // the session holds the text
   std::vector<float> penalised_;
 };
 

@@ -171,7 +171,7 @@ inline Matrix embed(const Model& model, std::span<const std::vector<Token>> text
     }
     std::vector<detail::StepRequest> requests;
     for (Text& text : batch) {
-      requests.push_back({.session = &text.session.state(),
+      requests.push_back({.session = &text.session,
                           .hidden_from = text.pooler.first_position(text.session.size()),
                           .outputs = &text.hidden});
     }

@@ -44,6 +44,7 @@ inline bool is_library_error(const std::exception_ptr& error) {
     speculation_ = {options_.drafter->start({session, options_.sampling, penalty()}), detail::guess_limit(options_)};
   }
   reserve(std::min(tokens_left(), 4096));
+  session.checkpoint_if_recurrent();  // the next prompt may diverge from the reply anywhere
   stop_if_due();
 }
 
@@ -90,7 +91,7 @@ void Generator::stop_if_failed(const Check& check) {
 }
 
 /// Whether it needs a pass before its next token.
-CHAKU_INLINE bool Generator::is_waiting() const { return !done_ && !session_->state().has_logits; }
+CHAKU_INLINE bool Generator::is_waiting() const { return !done_ && !session_->has_logits(); }
 
 /// A pass with a prompt in it has no time to spare, so nothing is guessed then.
 CHAKU_INLINE void Generator::draft(std::span<Generator* const> generators, Generator& first) {
@@ -103,8 +104,7 @@ CHAKU_INLINE void Generator::draft(std::span<Generator* const> generators, Gener
   first.speculations_.clear();
   for (Generator* generator : generators) {
     if (generator->is_waiting() && generator->session_->computed() == generator->session_->size() - 1 &&
-        generator->speculation_.begin(generator->session_->state(), generator->tokens_left(),
-                                      generator->options_.cancel)) {
+        generator->speculation_.begin(*generator->session_, generator->tokens_left(), generator->options_.cancel)) {
       first.speculations_.push_back(&generator->speculation_);
     }
   }
@@ -113,7 +113,8 @@ CHAKU_INLINE void Generator::draft(std::span<Generator* const> generators, Gener
 }
 
 CHAKU_INLINE Generator* Generator::begin_pass(std::span<Generator* const> generators) {
-  const auto first = std::ranges::find(generators, false, &Generator::done_);
+  const auto first =
+      std::find_if(generators.begin(), generators.end(), [](const Generator* one) { return !one->done_; });
   if (first == generators.end()) return nullptr;
   std::vector<Session*>& batch = (*first)->batch_;
   batch.clear();
@@ -131,15 +132,15 @@ CHAKU_INLINE void Generator::run_pass(std::span<Generator* const> generators, st
   if (first == nullptr && others.empty()) return;
   if (others.empty()) draft(generators, *first);
 
-  Pass pass((others.empty() ? first->session_->model() : others.front().session->model).runtime());
+  Pass pass((others.empty() ? first->session_->model() : others.front().session->model()).runtime());
   detail::List<Generator*> waiting(pass, generators.size());
   detail::List<detail::StepRequest> requests(pass, generators.size() + others.size());
   bool is_decode = others.empty();
   for (Generator* generator : generators) {
     if (!generator->is_waiting()) continue;
-    is_decode = is_decode && generator->session_->computed() >= generator->session_->size() - 1;
+    is_decode = is_decode && generator->session_->computed() == generator->session_->size() - 1;
     waiting.push_back(generator);
-    requests.push_back({.session = &generator->session_->state(),
+    requests.push_back({.session = generator->session_,
                         .cancel = &generator->options_.cancel,
                         .draft = generator->speculation_.draft(),
                         .outputs = &generator->guess_logits_});
@@ -150,10 +151,10 @@ CHAKU_INLINE void Generator::run_pass(std::span<Generator* const> generators, st
   const double seconds = detail::steady_seconds() - start;
   std::copy(requests.begin() + waiting.size(), requests.end(), others.begin());
   int rows = 0;
-  for (const detail::StepRequest& request : requests) rows += 1 + request.session->cache.guesses();
+  for (const detail::StepRequest& request : requests) rows += 1 + request.guesses;
   for (int i = 0; i < waiting.size(); ++i) {
     if (is_decode) waiting[i]->speculation_.time_pass(rows, seconds);
-    waiting[i]->result_.guesses += requests[i].session->cache.guesses();
+    waiting[i]->result_.guesses += requests[i].guesses;
     waiting[i]->stop_if_failed([&] {
       if (requests[i].error) std::rethrow_exception(requests[i].error);
     });
@@ -163,13 +164,13 @@ CHAKU_INLINE void Generator::run_pass(std::span<Generator* const> generators, st
 /// Takes a token if the session has logits, and one more for each guess that turns out right. Each is chosen from the
 /// session just as it would be without speculation, so callbacks cannot tell the difference.
 CHAKU_INLINE void Generator::take_tokens() {
-  for (int guess = 1; session_->state().has_logits; ++guess) {
+  for (int guess = 1; session_->has_logits(); ++guess) {
     const NewToken token = choose();
     session_->append(token.id);
     emit(token);
     if (!accept_guess(guess)) break;
   }
-  session_->state().cache.roll_back();
+  session_->drop_guesses();
 }
 
 /// It also makes sure that `emit` can record the token without allocating.
@@ -191,7 +192,7 @@ CHAKU_INLINE Logits Generator::edited(std::span<const Token> text, const Logits&
   count_penalty_.apply(edited_);
   for (const auto& [token, bias] : options_.logit_bias) edited_[token] += bias;
   if (options_.edit_logits) {
-    const detail::Busy busy(session_->state().busy);
+    const detail::Busy busy = session_->hold();
     options_.edit_logits(text, edited_);
   }
   return {edited_.data(), logits.size()};
@@ -211,16 +212,12 @@ CHAKU_INLINE void Generator::emit(const NewToken& token) {
 CHAKU_INLINE bool Generator::accept_guess(int index) {
   if (done_ || index >= std::ssize(speculation_.draft())) return false;
   if (options_.cancel && options_.cancel()) stop(StopReason::cancelled);
-  detail::SessionState& session = session_->state();
-  if (done_ || session.cache.guesses() == 0 || session.size() != session.cache.size() + 1 ||
-      session.tokens.back() != speculation_.draft()[index]) {
+  if (done_ || session_->states().guesses() == 0 || session_->size() != session_->computed() + 1 ||
+      session_->tokens().back() != speculation_.draft()[index]) {
     return false;
   }
-  const auto logits = std::span(guess_logits_).subspan((index - 1) * session.logits.size(), session.logits.size());
-  detail::check_logits(logits);
-  std::copy(logits.begin(), logits.end(), session.logits.begin());
-  session.cache.commit(1, session.cache.guesses() - 1);
-  session.has_logits = true;
+  const std::size_t vocab = session_->last_logits().size();
+  session_->accept_guess(std::span(guess_logits_).subspan((index - 1) * vocab, vocab));
   ++result_.right_guesses;
   return true;
 }

@@ -32,7 +32,7 @@ inline Score score(Session& session, std::span<const Token> tokens, std::size_t 
   result.losses.reserve(text.size());
   // If the longer text takes LongRoPE's other table, so must the logits that predict its first token.
   const int length = session.size();
-  const bool repeats_last = length > 0 && !session.state().cache.serves(length + static_cast<int>(count));
+  const bool repeats_last = length > 0 && !session.states().serves(length + static_cast<int>(count));
   if (repeats_last) {
     text.insert(text.begin(), session.tokens().back());
     session.rewind(length - 1);

@@ -107,7 +107,7 @@ inline Comparison compare_text(const Session& like, const Session& reference, st
   detail::for_each_window(like.model(), text, options, [&](const auto& context, auto inputs, auto targets) {
     Session own = detail::session_like(like, context);
     Session other = detail::session_like(reference, context);
-    own.state().planned_size = other.state().planned_size = static_cast<int>(context.size() + inputs.size());
+    for (Session* session : {&own, &other}) session->plan_length(static_cast<int>(context.size() + inputs.size()));
     for (std::size_t first = 0; first < inputs.size(); first += most_rows) {
       const auto some = inputs.subspan(first, std::min(most_rows, inputs.size() - first));
       detail::add_losses(other, some, targets.subspan(first), result.reference,

@@ -29,7 +29,7 @@ class Speculation {
   CHAKU_INLINE Speculation(std::shared_ptr<SequenceDrafter> drafter, int most_guesses);
 
   /// Starts a step for a session that has one pending token. Returns false if it cannot guess.
-  CHAKU_INLINE bool begin(SessionState& session, int tokens_left, const Cancel& cancel);
+  CHAKU_INLINE bool begin(Session& session, int tokens_left, const Cancel& cancel);
 
   /// Makes the drafts of those that have begun, for a pass of `rows` sequences. `sessions` is scratch memory.
   CHAKU_INLINE static void draft_all(std::span<Speculation* const> all, int rows, std::vector<Session*>& sessions,
@@ -72,7 +72,7 @@ class Speculation {
   double probe_seconds_ = 0;  // that may be spent on probes; a slow one leaves a debt
 
   // Of this step:
-  SessionState* session_ = nullptr;
+  Session* session_ = nullptr;
   const Cancel* cancel_ = nullptr;
   int tokens_left_ = 0;
   std::vector<Token> text_;         // the session's, then all that was guessed

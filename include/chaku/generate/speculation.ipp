@@ -39,15 +39,17 @@ CHAKU_INLINE Speculation::Speculation(std::shared_ptr<SequenceDrafter> drafter, 
   confidences_.reserve(most_guesses);
 }
 
-CHAKU_INLINE bool Speculation::begin(SessionState& session, int tokens_left, const Cancel& cancel) {
-  if (drafter_ == nullptr || tokens_left < 2 || session.options.chunk < 2) return false;
+CHAKU_INLINE bool Speculation::begin(Session& session, int tokens_left, const Cancel& cancel) {
+  if (drafter_ == nullptr || tokens_left < 2 || session.options().chunk < 2) return false;
   session_ = &session;
   cancel_ = &cancel;
   tokens_left_ = tokens_left;
   is_drafting_ = true;
   attempt([&] {
-    text_.reserve(session.tokens.capacity() + most_guesses_);
-    text_.assign(session.tokens.begin(), session.tokens.end());
+    if (std::cmp_greater(session.size() + most_guesses_, text_.capacity())) {  // so that a step seldom allocates
+      text_.reserve(std::max(2 * session.size(), std::min(session.options().context, 1 << 15)) + most_guesses_);
+    }
+    text_.assign(session.tokens().begin(), session.tokens().end());
     start_ = text_.size() - 1;
   });
   return true;
@@ -65,7 +67,7 @@ CHAKU_INLINE void Speculation::end() {
 template <class Work>
 void Speculation::attempt(const Work& work) {
   try {
-    const Busy busy(session_->busy);
+    const Busy busy = session_->hold();
     work();
   } catch (...) {
     error_ = std::current_exception();
@@ -115,7 +117,7 @@ CHAKU_INLINE void Speculation::draft_all(std::span<Speculation* const> all, int 
 
 /// `peers` sequences share the time of a guess.
 CHAKU_INLINE bool Speculation::wants_guess(const Plan& plan, int peers) {
-  if (guesses_ == std::min({most_guesses_, tokens_left_ - 1, session_->options.chunk - 1})) return false;
+  if (guesses_ == std::min({most_guesses_, tokens_left_ - 1, session_->options().chunk - 1})) return false;
   if (drafter_->is_free()) return true;
   const double cost = plan.tokens_in(guess_seconds_.value()) / peers;
   if (calibration_.expected_gain(reached_, plan.row_price()) > cost) return true;
@@ -133,7 +135,7 @@ CHAKU_INLINE void Speculation::take_guess(Plan& plan, double shared_seconds, Clo
   if (std::exchange(is_probing_, false)) probe_seconds_ -= seconds + own_seconds_;
   is_drafting_ = guess.has_value();
   if (!guess) return;
-  const int vocab = session_->model.config().shape.vocab;
+  const int vocab = session_->model().config().shape.vocab;
   require(guess->token >= 0 && guess->token < vocab, "the drafter guessed the token ", guess->token,
           ", which is outside the vocabulary of 0 to ", vocab - 1);
   require(is_within(guess->confidence, 0, 1), "a guess's confidence must be from 0 to 1, not ", guess->confidence);

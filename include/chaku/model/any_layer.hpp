@@ -21,6 +21,8 @@ namespace chaku {
 ///
 ///   void visit(Visitor&) const                  lists all its blocks and settings. The last two below then follow.
 ///   CacheShape cache_shape() const              if it uses a KV cache, to which it then appends each row once
+///   std::unique_ptr<LayerState> make_state(CacheType) const
+///                                               an empty state of another kind, or null to go by `cache_shape`
 ///   void fill_cache(Pass&, Rows, Batch&) const  only what `forward` does to the cache. In the last layer it takes
 ///                                               the place of `forward` for tokens whose logits nobody wants.
 ///   void check_sizes() const                    throws unless its members fit each other
@@ -101,6 +103,9 @@ class AnyLayer {
     forward(pass, copy, batch);
   }
   CacheShape cache_shape() const { return cache_shape_; }
+  std::unique_ptr<LayerState> make_state(CacheType type) const {
+    return make_state_ != nullptr ? make_state_(layer_.get(), type) : nullptr;
+  }
   /// The layer's own, if it has one.
   void visit(Visitor& visitor) const {
     if (has_visit()) visit_(layer_.get(), visitor);
@@ -137,6 +142,11 @@ class AnyLayer {
       layer.check_sizes();
     }
     if constexpr (requires { layer.cache_shape(); }) cache_shape_ = layer.cache_shape();
+    if constexpr (requires { layer.make_state(CacheType{}); }) {
+      make_state_ = [](const void* held, CacheType type) -> std::unique_ptr<LayerState> {
+        return static_cast<const L*>(held)->make_state(type);
+      };
+    }
     forward_ = [](const void* held, Pass& pass, Rows x, Batch& batch) {
       static_cast<const L*>(held)->forward(pass, x, batch);
     };
@@ -180,6 +190,7 @@ class AnyLayer {
   std::uintptr_t type_ = 0;
   Run forward_ = nullptr;
   Run fill_cache_ = nullptr;
+  std::unique_ptr<LayerState> (*make_state_)(const void*, CacheType) = nullptr;
   void (*visit_)(const void*, Visitor&) = nullptr;
   void (*describe_)(const void*, Config&) = nullptr;
   std::uint64_t (*fingerprint_)(const void*) = nullptr;

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
+#include "chaku/cache/session_cache.hpp"
 #include "chaku/model/model_parts.hpp"
-#include "chaku/session/session_cache.hpp"
 
 namespace chaku::detail {
 

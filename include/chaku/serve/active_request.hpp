@@ -6,15 +6,14 @@
 #include <exception>
 #include <memory>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "chaku/serve/prefix_cache.hpp"
 #include "chaku/serve/response_stream.hpp"
 #include "chaku/serve/token_scores.hpp"
+#include "chaku/session/prefix_cache.hpp"
 
 namespace chaku::detail {
 
@@ -44,7 +43,7 @@ class ActiveRequest {
     } else {
       if (request.score_prompt) unread_from_ = 0;
       start_generating(llm, request, prompt, reading);
-      add_checkpoint(session_.size());  // a next turn or a second try may diverge from the reply anywhere
+      session_.checkpoint();  // a next turn or a second try may diverge from the reply anywhere
     }
   }
   ActiveRequest(const ActiveRequest&) = delete;
@@ -63,71 +62,57 @@ class ActiveRequest {
   /// A document that was embedded is seldom sent again, and would push conversations out of the prefix cache.
   bool is_worth_caching() const { return !pooler_; }
 
-  /// The last token has to run, as a cache holds no logits.
   PrefixQuery query() const {
-    return {client_, session_.tokens(), is_reading() ? unread_from_ : session_.size() - 1, held_, end_tokens_};
+    return {client_, session_, is_reading() ? unread_from_ : session_.size(), held_, end_tokens_};
   }
   /// How many of its tokens another request may take, once they are computed.
   int hit_for(const PrefixQuery& other) const {
-    if (other.client != client_ || !other.can_use(session_.state().cache)) return 0;
+    if (other.client != client_ || !other.can_use(session_.states())) return 0;
     return other.hit_in(session_.tokens(), {&response_.usage.prompt_tokens, 1});
   }
 
+  /// With a checkpoint there, its cache can later take the place of the one that it began from.
   void use_cache(Prefix prefix) {
     if (prefix.length == 0) return;
-    SessionCache copy = *prefix.cache;
-    copy.truncate(prefix.length);
-    session_.state().cache = std::move(copy);
+    session_.resume_from(*prefix.cache, prefix.length);
+    keep_hit(prefix.length);
   }
   /// Moves its cache to `prefixes`, as it ends or is paused.
   void give_up_cache(PrefixCache& prefixes) {
     const int length = session_.computed();
     std::vector<int> ends{response_.usage.prompt_tokens};
     if (is_done() && length > ends.front()) ends.push_back(length);
-    if (is_worth_caching()) prefixes.keep(client_, session_.state(), length, std::move(ends));
+    if (is_worth_caching()) prefixes.keep(client_, session_, std::move(ends));
     held_ = std::max(held_, length);
-    session_.state().cache.truncate(0);
-    session_.state().cache.shrink_to_fit();
+    session_.clear_cache();
     if (generator_ && !is_done()) generator_->pause();
   }
 
-  /// A checkpoint is a length at which its cache goes to the prefix cache, before sliding windows move on from there.
-  /// Without windows a cache serves all its prefixes, and needs none.
-  void add_checkpoint(int length) {
-    if (is_worth_caching() && session_.state().cache.has_window()) checkpoints_.insert(length);
+  /// Asks for a checkpoint where a later prompt may diverge, or at the last place before that where a hit may end.
+  void add_checkpoint(int length) { keep_hit(last_boundary(session_.tokens().first(length), end_tokens_)); }
+  /// Asks for one at the end of a hit.
+  void keep_hit(int length) {
+    if (is_worth_caching()) session_.checkpoint(length);
   }
-  /// The most tokens that a step may compute, if its next checkpoint is to be within a rewind's reach afterwards.
-  int longest_step() const {
-    const int chunk = session_.options().chunk;
-    return checkpoints_.empty() ? chunk
-                                : std::clamp(*checkpoints_.begin() + rewind_margin - session_.computed(), 1, chunk);
-  }
-  /// Gives `prefixes` the checkpoints that it has reached.
-  void keep_checkpoints(PrefixCache& prefixes) {
-    while (!checkpoints_.empty() && *checkpoints_.begin() <= session_.computed()) {
-      const int length = checkpoints_.extract(checkpoints_.begin()).value();
-      prefixes.keep(client_, session_.state(), length, {response_.usage.prompt_tokens});
-    }
-  }
+  bool free_checkpoint() { return session_.free_checkpoint(); }
 
   /// The memory that its cache has yet to take, for all its pending tokens and a step's guesses.
   std::size_t bytes_wanted() const {
     const int length = std::min(session_.size() + most_guesses_, session_.options().context);
-    return session_.state().cache.bytes_to_grow(length - session_.computed(), session_.options().chunk);
+    return session_.states().bytes_to_grow(length - session_.computed(), session_.options().chunk, most_guesses_);
   }
 
   /// The memory that it holds beside its pages: its tokens, their page tables, its results, rows of logits, and its
   /// drafter's cache.
   std::size_t own_bytes() const {
-    const SessionState& state = session_.state();
     // The sampler and the penalties have two rows between them, from its first token on.
     const std::size_t rows = 1 + (has_begun_ && generator_ ? 2 + most_guesses_ : 0);
     const std::size_t scores = response_.scores.size() + response_.prompt_scores.size();
     // The reader's channel may hold the results a second time.
     const std::size_t results =
         (reply_ ? reply_->text().size() : 0) + scores * (sizeof(ScoredToken) + top_tokens_ * sizeof(TokenScore));
-    return (rows * state.logits.size() + hidden_.capacity()) * sizeof(float) + 2 * results +
-           (state.tokens.size() + response_.usage.new_tokens) * sizeof(Token) + state.cache.table_bytes() +
+    return (rows * session_.last_logits().size() + hidden_.capacity()) * sizeof(float) + 2 * results +
+           (session_.tokens().size() + response_.usage.new_tokens) * sizeof(Token) + session_.states().table_bytes() +
            (generator_ ? generator_->drafter_bytes() : 0);
   }
 
@@ -140,7 +125,7 @@ class ActiveRequest {
 
   /// Its part of a step while it reads.
   StepRequest reading_step() {
-    return {.session = &session_.state(), .cancel = &cancel_, .hidden_from = unread_from_, .outputs = &hidden_};
+    return {.session = &session_, .cancel = &cancel_, .hidden_from = unread_from_, .outputs = &hidden_};
   }
 
   void take_hidden_states(const StepRequest& step) {
@@ -216,7 +201,7 @@ class ActiveRequest {
     ++response_.usage.new_tokens;
     std::vector<ScoredToken>& scores = response_.scores;
     if (scores_tokens_) {
-      scores.push_back(with_top_tokens({token.id, token.log_probability}, session_.state().logits, top_tokens_));
+      scores.push_back(with_top_tokens({token.id, token.log_probability}, session_.last_logits(), top_tokens_));
     }
     channel_->send(reply_->take(token), std::span(scores).last(scores_tokens_ ? 1 : 0));
     return !reply_->stopped();
@@ -237,7 +222,6 @@ class ActiveRequest {
       return;
     }
     channel_->send({}, {}, response_.prompt_scores);
-    session_.state().cache.truncate(session_.size() - 1);  // now, so that `bytes_wanted` counts the last token's page
   }
 
   std::shared_ptr<Channel> channel_ = std::make_shared<Channel>();
@@ -249,7 +233,6 @@ class ActiveRequest {
   bool scores_tokens_;
   Cancel cancel_;
   Response response_;
-  std::set<int> checkpoints_;
   int held_ = 0;  // the most positions that its cache had when it was given up
   bool has_begun_ = false;
   bool has_stopped_ = false;  // by `stop`

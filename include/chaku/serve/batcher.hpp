@@ -13,19 +13,19 @@
 #include "chaku/serve/active_request.hpp"
 #include "chaku/serve/engine_options.hpp"
 #include "chaku/serve/pacer.hpp"
-#include "chaku/serve/prefix_cache.hpp"
 #include "chaku/serve/shares.hpp"
 #include "chaku/session/memory.hpp"
+#include "chaku/session/prefix_cache.hpp"
 
 namespace chaku::detail {
 
 /// Continuous batching: decides which requests each step serves. It runs on one thread.
 ///
 /// Requests begin once their prompts' pages fit: first those whose `Shares` are least, and among those in order of
-/// arrival. When memory runs out, the prefix cache gives way first, and then a request with the largest share is
-/// paused: its cache moves to the prefix cache, and it computes again whatever is evicted meanwhile. The same happens
-/// to make room for one with a smaller share. No sequence is longer than the whole budget holds, so the oldest always
-/// goes on.
+/// arrival. When memory runs out, the prefix cache gives way first, then checkpoints, and then a request with the
+/// largest share is paused: its cache moves to the prefix cache, and it computes again whatever is evicted meanwhile.
+/// The same happens to make room for one with a smaller share. No sequence is longer than the whole budget holds, so
+/// the oldest always goes on.
 class Batcher {
  public:
   /// Requests move between lists without allocating, and stay where they are in memory.
@@ -33,7 +33,7 @@ class Batcher {
 
   Batcher(const Model& model, const EngineOptions& options, const CachePool& pool, Clock clock = steady_seconds)
       : pool_(pool),
-        page_bytes_(cache_bytes(model, 1, options.cache)),
+        page_bytes_(page_bytes_of(model, options.cache)),
         records_bytes_(model.config().shape.layers * page_record_bytes),
         max_running_(options.max_running),
         clock_(clock) {}
@@ -51,7 +51,6 @@ class Batcher {
       fit_running();
       admit();
       if (!running_.empty()) run_paced();
-      for (ActiveRequest& request : running_) request.keep_checkpoints(prefixes_);
       retire(running_);
       make_room(0);  // for the new entries of the prefix cache
     } catch (...) {  // the engine's own lists have found no memory
@@ -84,6 +83,13 @@ class Batcher {
   static constexpr int worth_waiting_for = 2 * page_positions;
   /// What each page of each layer has on the heap, to count its owners and to free it: 3% of a small 4-bit page.
   static constexpr std::size_t page_record_bytes = 96;
+
+  /// What a page more of positions takes. Where no state grows so early, what the first one takes stands in for it.
+  static std::size_t page_bytes_of(const Model& model, CacheType type) {
+    const std::size_t first = cache_bytes(model, page_positions, type);
+    const std::size_t second = cache_bytes(model, 2 * page_positions, type) - first;
+    return std::max<std::size_t>(1, second > 0 ? second : first);
+  }
 
   void retire(Requests& requests) {
     for (auto next = requests.begin(); next != requests.end();) {
@@ -118,7 +124,9 @@ class Batcher {
       for (const ActiveRequest& request : running_) pages += request.bytes_wanted();
       const std::size_t wanted = pages + pages / page_bytes_ * records_bytes_ + prefixes_.bytes() + spare;
       if (wanted <= pool_.budget()) return true;
-      if (!prefixes_.evict(ceil_div(wanted - pool_.budget(), page_bytes_))) return false;
+      if (prefixes_.evict(ceil_div(wanted - pool_.budget(), page_bytes_))) continue;
+      const auto frees_one = [](ActiveRequest& request) { return request.free_checkpoint(); };
+      if (std::none_of(running_.rbegin(), running_.rend(), frees_one)) return false;
     }
   }
 
@@ -150,7 +158,7 @@ class Batcher {
       if (wait_for_others(request->query(), prefix.length)) continue;
       request->use_cache(prefix);
       // Two texts diverge here, as after a system prompt, so a third may well do the same.
-      if (shared >= prefix.length + worth_waiting_for) request->add_checkpoint(shared);
+      if (shared >= prefix.length + worth_waiting_for) request->keep_hit(shared);
       shares.reset();
       if (!make_way_for(*request)) {
         request->give_up_cache(prefixes_);
@@ -177,7 +185,7 @@ class Batcher {
   PrefixMatch longest_prefix(const PrefixQuery& query) const {
     PrefixMatch match = prefixes_.find(query);
     for (const ActiveRequest& other : running_) {
-      match.offer(other.session().state().cache, std::min(other.hit_for(query), other.session().computed()));
+      query.offer(other.session().states(), std::min(other.hit_for(query), other.session().computed()), match);
     }
     return match;
   }
@@ -188,7 +196,7 @@ class Batcher {
       if (!other.is_worth_caching()) continue;
       const int shared = other.hit_for(query);
       if (shared < at_hand + worth_waiting_for || shared <= other.session().computed()) continue;
-      other.add_checkpoint(shared);
+      other.keep_hit(shared);
       return true;
     }
     return false;
@@ -206,7 +214,6 @@ class Batcher {
     const auto streams = static_cast<int>(batch.size());
     int allowed = running_.front().session().options().chunk;
     if (streams > 0 && !prompts.empty()) allowed = std::min(allowed, pacer_.prompt_tokens(streams, depth));
-    for (const ActiveRequest* request : prompts) allowed = std::min(allowed, request->longest_step());
     if (std::ssize(prompts) > allowed) {
       const Shares shares(running_);
       std::ranges::stable_sort(prompts, {}, [&](const ActiveRequest* request) { return shares.of(*request); });

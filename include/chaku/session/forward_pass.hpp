@@ -22,9 +22,9 @@ struct Entry {
 /// It appends each entry's tokens to its cache, and leaves it to the caller to commit them or roll them back.
 class ForwardPass {
  public:
-  ForwardPass(Pass& pass, const ModelImpl& network, std::span<const Entry> entries)
+  ForwardPass(Pass& pass, const ModelImpl& model, std::span<const Entry> entries)
       : pass_(pass),
-        impl_(network),
+        impl_(model),
         x_(embed(entries)),
         entries_(pass, entries.size()),
         sequences_(pass, entries.size()) {
@@ -76,7 +76,10 @@ class ForwardPass {
 
   void run_layer(int index, bool is_last) {
     const AnyLayer& layer = impl_.layers[index];
-    for (int i = 0; i < sequences_.size(); ++i) sequences_[i].cache = entries_[i]->cache->layer(index);
+    for (int i = 0; i < sequences_.size(); ++i) {
+      sequences_[i].state = entries_[i]->cache->state(index);
+      sequences_[i].cache = entries_[i]->cache->kv_cache(index);
+    }
     const auto is_here = [&](const PlacedHook& hook) { return hook.layer == index; };
     if (is_last && layer.has_fill_cache() && std::none_of(impl_.hooks.begin(), impl_.hooks.end(), is_here)) {
       fill_cache_of_unwanted(layer, index);
@@ -104,8 +107,7 @@ class ForwardPass {
       const int rows = whole.rows - entries_[i]->wanted;
       if (rows == 0) continue;
       std::copy(x_.row(whole.row), x_.row(whole.row + rows), x.row(row));
-      unwanted.push_back(
-          {row, rows, whole.position, whole.cache, whole.tokens.first(rows), whole.error, whole.is_long});
+      unwanted.push_back(slice(whole, 0, rows, row));
       row += rows;
     }
     if (row == 0) return;
@@ -114,10 +116,21 @@ class ForwardPass {
     check_appended(batch, index);
   }
 
+  /// `rows` of a sequence's rows, from its `first` on, once they are at `row` of a batch.
+  static Sequence slice(Sequence sequence, int first, int rows, int row) {
+    sequence.row = row;
+    sequence.rows = rows;
+    sequence.position += first;
+    sequence.tokens = sequence.tokens.subspan(first, rows);
+    return sequence;
+  }
+
   static void check_appended(const Batch& batch, int layer) {
     batch.for_each_sequence([&](const Sequence& sequence) {
-      require(sequence.cache == nullptr || sequence.cache->size() == sequence.position + sequence.rows, "layer ", layer,
-              " has a cache_shape(), so it must append each of its rows to the cache once");
+      if (sequence.state == nullptr || sequence.state->size() == sequence.position + sequence.rows) return;
+      fail(ErrorCode::bad_argument, "layer ", layer,
+           sequence.cache != nullptr ? " has a cache_shape(), so it must append each of its rows to the cache once"
+                                     : " has a make_state(), so it must add each of its rows to the state once");
     });
   }
 
@@ -132,8 +145,7 @@ class ForwardPass {
       const int dropped = old.rows - rows;
       if (old.row + dropped > row) std::copy(x_.row(old.row + dropped), x_.row(old.row + old.rows), x_.row(row));
       entries_[kept] = entries_[i];
-      sequences_[kept++] = {row,       rows,       old.position + dropped, old.cache, old.tokens.last(rows),
-                            old.error, old.is_long};
+      sequences_[kept++] = slice(old, dropped, rows, row);
       row += rows;
     }
     if (row == x_.rows) return;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 
 #include "chaku/model/model.hpp"
 #include "chaku/model/validate.hpp"
@@ -11,41 +12,29 @@ namespace chaku {
 
 namespace detail {
 
-/// Over all layers, the memory of `pages(window)` pages.
-template <class Pages>
-std::size_t bytes_of_pages(const Model& model, CacheType type, const Pages& pages) {
-  const SessionCache& empty = impl_of(model).empty_cache(type);
-  std::size_t bytes = 0;
-  for (int layer = 0; layer < empty.layers(); ++layer) {
-    if (const KvCache<>* cache = empty.layer(layer))
-      bytes += cache->pages().page_bytes() * pages(cache->shape().window);
-  }
-  return bytes;
-}
-
-template <class Pages>
-std::size_t bytes_of_pages(const Config& config, CacheType type, const Pages& pages) {
+/// The cache of a model that is yet to be made, whose layers all have KV caches and differ only in their windows.
+[[gnu::cold]] inline SessionCache empty_cache_for(const Config& config, CacheType type) {
   validate(config);
-  const std::size_t page_bytes = KvPages(config.shape.kv_heads, config.shape.head_dim, type).page_bytes();
-  std::size_t bytes = 0;
-  for (int layer = 0; layer < config.shape.layers; ++layer) bytes += page_bytes * pages(window_of(config, layer));
-  return bytes;
+  SessionCache cache(type);
+  for (int layer = 0; layer < config.shape.layers; ++layer) {
+    cache.add_layer(nullptr, {config.shape.kv_heads, config.shape.head_dim, window_of(config, layer)});
+  }
+  return cache;
 }
 
-inline void check_positions(int positions) {
+inline int checked_positions(int positions) {
   require(positions >= 0, "a count of positions cannot be negative, as ", positions, " is");
+  return positions;
 }
 
-/// Each gives a function from a layer's window to a count of its pages.
-inline auto pages_kept_at(int positions) {
-  check_positions(positions);
-  return [=](int window) { return kept_pages(window, positions); };
-}
-
-inline auto peak_pages_up_to(int positions, int chunk) {
-  check_positions(positions);
+inline std::size_t peak_bytes(const SessionCache& empty, int positions, int chunk) {
   validate_chunk(chunk);
-  return [=](int window) { return peak_pages(window, positions, chunk); };
+  return empty.bytes_to_grow(checked_positions(positions), chunk);
+}
+
+/// `peak_cache_bytes` for layers that are in no model.
+inline std::size_t peak_state_bytes(std::span<const AnyLayer> layers, int positions, const SessionOptions& options) {
+  return peak_bytes(SessionCache(layers, options.cache), positions, options.chunk);
 }
 
 /// An estimate of the scratch memory of a pass over `tokens` tokens, and of its logits.
@@ -65,24 +54,25 @@ inline std::size_t scratch_bytes(const Config& config, int tokens) {
 }  // namespace detail
 
 /// The memory of a session's cache once it has computed `positions` tokens, over all layers and in whole pages. A layer
-/// with a sliding window counts only the pages that it keeps.
+/// with a sliding window counts only the pages that it keeps, and a recurrent layer its state twice: a pass writes one
+/// copy while it reads the other. Checkpoints come on top.
 inline std::size_t cache_bytes(const Model& model, int positions, CacheType type = CacheType::f16) {
-  return detail::bytes_of_pages(model, type, detail::pages_kept_at(positions));
+  return detail::impl_of(model).empty_cache(type).bytes_at(detail::checked_positions(positions));
 }
 
-/// The same for a model that is yet to be made, whose layers differ only in their windows.
+/// The same for a model that is yet to be made, whose layers all have KV caches and differ only in their windows.
 inline std::size_t cache_bytes(const Config& config, int positions, CacheType type = CacheType::f16) {
-  return detail::bytes_of_pages(config, type, detail::pages_kept_at(positions));
+  return detail::empty_cache_for(config, type).bytes_at(detail::checked_positions(positions));
 }
 
 /// The most that the cache takes on its way to `positions` tokens, and so what a `CachePool` needs for it. A layer with
 /// a sliding window also holds a chunk's pages during a pass. Without windows, this is `cache_bytes`.
 inline std::size_t peak_cache_bytes(const Model& model, int positions, const SessionOptions& options = {}) {
-  return detail::bytes_of_pages(model, options.cache, detail::peak_pages_up_to(positions, options.chunk));
+  return detail::peak_bytes(detail::impl_of(model).empty_cache(options.cache), positions, options.chunk);
 }
 
 inline std::size_t peak_cache_bytes(const Config& config, int positions, const SessionOptions& options = {}) {
-  return detail::bytes_of_pages(config, options.cache, detail::peak_pages_up_to(positions, options.chunk));
+  return detail::peak_bytes(detail::empty_cache_for(config, options.cache), positions, options.chunk);
 }
 
 }  // namespace chaku

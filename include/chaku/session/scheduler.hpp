@@ -6,15 +6,19 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
-#include "chaku/session/session_state.hpp"
+#include "chaku/model/model.hpp"
 
-// The one way in to the network. Prefill, decode, batches, generation, speculation and scoring all call `run_step`.
+namespace chaku {
+class Session;
+}  // namespace chaku
+
+// The one way in to the model. Prefill, decode, batches, generation, speculation and scoring all call `run_step`.
 namespace chaku::detail {
 
 /// What one session, which has no logits yet, asks of a step: that its pending tokens be computed. If the last of them
 /// is, the session gets its logits.
 struct StepRequest {
-  SessionState* session;
+  Session* session;
   const Cancel* cancel = nullptr;  ///< polled between layers; it ends this request alone
 
   /// For speculation: the session's one pending token, then guesses at what follows. Those that run stay uncommitted
@@ -27,6 +31,7 @@ struct StepRequest {
 
   /// Set by the step if this request failed or was cancelled. Its tokens then stay pending.
   std::exception_ptr error{};
+  int guesses = 0;  ///< set by the step: how many of the draft's guesses ran
 };
 
 /// One pass over sessions of one model. Its budget of tokens is the smallest of `budget` and their chunks: each gets a

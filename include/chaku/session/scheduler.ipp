@@ -5,6 +5,7 @@
 #include "chaku/base/finite.hpp"
 #include "chaku/session/forward_pass.hpp"
 #include "chaku/session/scheduler.hpp"
+#include "chaku/session/session.hpp"
 
 namespace chaku::detail {
 
@@ -34,107 +35,157 @@ class StepRun {
   StepRun(Pass& pass, std::span<StepRequest> requests, int budget)
       : pass_(pass),
         requests_(requests),
-        impl_(impl_of(requests.front().session->model)),
-        entries_(pass, requests.size()) {
-    for (const StepRequest& request : requests) request.session->busy.require_clear();
+        impl_(impl_of(requests.front().session->model())),
+        entries_(pass, requests.size()),
+        results_(pass, requests.size()) {
+    for (const StepRequest& request : requests) request.session->state_.busy.require_clear();
     for (StepRequest& request : requests) {
-      SessionState& session = *request.session;
+      SessionState& session = request.session->state_;
       session.busy.set(true);
       session.fit_cache();
-      session.cache.truncate(session.size() - 1);  // after a rewind, the last token runs again to give its logits
-      const auto pending = std::span<const Token>(session.tokens).subspan(session.cache.size());
-      std::span<const Token> draft = request.draft;  // cut where its guesses would call for LongRoPE's other table
-      while (draft.size() > 1 && !session.cache.serves(session.cache.size() + static_cast<int>(draft.size()))) {
-        draft = draft.first(draft.size() - 1);
-      }
-      entries_.push_back({&session.cache, draft.empty() ? pending : draft, 0, request.cancel, &request.error});
+      session.cache.truncate(session.cache.resume_point_for_logits(session.size()));
+      const std::span<const Token> tokens = tokens_for(request);
+      if (!tokens.empty()) entries_.push_back({&session.cache, tokens, 0, request.cancel, &request.error});
+      results_.push_back({tokens.empty() ? nullptr : entries_.end() - 1});
       budget = std::min(budget, session.options.chunk);
     }
     share_budget(entries_, budget);
-    for (int i = 0; i < entries_.size(); ++i) {
-      const StepRequest& request = requests[i];
-      if (request.session->options.pool) reserve(entries_[i], !request.draft.empty());
-      const auto count = static_cast<int>(entries_[i].tokens.size());
-      const int first_wanted = request.hidden_from >= 0 ? request.hidden_from : request.session->size() - 1;
-      entries_[i].wanted = std::clamp(request.session->cache.size() + count - first_wanted, 0, count);
+    for (int i = 0; i < results_.size(); ++i) {
+      if (results_[i].entry != nullptr) prepare(requests[i], *results_[i].entry);
     }
   }
   StepRun(const StepRun&) = delete;
   StepRun& operator=(const StepRun&) = delete;
   ~StepRun() {
     for (const StepRequest& request : requests_) {
-      if (request.session->cache.guesses() == 0) request.session->cache.roll_back();
-      request.session->busy.set(false);
+      SessionState& session = request.session->state_;
+      if (request.error || session.cache.guesses() == 0) session.cache.roll_back();
+      session.busy.set(false);
     }
   }
 
   void run(const Cancel& cancel) {
-    const Scratch hidden = ForwardPass(pass_, impl_, entries_).run(cancel);
-    const Rows wanted = hand_out_hidden(hidden);
-    const Scratch logits(pass_, wanted.rows, impl_.config.shape.vocab);
-    impl_.write_logits(pass_, wanted, logits);
-    for (int i = 0, row = 0; i < entries_.size(); ++i) {
+    const int width = impl_.config.shape.hidden;
+    const Scratch hidden =
+        entries_.size() > 0 ? ForwardPass(pass_, impl_, entries_).run(cancel) : Scratch(pass_, 0, width);
+    const Scratch last(pass_, share_out(hidden), width);
+    for (float* to = last.data; const Result& result : results_) {
+      to = std::copy_n(result.hidden.begin(), std::size_t{1} * result.logit_rows * width, to);
+    }
+    const Scratch logits(pass_, last.rows, impl_.config.shape.vocab);
+    impl_.write_logits(pass_, last, logits);
+    for (int i = 0, row = 0; i < results_.size(); row += results_[i++].logit_rows) {
       StepRequest& request = requests_[i];
-      if (request.error) continue;
-      const int rows = request.hidden_from >= 0 ? 0 : entries_[i].wanted;
       try {
-        finish(request, static_cast<int>(entries_[i].tokens.size()), logits.middle(row, rows));
+        if (!request.error) finish(request, results_[i], logits.middle(row, results_[i].logit_rows));
       } catch (...) {
         request.error = std::current_exception();
       }
-      row += rows;
     }
   }
 
  private:
-  /// A sequence takes all its pages from its pool before the pass, so that two cannot each take half of the last ones
-  /// and both fail. A draft that finds no room goes on without its guesses.
+  /// What the pass gives one request.
+  struct Result {
+    Entry* entry;                     ///< null if no token has to run, as the session has the last one's hidden state
+    std::span<const float> hidden{};  ///< of the entry's wanted tokens, or that one
+    int logit_rows = 0;               ///< all of those rows, or none
+  };
+
+  /// A draft is cut where its guesses would call for LongRoPE's other table, and a prompt to reach a checkpoint.
+  static std::span<const Token> tokens_for(const StepRequest& request) {
+    const SessionCache& cache = request.session->states();
+    std::span<const Token> draft = request.draft;
+    while (draft.size() > 1 && !cache.serves(cache.size() + static_cast<int>(draft.size()))) {
+      draft = draft.first(draft.size() - 1);
+    }
+    if (!draft.empty()) return draft;
+    const std::span<const Token> pending = request.session->tokens().subspan(cache.size());
+    return pending.first(std::min<std::size_t>(pending.size(), cache.longest_pass()));
+  }
+
+  /// A sequence takes all its memory before the pass, so that two cannot each take half of a pool's last pages and both
+  /// fail. If the pool is full, it does without its guesses, and then without its checkpoints.
   static void reserve(Entry& entry, bool is_draft) {
+    for (bool is_reserved = false; !is_reserved;) {
+      const auto count = static_cast<int>(entry.tokens.size());
+      try {
+        entry.cache->reserve(count, is_draft ? count - 1 : 0);
+        is_reserved = true;
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::pool_full) throw;
+        if (is_draft && count > 1) {
+          entry.tokens = entry.tokens.first(1);
+        } else if (!entry.cache->free_checkpoint()) {
+          throw;
+        }
+      }
+    }
+  }
+
+  /// A state that cannot go back cannot run its last token again, so it always keeps that token's hidden state.
+  static void prepare(StepRequest& request, Entry& entry) {
     try {
-      entry.cache->reserve(static_cast<int>(entry.tokens.size()));
+      reserve(entry, !request.draft.empty());
     } catch (...) {
-      if (is_draft && entry.tokens.size() > 1) {
-        entry.tokens = entry.tokens.first(1);
-        return reserve(entry, false);
-      }
-      *entry.error = std::current_exception();
+      request.error = std::current_exception();
     }
+    const auto count = static_cast<int>(entry.tokens.size());
+    const int first_wanted = request.hidden_from >= 0 ? request.hidden_from : request.session->size() - 1;
+    const int fewest = entry.cache->rewind_margin() == 0 ? 1 : 0;
+    entry.wanted = std::clamp(entry.cache->size() + count - first_wanted, fewest, count);
   }
 
-  /// Gives the hidden states to those that asked for them, and returns the rest, which become logits.
-  Rows hand_out_hidden(const Rows& hidden) const {
-    int kept = 0;
-    for (int i = 0, row = 0; i < entries_.size(); ++i) {
+  /// Finds each request's hidden states, and returns how many rows of them become logits.
+  int share_out(const Rows& hidden) {
+    int logit_rows = 0;
+    for (int i = 0, row = 0; i < results_.size(); ++i) {
       if (requests_[i].error) continue;
-      const int end = row + entries_[i].wanted;
-      if (requests_[i].hidden_from >= 0) {
-        requests_[i].outputs->assign(hidden.row(row), hidden.row(end));
+      const Session& session = *requests_[i].session;
+      Result& result = results_[i];
+      if (const Entry* const entry = result.entry) {
+        result.hidden = {hidden.row(row), hidden.row(row + entry->wanted)};
+        row += entry->wanted;
+        const bool has_last = session.computed() + std::ssize(entry->tokens) >= session.size();
+        result.logit_rows = has_last && requests_[i].hidden_from < 0 ? entry->wanted : 0;
       } else {
-        if (kept < row) std::copy(hidden.row(row), hidden.row(end), hidden.row(kept));
-        kept += end - row;
+        result.hidden = session.states().output();
+        result.logit_rows = 1;
       }
-      row = end;
+      logit_rows += result.logit_rows;
     }
-    return hidden.middle(0, kept);
+    return logit_rows;
   }
 
-  static void finish(const StepRequest& request, int tokens, const Rows& logits) {
-    SessionState& session = *request.session;
-    const int guesses = request.draft.empty() ? 0 : tokens - 1;
-    if (guesses > 0) request.outputs->assign(logits.row(1), logits.row(logits.rows));
+  void finish(StepRequest& request, const Result& result, const Rows& logits) const {
+    SessionState& session = request.session->state_;
+    const std::size_t width = impl_.config.shape.hidden;
     if (logits.rows > 0) {
-      require_logits(session.model.config());
+      require_logits(impl_.config);
       check_logits({logits.data, logits.row(1)});
-      std::copy(logits.data, logits.row(1), session.logits.data());
-      session.has_logits = true;
     }
-    session.cache.commit(tokens - guesses, guesses);
+    if (result.entry != nullptr) {
+      const auto tokens = static_cast<int>(result.entry->tokens.size());
+      const int guesses = request.draft.empty() ? 0 : tokens - 1;
+      if (guesses > 0) request.outputs->assign(logits.row(1), logits.row(logits.rows));
+      if (request.hidden_from >= 0) {
+        const bool is_reached = session.cache.size() + tokens > request.hidden_from;
+        request.outputs->assign(is_reached ? result.hidden.begin() : result.hidden.end(), result.hidden.end());
+      }
+      const std::size_t kept = std::min(result.hidden.size(), (1 + guesses) * width);
+      session.cache.commit(tokens - guesses, result.hidden.last(kept), guesses);
+      request.guesses = guesses;
+    }
+    if (logits.rows == 0) return;
+    std::copy(logits.data, logits.row(1), session.logits.data());
+    session.has_logits = true;
   }
 
   Pass& pass_;
   std::span<StepRequest> requests_;
   const ModelImpl& impl_;
-  List<Entry> entries_;  // one to each request
+  List<Entry> entries_;   // of the requests that have tokens to run
+  List<Result> results_;  // one to each request
 };
 
 CHAKU_INLINE void run_step(Pass& pass, std::span<StepRequest> requests, const Cancel& cancel, int budget) {

@@ -3,11 +3,16 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "chaku/base/compiled.hpp"
 #include "chaku/session/session_state.hpp"
 
 namespace chaku {
+
+namespace detail {
+class StepRun;
+}  // namespace detail
 
 /// What `Session::evaluate` shows of some consecutive positions. The views last until the callback returns.
 struct Outputs {
@@ -16,7 +21,7 @@ struct Outputs {
   MatrixView logits;  ///< [rows, vocabulary]; a row predicts the token after its own
 };
 
-/// One sequence: its tokens, their KV cache, and the logits after the last. It keeps its model alive.
+/// One sequence: its tokens, each layer's state for them, and the logits after the last. It keeps its model alive.
 ///
 /// Editing the tokens (`append`, `assign`, `rewind`) computes nothing; tokens stay pending until logits are asked for.
 /// With LongRoPE, an edit that takes the length across `RopeConfig::short_context` makes them all pending.
@@ -52,10 +57,19 @@ class Session {
   /// Returns that prefix's length. Going back to it is a `rewind`.
   CHAKU_INLINE int assign(std::span<const Token> tokens);
 
-  /// Keeps the first `length` tokens. Layers with a sliding window keep their pages for a rewind of 128 tokens. A
-  /// longer one may empty the cache: all the tokens are then pending, and give the same logits when they are computed
-  /// again.
+  /// Keeps the first `length` tokens. The cache goes back to the latest position from which every layer can resume: a
+  /// sliding window can within 128 tokens, a recurrent layer cannot at all, and both can at a checkpoint. The tokens
+  /// after that position are pending, and give the same logits when they are computed again.
   CHAKU_INLINE void rewind(int length);
+
+  /// Makes `position` one that a rewind can go back to, on any model. If it is pending, that is done once it has been
+  /// computed; if the layers have already moved too far past it, nothing is. Beyond `SessionOptions::checkpoints`,
+  /// older ones are thinned out.
+  CHAKU_INLINE void checkpoint(int position);
+  void checkpoint() { checkpoint(size()); }
+
+  /// Frees the cache and its checkpoints. All the tokens are then pending.
+  CHAKU_INLINE void clear_cache();
 
   /// A copy that shares this session's cache pages until either writes to one.
   Session fork() const { return *this; }
@@ -64,6 +78,10 @@ class Session {
   int size() const { return state_.size(); }
   /// How many of the tokens are in the cache; the rest are pending.
   int computed() const { return state_.cache.size(); }
+  /// How many tokens `logits()` would run: the pending ones, and after some rewinds the last one again.
+  int tokens_to_compute() const { return has_logits() ? 0 : size() - states().resume_point_for_logits(size()); }
+  /// Whether `logits()` would return at once.
+  bool has_logits() const { return state_.has_logits; }
   const Model& model() const { return state_.model; }
   /// As given, but with `context` filled in.
   const SessionOptions& options() const { return state_.options; }
@@ -71,13 +89,32 @@ class Session {
   /// The keys and values of the `computed()` tokens in one layer, as a copy that shares the pages. A layer with a
   /// sliding window holds them from `first_kept()` on.
   CHAKU_INLINE KvCache<> cache(int layer) const;
-  /// The memory of the cache pages. A page shared by n sessions counts 1/n, so that sums over sessions are right.
-  std::size_t cache_bytes() const { return state_.cache.share_of_bytes(); }
+  /// The memory of the layers' states and the checkpoints. What n sessions share counts 1/n, so that sums are right.
+  std::size_t cache_bytes() const { return state_.cache.bytes(); }
 
-  detail::SessionState& state() { return state_; }
-  const detail::SessionState& state() const { return state_; }
+  // The rest is for the library's own loops.
+
+  const detail::SessionCache& states() const { return state_.cache; }
+  /// Takes a copy of `other`, which has computed the first `length` of this session's tokens, in place of its cache.
+  CHAKU_INLINE void resume_from(detail::SessionCache other, int length);
+  /// Takes a checkpoint at the end if some layer cannot go back at all, for work that may have to be taken back.
+  void checkpoint_if_recurrent() {
+    if (states().rewind_margin() == 0) checkpoint();
+  }
+  bool free_checkpoint() { return state_.cache.free_checkpoint(); }
+  /// Commits the one pending token, which the last pass computed as a guess, with the `logits` after it.
+  CHAKU_INLINE void accept_guess(std::span<const float> logits);
+  void drop_guesses() noexcept { state_.cache.roll_back(); }
+  /// The logits that were computed last, whatever has been appended since.
+  std::span<const float> last_logits() const { return state_.logits; }
+  /// For a text that comes in pieces, all of which are to take the LongRoPE table of the whole `length`.
+  void plan_length(int length) { state_.planned_size = length; }
+  /// While the result lives, the user's code cannot change or run the session.
+  [[nodiscard]] detail::Busy hold() { return detail::Busy(state_.busy); }
 
  private:
+  friend class detail::StepRun;
+
   CHAKU_INLINE void replace_from(int position, std::span<const Token> tokens);
   CHAKU_INLINE void visit_outputs(int first, const std::function<void(const Outputs&)>& visit, const Cancel& cancel);
 
@@ -91,6 +128,9 @@ class Session {
 CHAKU_INLINE void advance_all(std::span<Session* const> sessions, const Cancel& cancel = {});
 
 namespace detail {
+
+/// How many tokens both texts begin with.
+CHAKU_INLINE int common_prefix(std::span<const Token> first, std::span<const Token> second);
 
 /// Throws unless the sessions can be one batch.
 CHAKU_INLINE void check_batch(std::span<Session* const> sessions);

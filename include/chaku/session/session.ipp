@@ -20,8 +20,9 @@ CHAKU_INLINE Session::Session(Model model, const SessionOptions& options)
   detail::validate_chunk(options.chunk);
   detail::require(options.context >= 0 && options.context <= context, "a context of ", options.context,
                   " tokens is outside the model's range of 1 to ", context);
+  detail::require(options.checkpoints >= 0, "the number of checkpoints must be 0 or more, not ", options.checkpoints);
   if (options.context == 0) state_.options.context = context;
-  if (options.pool) state_.cache.draw_on(detail::budget_of(*options.pool));
+  if (options.pool) state_.cache.draw_on(*options.pool);
 }
 
 /// A session that is busy is copied, as its pass still needs it.
@@ -38,6 +39,9 @@ CHAKU_INLINE Session& Session::operator=(Session other) {
 CHAKU_INLINE Logits Session::prefill(std::span<const Token> tokens, const Cancel& cancel) {
   detail::require(!tokens.empty(), "the prompt is empty: give at least one token");
   const int length = size();
+  const std::ptrdiff_t pending = length - computed() + std::ssize(tokens);
+  if (pending > std::min(options().chunk, states().longest_pass()))
+    checkpoint_if_recurrent();  // one pass undoes itself
   append(tokens);
   try {
     return logits(cancel);
@@ -52,6 +56,7 @@ CHAKU_INLINE void Session::evaluate(std::span<const Token> tokens, const std::fu
   detail::require(!tokens.empty(), "the prompt is empty: give at least one token");
   detail::require(visit != nullptr, "the visitor is empty: give a function, or call prefill");
   const int length = size();
+  checkpoint_if_recurrent();
   append(tokens);
   try {
     visit_outputs(length, visit, cancel);
@@ -67,8 +72,7 @@ CHAKU_INLINE Logits Session::logits(const Cancel& cancel) {
 }
 
 CHAKU_INLINE int Session::assign(std::span<const Token> tokens) {
-  const auto shared = std::mismatch(tokens.begin(), tokens.end(), state_.tokens.begin(), state_.tokens.end()).first;
-  const auto kept = static_cast<int>(shared - tokens.begin());
+  const int kept = detail::common_prefix(tokens, state_.tokens);
   replace_from(kept, tokens.subspan(kept));
   return kept;
 }
@@ -79,11 +83,40 @@ CHAKU_INLINE void Session::rewind(int length) {
   replace_from(length, {});
 }
 
+CHAKU_INLINE void Session::checkpoint(int position) {
+  state_.busy.require_clear();
+  detail::require(position >= 0 && position <= size(), "cannot take a checkpoint at position ", position,
+                  " in a session of ", size(), " tokens");
+  state_.cache.add_checkpoint(position, options().checkpoints);
+}
+
+CHAKU_INLINE void Session::clear_cache() {
+  state_.busy.require_clear();
+  state_.has_logits = false;
+  state_.cache.truncate(0);
+  state_.cache.shrink_to_fit();
+}
+
+CHAKU_INLINE void Session::resume_from(detail::SessionCache other, int length) {
+  other.cut(length);
+  for (const detail::SessionCheckpoint& own : states().checkpoints())
+    other.add_checkpoint(own.position, options().checkpoints);
+  state_.cache = std::move(other);
+  state_.has_logits = false;
+}
+
+CHAKU_INLINE void Session::accept_guess(std::span<const float> logits) {
+  detail::check_logits(logits);
+  state_.cache.commit_guess();
+  std::copy(logits.begin(), logits.end(), state_.logits.begin());
+  state_.has_logits = true;
+}
+
 CHAKU_INLINE KvCache<> Session::cache(int layer) const {
   const int layers = state_.cache.layers();
   detail::require(layer >= 0 && layer < layers, "there is no layer ", layer, ": the model has 0 to ", layers - 1);
-  detail::require(state_.cache.layer(layer) != nullptr, "layer ", layer, " uses no cache");
-  KvCache<> copy = *state_.cache.layer(layer);
+  detail::require(states().kv_cache(layer) != nullptr, "layer ", layer, " uses no cache of keys and values");
+  KvCache<> copy = *states().kv_cache(layer);
   copy.rewind(computed());
   return copy;
 }
@@ -103,9 +136,12 @@ CHAKU_INLINE void Session::replace_from(int position, std::span<const Token> tok
     storage.assign(own.begin(), own.end());
     storage.swap(own);
   }
-  // With no token after them, the last of those that stay must run again to give its logits.
-  const bool loses_last = tokens.empty() && position < size() && !state_.cache.can_resume_at(position - 1);
-  if (position < size()) state_.cache.truncate(loses_last ? 0 : position);
+  if (position < size()) {
+    state_.cache.cut(position);
+    // With no token after them, the last of those that stay may have to run again to give its logits.
+    const int point = state_.cache.resume_point_for_logits(position);
+    if (tokens.empty() && point < position - 1) state_.cache.truncate(point);
+  }
   if (position < size() || !tokens.empty()) state_.has_logits = false;
   if (length > own.size()) own.resize(length);
   for (const Token token : tokens) own[position++] = token;
@@ -122,7 +158,7 @@ CHAKU_INLINE void Session::visit_outputs(int first, const std::function<void(con
   std::vector<float> states;
   std::vector<float> scores(static_cast<std::size_t>(std::min(size() - first, most_rows)) * shape.vocab);
   while (computed() < size()) {
-    detail::StepRequest request{.session = &state_, .hidden_from = first, .outputs = &states};
+    detail::StepRequest request{.session = this, .hidden_from = first, .outputs = &states};
     {
       Pass pass(model().runtime());
       detail::run_step(pass, {&request, 1}, cancel);
@@ -144,6 +180,11 @@ CHAKU_INLINE void Session::visit_outputs(int first, const std::function<void(con
   state_.has_logits = true;
 }
 
+CHAKU_INLINE int detail::common_prefix(std::span<const Token> first, std::span<const Token> second) {
+  return static_cast<int>(std::mismatch(first.begin(), first.end(), second.begin(), second.end()).first -
+                          first.begin());
+}
+
 CHAKU_INLINE void detail::check_batch(std::span<Session* const> sessions) {
   for (auto at = sessions.begin(); at != sessions.end(); ++at) {
     require(*at != nullptr, "a batch holds a null session");
@@ -156,16 +197,16 @@ CHAKU_INLINE void detail::check_batch(std::span<Session* const> sessions) {
 CHAKU_INLINE void advance_all(std::span<Session* const> sessions, const Cancel& cancel) {
   detail::check_batch(sessions);
   std::exception_ptr first_error;
-  std::vector<const detail::SessionState*> failed;
+  std::vector<const Session*> failed;
   const auto is_waiting = [&](const Session* session) {
-    return !session->state().has_logits && std::find(failed.begin(), failed.end(), &session->state()) == failed.end();
+    return !session->has_logits() && std::find(failed.begin(), failed.end(), session) == failed.end();
   };
   while (std::any_of(sessions.begin(), sessions.end(), is_waiting)) {
     detail::check_batch(sessions);  // again, as a callback may have changed a session that sat out the last step
     Pass pass(sessions.front()->model().runtime());
     detail::List<detail::StepRequest> requests(pass, sessions.size());
     for (Session* session : sessions) {
-      if (is_waiting(session)) requests.push_back({&session->state()});
+      if (is_waiting(session)) requests.push_back({session});
     }
     detail::run_step(pass, requests, cancel);
     for (const detail::StepRequest& request : requests) {

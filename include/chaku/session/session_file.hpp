@@ -18,8 +18,8 @@ struct RestoredSession {
   std::string note{};  ///< as it was given to `save_session`
 };
 
-/// Saves the session's tokens and cache, with a `note` of any bytes for the caller's own state. It computes nothing.
-/// If this throws, an old file at `path` is as it was.
+/// Saves the session's tokens and its layers' states, with a `note` of any bytes for the caller's own state. It
+/// computes nothing. If this throws, an old file at `path` is as it was.
 CHAKU_INLINE void save_session(const Session& session, const std::filesystem::path& path, std::string_view note = {});
 
 /// Opens a file that `save_session` wrote with the same model, on any back end. The cache keeps the type that it was

@@ -6,55 +6,40 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/base/hash.hpp"
+#include "chaku/cache/kv_state.hpp"
 #include "chaku/model/validate.hpp"
-#include "chaku/os/atomic_file.hpp"
-#include "chaku/os/file.hpp"
 #include "chaku/session/session_file.hpp"
 #include "chaku/session/session_fingerprint.hpp"
 #include "chaku/session/session_header.hpp"
+#include "chaku/session/session_records.hpp"
 
 namespace chaku {
 
 namespace detail {
 
-/// Reads a file's records in order. Each ends in a checksum that is seeded with the one before.
-class RecordReader {
- public:
-  explicit RecordReader(const File& file) : file_(file) {}
-
-  template <class T, std::size_t Extent>
-  void read(std::span<T, Extent> record) {
-    std::uint64_t stored = 0;
-    file_.read(offset_, record.size_bytes(), record.data());
-    file_.read(offset_ + record.size_bytes(), sizeof stored, &stored);
-    checksum_ = hash(std::as_bytes(record), checksum_);
-    if (stored != checksum_) file_.reject("is damaged: the checksum of the record at byte ", offset_, " is wrong");
-    offset_ += record.size_bytes() + sizeof stored;
-  }
-
- private:
-  const File& file_;
-  std::uint64_t offset_ = 0;
-  std::uint64_t checksum_ = 0;
-};
-
 /// A cache is saved in the oldest version that can hold it, which the most releases open.
-inline SessionHeader header_for(const CacheLayout& layout, bool has_lost_pages) {
-  const auto bits = static_cast<std::uint32_t>(layout.value_bits);
-  if (has_lost_pages) return {.version = windowed_session_version, .value_size = bits};
-  if (layout.is_quantised()) return {.version = 2, .value_size = bits};
-  return {.version = 1, .value_size = bits / 8};
+inline std::uint32_t oldest_version_for(const SessionCache& cache) {
+  if (!cache.has_only_kv_caches()) return stateful_session_version;
+  for (int layer = 0; layer < cache.layers(); ++layer) {
+    if (cache.kv_cache(layer) != nullptr && cache.kv_cache(layer)->first_kept() > 0) return windowed_session_version;
+  }
+  return layout_of(cache.type()).is_quantised() ? 2 : 1;
+}
+
+inline std::uint32_t value_size_in(std::uint32_t version, const CacheLayout& layout) {
+  return layout.value_bits / (version == 1 ? 8 : 1);
 }
 
 inline const CacheLayout* stored_layout(const SessionHeader& header) {
-  const auto is_it = [&](const CacheLayout& layout) {
-    const SessionHeader own = header_for(layout, header.version == windowed_session_version);
-    return own.version == header.version && own.value_size == header.value_size;
-  };
-  const auto* const found = std::find_if(cache_layouts.begin(), cache_layouts.end(), is_it);
-  return found != cache_layouts.end() ? found : nullptr;
+  for (const CacheLayout& layout : cache_layouts) {
+    const bool is_allowed = header.version > 2 || layout.is_quantised() == (header.version == 2);
+    if (is_allowed && value_size_in(header.version, layout) == header.value_size) return &layout;
+  }
+  return nullptr;
 }
+
+/// In versions 1 to 3, each layer has one of these or nothing.
+inline KvState* kv_state(const SessionCache& cache, int layer) { return static_cast<KvState*>(cache.state(layer)); }
 
 [[noreturn]] inline void reject_other_model(const File& file, const ModelImpl& network) {
   const auto lacks_one = [](const AnyLayer& layer) { return !layer.has_fingerprint(); };
@@ -80,7 +65,7 @@ inline SessionHeader read_session_header(const File& file, RecordReader& records
     fail(ErrorCode::unsupported, file.name(), " is a session file of version ", header.version,
          ", and this chaku reads versions 1 to ", latest_session_version, ": it is from a newer release, or damaged");
   }
-  records.read(std::span(&header, 1));
+  records.read_values(&header, 1);
 
   const Shape& shape = model.config().shape;
   if (static_cast<int>(header.layers) != shape.layers || static_cast<int>(header.kv_heads) != shape.kv_heads ||
@@ -93,49 +78,48 @@ inline SessionHeader read_session_header(const File& file, RecordReader& records
   return header;
 }
 
-/// For each layer, the first position that it holds.
-inline std::vector<std::uint32_t> first_positions(const SessionCache& cache) {
-  std::vector<std::uint32_t> firsts(cache.layers());
-  for (int layer = 0; layer < cache.layers(); ++layer) {
-    if (cache.layer(layer) != nullptr) firsts[layer] = cache.layer(layer)->first_kept();
-  }
-  return firsts;
-}
-
-/// Reads the same, and checks that each layer holds all that its next token sees.
+/// Reads the first position that each layer holds, and checks that it holds all that its next token sees.
 inline std::vector<std::uint32_t> read_first_positions(const File& file, RecordReader& records,
                                                        const SessionHeader& header, const SessionCache& empty) {
   std::vector<std::uint32_t> firsts(empty.layers());
-  if (header.version == windowed_session_version) records.read(std::span(firsts));
+  if (header.version == windowed_session_version) records.read_values(firsts.data(), firsts.size());
   const auto next = static_cast<int>(std::min<std::uint32_t>(header.cached, max_context));
   for (int layer = 0; layer < empty.layers(); ++layer) {
-    const int window = empty.layer(layer) != nullptr ? empty.layer(layer)->shape().window : 0;
-    if (firsts[layer] % page_positions != 0 || std::cmp_greater(firsts[layer], window_start(window, next))) {
+    const KvCache<>* const cache = empty.kv_cache(layer);
+    if (firsts[layer] != 0 && (cache == nullptr || !cache->pages().can_begin_at(firsts[layer], next))) {
       file.reject("is damaged: the cache of layer ", layer, " cannot begin at position ", firsts[layer]);
     }
   }
   return firsts;
 }
 
-/// Checks the counts against the file's size, so that they can be trusted.
+inline void check_size(const File& file, std::uint64_t size) {
+  if (file.size() == size) return;
+  file.reject(file.size() < size ? "is cut off" : "is damaged", ": it has ", file.size(), " bytes instead of ", size);
+}
+
+/// Checks the counts against the file's size, so that they can be trusted. Of version 4's states, only the layers know
+/// the sizes.
 inline void check_session_size(const File& file, const SessionHeader& header, std::span<const std::uint32_t> firsts,
                                const SessionCache& empty) {
   constexpr std::uint64_t checksum = sizeof(std::uint64_t);
   std::uint64_t size = sizeof header + header.note_bytes + std::uint64_t{sizeof(Token)} * header.tokens + 3 * checksum;
+  if (header.version == stateful_session_version) {
+    if (file.size() < size) file.reject("is cut off: it ends at byte ", file.size());
+    return;
+  }
   if (header.version == windowed_session_version) size += firsts.size_bytes() + checksum;
   for (int layer = 0; layer < empty.layers(); ++layer) {
-    if (empty.layer(layer) == nullptr) continue;
+    if (empty.kv_cache(layer) == nullptr) continue;
     const std::uint64_t positions = header.cached - firsts[layer];
-    const std::uint64_t position_bytes = empty.layer(layer)->pages().position_bytes();
+    const std::uint64_t position_bytes = empty.kv_cache(layer)->pages().position_bytes();
     if (positions > file.size() / position_bytes) file.reject("is cut off: it ends at byte ", file.size());
     size += positions * position_bytes + ceil_div<std::uint64_t>(positions, session_record_positions) * checksum;
   }
-  if (file.size() != size) {
-    file.reject(file.size() < size ? "is cut off" : "is damaged", ": it has ", file.size(), " bytes instead of ", size);
-  }
+  check_size(file, size);
 }
 
-inline RestoredSession restore_session(const Model& model, const File& file, SessionOptions options) {
+[[gnu::cold]] inline RestoredSession restore_session(const Model& model, const File& file, SessionOptions options) {
   RecordReader records(file);
   const SessionHeader header = read_session_header(file, records, model);
   const auto within_context = [](std::uint32_t count) {
@@ -147,6 +131,9 @@ inline RestoredSession restore_session(const Model& model, const File& file, Ses
   if (!usable) reject_other_model(file, impl_of(model));
   options.cache = stored_layout(header)->type;
   const SessionCache& empty = impl_of(model).empty_cache(options.cache);
+  if (empty.has_only_kv_caches() == (header.version == stateful_session_version)) {
+    records.reject("its header is not consistent");
+  }
   const std::vector<std::uint32_t> firsts = read_first_positions(file, records, header, empty);
   check_session_size(file, header, firsts, empty);
   RestoredSession restored{Session(model, options)};
@@ -155,28 +142,29 @@ inline RestoredSession restore_session(const Model& model, const File& file, Ses
   }
 
   restored.note.resize(header.note_bytes);
-  records.read(std::span(restored.note));
+  records.read_values(restored.note.data(), restored.note.size());
   std::vector<Token> tokens(header.tokens);
-  records.read(std::span(tokens));
+  records.read_values(tokens.data(), tokens.size());
   for (const Token token : tokens) {
     if (token < 0 || token >= model.config().shape.vocab) file.reject("is damaged: the model has no token ", token);
   }
   restored.session.append(tokens);
 
-  std::vector<std::byte> record;
-  SessionCache& cache = restored.session.state().cache;
-  for (int layer = 0; layer < cache.layers(); ++layer) {
-    if (cache.layer(layer) == nullptr) continue;
-    KvPages& pages = cache.layer(layer)->pages();
-    pages.start_at(static_cast<int>(firsts[layer]));
-    while (const int count = std::min(session_record_positions, cached - pages.size())) {
-      record.resize(pages.position_bytes() * count);
-      records.read(std::span(record));
-      pages.import_rows(count, record.data());
+  SessionCache cache = restored.session.states();
+  if (header.version == stateful_session_version) {
+    const int hidden = model.config().shape.hidden;
+    if (read_states(records, cache, cached, hidden, options.checkpoints)) check_size(file, records.offset());
+  } else {
+    Snapshot own{LayerStates(cache.layers()), {}};
+    for (int layer = 0; layer < cache.layers(); ++layer) {
+      if (cache.state(layer) == nullptr) continue;
+      auto state = std::make_unique<KvState>(*kv_state(cache, layer));
+      state->load_rows(records, static_cast<int>(firsts[layer]), cached);
+      own.states[layer] = std::move(state);
     }
+    cache.restore(cached, std::move(own), {}, 0);
   }
-  cache.commit_restored(cached);
-  cache.truncate(*usable);
+  restored.session.resume_from(std::move(cache), *usable);
   return restored;
 }
 
@@ -187,10 +175,9 @@ CHAKU_INLINE void save_session(const Session& session, const std::filesystem::pa
   detail::require(note.size() <= detail::max_session_note_bytes, "a session's note has ", note.size(),
                   " bytes, over the limit of ", detail::max_session_note_bytes);
   const Shape& shape = session.model().config().shape;
-  const detail::SessionCache& cache = session.state().cache;
-  const std::vector<std::uint32_t> firsts = detail::first_positions(cache);
-  const bool has_lost_pages = std::ranges::max(firsts) > 0;
-  detail::SessionHeader header = detail::header_for(detail::layout_of(session.options().cache), has_lost_pages);
+  const detail::SessionCache& cache = session.states();
+  detail::SessionHeader header{.version = detail::oldest_version_for(cache)};
+  header.value_size = detail::value_size_in(header.version, detail::layout_of(cache.type()));
   header.fingerprint = detail::cache_fingerprint(detail::impl_of(session.model()), cache.is_long());
   header.layers = shape.layers;
   header.kv_heads = shape.kv_heads;
@@ -200,25 +187,22 @@ CHAKU_INLINE void save_session(const Session& session, const std::filesystem::pa
   header.note_bytes = static_cast<std::uint32_t>(note.size());
 
   detail::AtomicFile file(path);
-  std::uint64_t checksum = 0;
-  const auto write_record = [&](auto record) {
-    checksum = detail::hash(std::as_bytes(record), checksum);
-    file.write(std::as_bytes(record));
-    file.write(std::as_bytes(std::span(&checksum, 1)));
-  };
-  write_record(std::span(&header, 1));
-  if (has_lost_pages) write_record(std::span(firsts));
-  write_record(std::span(note));
-  write_record(session.tokens());
-  std::vector<std::byte> record;
-  for (int layer = 0; layer < cache.layers(); ++layer) {
-    if (cache.layer(layer) == nullptr) continue;
-    const detail::KvPages& pages = cache.layer(layer)->pages();
-    for (int first = pages.first(); first < cache.size(); first += detail::session_record_positions) {
-      const int count = std::min(detail::session_record_positions, cache.size() - first);
-      record.resize(pages.position_bytes() * count);
-      pages.export_rows(first, count, record.data());
-      write_record(std::span(record));
+  detail::RecordWriter records(file);
+  records.write_values(&header, 1);
+  if (header.version == detail::windowed_session_version) {
+    std::vector<std::uint32_t> firsts(cache.layers());
+    for (int layer = 0; layer < cache.layers(); ++layer) {
+      if (cache.state(layer) != nullptr) firsts[layer] = cache.kv_cache(layer)->first_kept();
+    }
+    records.write_values(firsts.data(), firsts.size());
+  }
+  records.write_values(note.data(), note.size());
+  records.write(std::as_bytes(session.tokens()));
+  if (header.version == detail::stateful_session_version) {
+    detail::write_states(records, cache);
+  } else {
+    for (int layer = 0; layer < cache.layers(); ++layer) {
+      if (cache.state(layer) != nullptr) detail::kv_state(cache, layer)->save_rows(records, cache.size());
     }
   }
   file.commit();

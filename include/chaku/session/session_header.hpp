@@ -24,9 +24,9 @@ static_assert(sizeof(SessionHeader) == 48 && std::endian::native == std::endian:
 
 /// The version whose header is followed by the first position that each layer holds.
 inline constexpr std::uint32_t windowed_session_version = 3;
-inline constexpr std::uint32_t latest_session_version = 3;
-/// The positions in one record of the cache, which is all of it that is held at once.
-inline constexpr int session_record_positions = 64;
+/// The version for a model some of whose layers make their own states. It holds checkpoints too.
+inline constexpr std::uint32_t stateful_session_version = 4;
+inline constexpr std::uint32_t latest_session_version = 4;
 inline constexpr std::size_t max_session_note_bytes = std::size_t{1} << 30;
 
 }  // namespace chaku::detail

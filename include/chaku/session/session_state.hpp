@@ -16,6 +16,7 @@ struct SessionOptions {
   int chunk = 512;  ///< the most tokens in one pass, which bounds the scratch memory
   /// Where the cache's pages come from; null for no limit. Set it to a pool's address: `.pool = &pool`.
   CachePoolPtr pool{};
+  int checkpoints = 8;  ///< the most that it keeps; see `Session::checkpoint`
 };
 
 namespace detail {
@@ -54,7 +55,7 @@ class Busy {
   BusyFlag& flag_;
 };
 
-/// What a `Session` holds. The scheduler, generation and session files work on this. Whenever the user's code runs it
+/// What a `Session` holds. Only it and the scheduler work on this. Whenever the user's code runs it
 /// is whole: the cache holds the first of the tokens, and the logits, if there are any, follow the last.
 struct SessionState {
   Model model;

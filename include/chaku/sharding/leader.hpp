@@ -45,9 +45,12 @@ class Leader final : public OtherRanks {
     sequences_.clear();
     List<std::shared_ptr<const int>> new_ids(pass, entries.size());
     for (const Entry& entry : entries) {
-      const KvPages& pages = entry.cache->layer(0)->pages();
+      const KvPages& pages = oldest_pages(*entry.cache);
       const std::shared_ptr<const int>& old = pages.remote_id();
-      const bool is_sole_owner = old.use_count() == entry.cache->layers();
+      bool is_sole_owner = old.use_count() == entry.cache->layers();
+      for (int layer = 0; layer < entry.cache->layers(); ++layer) {
+        is_sole_owner = is_sole_owner && entry.cache->kv_cache(layer)->pages().remote_id() == old;
+      }
       new_ids.push_back(is_sole_owner ? nullptr : new_id());
       sequences_.push_back({.cache = is_sole_owner ? *old : *new_ids.end()[-1],
                             .position = entry.cache->size(),
@@ -68,7 +71,7 @@ class Leader final : public OtherRanks {
     for (int i = 0; i < new_ids.size(); ++i) {
       SessionCache& cache = *entries[i].cache;
       for (int layer = 0; new_ids[i] && layer < cache.layers(); ++layer) {
-        cache.layer(layer)->pages().set_remote_id(new_ids[i]);
+        cache.kv_cache(layer)->pages().set_remote_id(new_ids[i]);
       }
     }
     return std::move(*x);
@@ -110,6 +113,15 @@ class Leader final : public OtherRanks {
  private:
   static std::span<std::byte> bytes_of(const Rows& x) {
     return std::as_writable_bytes(std::span(x.data, x.row(x.rows)));
+  }
+
+  /// Those whose number names the others' copy of the whole cache. After a rewind to a checkpoint, the layers with a
+  /// window have the checkpoint's number, and the rest still have a later one.
+  static const KvPages& oldest_pages(const SessionCache& cache) {
+    for (int layer = 0; layer < cache.layers(); ++layer) {
+      if (const KvPages& pages = cache.kv_cache(layer)->pages(); pages.window() > 0) return pages;
+    }
+    return cache.kv_cache(0)->pages();
   }
 
   std::shared_ptr<const int> new_id() {
