@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "chaku/chaku.hpp"
+#include "support/allocations.hpp"
 #include "support/errors.hpp"
+#include "support/reference.hpp"
 #include "support/toy_model.hpp"
 
 namespace chaku::test {
@@ -123,6 +125,61 @@ TEST(PreNormLayer, OfAttentionGivesTheBitsOfTheDenseAndTheExpertLayer) {
   auto narrow = pre_norm(model.layer(0), model.layer(0).ffn);
   narrow.ffn_norm = RmsNorm<>(Vector::Ones(8));
   EXPECT_THAT([&] { AnyLayer{narrow}; }, fails(ErrorCode::bad_argument, "ffn_norm is 8, but must be 32"));
+}
+
+/// A convolution, the toy model's two layers, and a convolution again.
+Decoder<> hybrid_model() {
+  const Model toy = toy_model();
+  const DecoderLayer<> llama = toy.layer(0);
+  const ShortConv conv(Linear<>(noise(96, 32, 1, 0.25F)), noise(32, 3, 2), Vector(), Linear<>(noise(32, 32, 3, 0.25F)));
+  const PreNormLayer<ShortConv, SwiGlu<>> layer{llama.attention_norm, conv, llama.ffn_norm, llama.ffn};
+  return {toy.embedding(), {layer, llama, toy.layer(1), layer}, toy.norm(), toy.output(), {.runtime = toy.runtime()}};
+}
+
+TEST(PreNormLayer, OfAConvolutionComputesItsBlocksInASession) {
+  const Model hybrid = hybrid_model();
+  const Model model = hybrid.with_layers({hybrid.layers()[0]});
+  const auto layer = model.layer<PreNormLayer<ShortConv, SwiGlu<>>>(0);
+  const Runtime& runtime = model.runtime();
+  const std::vector<Token> ids = some_tokens(20);
+  RecurrentState state(layer.mixer.state_floats());
+  Matrix x = model.embedding()(runtime, ids);
+  x += layer.mixer(runtime, layer.mixer_norm(runtime, x), state);
+  x += layer.ffn(runtime, layer.ffn_norm(runtime, x));
+  const Exact expected = exact(model.output()(runtime, model.norm()(runtime, x)));
+
+  Session session(model, {.chunk = 7});
+  EXPECT_TRUE(is_close(session.prefill(std::span(ids).first(19)).transpose(), expected.row(18), 1e-4));
+  EXPECT_TRUE(is_close(session.decode(ids[19]).transpose(), expected.row(19), 1e-4));
+}
+
+TEST(PreNormLayer, OfAConvolutionAllocatesNothingInDecode) {
+  Session session(hybrid_model());
+  if (session.model().runtime().backend() == "eigen") GTEST_SKIP() << "its attention allocates";
+  session.prefill(some_tokens(3));
+  session.decode(1);
+  const std::size_t before = allocated_bytes();
+  while (session.size() < 16) session.decode(2);
+  EXPECT_EQ(allocated_bytes(), before);
+}
+
+TEST(PreNormLayer, WithoutAttentionIsSkippedByWhatDescribesAttention) {
+  const Model model = hybrid_model();
+  Shape shape = toy_config().shape;
+  shape.layers = 4;
+  EXPECT_EQ(model.config().shape, shape);
+  EXPECT_TRUE(model.config().ropes.empty());
+  EXPECT_EQ(model.fingerprint(), 0xfd8f52bef132a4f3U);  // with every compiler
+
+  const std::vector<Token> ids = some_tokens(5);
+  const std::vector<Step> steps = trace(model, ids);
+  EXPECT_EQ(steps[0].name, "X = the output of layer 0");
+  EXPECT_EQ(steps[4].shapes[0], (std::vector{2, 5, 8}));
+  EXPECT_NEAR(attention_weights(model, ids, 2, 0).sum(), 5, 1e-5);
+  EXPECT_THAT([&] { attention_weights(model, ids, 3, 0); },
+              fails(ErrorCode::bad_argument, "layer 3 has no attention. These have: 1, 2"));
+  EXPECT_THAT([&] { trace(model.with_layers({model.layers()[0]}), ids); },
+              fails(ErrorCode::bad_argument, "no layer of this model has attention"));
 }
 
 }  // namespace

@@ -41,6 +41,7 @@ class Rope {
     visitor("head_dim", head_dim_);
     visitor("config", config_);
   }
+  /// Computed once, as each pass finds its table by it.
   std::uint64_t fingerprint() const { return fingerprint_; }
 
   /// `x` is [tokens, heads * head_dim], for any number of heads. Its first row is at `position`.

@@ -12,18 +12,18 @@
 
 namespace chaku {
 
-/// Any type that holds the parts of an attention block under these names, as `DecoderLayer` does: four `Linear`s, two
+/// Any type that holds the members of an attention block under these names, as `DecoderLayer` does: four `Linear`s, two
 /// optional `RmsNorm`s, a `Rope` and a `GroupedAttention`.
-template <class Parts>
-concept AttentionParts = requires(const Parts& parts) {
-  parts.q_proj;
-  parts.k_proj;
-  parts.v_proj;
-  parts.q_norm;
-  parts.k_norm;
-  parts.rope;
-  parts.attention;
-  parts.o_proj;
+template <class Block>
+concept HasAttention = requires(const Block& block) {
+  block.q_proj;
+  block.k_proj;
+  block.v_proj;
+  block.q_norm;
+  block.k_norm;
+  block.rope;
+  block.attention;
+  block.o_proj;
 };
 
 /// The heads of Q or K, after their norm if they have one, and RoPE.
@@ -33,37 +33,37 @@ LazyRows rotate_heads(Pass& pass, const auto& norm, const auto& rope, const Rows
 
 /// The attention block, from `Rows` or `LazyRows` of [tokens, hidden] to the same shape. The numbers are the steps of
 /// docs/attention.md.
-LazyProduct self_attention(Pass& pass, const AttentionParts auto& parts, const auto& x, Batch& batch) {
-  const auto [q, k, v] = project(pass, x, parts.q_proj, parts.k_proj, parts.v_proj);  // 2
-  const LazyRows queries = rotate_heads(pass, parts.q_norm, parts.rope, q, batch);    // 3
-  const LazyRows keys = rotate_heads(pass, parts.k_norm, parts.rope, k, batch);
+LazyProduct self_attention(Pass& pass, const HasAttention auto& block, const auto& x, Batch& batch) {
+  const auto [q, k, v] = project(pass, x, block.q_proj, block.k_proj, block.v_proj);  // 2
+  const LazyRows queries = rotate_heads(pass, block.q_norm, block.rope, q, batch);    // 3
+  const LazyRows keys = rotate_heads(pass, block.k_norm, block.rope, k, batch);
   batch.append(pass, keys, v);                                      // 4
-  return parts.o_proj.lazy(parts.attention(pass, queries, batch));  // 5 to 8, then 9
+  return block.o_proj.lazy(block.attention(pass, queries, batch));  // 5 to 8, then 9
 }
 
 /// Only what `self_attention` does to the caches, for tokens whose own output nobody needs.
-void cache_keys_and_values(Pass& pass, const AttentionParts auto& parts, const auto& x, Batch& batch) {
-  const auto [k, v] = project(pass, x, parts.k_proj, parts.v_proj);
-  batch.append(pass, rotate_heads(pass, parts.k_norm, parts.rope, k, batch), v);
+void cache_keys_and_values(Pass& pass, const HasAttention auto& block, const auto& x, Batch& batch) {
+  const auto [k, v] = project(pass, x, block.k_proj, block.v_proj);
+  batch.append(pass, rotate_heads(pass, block.k_norm, block.rope, k, batch), v);
 }
 
 namespace detail {
 
-void check_attention_sizes(const AttentionParts auto& parts, int hidden) {
-  const int head_dim = parts.attention.head_dim();
-  const int q_width = parts.attention.heads() * head_dim;
-  const int kv_width = parts.attention.kv_heads() * head_dim;
-  check_size("the width of q_proj's weight", parts.q_proj.in(), hidden);
-  check_size("the width of k_proj's weight", parts.k_proj.in(), hidden);
-  check_size("the width of v_proj's weight", parts.v_proj.in(), hidden);
-  check_size("the height of q_proj's weight", parts.q_proj.out(), q_width);
-  check_size("the height of k_proj's weight", parts.k_proj.out(), kv_width);
-  check_size("the height of v_proj's weight", parts.v_proj.out(), kv_width);
-  if (parts.q_norm) check_size("the width of q_norm", parts.q_norm->width(), head_dim);
-  if (parts.k_norm) check_size("the width of k_norm", parts.k_norm->width(), head_dim);
-  check_size("the head_dim of rope", parts.rope.head_dim(), head_dim);
-  check_size("the width of o_proj's weight", parts.o_proj.in(), q_width);
-  check_size("the height of o_proj's weight", parts.o_proj.out(), hidden);
+void check_attention_sizes(const HasAttention auto& block, int hidden) {
+  const int head_dim = block.attention.head_dim();
+  const int q_width = block.attention.heads() * head_dim;
+  const int kv_width = block.attention.kv_heads() * head_dim;
+  check_size("the width of q_proj's weight", block.q_proj.in(), hidden);
+  check_size("the width of k_proj's weight", block.k_proj.in(), hidden);
+  check_size("the width of v_proj's weight", block.v_proj.in(), hidden);
+  check_size("the height of q_proj's weight", block.q_proj.out(), q_width);
+  check_size("the height of k_proj's weight", block.k_proj.out(), kv_width);
+  check_size("the height of v_proj's weight", block.v_proj.out(), kv_width);
+  if (block.q_norm) check_size("the width of q_norm", block.q_norm->width(), head_dim);
+  if (block.k_norm) check_size("the width of k_norm", block.k_norm->width(), head_dim);
+  check_size("the head_dim of rope", block.rope.head_dim(), head_dim);
+  check_size("the width of o_proj's weight", block.o_proj.in(), q_width);
+  check_size("the height of o_proj's weight", block.o_proj.out(), hidden);
 }
 
 }  // namespace detail
@@ -82,9 +82,9 @@ struct AttentionBlock {
   Linear<> o_proj;
 
   /// Those of a `DecoderLayer`, say.
-  static AttentionBlock from(const AttentionParts auto& parts) {
-    return {parts.q_proj, parts.k_proj, parts.v_proj,    parts.q_norm,
-            parts.k_norm, parts.rope,   parts.attention, parts.o_proj};
+  static AttentionBlock from(const HasAttention auto& block) {
+    return {block.q_proj, block.k_proj, block.v_proj,    block.q_norm,
+            block.k_norm, block.rope,   block.attention, block.o_proj};
   }
 
   LazyProduct operator()(Pass& pass, const LazyRows& x, Batch& batch) const {

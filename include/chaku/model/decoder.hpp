@@ -18,7 +18,7 @@ constexpr Shape with_layers(Shape shape, int layers) {
 
 }  // namespace detail
 
-/// What the parts of a `Decoder` cannot say.
+/// What the blocks of a `Decoder` cannot say.
 struct DecoderOptions {
   int context = 4096;  ///< the most positions in a sequence
   std::optional<Token> bos_token{};
@@ -28,7 +28,7 @@ struct DecoderOptions {
 };
 
 /// A `Model` whose sizes are known to the compiler, where `S` fixes them: `Decoder<>` has any shape. Build one from its
-/// parts, or with `load` or `random_model`. A `Session` runs it.
+/// blocks, or with `load` or `random_model`. A `Session` runs it.
 template <Shape S = Shape{}>
 class Decoder : public Model {
   static_assert(detail::is_size(S.vocab) && detail::is_size(S.hidden) && detail::is_size(S.layers) &&

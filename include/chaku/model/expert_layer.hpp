@@ -8,7 +8,8 @@
 
 namespace chaku {
 
-/// The layer of Mixtral and its like: Llama's, with a mixture of experts for a feed-forward block.
+/// The layer of Mixtral and its like: Llama's, with a mixture of experts for a feed-forward block. It is a
+/// `PreNormLayer<AttentionBlock, MixtureOfExperts<>>` whose fields are named as `DecoderLayer`'s are.
 struct ExpertLayer {
   RmsNorm<> attention_norm;
   AttentionBlock attention_block;
@@ -16,12 +17,12 @@ struct ExpertLayer {
   MixtureOfExperts<> ffn;
 
   void forward(Pass& pass, Rows x, Batch& batch) const {
-    x += self_attention(pass, attention_block, attention_norm.lazy(x), batch);
+    x += attention_block(pass, attention_norm.lazy(x), batch);
     x += ffn(pass, ffn_norm.lazy(x));
   }
 
   void fill_cache(Pass& pass, Rows x, Batch& batch) const {
-    cache_keys_and_values(pass, attention_block, attention_norm.lazy(x), batch);
+    attention_block.fill_cache(pass, attention_norm.lazy(x), batch);
   }
 
   CacheShape cache_shape() const { return attention_block.cache_shape(); }
@@ -37,7 +38,7 @@ struct ExpertLayer {
 
   void check_sizes() const {
     const int hidden = attention_norm.width();
-    detail::check_attention_sizes(attention_block, hidden);
+    attention_block.check_sizes(hidden);
     detail::check_size("the width of ffn_norm", ffn_norm.width(), hidden);
     detail::check_size("the hidden size of ffn", ffn.hidden(), hidden);
   }

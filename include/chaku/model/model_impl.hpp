@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
@@ -29,9 +29,13 @@ struct ModelImpl : ModelParts {
 
   std::size_t weight_bytes = 0;
   std::uint64_t fingerprint = 0;
-  /// For each type, an empty cache or why there can be none. Sessions begin as copies, so the pages that one frees
-  /// serve all the others.
-  std::vector<std::variant<SessionCache, std::string>> empty_caches;
+  /// An empty cache of one type, or why there can be none.
+  struct EmptyCache {
+    std::optional<SessionCache> cache{};
+    std::string problem{};
+  };
+  /// By type. Sessions begin as copies, so the pages that one frees serve all the others.
+  std::vector<EmptyCache> empty_caches;
 };
 
 }  // namespace chaku::detail

@@ -51,7 +51,7 @@ namespace chaku::detail {
   return length;
 }
 
-CHAKU_INLINE ModelImpl::ModelImpl(ModelParts parts) : ModelParts(std::move(parts)) {
+[[gnu::cold]] CHAKU_INLINE ModelImpl::ModelImpl(ModelParts parts) : ModelParts(std::move(parts)) {
   check_sizes(*this);
   if (!other_ranks) update_config(*this);
   weight_bytes = count_weight_bytes(*this);
@@ -60,18 +60,16 @@ CHAKU_INLINE ModelImpl::ModelImpl(ModelParts parts) : ModelParts(std::move(parts
   if (short_context > 0) fingerprint = fingerprint_of(fingerprint, config.rope.long_frequency_divisors, short_context);
   const double bias = other_ranks ? other_ranks->key_bias_ratio() : key_bias_ratio(layers);
   for (const CacheLayout& layout : cache_layouts) {
-    if (std::string reason = why_unfit(layout, layers, bias); !reason.empty()) {
-      empty_caches.emplace_back(std::move(reason));
-    } else {
-      empty_caches.emplace_back(SessionCache(layers, layout.type, short_context));
-    }
+    EmptyCache& empty = empty_caches.emplace_back();
+    empty.problem = why_unfit(layout, layers, bias);
+    if (empty.problem.empty()) empty.cache.emplace(layers, layout.type, short_context);
   }
 }
 
 CHAKU_INLINE const SessionCache& ModelImpl::empty_cache(CacheType type) const {
-  const auto& cache = empty_caches[index_of(type, empty_caches.size(), "CacheType")];
-  if (const auto* reason = std::get_if<std::string>(&cache)) fail(ErrorCode::unsupported, *reason);
-  return std::get<SessionCache>(cache);
+  const EmptyCache& empty = empty_caches[index_of(type, empty_caches.size(), "CacheType")];
+  if (!empty.cache) fail(ErrorCode::unsupported, empty.problem);
+  return *empty.cache;
 }
 
 CHAKU_INLINE void ModelImpl::write_logits(Pass& pass, const Rows& hidden, const Rows& logits) const {

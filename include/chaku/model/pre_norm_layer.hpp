@@ -10,7 +10,7 @@ namespace chaku {
 /// `DecoderLayer`'s two lines, for any mixer and any feed-forward block.
 ///
 /// A mixer, such as `AttentionBlock` or `ShortConv`, is what moves information between positions. It has a `name` for
-/// `visit`, is called as `mixer(pass, lazy_rows, batch)`, and has `check_sizes(hidden)`. It may have a `Layer`'s
+/// `visit`, and is called as `mixer(pass, lazy_rows, batch)`. It may have `check_sizes(hidden)`, and a `Layer`'s
 /// `cache_shape`, `make_state` and `fill_cache`. `Ffn` is `SwiGlu<>`, `GeGlu<>`, `MixtureOfExperts<>` or the like.
 template <class Mixer, class Ffn>
 struct PreNormLayer {
@@ -53,7 +53,7 @@ struct PreNormLayer {
 
   void check_sizes() const {
     const int hidden = mixer_norm.width();
-    mixer.check_sizes(hidden);
+    if constexpr (requires { mixer.check_sizes(hidden); }) mixer.check_sizes(hidden);
     detail::check_size("the width of ffn_norm", ffn_norm.width(), hidden);
     detail::check_size("the hidden size of ffn", ffn.hidden(), hidden);
   }
@@ -62,6 +62,6 @@ struct PreNormLayer {
 template <class Mixer, class Ffn>
   requires(type_id<Mixer> != 0 && type_id<Ffn> != 0)
 inline constexpr TypeId type_id<PreNormLayer<Mixer, Ffn>> =
-    make_type_id("feeds", make_type_id("mixes", type_id<Mixer>) ^ type_id<Ffn>);
+    make_type_id("ffn", make_type_id("mixer", type_id<Mixer>) ^ type_id<Ffn>);
 
 }  // namespace chaku

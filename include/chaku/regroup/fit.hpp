@@ -40,12 +40,12 @@ class Fit {
   /// A fifth of this already lets the regression break the model on some texts.
   static constexpr float ridge_penalty = 0.5F;
 
-  /// A part, such as a norm, on each stretch of `x`, which bounds the scratch memory.
-  template <class Part>
-  Matrix apply(const Part& part, const Matrix& x) const {
+  /// A block, such as a norm, on each stretch of `x`, which bounds the scratch memory.
+  template <class Block>
+  Matrix apply(const Block& block, const Matrix& x) const {
     Matrix y;
     for (const auto& [first, tokens, length] : calibration_.stretches) {
-      const Matrix some = part(runtime_, x.middleRows(first, tokens));
+      const Matrix some = block(runtime_, x.middleRows(first, tokens));
       if (first == 0) y.resize(x.rows(), some.cols());
       y.middleRows(first, tokens) = some;
     }

@@ -18,10 +18,10 @@ inline std::vector<Group> choose_groups(const Matrix& losses, int count) {
   const int size = heads / count;
   std::vector<int> order(heads);
   std::iota(order.begin(), order.end(), 0);
-  const auto loss_at = [&](int place) {
+  const auto loss_at = [&](int slot) {
     double loss = 0;
-    for (int other = place / size * size; other < (place / size + 1) * size; ++other) {
-      loss += other == place ? 0 : losses(order[place], order[other]);
+    for (int other = slot / size * size; other < (slot / size + 1) * size; ++other) {
+      loss += other == slot ? 0 : losses(order[slot], order[other]);
     }
     return loss;
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <utility>
 
@@ -18,6 +19,7 @@ struct ObservedLayer {
   AttentionObserver observer;
 
   CacheShape cache_shape() const { return layer.cache_shape(); }
+  std::unique_ptr<LayerState> make_state(CacheType type) const { return layer.make_state(type); }
 
   void forward(Pass& pass, Rows x, Batch& batch) const {
     batch.attention_observer = &observer;
