@@ -29,7 +29,8 @@ struct Bench {
   }
 
   chaku::detail::Weights weights(int rows, int cols) {
-    return {chaku::detail::random_tensor({chaku::detail::PartKind::up, 0, false, rows, cols}, 0), format, pass.pool()};
+    const chaku::detail::PlannedTensor tensor{{"", 0, chaku::detail::TensorRequest::matrix, {}, rows, cols}};
+    return {chaku::detail::random_tensor(tensor, 0, 0), format, pass.pool()};
   }
   chaku::Linear<> linear(int rows, int cols) { return chaku::Linear<>(chaku::detail::Affine{weights(rows, cols)}); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 // chaku on token ids: layers, models, sessions and generation. It needs only the headers of Eigen and nlohmann/json.
+#include "chaku/families/list.hpp"
 #include "chaku/generate/embed.hpp"
 #include "chaku/generate/generate.hpp"
 #include "chaku/generate/sampler.hpp"
@@ -12,7 +13,6 @@
 #include "chaku/layers/short_conv.hpp"
 #include "chaku/model/decoder.hpp"
 #include "chaku/model/expert_layer.hpp"
-#include "chaku/model/gemma_layer.hpp"
 #include "chaku/model/llama2.hpp"
 #include "chaku/model/pre_norm_layer.hpp"
 #include "chaku/session/memory.hpp"

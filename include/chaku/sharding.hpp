@@ -10,7 +10,7 @@
 #include <optional>
 #include <utility>
 
-#include "chaku/io/open_checkpoint.hpp"
+#include "chaku/io/load.hpp"
 #include "chaku/io/random.hpp"
 #include "chaku/sharding/follower.hpp"
 #include "chaku/sharding/leader.hpp"
@@ -19,21 +19,19 @@
 namespace chaku {
 namespace detail {
 
-/// `open` gives the whole model's config and tensors. The ranks compare notes after each step and each tensor, so that
+/// `open` gives the whole model's plan. The ranks compare notes after each step and each tensor, so that
 /// none goes on with a long load when another has failed.
 [[gnu::cold]] inline ModelShare load_share(Communicator& communicator, const LoadOptions& options,
-                                           const std::function<void(Config&, TensorSource&)>& open) {
-  Config config;
-  TensorSource source;
+                                           const std::function<ModelPlan()>& open) {
+  std::optional<ModelPlan> plan;
   std::optional<Share> share;
   std::optional<Runtime> runtime;
   std::uint64_t fingerprint = 0;
   on_all_ranks(communicator, [&] {
-    open(config, source);
-    validate(config);
-    share.emplace(config, source, options.quantize, communicator.rank(), communicator.ranks());
+    plan = open();
+    share.emplace(*plan, options.quantize, communicator.rank(), communicator.ranks());
     runtime = options.runtime ? *options.runtime : Runtime({.threads = communicator.threads()});
-    fingerprint = sampled_fingerprint(config, source, options.quantize);
+    fingerprint = sampled_fingerprint(*plan, options.quantize);
   });
   on_all_ranks(communicator, [&] { check_same_model(communicator, fingerprint); });
 
@@ -44,15 +42,16 @@ namespace detail {
       on_all_ranks(communicator, [&] { report_progress(options, fraction); });
       return true;
     };
-    const auto cut = [&](const Part& part, const Tensor& whole) { return share->cut(part, whole); };
-    model.emplace(config, *share, PartReader(config, source, in_step, *runtime, cut), *runtime, communicator);
+    for (PlannedTensor& tensor : plan->tensors) tensor.source = share->cut(tensor);
+    LoadedTensors tensors(*plan, in_step, *runtime);
+    model.emplace(*plan, *share, tensors, *runtime, communicator);
   });
   return std::move(*model);
 }
 
 [[gnu::cold]] inline std::optional<Model> lead_or_follow(const std::shared_ptr<Communicator>& communicator,
                                                          const LoadOptions& options,
-                                                         const std::function<void(Config&, TensorSource&)>& open) {
+                                                         const std::function<ModelPlan()>& open) {
   require(communicator != nullptr, "the communicator is null");
   ModelShare model = load_share(*communicator, options, open);
   const double key_bias = model.key_bias_ratio(*communicator);
@@ -73,21 +72,14 @@ namespace detail {
 template <std::convertible_to<ModelSource> Source>
 std::optional<Model> load_sharded(const std::shared_ptr<Communicator>& communicator, const Source& source,
                                   const LoadOptions& options = {}) {
-  return detail::lead_or_follow(communicator, options, [&](Config& config, detail::TensorSource& tensors) {
-    detail::Checkpoint checkpoint = detail::open_checkpoint(source, options);
-    config = std::move(checkpoint.config);
-    tensors = std::move(checkpoint.source);
-  });
+  const auto open = [&] { return detail::open_model(source, options, detail::known_families()); };
+  return detail::lead_or_follow(communicator, options, open);
 }
 
 /// The same with the weights that `random_model` makes.
 inline std::optional<Model> random_sharded(const std::shared_ptr<Communicator>& communicator, const Config& config,
                                            const RandomOptions& options = {}) {
-  const auto open = [&](Config& opened, detail::TensorSource& tensors) {
-    opened = config;
-    if (options.layers != 0) opened.shape.layers = options.layers;
-    tensors = detail::random_source(options.seed);
-  };
+  const auto open = [&] { return detail::random_plan(config, options); };
   return detail::lead_or_follow(communicator, {.quantize = options.format, .runtime = options.runtime}, open);
 }
 

@@ -18,10 +18,10 @@
 #include <vector>
 
 #include "chaku/base/hash.hpp"
+#include "chaku/cache/kv_state.hpp"
 #include "chaku/chat/prompt/template_input.hpp"
-#include "chaku/io/gguf_checkpoint.hpp"
-#include "chaku/io/hf_checkpoint.hpp"
 #include "chaku/io/lora_apply.hpp"
+#include "chaku/io/open_model.hpp"
 #include "chaku/session/session_header.hpp"
 #include "chaku/text.hpp"
 #include "fuzz/seeds.hpp"
@@ -93,20 +93,26 @@ inline void fuzz_config(std::string_view input) {
 
 /// Reads the settings alone, and runs them on random weights.
 inline void fuzz_family(std::string_view input) {
-  const Config config = [&] {
+  const detail::FileConfig settings = [&] {
     if (input.starts_with('{')) {
       const detail::JsonDocument document = detail::parse_json(input, "config.json", detail::config_limits);
-      return detail::read_hf_config({document.root, "config.json"}, {document.root, "config.json"});
+      return detail::read_hf_config({document.root, "config.json"}, {document.root, "config.json"}, families::all);
     }
     const std::string file = std::string(input) + weights();
     const detail::Gguf gguf(detail::File("model.gguf", bytes_of(file)));
     detail::TensorTable tensors("model.gguf");
     detail::add_gguf_tensors(tensors, gguf);
-    return detail::read_gguf_config(gguf, detail::read_gguf_family(gguf), tensors);
+    return detail::read_gguf_config(gguf, detail::read_gguf_family(gguf, families::all), tensors);
   }();
+  detail::ModelPlan plan = detail::plan_from("the file", settings);
   double size = 0;
-  for (const detail::Part& part : detail::parts_of(config)) size += 64.0 * part.cols + 1.0 * part.rows * part.cols;
-  if (size < 1e6) Session(random_model(config, {.runtime = one_thread()})).prefill(std::vector<Token>{0, 0, 0});
+  for (detail::PlannedTensor& tensor : plan.tensors) {
+    size += 64.0 * tensor.cols + 1.0 * tensor.rows * tensor.cols;
+    tensor.source = detail::random_tensor(tensor, detail::role_number(plan, tensor), 0);
+  }
+  if (size > 1e6) return;
+  const LoadOptions options{.quantize = Format::f16, .runtime = one_thread()};
+  Session(Model(detail::assemble(plan, options))).prefill(std::vector<Token>{0, 0, 0});
 }
 
 inline void fuzz_adapter(std::string_view input) {
@@ -118,9 +124,8 @@ inline void fuzz_adapter(std::string_view input) {
   const detail::ModelFiles model(MemoryFiles{{"config.json", bytes_of(config)}, {"model.safetensors", bytes_of(base)}});
   const detail::ModelFiles adapter(
       MemoryFiles{{"adapter_config.json", bytes_of(settings)}, {"adapter_model.safetensors", bytes_of(file)}});
-  detail::Checkpoint checkpoint = detail::open_hf_checkpoint(model);
-  detail::apply_lora(adapter, {}, checkpoint);
-  detail::assemble(checkpoint.config, checkpoint.source, {.runtime = one_thread()});
+  detail::assemble(detail::with_lora(detail::open_folder(model, families::all), adapter, {}),
+                   {.runtime = one_thread()});
 }
 
 inline void run_tokenizer(const Tokenizer& tokenizer) {

@@ -147,7 +147,7 @@ TEST_F(Lora, ForAnotherBaseIsRefusedWithThatBasesName) {
                                                  fails(ErrorCode::bad_file, words)));
   };
   tensors.push_back(tensor("layers.1.self_attn.v_proj.lora_A.weight", a));
-  is_refused("no part for its tensor model.layers.1.self_attn.v_proj.lora_A.weight");
+  is_refused("no use for its tensor model.layers.1.self_attn.v_proj.lora_A.weight");
   tensors[2] = tensor("embed_tokens.weight", noise(24, 16, 3));
   is_refused("is [24, 16], and this qwen2 model calls for [24, 32]");
   tensors.pop_back();

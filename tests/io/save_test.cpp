@@ -270,10 +270,11 @@ TEST_F(Saving, NamesWhatTheFormatCannotHold) {
       {edited_toy([](auto& l) {
          l.k_proj = l.v_proj = Linear<>(noise(8, 32, 1)), l.attention = {4, 1, 8};
        }),
-       "layer 1 has its own number of KV heads"},
+       "layer 1 has its own self_attn.attention.kv_heads"},
       {edited_toy([](auto& l) { l.rope = Rope<>({.theta = 99}, 8); }), "layer 1 has its own RoPE"},
-      {edited_toy([](auto& l) { l.ffn_norm = RmsNorm<>(l.ffn_norm.weight(), 0.1F); }), "layer 1 has its own eps"},
-      {edited_toy([](auto& l) { l.q_norm = RmsNorm<>(Vector::Ones(8)); }), "only one of q_norm and k_norm"},
+      {edited_toy([](auto& l) { l.ffn_norm = RmsNorm<>(l.ffn_norm.weight(), 0.1F); }),
+       "layer 1 has its own post_attention_layernorm.eps"},
+      {edited_toy([](auto& l) { l.q_norm = RmsNorm<>(Vector::Ones(8)); }), "layer 1 has self_attn.q_norm.weight"},
       {random_toy([](Config& c) {
          c.sliding_windows = {5, 9};
        }),

@@ -81,10 +81,7 @@ TEST(ShardedSessions, LetGoOfPagesOnEveryRank) {
   std::array<std::size_t, 2> bytes{};
   run_ranks(2, [&](const Rank& rank) {
     if (rank->rank() == 1) {
-      const auto open = [&](Config& opened, detail::TensorSource& source) {
-        opened = config;
-        source = detail::random_source(0);
-      };
+      const auto open = [&] { return detail::random_plan(config); };
       const detail::ModelShare share = detail::load_share(*rank, {}, open);
       share.key_bias_ratio(*rank);
       detail::Follower follower(*rank, share);

@@ -101,7 +101,7 @@ TEST(Sharding, GivesOutEveryHeadOnceAndWithItsKvHead) {
     for (int ranks = 1; ranks <= 12; ++ranks) {
       int next = 0;
       for (int rank = 0; rank < ranks; ++rank) {
-        const detail::Share share(config, detail::random_source(0), {}, rank, ranks);
+        const detail::Share share(detail::random_plan(config), {}, rank, ranks);
         EXPECT_EQ(share.heads.first, std::exchange(next, share.heads.last));
         EXPECT_GT(share.heads.size(), 0);
         EXPECT_EQ(share.kv_heads.first, share.heads.first * kv_heads / 12);

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "chaku/io/assemble.hpp"
+#include "chaku/io/random.hpp"
 #include "chaku/model/decoder.hpp"
 #include "chaku/session/session.hpp"
 
@@ -33,20 +33,19 @@ struct ToyOptions {
 
 /// A model whose weights are the same on every platform and in every release, as a committed session file needs.
 inline Model toy_model(const ToyOptions& options = {}) {
-  const auto source = [&](const detail::Part& part) {
-    std::mt19937 bits(100 * (part.layer + 1) + static_cast<int>(part.kind));
-    std::vector<float> values(static_cast<std::size_t>(part.rows) * part.cols);
-    for (float& value : values) value = (static_cast<float>(bits() % 257) - 128) / 512 + (part.is_matrix() ? 0.F : 1.F);
-    if (options.fine_tuned && part.kind == detail::PartKind::up && part.layer == 1)
-      values[values.size() / 2 + 5] += 0x1p-8F;
-    const auto read = [values, cols = part.cols](int first, int count, std::byte* out) {
+  detail::ModelPlan plan = detail::random_plan(options.config);
+  for (detail::PlannedTensor& tensor : plan.tensors) {
+    std::mt19937 bits(100 * (tensor.layer + 1) + detail::role_number(plan, tensor));
+    std::vector<float> values(static_cast<std::size_t>(tensor.rows) * tensor.cols);
+    for (float& value : values)
+      value = (static_cast<float>(bits() % 257) - 128) / 512 + (tensor.is_matrix() ? 0.F : 1.F);
+    if (options.fine_tuned && tensor.name == "layers.1.mlp.up_proj.weight") values[values.size() / 2 + 5] += 0x1p-8F;
+    tensor.source.read = [values, cols = tensor.cols](int first, int count, std::byte* out) {
       std::memcpy(out, &values[first * cols], sizeof(float) * count * cols);
     };
-    return detail::Tensor{Format::f32, part.rows, part.cols, read};
-  };
-  return Model(
-      detail::assemble(options.config, source,
-                       {.runtime = Runtime({.threads = options.threads, .backend = std::string(options.backend)})}));
+  }
+  const Runtime runtime({.threads = options.threads, .backend = std::string(options.backend)});
+  return Model(detail::assemble(plan, {.runtime = runtime}));
 }
 
 /// Wide enough that a pass is shared between the pool's threads.

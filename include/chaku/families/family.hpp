@@ -1,72 +1,123 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <memory>
 #include <span>
 #include <string_view>
 
-#include "chaku/families/gguf_settings.hpp"
-#include "chaku/families/part_names.hpp"
+#include "chaku/families/layer_reader.hpp"
+#include "chaku/formats/gguf_settings.hpp"
 #include "chaku/formats/json_object.hpp"
-#include "chaku/model/config.hpp"
+#include "chaku/model/any_layer.hpp"
 
-namespace chaku::detail {
+// What a family of models is to the loader. docs/families.md shows how to write one.
+namespace chaku {
 
-/// How a family's files differ from Llama's. Each has a file in families/, and a line in families.hpp.
-struct Family {
-  enum class Window {
-    never,
-    every_layer,
-    on_request,  ///< with `use_sliding_window`, from layer `max_window_layers` on
-    by_layer,    ///< in the layers that `layer_types` names, or else in all
-    own,         ///< the family's own functions read it
-  };
+/// What files call a module, where that is not what its layer's `visit` does. The rest of a name, such as ".weight",
+/// stays. `#` stands for an expert's number: if `stored` has none, the experts are stacked. Braces list modules that
+/// are fused, one above the other: {"self_attn.{q,k,v}_proj", "self_attn.qkv_proj"}.
+struct TensorName {
+  std::string_view module{};
+  std::string_view stored{};
+};
 
-  std::string_view name;         ///< `model_type` in config.json
-  std::string_view class_name;   ///< in `architectures`
-  std::string_view gguf_name{};  ///< `general.architecture`; empty if GGUF stores it as another family
+/// A model with a vision tower, whose `text_config` is of a family.
+struct Multimodal {
+  std::string_view name{};
+  std::string_view class_name{};
+  std::string_view gguf_name{};  ///< empty if it is the family's
+  JsonDefault defaults[4]{};     ///< where they are not the family's
+  bool has_mrope = false;        ///< its RoPE has sections for time, height and width, in which text has one position
+};
+
+/// Which of a family's layers config.json's `sliding_window` applies to.
+enum class Windows {
+  never,
+  every_layer,
+  on_request,  ///< with `use_sliding_window`, from layer `max_window_layers` on
+  by_layer,    ///< in the layers that `layer_types` names, or else in all
+  own,         ///< the family reads and writes `layer_types`, and any window
+};
+
+/// How a family's files differ from Llama's, where that takes no code to say.
+struct FamilyTraits {
+  std::string_view name;           ///< `model_type` in config.json
+  std::string_view class_name;     ///< in `architectures`
+  std::string_view other_class{};  ///< one more that files may give there
+  std::string_view gguf_name{};    ///< `general.architecture`; empty if GGUF has none for it
   /// The GGUF converter reorders the rows of Q and K for some families.
   RopePairing gguf_pairing = RopePairing::halves;
-  std::array<JsonDefault, 16> defaults{};  ///< what transformers assumes where config.json is silent
-  Window window = Window::never;
+  JsonDefault defaults[16]{};  ///< what transformers assumes where config.json is silent
+  Windows windows = Windows::never;
   bool own_rope = false;        ///< `read_hf` reads it
+  bool rope_tables = false;     ///< config.json can hold any table of frequencies
   bool qkv_bias = false;        ///< always there
   bool attention_bias = false;  ///< the class has this switch, for biases on Q, K, V and O
   bool mlp_bias = false;        ///< and this one, for those of the FFN
   bool qk_norm = false;
+  bool has_experts = false;
   bool heads_divide_hidden = false;  ///< transformers refuses the config otherwise
-
-  /// The keys of config.json that the common reader would refuse, and `read_hf` sees to.
-  std::array<std::string_view, 3> own_keys{};
-  std::span<const Spelling> hf_spellings{};
-  std::span<const Spelling> gguf_spellings{};
-  /// These add the family's own settings, after the common ones. The config that the readers get is valid so far.
-  void (*read_hf)(const JsonObject& json, Config& config) = nullptr;
-  void (*read_gguf)(GgufSettings& settings, Config& config) = nullptr;
-  void (*write_hf)(const Config& config, Json& json) = nullptr;
-
-  PartNames hf_names(std::string_view root = hf_roots.front()) const {
-    return {root, "layers.", detail::hf_spellings, hf_spellings};
-  }
+  /// The keys of config.json that the common reader would refuse, and that `read_hf` handles.
+  std::string_view own_keys[4]{};
+  /// A module that is listed here has none of the usual names. Of several, `save_model` writes the first.
+  TensorName hf_names[16]{};
+  TensorName gguf_names[16]{};
+  Multimodal multimodal{};
 };
 
-/// A file's number as a factor: within a float's range, and not 0. `validate` then says if it is absurd.
+class Family;
+
+/// An item in a list of families. `family_of` makes one.
+struct FamilyType {
+  const FamilyTraits* traits;
+  Family* (*create)();
+
+  /// An object for one model.
+  std::shared_ptr<Family> make() const;
+};
+
+/// A family derives from this, has a `static constexpr FamilyTraits traits`, and overrides where it differs from Llama.
+/// Each model gets an object of its own, whose members are the settings that a `Config` has no field for.
+class Family {
+ public:
+  virtual ~Family() = default;
+
+  /// Each reads the family's own settings. `config` holds the common ones, is valid, and is checked again afterwards.
+  virtual void read_hf(const JsonObject& /*json*/, Config& /*config*/) {}
+  virtual void read_gguf(GgufSettings& /*gguf*/, Config& /*config*/) {}
+
+  /// Adds to the common keys of config.json, so that `read_hf` gives this config and these layers again.
+  virtual void write_hf(const Config& /*config*/, std::span<const AnyLayer> /*layers*/, JsonWriter /*json*/) const {}
+
+  /// Builds a layer. It is called more than once, and must ask for the same tensors each time: at first they are zeros,
+  /// and no block may be run on them.
+  [[gnu::cold]] virtual AnyLayer layer(const LayerReader& read) const { return read.decoder_layer(); }
+
+  /// What transformers adds to the values of a stored tensor before it uses them.
+  virtual float hf_offset(std::string_view /*tensor*/) const { return 0; }
+
+  const FamilyType& type() const { return type_; }
+
+ private:
+  friend FamilyType;
+
+  FamilyType type_{};
+};
+
+inline std::shared_ptr<Family> FamilyType::make() const {
+  std::shared_ptr<Family> family(create());
+  family->type_ = *this;
+  return family;
+}
+
+/// `load(path, {.families = {family_of<Mine>}})`
+template <class F>
+inline constexpr FamilyType family_of{&F::traits, []() -> Family* { return new F(); }};
+
+/// A file's number as a factor: within a float's range, and not 0. A `Config`'s checks then say if it is absurd.
 inline float to_scale(double value) {
   return static_cast<float>(std::copysign(std::clamp(std::abs(value), 1e-30, 1e30), value));
 }
 
-/// The same for a soft cap, which 0 turns off.
-inline float to_soft_cap(double value) { return value == 0 ? 0 : to_scale(value); }
-
-/// A model with a vision tower, whose text half is of a family.
-struct Multimodal {
-  std::string_view name;
-  std::string_view class_name;
-  std::string_view gguf_name;  ///< empty if it is the family's
-  const Family* text;
-  std::array<JsonDefault, 3> defaults{};  ///< where they are not the family's
-  bool has_mrope = false;  ///< its RoPE has sections for time, height and width, in which text has one position
-};
-
-}  // namespace chaku::detail
+}  // namespace chaku

@@ -38,23 +38,21 @@ inline constexpr std::array<std::string_view, 4> hf_rope_types{"default", "linea
       {"type", "rope_type", "rope_theta", "partial_rotary_factor", "factor", "original_max_position_embeddings",
        "low_freq_factor", "high_freq_factor", "beta_fast", "beta_slow", "truncate", "attention_factor", "mscale",
        "mscale_all_dim", "finetuned", "attn_factor", "extrapolation_factor"});
-  for (const auto& item : json.json().items()) {
-    if (json.has(item.key()) && std::ranges::count(known, item.key()) + std::ranges::count(more, item.key()) == 0) {
-      json.refuse_value(item.key(), may_answer_wrongly);
-    }
+  for (const std::string& key : json.keys()) {
+    if (json.has(key) && !is_one_of(key, known) && !is_one_of(key, more)) json.refuse_value(key, may_answer_wrongly);
   }
 }
 
-inline std::string rope_type_key(const JsonObject& json) { return json.has("rope_type") ? "rope_type" : "type"; }
+inline const char* rope_type_key(const JsonObject& json) { return json.has("rope_type") ? "rope_type" : "type"; }
 
 inline int read_original_context(const JsonObject& model, const JsonObject& json, int absent) {
-  const std::string key = "original_max_position_embeddings";
+  const char* const key = "original_max_position_embeddings";
   return model.get<int>(key).value_or(json.get<int>(key).value_or(absent));
 }
 
 /// `rope_scaling`, which goes with `rope_theta`, or transformers 5's `rope_parameters`, which holds both.
 [[gnu::cold]] inline std::optional<JsonObject> find_rope_parameters(const JsonObject& model) {
-  const bool has_scaling = model.has("rope_scaling") && !model.json()["rope_scaling"].empty();
+  const bool has_scaling = model.is_on("rope_scaling");
   std::optional<JsonObject> json = model.child(has_scaling ? "rope_scaling" : "rope_parameters");
   // transformers lets rope_scaling replace all of rope_parameters, and so falls back to a theta of 10000 in silence.
   if (has_scaling && model.has("rope_parameters") && !model.has("rope_theta") && !json->has("rope_theta")) {
@@ -97,22 +95,22 @@ inline int read_original_context(const JsonObject& model, const JsonObject& json
   return json ? read_rope_parameters(model, *json, theta, context, has_mrope) : RopeConfig{theta};
 }
 
-/// In the spelling of transformers 4, which 5 reads too.
-inline void write_hf_rope(const RopeConfig& rope, Json& model) {
-  model["rope_theta"] = rope.theta;
+/// As transformers 4 has it, which 5 reads too.
+[[gnu::cold]] inline void write_hf_rope(const RopeConfig& rope, JsonWriter model) {
+  model.set("rope_theta", rope.theta);
   if (rope.scaling == RopeScaling::none) return;
-  Json& json = model["rope_scaling"] = Json::object();
-  json["rope_type"] = hf_rope_types[static_cast<int>(rope.scaling)];
-  json["factor"] = rope.factor;
-  if (rope.scaling != RopeScaling::linear) json["original_max_position_embeddings"] = rope.original_context;
+  JsonWriter json = model.child("rope_scaling");
+  json.set("rope_type", hf_rope_types[static_cast<int>(rope.scaling)]);
+  json.set("factor", rope.factor);
+  if (rope.scaling != RopeScaling::linear) json.set("original_max_position_embeddings", rope.original_context);
   if (rope.scaling == RopeScaling::llama3) {
-    json["low_freq_factor"] = rope.low_freq_factor;
-    json["high_freq_factor"] = rope.high_freq_factor;
+    json.set("low_freq_factor", rope.low_freq_factor);
+    json.set("high_freq_factor", rope.high_freq_factor);
   } else if (rope.scaling == RopeScaling::yarn) {
-    json["beta_fast"] = rope.beta_fast;
-    json["beta_slow"] = rope.beta_slow;
-    json["truncate"] = rope.truncate;
-    if (rope.attention_factor) json["attention_factor"] = *rope.attention_factor;
+    json.set("beta_fast", rope.beta_fast);
+    json.set("beta_slow", rope.beta_slow);
+    json.set("truncate", rope.truncate);
+    if (rope.attention_factor) json.set("attention_factor", *rope.attention_factor);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -47,6 +48,10 @@ inline std::string printable(std::string_view text, std::size_t limit = 100) {
 inline std::string upper_case(std::string text) {
   for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
   return text;
+}
+
+inline bool is_one_of(std::string_view name, std::span<const std::string_view> names) {
+  return std::count(names.begin(), names.end(), name) > 0;
 }
 
 inline std::string in_quotes(std::string_view text) { return '"' + printable(text) + '"'; }

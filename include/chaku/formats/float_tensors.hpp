@@ -9,7 +9,7 @@
 
 namespace chaku::detail {
 
-/// `count` rows of a tensor, from `first` on, widened.
+/// `count` rows of a tensor, from `first` on, as floats.
 inline std::vector<float> read_floats(const Tensor& tensor, int first, int count) {
   std::vector<std::byte> stored(count * tensor.row_bytes());
   tensor.read(first, count, stored.data());
@@ -20,11 +20,12 @@ inline std::vector<float> read_floats(const Tensor& tensor, int first, int count
   return floats;
 }
 
-/// transformers stores the gain of a Gemma's norm less 1.
-inline Tensor plus_one(const Tensor& tensor) {
-  const auto read = [tensor](int first, int count, std::byte* out) {
+/// With `offset` added to each value, and in F32 unless that is 0.
+inline Tensor with_offset(const Tensor& tensor, float offset) {
+  if (offset == 0) return tensor;
+  const auto read = [tensor, offset](int first, int count, std::byte* out) {
     std::vector<float> floats = read_floats(tensor, first, count);
-    for (float& value : floats) value += 1;
+    for (float& value : floats) value += offset;
     std::memcpy(out, floats.data(), sizeof(float) * floats.size());
   };
   return {Format::f32, tensor.rows, tensor.cols, read, tensor.name};

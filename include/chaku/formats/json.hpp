@@ -16,6 +16,8 @@
 namespace chaku::detail {
 
 using Json = nlohmann::json;
+template <>
+inline constexpr bool is_json<Json> = true;
 
 /// Owns a JSON value. The JSON library allocates as it destroys a container that holds anything, and so ends the
 /// process when memory has run out. This empties each container first. Build the value in place, for the same reason.

@@ -46,4 +46,11 @@ inline void check_json_limits(std::string_view text, std::string_view name, cons
   }
 }
 
+namespace detail {
+
+/// True of the one type that JSON is parsed to. Headers that must not include the JSON library name it by this.
+template <class T>
+inline constexpr bool is_json = false;
+
+}  // namespace detail
 }  // namespace chaku

@@ -1,131 +1,123 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "chaku/formats/json.hpp"
+#include "chaku/base/compiled.hpp"
+#include "chaku/formats/diagnose.hpp"
+#include "chaku/formats/json_limits.hpp"
 
-namespace chaku::detail {
+// Reads and writes settings in JSON, for code that need not see the JSON library's header.
+namespace chaku {
 
 /// What a number is taken to be where a file is silent.
 struct JsonDefault {
-  std::string_view key;
-  double value;
+  std::string_view key{};
+  double value = 0;
 };
 
-/// A view of a JSON object whose values are checked as they are read, with errors that name the key. The JSON library
-/// alone would turn 2.5, `true` or 2^32 + 1 into an int without a word.
+/// A view of a JSON object whose values are checked as they are read, with errors that name the file and the key. The
+/// JSON library alone would turn 2.5, `true` or 2^32 + 1 into an int without a word.
 class JsonObject {
  public:
   /// `json` must outlive this view. `name` says where it is, for messages.
-  JsonObject(const Json& json, std::string name) : json_(json), name_(std::move(name)) {
-    if (!json.is_object()) fail(ErrorCode::bad_file, name_, " is not a JSON object. Mend it");
+  template <class Json>
+    requires detail::is_json<Json>
+  JsonObject(const Json& json, std::string name) : json_(&json), name_(std::move(name)) {
+    if (!json.is_object()) detail::fail(ErrorCode::bad_file, name_, " is not a JSON object. Fix it");
   }
 
   /// The same object, in which `get` and `at` also find these numbers, unless it was given others for them before.
-  JsonObject with_defaults(std::span<const JsonDefault> defaults) const {
-    JsonObject object = *this;
-    object.defaults_.insert(object.defaults_.end(), defaults.begin(), defaults.end());
-    return object;
-  }
+  CHAKU_INLINE JsonObject with_defaults(std::span<const JsonDefault> defaults) const;
 
-  /// The object under `key`, if there is one.
-  std::optional<JsonObject> child(const std::string& key) const {
-    if (!has(key)) return std::nullopt;
-    return JsonObject(json_[key], name_ + ", " + key);
-  }
-
-  const Json& json() const { return json_; }
   const std::string& name() const { return name_; }
+  CHAKU_INLINE std::vector<std::string> keys() const;
 
   /// Null counts as absent, here and below.
-  bool has(const std::string& key) const { return json_.contains(key) && !json_[key].is_null(); }
+  CHAKU_INLINE bool has(std::string_view key) const;
+  CHAKU_INLINE bool is_null(std::string_view key) const;
+  /// Whether the key holds anything but false, 0, or an empty list or object.
+  CHAKU_INLINE bool is_on(std::string_view key) const;
 
-  /// `T` is bool, an integer type, double, std::string, or a std::vector of one, for which one value is a list too.
+  /// The object under `key`, if there is one.
+  CHAKU_INLINE std::optional<JsonObject> child(std::string_view key) const;
+
+  /// `T` is bool, int, std::int64_t, double or std::string, or a std::vector of any but bool, for which one value is a
+  /// list too. A value of another type throws `bad_file`.
   template <class T>
-  std::optional<T> get(const std::string& key) const {
-    if (!has(key)) {
-      if constexpr (std::is_arithmetic_v<T>) {
-        for (const JsonDefault& known : defaults_) {
-          if (known.key == key) return static_cast<T>(known.value);
-        }
-      }
-      return std::nullopt;
-    }
-    if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
-      return convert<T>(key, json_[key]);
-    } else {
-      if (json_[key].is_object()) reject(key, json_[key], "a list");
-      T list;
-      for (const Json& item : json_[key]) list.push_back(convert<typename T::value_type>(key, item));
-      return list;
-    }
-  }
+  std::optional<T> get(std::string_view key) const;
 
   /// As `get`, but a missing key throws `bad_file` too.
   template <class T>
-  T at(const std::string& key) const {
+  T at(std::string_view key) const {
     std::optional<T> value = get<T>(key);
-    if (!value) fail(ErrorCode::bad_file, name_, " lacks ", printable(key), ". Mend it");
+    if (!value) detail::fail(ErrorCode::bad_file, name_, " lacks ", detail::printable(key), ". Fix it");
     return std::move(*value);
   }
 
   /// For a feature that null turns off, whatever its default: the number, or else 0.
   template <class T>
-  T get_or_off(const std::string& key) const {
-    return json_.contains(key) && !has(key) ? 0 : get<T>(key).value_or(0);
-  }
-
-  /// Whether the key holds anything but false, 0 or an empty list.
-  bool is_on(const std::string& key) const {
-    return has(key) && json_[key] != false && json_[key] != 0 && !json_[key].empty();
+  T get_or_off(std::string_view key) const {
+    return is_null(key) ? 0 : get<T>(key).value_or(0);
   }
 
   /// Throws `unsupported`, with the key and its value.
-  [[noreturn]] void refuse_value(const std::string& key, std::string_view remedy = would_answer_wrongly) const {
-    refuse(name_, show(key), remedy);
-  }
+  [[noreturn]] CHAKU_INLINE void refuse_value(std::string_view key,
+                                              std::string_view remedy = detail::would_answer_wrongly) const;
 
-  /// The key and its value, for a message.
-  std::string show(const std::string& key) const { return concat(printable(key), " = ", shown(json_[key])); }
+  /// The JSON library's own value, for the library's readers.
+  template <class Json>
+    requires detail::is_json<Json>
+  const Json& as() const {
+    return *static_cast<const Json*>(json_);
+  }
 
  private:
-  static std::string shown(const Json& value) { return printable(value.dump()); }
-
-  [[noreturn]] void reject(const std::string& key, const Json& value, const char* wanted) const {
-    fail(ErrorCode::bad_file, name_, " gives ", shown(value), " for ", printable(key), ", where ", wanted,
-         " belongs. Mend it");
-  }
-
-  template <class T>
-  T convert(const std::string& key, const Json& value) const {
-    if constexpr (std::is_same_v<T, std::string>) {
-      if (!value.is_string()) reject(key, value, "a string");
-    } else if constexpr (std::is_same_v<T, bool>) {
-      if (!value.is_boolean()) reject(key, value, "true or false");
-    } else if constexpr (std::is_floating_point_v<T>) {
-      if (!value.is_number()) reject(key, value, "a number");
-    } else if (value.is_number_float()) {  // such as 4096.0
-      const double number = value.get<double>();
-      if (std::abs(number) > 0x1p53 || number != std::floor(number)) reject(key, value, "a whole number");
-      return convert<T>(key, static_cast<std::int64_t>(number));
-    } else if (value.is_number_unsigned() ? !std::in_range<T>(value.get<std::uint64_t>())
-                                          : !value.is_number() || !std::in_range<T>(value.get<std::int64_t>())) {
-      reject(key, value, "a whole number within range");
-    }
-    return value.get<T>();
-  }
-
-  const Json& json_;
+  const void* json_;
   std::string name_;
   std::vector<JsonDefault> defaults_;
 };
 
-}  // namespace chaku::detail
+/// A view of a JSON object that is being written.
+class JsonWriter {
+ public:
+  /// Null, a bool, a number or a string.
+  struct Value {
+    Value() = default;
+    Value(bool flag) : kind(boolean), number(flag ? 1 : 0) {}
+    Value(int whole) : kind(integer), number(whole) {}
+    Value(double real) : kind(floating), number(real) {}
+    Value(std::string_view words) : kind(string), text(words) {}
+    Value(const char* words) : Value(std::string_view(words)) {}
+    Value(const std::string& words) : Value(std::string_view(words)) {}
+
+    enum { null, boolean, integer, floating, string } kind = null;
+    double number = 0;
+    std::string_view text;
+  };
+
+  template <class Json>
+    requires detail::is_json<Json>
+  explicit JsonWriter(Json& json) : json_(&json) {}
+
+  CHAKU_INLINE void set(std::string_view key, const Value& value);
+  /// Adds an item to the list under `key`, which it starts if there is none.
+  CHAKU_INLINE void append(std::string_view key, const Value& value);
+  /// Puts an empty object under `key`.
+  CHAKU_INLINE JsonWriter child(std::string_view key);
+  CHAKU_INLINE void erase(std::string_view key);
+
+ private:
+  void* json_;
+};
+
+}  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/formats/json_object.ipp"
+#endif

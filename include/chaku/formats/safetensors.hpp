@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "chaku/formats/diagnose.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/formats/json_object.hpp"
 #include "chaku/formats/tensor_table.hpp"
 #include "chaku/os/file.hpp"
@@ -41,7 +42,7 @@ inline Format safetensors_format(const File& file, const std::string& tensor, co
   refuse(file.name(), concat("the type ", printable(dtype), " of the tensor ", printable(tensor)), use_plain_weights);
 }
 
-/// Older checkpoints store buffers that follow from the config.
+/// Older files store buffers that follow from the config.
 inline bool is_stored_buffer(std::string_view name) {
   return name.ends_with("rotary_emb.inv_freq") || name.ends_with("position_ids");
 }
@@ -49,18 +50,19 @@ inline bool is_stored_buffer(std::string_view name) {
 [[gnu::cold]] inline void add_safetensors(TensorTable& table, const File& file) {
   const std::string text = read_safetensors_header(file);
   const JsonDocument header = parse_json(text, file.name(), {.values = 1 << 19});
-  for (const auto& item : header.root.items()) {
-    if (item.key().ends_with(".qweight")) refuse(file.name(), "a GPTQ or AWQ checkpoint", use_plain_weights);
+  const auto& members = header.root.get_ref<const Json::object_t&>();
+  for (const auto& [name, value] : members) {
+    if (name.ends_with(".qweight")) refuse(file.name(), "a GPTQ or AWQ model", use_plain_weights);
   }
   std::vector<StoredTensor> tensors;
-  for (const auto& item : header.root.items()) {
-    if (item.key() == "__metadata__" || is_stored_buffer(item.key())) continue;
-    const JsonObject entry(item.value(), concat(file.name(), ", tensor ", printable(item.key())));
-    const Format format = safetensors_format(file, item.key(), entry.at<std::string>("dtype"));
+  for (const auto& [name, value] : members) {
+    if (name == "__metadata__" || is_stored_buffer(name)) continue;
+    const JsonObject entry(value, concat(file.name(), ", tensor ", printable(name)));
+    const Format format = safetensors_format(file, name, entry.at<std::string>("dtype"));
     const auto span = entry.at<std::vector<std::uint64_t>>("data_offsets");
-    StoredTensor tensor{item.key(), format, entry.at<std::vector<std::uint64_t>>("shape"), span.empty() ? 0 : span[0]};
+    StoredTensor tensor{name, format, entry.at<std::vector<std::uint64_t>>("shape"), span.empty() ? 0 : span[0]};
     if (span.size() != 2 || span[1] - span[0] != tensor.bytes(file)) {
-      reject_damaged(file, "the data_offsets of the tensor ", printable(item.key()), " do not match its shape");
+      reject_damaged(file, "the data_offsets of the tensor ", printable(name), " do not match its shape");
     }
     tensors.push_back(std::move(tensor));
   }

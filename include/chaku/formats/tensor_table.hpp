@@ -5,13 +5,11 @@
 #include <cstdint>
 #include <map>
 #include <numeric>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "chaku/families/part_names.hpp"
 #include "chaku/formats/diagnose.hpp"
 #include "chaku/os/file.hpp"
 #include "chaku/quant/tensor.hpp"
@@ -40,6 +38,13 @@ struct StoredTensor {
     for (std::size_t i = 0; i + 1 < shape.size(); ++i) times(shape[i]);
     return total;
   }
+};
+
+/// A run of a stored tensor's values: all of them, or one matrix of several that are fused or stacked.
+struct TensorSlice {
+  std::string name;
+  std::vector<std::uint64_t> shape;  ///< of the whole tensor, slowest dimension first
+  std::uint64_t first = 0;           ///< how many values come before the slice
 };
 
 /// The tensors of one model by name, over all of its files. Each is known to lie within its file and to overlap no
@@ -82,12 +87,6 @@ class TensorTable {
     if (has(from) && !has(to)) entries_.emplace(to, std::move(entries_.extract(from).mapped()));
   }
 
-  /// Keeps the tensors whose names `is_wanted` accepts.
-  template <class IsWanted>
-  void keep_if(const IsWanted& is_wanted) {
-    std::erase_if(entries_, [&](const auto& entry) { return !is_wanted(std::string_view(entry.first)); });
-  }
-
   std::vector<std::string> names() const {
     std::vector<std::string> names;
     names.reserve(size());
@@ -98,60 +97,33 @@ class TensorTable {
   /// Slowest dimension first.
   const std::vector<std::uint64_t>& shape(const std::string& name) const { return find(name).shape; }
 
-  /// [rows, cols] of a tensor. Throws unless that is there, in the place's shape.
-  [[gnu::cold]] Tensor get(const Place& place, int rows, int cols) const {
-    const Entry& entry = find(place.name);
-    const bool is_vector = place.shape.size() == 1;
-    const auto without_ones = [](std::vector<std::uint64_t> shape) {
-      if (shape.size() == 2 && shape[0] == 1) shape.erase(shape.begin());
-      return shape;
-    };
-    if (without_ones(entry.shape) != without_ones(place.shape)) {
-      entry.file.reject("holds ", place.name, " in the shape ", describe(entry.shape),
-                        ", but the model's settings call for ", describe(place.shape),
+  const File& file(const std::string& name) const { return find(name).file; }
+
+  /// [rows, cols] of a tensor. Throws unless that is there, in the slice's shape. Dimensions of 1 do not count.
+  [[gnu::cold]] Tensor get(const TensorSlice& slice, int rows, int cols) const {
+    const Entry& entry = find(slice.name);
+    const auto squeezed = [](std::vector<std::uint64_t> shape) { return std::erase(shape, 1U), shape; };
+    if (squeezed(entry.shape) != squeezed(slice.shape)) {
+      entry.file.reject("holds ", slice.name, " in the shape ", describe(entry.shape),
+                        ", but the model's settings call for ", describe(slice.shape),
                         ". The weights and the settings must be those of one model");
     }
-    if (is_vector && (place.first % info(entry.format).block != 0 || cols % info(entry.format).block != 0)) {
-      reject_damaged(entry.file, "the parts of ", place.name, " are not whole ", to_string(entry.format), " blocks");
+    const int block = info(entry.format).block;
+    if (slice.first % block != 0 || cols % block != 0) {
+      reject_damaged(entry.file, "the parts of ", slice.name, " are not whole ", to_string(entry.format), " blocks");
     }
     const std::size_t row_bytes = stored_bytes(entry.format, cols);
-    const std::uint64_t offset =
-        entry.offset + (is_vector ? stored_bytes(entry.format, place.first) : place.first * row_bytes);
+    const std::uint64_t offset = entry.offset + slice.first / block * info(entry.format).block_bytes;
     return {entry.format, rows, cols,
             [file = entry.file, offset, row_bytes](int first, int count, std::byte* out) {
               file.read(offset + first * row_bytes, count * row_bytes, out);
             },
-            entry.file.name() + ": the tensor " + place.name};
+            entry.file.name() + ": the tensor " + slice.name};
   }
 
-  /// The one of a part's places that has a tensor. If none has, the first.
-  [[gnu::cold]] Place choose(const std::vector<Place>& places) const {
-    const Place* chosen = nullptr;
-    for (const Place& place : places) {
-      if (!has(place.name)) continue;
-      if (chosen != nullptr) find(place.name).file.reject("holds both ", place.name, " and its part ", chosen->name);
-      chosen = &place;
-    }
-    return chosen != nullptr ? *chosen : places.front();
-  }
-
-  /// Checks that the tensors are exactly the parts of a model with this config. One that is left over stands for a
-  /// step that chaku would skip.
-  [[gnu::cold]] void check(const Config& config, const PartNames& names) const {
-    std::set<std::string> used;
-    for (const Part& part : parts_of(config)) {
-      const std::vector<Place> places = names.places(part, config);
-      for (const Place& place : places) {
-        if (has(place.name)) get(place, part.rows, part.cols);
-      }
-      find(*used.insert(choose(places).name).first);
-    }
-    for (const auto& [name, entry] : entries_) {
-      if (used.contains(name)) continue;
-      refuse(entry.file.name(), "the tensor " + printable(name),
-             concat("A ", config.family, " model with these settings has no such part, and would answer wrongly ",
-                    "without it. Check that the weights and the settings are those of one model"));
-    }
+  [[noreturn]] void reject_missing(const std::string& name) const {
+    fail(ErrorCode::bad_file, model_, " lacks the tensor ", name, ", which its settings call for. ",
+         "No file is cut off, so check that the weights and the settings are those of one model");
   }
 
   static std::string describe(const std::vector<std::uint64_t>& shape) {
@@ -170,10 +142,7 @@ class TensorTable {
 
   const Entry& find(const std::string& name) const {
     const auto found = entries_.find(name);
-    if (found == entries_.end()) {
-      fail(ErrorCode::bad_file, model_, " lacks the tensor ", name, ", which its settings call for. ",
-           "No file is cut off, so check that the weights and the settings are those of one model");
-    }
+    if (found == entries_.end()) reject_missing(name);
     return found->second;
   }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "chaku/formats/json.hpp"
 #include "chaku/formats/json_object.hpp"
 #include "chaku/formats/model_files.hpp"
 
@@ -18,7 +19,7 @@ namespace chaku::detail {
            "Merge it as that loads, with --lora, which is LoadOptions::lora in the API");
   }
   if (files.find("params.json")) {
-    refuse(files.name(), "a checkpoint in Meta's or Mistral's own layout (params.json)",
+    refuse(files.name(), "a model in Meta's or Mistral's own layout (params.json)",
            "Download the model's transformers version, which has config.json and model.safetensors, or a GGUF file");
   }
   for (const char* suffix : {".bin", ".pth", ".pt"}) {
@@ -39,7 +40,7 @@ namespace chaku::detail {
   if (!json.contains("weight_map")) reject_damaged(index, "it has no weight_map");
   const JsonObject map(json["weight_map"], index.name() + ", weight_map");
   std::set<std::string> names;
-  for (const auto& item : map.json().items()) names.insert(map.at<std::string>(item.key()));
+  for (const std::string& key : map.keys()) names.insert(map.at<std::string>(key));
   for (const std::string& name : names) {
     const auto is_forbidden = [](unsigned char c) { return c < ' ' || c == 0x7f || c == '/'; };
     if (name.empty() || name.size() > 255 || std::any_of(name.begin(), name.end(), is_forbidden)) {
@@ -79,7 +80,8 @@ struct WeightFiles {
   std::vector<std::string> unlisted = present;
   std::erase_if(unlisted, [&](const std::string& name) { return listed.contains(name); });
   if (unlisted.empty()) return {listed, files.name()};
-  const auto missing = std::ranges::find_if(listed, [&](const std::string& name) { return !files.find(name); });
+  auto missing = listed.begin();
+  while (missing != listed.end() && files.find(*missing)) ++missing;
   if (missing == listed.end()) {
     return {listed, concat(index.name(), ", which does not list ", printable(unlisted.front()), ",")};
   }
@@ -91,7 +93,7 @@ struct WeightFiles {
       "or name the one safetensors file that holds the whole model");
 }
 
-/// As in transformers, a whole model comes before an index. A file that the caller named is never passed over.
+/// As in transformers, a whole model comes before an index. A file that the caller named is never ignored.
 [[gnu::cold]] inline WeightFiles find_weight_files(const ModelFiles& files) {
   const std::string& chosen = files.chosen();
   if (chosen.ends_with(".index.json")) return {read_shard_names(files.open(chosen)), files.name()};

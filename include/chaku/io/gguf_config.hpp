@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -10,20 +9,18 @@
 #include <string_view>
 #include <vector>
 
-#include "chaku/families/gguf_settings.hpp"
-#include "chaku/families/gguf_windows.hpp"
-#include "chaku/families/list.hpp"
-#include "chaku/io/checkpoint.hpp"
+#include "chaku/families/windows.hpp"
+#include "chaku/io/file_config.hpp"
 #include "chaku/io/pooling_settings.hpp"
 #include "chaku/io/suggested_sampling.hpp"
 #include "chaku/model/config.hpp"
 
 namespace chaku::detail {
 
-[[gnu::cold]] inline RopeConfig read_gguf_rope(GgufSettings& settings, const Family& family, int context) {
+[[gnu::cold]] inline RopeConfig read_gguf_rope(GgufSettings& settings, RopePairing pairing, int context) {
   RopeConfig rope;
   rope.theta = settings.get<double>("rope.freq_base").value_or(rope.theta);
-  rope.pairing = family.gguf_pairing;
+  rope.pairing = pairing;
   const std::string kind = settings.get<std::string>("rope.scaling.type").value_or("linear");
   if (kind != "none" && kind != "linear" && kind != "yarn") settings.refuse_value("rope.scaling.type", kind);
   const double old_factor = settings.get<double>("rope.scale_linear").value_or(0);
@@ -56,7 +53,7 @@ namespace chaku::detail {
 }
 
 /// GGUF has room for three end tokens, and converters often fill one, so those of the supported families are also
-/// found by their spelling.
+/// found by their text. Where there are channels, "<|end|>" ends a message and not the reply.
 [[gnu::cold]] inline std::vector<std::int64_t> read_gguf_end_tokens(const Gguf& gguf) {
   std::vector<std::int64_t> ends;
   for (const char* kind : {"eos", "eot", "eom"}) {
@@ -65,24 +62,39 @@ namespace chaku::detail {
   if (const char* key = "tokenizer.ggml.eos_token_ids"; gguf.is_array(key)) {  // Ollama's, from generation_config.json
     for (const std::int64_t id : gguf.at<std::vector<std::int64_t>>(key)) ends.push_back(id);
   }
-  constexpr auto spellings =
-      std::to_array<std::string_view>({"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>",
-                                       "<end_of_turn>", "<eos>", "<|end|>"});
+  constexpr std::string_view usual[]{"<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>",
+                                     "<end_of_turn>", "<eos>"};
   constexpr int control = 3;
   const auto tokens = gguf.get<std::vector<std::string>>("tokenizer.ggml.tokens");
   const auto types = gguf.get<std::vector<int>>("tokenizer.ggml.token_type");
+  const bool has_channels = tokens && std::count(tokens->begin(), tokens->end(), "<|channel|>") > 0;
   for (std::size_t id = 0; tokens && types && id < std::min(tokens->size(), types->size()); ++id) {
-    if ((*types)[id] == control && std::find(spellings.begin(), spellings.end(), (*tokens)[id]) != spellings.end()) {
+    const std::string& text = (*tokens)[id];
+    if ((*types)[id] == control && (is_one_of(text, usual) || (text == "<|end|>" && !has_channels))) {
       ends.push_back(static_cast<std::int64_t>(id));
     }
   }
   return ends;
 }
 
-[[gnu::cold]] inline const Family& read_gguf_family(const Gguf& gguf) {
-  const auto architecture = gguf.at<std::string>("general.architecture");
-  const Family& family =
-      find_gguf_family(gguf.file().name(), architecture, gguf.number(architecture + ".expert_count") > 0);
+/// Two families may share an architecture, one with experts and one without.
+[[gnu::cold]] inline const FamilyType& find_gguf_family(const Gguf& gguf, Families families) {
+  const auto name = gguf.at<std::string>("general.architecture");
+  const bool has_experts = gguf.number(name + ".expert_count") > 0;
+  const FamilyType* found = nullptr;
+  for (const FamilyType& type : families) {
+    if (name.empty() || (name != type.traits->gguf_name && name != type.traits->multimodal.gguf_name)) continue;
+    if (type.traits->has_experts == has_experts) return type;
+    if (found == nullptr) found = &type;
+  }
+  if (found != nullptr) return *found;
+  const std::string& file = gguf.file().name();
+  refuse(file, "the architecture " + in_quotes(find_family(file, name, families).traits->name),
+         "Convert the model with llama.cpp, which stores it under another name, such as \"llama\"");
+}
+
+[[gnu::cold]] inline const FamilyType& read_gguf_family(const Gguf& gguf, Families families) {
+  const FamilyType& family = find_gguf_family(gguf, families);
   if (gguf.get<std::string>("general.type") == "adapter") {
     refuse(
         gguf.file().name(), "a LoRA adapter in GGUF",
@@ -95,11 +107,13 @@ namespace chaku::detail {
   return family;
 }
 
-/// All that the metadata says. Biases and tying show only in the tensors.
-[[gnu::cold]] inline Config read_gguf_config(const Gguf& gguf, const Family& family, TensorTable& tensors) {
+/// Takes from `tensors` those that hold settings.
+[[gnu::cold]] inline FileConfig read_gguf_config(const Gguf& gguf, const FamilyType& type, TensorTable& tensors) {
+  const FamilyTraits& family = *type.traits;
   GgufSettings settings(gguf, tensors);
   const std::vector<std::uint64_t>& embedding = tensors.shape("token_embd.weight");
-  Config config;
+  FileConfig result{type.make()};
+  Config& config = result.config;
   config.family = family.name;
   Shape& shape = config.shape;
   shape.vocab = embedding.size() < 2 ? 1 : static_cast<int>(std::min<std::uint64_t>(embedding[0], 1 << 30));
@@ -111,14 +125,27 @@ namespace chaku::detail {
   shape.ffn = settings.size("feed_forward_length");
   config.context = settings.at<int>("context_length");
   config.norm_eps = settings.at<float>("attention.layer_norm_rms_epsilon");
-  config.rope = read_gguf_rope(settings, family, config.context);
+  config.rope = read_gguf_rope(settings, family.gguf_pairing, config.context);
   config.qk_norm = family.qk_norm;
+  // Biases and tying show only in the tensors.
+  for (const std::string& name : tensors.names()) {
+    config.qkv_bias |= name.ends_with(".attn_q.bias") || name.ends_with(".attn_qkv.bias");
+    config.o_bias |= name.ends_with(".attn_output.bias");
+    config.ffn_bias |= name.ends_with(".ffn_up.bias");
+  }
+  config.tied_output = !tensors.has("output.weight");
   validate_from(gguf.file().name(), config);
 
   stretch_context_for_yarn(config);
   config.rope.frequency_divisors = settings.take_tensor("rope_freqs.weight", shape.head_dim / 2);
-  if (family.read_gguf != nullptr) family.read_gguf(settings, config);
-  read_gguf_windows(settings, family, config);
+  result.family->read_gguf(settings, config);
+  if (family.windows != Windows::own && config.sliding_windows.empty()) {
+    read_gguf_window(settings, config);
+    // Qwen has a window in some layers only, and the file does not say which.
+    if (family.windows != Windows::every_layer && !config.sliding_windows.empty()) {
+      settings.refuse_value("attention.sliding_window", config.sliding_windows.front());
+    }
+  }
   validate_from(gguf.file().name(), config);
   settings.expect("attention.value_length", shape.head_dim);
   const int rotated = rotated_dims(config.rope, shape.head_dim);
@@ -136,7 +163,7 @@ namespace chaku::detail {
   set_special_tokens(config, gguf.get<std::int64_t>("tokenizer.ggml.bos_token_id"), read_gguf_end_tokens(gguf));
   config.sampling = read_gguf_sampling(gguf);
   config.pooling = read_gguf_pooling(gguf, tensors);
-  return config;
+  return result;
 }
 
 }  // namespace chaku::detail

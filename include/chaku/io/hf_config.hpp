@@ -2,52 +2,55 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "chaku/families/hf_rope.hpp"
-#include "chaku/families/hf_windows.hpp"
-#include "chaku/families/list.hpp"
-#include "chaku/io/checkpoint.hpp"
+#include "chaku/families/windows.hpp"
+#include "chaku/io/file_config.hpp"
 #include "chaku/io/suggested_sampling.hpp"
 
 // Reads config.json and generation_config.json as transformers does.
 namespace chaku::detail {
 
 /// Whether this is a family's class with its output matrix, or without. Any other has another head or code of its own.
-inline bool is_family_class(std::string_view name) {
-  const auto is_it = [&](const auto* known) {
-    return name == known->class_name ||
-           name == concat(known->class_name.substr(0, known->class_name.find("For")), "Model");
-  };
-  return name == "LLaMAForCausalLM" || name == "Gemma3TextModel" || std::ranges::any_of(families, is_it) ||
-         std::ranges::any_of(multimodals, is_it);
+[[gnu::cold]] inline bool is_family_class(std::string_view name, Families families) {
+  for (const FamilyType& type : families) {
+    for (const std::string_view known :
+         {type.traits->class_name, type.traits->other_class, type.traits->multimodal.class_name}) {
+      if (!known.empty() && (name == known || name == concat(known.substr(0, known.find("For")), "Model"))) return true;
+    }
+  }
+  return false;
 }
 
 /// The decoder's part of config.json, with its class's defaults.
 struct TextConfig {
-  const Family& family;
+  const FamilyType& type;
   JsonObject json;
   bool has_mrope = false;
 };
 
 /// As in transformers, `model_type` decides, whichever family `architectures` names.
-[[gnu::cold]] inline TextConfig find_text_config(const JsonObject& json) {
-  const auto type = json.at<std::string>("model_type");
-  const auto* const found = std::ranges::find(multimodals, type, &Multimodal::name);
-  const Family* family = found != multimodals.end() ? (*found)->text : &find_family(json.name(), type);
-  for (const std::string& name :
-       json.get<std::vector<std::string>>("architectures").value_or(std::vector<std::string>{})) {
-    if (!is_family_class(name)) refuse_architecture(json.name(), name);
+[[gnu::cold]] inline TextConfig find_text_config(const JsonObject& json, Families families) {
+  const auto name = json.at<std::string>("model_type");
+  const FamilyType* type = nullptr;
+  for (const FamilyType& known : families) {
+    if (type == nullptr && (name == known.traits->name || name == known.traits->multimodal.name)) type = &known;
   }
-  if (found == multimodals.end()) return {*family, json.with_defaults(family->defaults)};
+  if (type == nullptr || name.empty()) refuse_architecture(json.name(), name, families);
+  for (const std::string& given :
+       json.get<std::vector<std::string>>("architectures").value_or(std::vector<std::string>{})) {
+    if (!is_family_class(given, families)) refuse_architecture(json.name(), given, families);
+  }
+  if (name == type->traits->name) return {*type, json.with_defaults(type->traits->defaults)};
 
+  const Multimodal& multimodal = type->traits->multimodal;
   const JsonObject text = json.child("text_config").value_or(json);  // Qwen2.5-VL was published without one
-  const std::string text_type = text.get<std::string>("model_type").value_or(type);
-  if (!text_type.starts_with(type)) family = &find_family(json.name(), text_type);  // Mistral 3 can hold any decoder
-  return {*family, text.with_defaults((*found)->defaults).with_defaults(family->defaults), (*found)->has_mrope};
+  const std::string text_name = text.get<std::string>("model_type").value_or(name);
+  if (!text_name.starts_with(name)) type = &find_family(json.name(), text_name, families);  // Mistral 3 can hold any
+  return {*type, text.with_defaults(multimodal.defaults).with_defaults(type->traits->defaults), multimodal.has_mrope};
 }
 
 [[gnu::cold]] inline void refuse_quantised(const JsonObject& json) {
@@ -56,14 +59,15 @@ struct TextConfig {
     if (!settings) continue;
     const auto method = settings->get<std::string>("quant_method");
     refuse(json.name(),
-           concat("a checkpoint quantised with ", method ? upper_case(printable(*method)) : "another tool", " (", key,
-                  ")"),
+           concat("a model quantised with ", method ? upper_case(printable(*method)) : "another tool", " (", key, ")"),
            use_plain_weights);
   }
 }
 
-[[gnu::cold]] inline void refuse_unimplemented_settings(const JsonObject& json, const Family& family) {
-  const auto is_own = [&](std::string_view key) { return std::ranges::count(family.own_keys, key) > 0; };
+[[gnu::cold]] inline void refuse_unimplemented_settings(const JsonObject& json, const FamilyTraits& family) {
+  const auto is_own = [&](std::string_view key) {
+    return is_one_of(key, family.own_keys) || (family.has_experts && key.ends_with("_experts"));
+  };
   const std::string activation = json.get<std::string>("hidden_act").value_or("silu");
   if (activation != "silu" && activation != "swish" && !is_own("hidden_act")) json.refuse_value("hidden_act");
   if (!json.get<bool>("is_causal").value_or(true)) json.refuse_value("is_causal");
@@ -92,18 +96,25 @@ struct TextConfig {
   using Ids = std::vector<std::int64_t>;
   Ids ends = json.get<Ids>("eos_token_id").value_or(Ids());
   const Ids chosen = generation.get<Ids>("eos_token_id").value_or(Ids());
-  const std::set<std::int64_t> is_chosen(chosen.begin(), chosen.end());
-  if (!chosen.empty()) std::erase_if(ends, [&](std::int64_t id) { return !is_chosen.contains(id); });
+  std::vector<bool> is_chosen(config.shape.vocab, chosen.empty());
+  const auto exists = [&](std::int64_t id) { return id >= 0 && id < config.shape.vocab; };
+  for (const std::int64_t id : chosen) {
+    if (exists(id)) is_chosen[id] = true;
+  }
+  std::erase_if(ends, [&](std::int64_t id) { return exists(id) && !is_chosen[id]; });
   ends.insert(ends.end(), chosen.begin(), chosen.end());
   set_special_tokens(config, (json.has("bos_token_id") ? json : generation).get<std::int64_t>("bos_token_id"), ends);
 }
 
 /// `generation` is generation_config.json or, as in transformers, config.json again where the folder has none.
-[[gnu::cold]] inline Config read_hf_config(const JsonObject& whole, const JsonObject& generation) {
-  const auto [family, json, has_mrope] = find_text_config(whole);
+[[gnu::cold]] inline FileConfig read_hf_config(const JsonObject& whole, const JsonObject& generation,
+                                               Families families) {
+  const auto [type, json, has_mrope] = find_text_config(whole, families);
+  const FamilyTraits& family = *type.traits;
   refuse_quantised(whole);
   refuse_unimplemented_settings(json, family);
-  Config config;
+  FileConfig result{type.make()};
+  Config& config = result.config;
   config.family = family.name;
   config.shape = read_hf_shape(json);
   config.context = json.at<int>("max_position_embeddings");
@@ -113,18 +124,19 @@ struct TextConfig {
   config.qkv_bias = family.qkv_bias || config.o_bias;
   config.ffn_bias = json.get<bool>("mlp_bias").value_or(false);
   config.qk_norm = family.qk_norm;
-  // Where this is not given, the weights decide: see `open_hf_checkpoint`.
+  // Where this is not given, the weights decide: see `settle_output_matrix`.
   const auto is_tied = json.get<bool>("tie_word_embeddings");
   config.tied_output = is_tied == true || whole.get<bool>("tie_word_embeddings").value_or(!is_tied);
   validate_from(json.name(), config);
 
   stretch_context_for_yarn(config);
-  if (family.read_hf != nullptr) family.read_hf(json, config);
-  if (family.window != Family::Window::own) config.sliding_windows = read_hf_windows(json, family, config);
+  result.family->read_hf(json, config);
+  validate_from(json.name(), config);
+  if (family.windows != Windows::own) config.sliding_windows = read_hf_windows(json, family.windows, config);
   read_hf_special_tokens(whole.has("eos_token_id") ? whole : json, generation, config);
   config.sampling = read_hf_sampling(generation, config.shape.vocab);
   validate_from(json.name(), config);
-  return config;
+  return result;
 }
 
 }  // namespace chaku::detail

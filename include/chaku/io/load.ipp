@@ -4,13 +4,11 @@
 #include <string>
 #include <utility>
 
-#include "chaku/formats/json.hpp"
-#include "chaku/formats/model_files.hpp"
-#include "chaku/io/assemble.hpp"
-#include "chaku/io/format_after_load.hpp"
+#include "chaku/families/list.hpp"
 #include "chaku/io/load.hpp"
+#include "chaku/io/lora_apply.hpp"
 #include "chaku/io/lora_files.hpp"
-#include "chaku/io/open_checkpoint.hpp"
+#include "chaku/io/open_model.hpp"
 
 namespace chaku {
 
@@ -32,26 +30,38 @@ namespace detail {
   return companions;
 }
 
-CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& options, const Shape& fixed) {
-  const Checkpoint checkpoint = open_checkpoint(source, options);
+CHAKU_INLINE Families known_families() { return families::all; }
+
+[[gnu::cold]] CHAKU_INLINE ModelPlan open_model(const ModelSource& source, const LoadOptions& options, Families known) {
+  std::vector<FamilyType> types = options.families;
+  for (const FamilyType& type : known) types.push_back(type);
+  const ModelFiles& files = files_of(source);
+  ModelPlan plan = files.is_gguf() ? open_gguf(files, types) : open_folder(files, types);
+  if (options.lora.empty()) return plan;
+  return with_lora(plan, ModelFiles(options.lora), options.quantize);
+}
+
+[[gnu::cold]] CHAKU_INLINE Model load_model(const ModelSource& source, const LoadOptions& options, Families known,
+                                            const Shape& fixed) {
+  const ModelPlan plan = open_model(source, options, known);
   CompanionFiles companions = read_companion_files(files_of(source));
-  if (!options.lora.empty())
+  if (!options.lora.empty()) {
     companions = with_adapter_files(std::move(companions), read_companion_files(ModelFiles(options.lora)));
-  ModelParts stack = assemble(checkpoint.config, checkpoint.source, options, fixed);
-  stack.files = std::make_shared<const CompanionFiles>(std::move(companions));
-  return Model(std::move(stack));
+  }
+  ModelParts parts = assemble(plan, options, fixed);
+  parts.files = std::make_shared<const CompanionFiles>(std::move(companions));
+  parts.family = plan.family;
+  return Model(std::move(parts));
 }
 
 }  // namespace detail
 
 [[gnu::cold]] CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& options) {
-  const detail::Checkpoint checkpoint = detail::open_checkpoint(source, options);
-  ModelInfo info{checkpoint.config};
-  for (const detail::Part& part : detail::parts_of(info.config)) {
-    const detail::Tensor tensor = checkpoint.source(part);
-    const Format format = detail::format_after_load(part, tensor.format, options.quantize);
-    info.weight_bytes += detail::bytes_after_load(part, tensor, format);
-  }
+  detail::ModelPlan plan = detail::open_model(source, options, detail::known_families());
+  ModelInfo info;
+  info.weight_bytes = plan.weight_bytes(options.quantize);
+  info.config = std::move(plan.config);
+  info.layers_ = std::move(plan.layers);
   return info;
 }
 

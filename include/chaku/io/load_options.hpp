@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <vector>
 
+#include "chaku/families/family.hpp"
 #include "chaku/ops/runtime.hpp"
 #include "chaku/quant/format.hpp"
 
@@ -22,6 +24,8 @@ struct LoadOptions {
   int longest_sequence = 0;  ///< has no effect: with LongRoPE, each sequence picks its own table
   /// A model whose weights need more bytes is refused before any is read. 0 for the memory that the system has free.
   std::size_t memory_limit = 0;
+  /// Families of your own, which come before those of the library: `{family_of<Mine>}`. See docs/families.md.
+  std::vector<FamilyType> families{};
 };
 
 }  // namespace chaku

@@ -14,6 +14,7 @@
 
 #include "chaku/formats/model_files.hpp"
 #include "chaku/formats/safetensors.hpp"
+#include "chaku/io/tensor_names.hpp"
 
 namespace chaku::detail {
 
@@ -87,7 +88,7 @@ class LoraAdapter {
   /// What `B A` is multiplied by, for a module or a parameter.
   double scale(std::string_view module, int rank) const {
     double alpha = alpha_;
-    for (const auto& [place, pattern] : alphas_) {
+    for (const auto& [position, pattern] : alphas_) {
       if (module == pattern.name ? !pattern.may_be_whole
                                  : !pattern.may_follow_a_dot || !module.ends_with("." + pattern.name))
         continue;
@@ -115,7 +116,8 @@ class LoraAdapter {
   };
 
   static bool is_among(std::string_view name, const std::vector<std::string>& keys) {
-    return std::ranges::any_of(keys, [&](const std::string& key) { return name == key || name.ends_with("." + key); });
+    return std::any_of(keys.begin(), keys.end(),
+                       [&](const std::string& key) { return name == key || name.ends_with("." + key); });
   }
 
   static std::vector<std::string> names_in(const JsonObject& json, const char* key) {
@@ -128,7 +130,7 @@ class LoraAdapter {
   /// Zeros if it is not given, as by PEFT before 0.18.
   static std::array<int, 3> version_of(const JsonObject& json) {
     std::array<int, 3> version{};
-    std::string_view text = string_in(field(json.json(), "peft_version"));
+    std::string_view text = string_in(field(json.as<Json>(), "peft_version"));
     for (int& number : version) {
       std::from_chars(text.data(), text.data() + text.size(), number);
       text.remove_prefix(std::min(text.find('.'), text.size() - 1) + 1);
@@ -140,9 +142,9 @@ class LoraAdapter {
   [[gnu::cold]] void read_trained_tokens(const JsonObject& json) {
     const std::string key = "trainable_token_indices";
     if (!json.is_on(key)) return;
-    if (json.json()[key].is_object()) {
+    if (json.as<Json>()[key].is_object()) {
       const JsonObject lists = *json.child(key);
-      for (const auto& item : lists.json().items()) tokens_[item.key()] = lists.at<std::vector<int>>(item.key());
+      for (const std::string& name : lists.keys()) tokens_[name] = lists.at<std::vector<int>>(name);
     } else {
       tokens_["embed_tokens"] = json.at<std::vector<int>>(key);
     }
@@ -164,7 +166,7 @@ class LoraAdapter {
     }
     // PiSSA, OLoRA, LoftQ and their like change the base model's weights as they begin.
     constexpr std::array<std::string_view, 6> keep_the_base{"", "gaussian", "eva", "orthogonal", "mica", "nora"};
-    if (std::ranges::count(keep_the_base, string_in(field(json.json(), "init_lora_weights"))) == 0) {
+    if (!is_one_of(string_in(field(json.as<Json>(), "init_lora_weights")), keep_the_base)) {
       json.refuse_value("init_lora_weights", remedy);
     }
     const std::string task = json.get<std::string>("task_type").value_or("CAUSAL_LM");
@@ -173,24 +175,25 @@ class LoraAdapter {
   }
 
   static bool names_no_layer(const JsonObject& json) {
-    if (!field(json.json(), "target_modules").is_array() || json.has("layers_to_transform") ||
+    if (!field(json.as<Json>(), "target_modules").is_array() || json.has("layers_to_transform") ||
         json.is_on("exclude_modules")) {
       return false;
     }
-    const auto has_digit = [](const std::string& target) {
-      return target.find_first_of("0123456789") != std::string::npos;
-    };
-    return std::ranges::none_of(json.at<std::vector<std::string>>("target_modules"), has_digit) &&
-           std::ranges::none_of(names_in(json, "target_parameters"), has_digit);
+    for (const auto& targets :
+         {json.at<std::vector<std::string>>("target_modules"), names_in(json, "target_parameters")}) {
+      for (const std::string& target : targets) {
+        if (target.find_first_of("0123456789") != std::string::npos) return false;
+      }
+    }
+    return true;
   }
 
   /// The first key that matches counts. The parser has sorted them, so their order comes from the file's `text`.
   [[gnu::cold]] void read_alphas(const JsonObject& patterns, const std::string& text) {
-    if (patterns.json().size() > max_names)
+    if (patterns.as<Json>().size() > max_names)
       refuse(patterns.name(), concat("a list of more than ", max_names, " modules"), would_answer_wrongly);
     const std::size_t start = text.find("\"alpha_pattern\"");
-    for (const auto& item : patterns.json().items()) {
-      const std::string& key = item.key();
+    for (const std::string& key : patterns.keys()) {
       const std::string_view any_start = R"(.*\.)";  // PEFT itself writes this for fused experts
       std::string name = key.substr(key.starts_with('^') ? 1 : key.starts_with(any_start) ? any_start.size() : 0);
       for (std::size_t at = 0; (at = name.find("\\.", at)) != std::string::npos; ++at) name.erase(at, 1);
@@ -234,10 +237,10 @@ class LoraAdapter {
 
   std::string name_;
   TensorTable tensors_;
-  std::string_view root_ = hf_roots.front();
+  std::string_view root_ = hf_roots[0];
   std::string base_;
   double alpha_ = 0;
-  std::multimap<std::size_t, Pattern> alphas_;  // by their places in the file
+  std::multimap<std::size_t, Pattern> alphas_;  // by their positions in the file
   std::vector<std::string> parameters_;
   std::vector<std::string> copies_;
   std::map<std::string, std::vector<int>> tokens_;  // by the end of a module's name

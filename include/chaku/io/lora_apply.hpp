@@ -1,26 +1,22 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "chaku/io/checkpoint.hpp"
-#include "chaku/io/format_after_load.hpp"
+#include "chaku/io/file_config.hpp"
 #include "chaku/io/lora_changes.hpp"
 #include "chaku/io/lora_merge.hpp"
 #include "chaku/io/pooling_settings.hpp"
 #include "chaku/io/suggested_sampling.hpp"
 
-// Applies a LoRA adapter to a checkpoint: to its tensors, its vocabulary's size and its settings.
+// Applies a LoRA adapter to a plan: to its tensors, its vocabulary's size and its settings.
 namespace chaku::detail {
 
 /// Cut short, or padded with zeros.
@@ -34,34 +30,34 @@ inline Tensor with_height(const Tensor& tensor, int rows) {
 }
 
 /// Only F32 takes an update without rounding it. Beside any other format, the update is kept as it is.
-[[gnu::cold]] inline Tensor adapted(const Tensor& base, const PartChange& change, const Part& part,
+[[gnu::cold]] inline Tensor adapted(const Tensor& base, const TensorChange& change, const PlannedTensor& target,
                                     std::optional<Format> quantize) {
-  Tensor weights = change.replacement.value_or(change.shared.value_or(with_height(base, part.rows)));
+  Tensor weights = change.replacement.value_or(change.shared.value_or(with_height(base, target.rows)));
   if (!change.update) return weights;
-  if (format_after_load(part, weights.format, quantize) == Format::f32)
-    return merged(weights, change.update, Format::f32);
+  if (target.held_format(weights.format, quantize) == Format::f32) return merged(weights, change.update, Format::f32);
   weights.update = change.update;
   return weights;
 }
 
-/// What releases that merged every update made of the part, or null if that is `now`.
-[[gnu::cold]] inline std::shared_ptr<const MergedTensor> as_once_merged(const Tensor& base, const PartChange& change,
-                                                                        const Part& part,
+/// What releases that merged every update made of the tensor, or null if that is `now`.
+[[gnu::cold]] inline std::shared_ptr<const MergedTensor> as_once_merged(const Tensor& base, const TensorChange& change,
+                                                                        const PlannedTensor& target,
                                                                         std::optional<Format> quantize,
                                                                         const Tensor& now) {
   Tensor weights = change.replacement.value_or(base);
-  const Format format = quantize || part.kind == PartKind::router ? Format::f32
-                        : info(base.format).is_float()            ? base.format
-                                                                  : Format::q8_0;
+  const Format format = quantize || target.kind == TensorRequest::exact_matrix ? Format::f32
+                        : info(base.format).is_float()                         ? base.format
+                                                                               : Format::q8_0;
   if (change.update) weights = merged(weights, change.update, format);
-  const Format held = format_after_load(part, weights.format, quantize);
+  const Format held = target.held_format(weights.format, quantize);
   const bool is_same = !change.shared && !now.update && weights.format == now.format;
   return is_same ? nullptr : std::make_shared<const MergedTensor>(MergedTensor{weights, held});
 }
 
 /// In PEFT, a tied pair has one matrix and the embedding's trained tokens in common, but no factors and no copy.
 /// Returns whether one matrix can still serve as both.
-[[gnu::cold]] inline bool share_between_tied(const LoraAdapter& adapter, PartChange& embedding, PartChange& output) {
+[[gnu::cold]] inline bool share_between_tied(const LoraAdapter& adapter, TensorChange& embedding,
+                                             TensorChange& output) {
   const bool has_tokens = embedding.update && !embedding.update->left;
   if (has_tokens && output.update && output.update->left) {
     refuse(adapter.name(), "trainable_token_indices with LoRA on a tied lm_head",
@@ -75,12 +71,13 @@ inline Tensor with_height(const Tensor& tensor, int rows) {
 }
 
 /// Throws unless the adapter gives the matrix a row for each token that the base model lacks.
-[[gnu::cold]] inline void check_new_rows(const LoraAdapter& adapter, const PartChange& change, const char* module,
+[[gnu::cold]] inline void check_new_rows(const LoraAdapter& adapter, const TensorChange& change, const char* module,
                                          int base_vocab, int vocab) {
   if (vocab <= base_vocab || change.replacement || change.shared) return;
-  std::set<int> given;
-  if (change.update) given.insert(change.update->replaced.begin(), change.update->replaced.end());
-  if (std::distance(given.lower_bound(base_vocab), given.end()) == vocab - base_vocab) return;
+  std::vector<bool> is_given(vocab);
+  for (std::size_t i = 0; change.update && i < change.update->replaced.size(); ++i)
+    is_given[change.update->replaced[i]] = true;
+  if (std::find(is_given.begin() + base_vocab, is_given.end(), false) == is_given.end()) return;
   fail(ErrorCode::bad_file, adapter.name(), " is for a vocabulary of ", vocab, " tokens, and this model has ",
        base_vocab, ". It lacks the new tokens' rows of ", module,
        ": load the resized model that it was trained on, or train it with ", module, " in modules_to_save");
@@ -103,48 +100,52 @@ inline Tensor with_height(const Tensor& tensor, int rows) {
   if (files.find("modules.json")) config.pooling = read_hf_pooling(files);
 }
 
-/// Throws unless the adapter is for a model of the checkpoint's shape, and every tensor of it has a use.
-[[gnu::cold]] inline void apply_lora(const ModelFiles& files, std::optional<Format> quantize, Checkpoint& checkpoint) {
+/// Throws unless the adapter is for a model of the base's shape, and every tensor of it has a use.
+[[gnu::cold]] inline ModelPlan with_lora(const ModelPlan& base, const ModelFiles& files,
+                                         std::optional<Format> quantize) {
   const LoraAdapter adapter(files);
-  Config& config = checkpoint.config;
-  const bool was_tied = std::exchange(config.tied_output, false);
-  const int base_vocab = std::exchange(config.shape.vocab, adapter.vocab_for(config.shape.vocab));
-  validate_from(adapter.name(), config);
-  read_adapter_settings(files, config);
+  const int base_vocab = base.config.shape.vocab;
+  Config untied = base.config;
+  untied.tied_output = false;
+  untied.shape.vocab = adapter.vocab_for(base_vocab);
+  validate_from(adapter.name(), untied);
+  read_adapter_settings(files, untied);
+  ModelPlan plan(base.family, std::move(untied));
+  Config& config = plan.config;
 
-  using Key = std::array<int, 4>;
-  std::map<Key, PartChange> changes;
-  const auto key = [](const Part& part) {
-    return Key{static_cast<int>(part.kind), part.layer, part.expert, part.is_bias ? 1 : 0};
-  };
-  ChangeFinder finder(adapter, config);
-  int layers = 0;  // up to the last whose attention it changes
-  const std::vector<Part> parts = parts_of(config);
-  for (const Part& part : parts) {
-    const PartChange& change = changes[key(part)] = finder.find(part);
-    if (change.update && part.kind >= PartKind::q && part.kind <= PartKind::o) layers = part.layer + 1;
+  std::vector<TensorChange> changes(plan.tensors.size());
+  ChangeFinder finder(adapter, plan);
+  int adapted_layers = 0;  // up to the last whose attention it changes
+  int layers = 0;          // and the last that has attention
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    const PlannedTensor& tensor = plan.tensors[i];
+    changes[i] = finder.find(tensor);
+    if (tensor.name.find(".self_attn.") == std::string::npos) continue;
+    layers = tensor.layer + 1;
+    if (changes[i].update) adapted_layers = layers;
   }
   finder.check_all_are_used();
-  if (adapter.covers_all_layers() && layers != 0 && layers != config.shape.layers) {
-    adapter.reject_other_base("its layers end at ", layers - 1, ", and this model's at ", config.shape.layers - 1);
+  if (adapter.covers_all_layers() && adapted_layers != 0 && adapted_layers != layers) {
+    adapter.reject_other_base("its layers end at ", adapted_layers - 1, ", and this model's at ", layers - 1);
   }
-  PartChange& embedding = changes[key(parts.front())];
-  PartChange& output = changes[key(parts.back())];
-  config.tied_output = was_tied && share_between_tied(adapter, embedding, output);
-  check_new_rows(adapter, embedding, "embed_tokens", base_vocab, config.shape.vocab);
-  if (!config.tied_output) check_new_rows(adapter, output, "lm_head", base_vocab, config.shape.vocab);
+  config.tied_output = base.config.tied_output && share_between_tied(adapter, changes.front(), changes.back());
+  check_new_rows(adapter, changes.front(), "embed_tokens", base_vocab, config.shape.vocab);
+  if (config.tied_output) {
+    plan.indices.erase(plan.tensors.back().name);
+    plan.tensors.pop_back();
+  } else {
+    check_new_rows(adapter, changes.back(), "lm_head", base_vocab, config.shape.vocab);
+  }
 
   const bool has_old_sessions = adapter.has_only_modules() && config.shape.vocab == base_vocab;
-  checkpoint.source = [=, stored = checkpoint.source](const Part& part) {
-    Part held = part;
-    if (was_tied && part.kind == PartKind::output) held.kind = PartKind::embedding;
-    if (part.layer < 0 && part.is_matrix()) held.rows = base_vocab;
-    const Tensor base = stored(held);
-    const PartChange& change = changes.at(key(part));
-    Tensor tensor = adapted(base, change, part, quantize);
-    if (has_old_sessions) tensor.merged = as_once_merged(base, change, part, quantize, tensor);
-    return tensor;
-  };
+  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+    PlannedTensor& tensor = plan.tensors[i];
+    const PlannedTensor* const own = base.find(tensor.name);  // an output matrix that was tied has none
+    const Tensor& stored = (own != nullptr ? *own : base.tensors.front()).source;
+    tensor.source = adapted(stored, changes[i], tensor, quantize);
+    if (has_old_sessions) tensor.source.merged = as_once_merged(stored, changes[i], tensor, quantize, tensor.source);
+  }
+  return plan;
 }
 
 }  // namespace chaku::detail

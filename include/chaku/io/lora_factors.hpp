@@ -29,7 +29,7 @@ struct FactorLayout {
   }
 };
 
-/// Holds the last few tensors that were read, widened, as each expert takes a little from all over one.
+/// Holds the last few tensors that were read, as floats, since each expert takes a little from all over one.
 class FactorCache {
  public:
   using Values = std::shared_ptr<const std::vector<float>>;

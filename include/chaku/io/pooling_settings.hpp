@@ -26,9 +26,8 @@ inline constexpr std::string_view choose_pooling =
 
 /// Throws for any key that is set, other than the `known`.
 inline void refuse_other_keys(const JsonObject& json, std::initializer_list<std::string_view> known) {
-  for (const auto& item : json.json().items()) {
-    if (json.is_on(item.key()) && std::ranges::count(known, item.key()) == 0)
-      json.refuse_value(item.key(), choose_pooling);
+  for (const std::string& key : json.keys()) {
+    if (json.is_on(key) && !is_one_of(key, known)) json.refuse_value(key, choose_pooling);
   }
 }
 
@@ -49,9 +48,9 @@ void with_json_file(const File& file, const Read& read) {
   std::vector<std::string> modes =
       json.get<std::vector<std::string>>("pooling_mode").value_or(std::vector<std::string>());
   constexpr std::string_view prefix = "pooling_mode_";
-  for (const auto& item : json.json().items()) {
-    if (!json.has("pooling_mode") && item.key().starts_with(prefix) && json.get<bool>(item.key()) == true) {
-      modes.push_back(item.key().substr(prefix.size()));
+  for (const std::string& key : json.keys()) {
+    if (!json.has("pooling_mode") && key.starts_with(prefix) && json.get<bool>(key) == true) {
+      modes.push_back(key.substr(prefix.size()));
     }
   }
   if (modes.size() > 1) refuse(json.name(), "pooling in several modes at once", choose_pooling);
@@ -64,7 +63,7 @@ void with_json_file(const File& file, const Read& read) {
 [[gnu::cold]] inline DenseModule take_dense(TensorTable& tensors, const std::string& name) {
   const std::vector<std::uint64_t>& shape = tensors.shape(name + ".weight");
   const auto is_size = [](std::uint64_t size) { return size >= 1 && size <= 1 << 17; };
-  if (shape.size() != 2 || !std::ranges::all_of(shape, is_size)) {
+  if (shape.size() != 2 || !is_size(shape[0]) || !is_size(shape[1])) {
     fail(ErrorCode::bad_file, name, ".weight has the shape ", TensorTable::describe(shape),
          ", which no projection has");
   }
@@ -154,8 +153,8 @@ inline std::string module_folder(const JsonObject& module, const File& list) {
 [[gnu::cold]] inline void read_prompts(const JsonObject& json, PoolingSettings& settings) {
   expect_string(json, "model_type", "SentenceTransformer");
   if (const auto prompts = json.child("prompts")) {
-    for (const auto& item : prompts->json().items()) {
-      settings.prompts[item.key()] = prompts->get<std::string>(item.key()).value_or("");
+    for (const std::string& key : prompts->keys()) {
+      settings.prompts[key] = prompts->get<std::string>(key).value_or("");
     }
   }
   for (const char* name : {"query", "document"}) settings.prompts.try_emplace(name);  // every model has these two
@@ -192,7 +191,7 @@ inline void read_length_limit(const JsonObject& json, const std::string& key, Po
     if (arguments->is_on(key)) arguments->refuse_value(key, choose_pooling);
   }
   settings.chat_template.add_generation_prompt = arguments->get<bool>("add_generation_prompt").value_or(false);
-  settings.chat_template.variables = arguments->json().dump();
+  settings.chat_template.variables = arguments->as<Json>().dump();
 }
 
 /// sentence_bert_config.json

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <array>
-#include <cmath>
-#include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 
-#include "chaku/io/assemble.hpp"
+#include "chaku/base/compiled.hpp"
+#include "chaku/io/model_plan.hpp"
 #include "chaku/model/decoder.hpp"
 
 namespace chaku {
@@ -22,36 +19,22 @@ struct RandomOptions {
 
 namespace detail {
 
-/// Uniform values of unit gain for a matrix, around 1 for a norm's gain, and around 0 for a bias. Each row has a
-/// generator of its own, Knuth's linear congruential one, so threads may read rows in any order.
-inline Tensor random_tensor(const Part& part, std::uint64_t seed) {
-  const float centre = part.is_matrix() || part.is_bias ? 0 : 1;
-  const float reach = part.is_matrix() ? std::sqrt(3.0F / static_cast<float>(part.cols)) : 0.25F;
-  const auto read = [=](int first, int count, std::byte* out) {
-    for (int row = first; row < first + count; ++row) {
-      const std::array<std::int32_t, 4> key{static_cast<int>(part.kind), part.layer, part.is_bias ? 1 : 0, row};
-      std::uint64_t state = hash(std::as_bytes(std::span(key)), seed + (std::uint64_t{1} << 32) * (part.expert + 1));
-      for (int col = 0; col < part.cols; ++col, out += sizeof(float)) {
-        state = state * 6364136223846793005U + 1442695040888963407U;
-        write_as(out, centre + static_cast<float>(static_cast<std::int32_t>(state >> 32)) * (reach * 0x1p-31F));
-      }
-    }
-  };
-  return {Format::f32, part.rows, part.cols, read};
-}
+/// Tells a tensor's role from the others in its layer. Seeded weights depend on these numbers.
+CHAKU_INLINE int role_number(const ModelPlan& plan, const PlannedTensor& tensor);
 
-inline TensorSource random_source(std::uint64_t seed) {
-  return [=](const Part& part) { return random_tensor(part, seed); };
-}
+/// Uniform values of unit gain for a matrix, around 1 for a norm's gain, and else around 0.
+CHAKU_INLINE Tensor random_tensor(const PlannedTensor& tensor, int role, std::uint64_t seed);
+
+/// A plan of the layers that the config describes, whose tensors are random.
+CHAKU_INLINE ModelPlan random_plan(Config config, const RandomOptions& options = {});
 
 }  // namespace detail
 
 /// A model with seeded random weights, for timing and for tests.
 template <class D = Decoder<>>
-D random_model(Config config, const RandomOptions& options = {}) {
-  if (options.layers != 0) config.shape.layers = options.layers;
-  const detail::TensorSource source = detail::random_source(options.seed);
-  return D(Model(detail::assemble(config, source, {.quantize = options.format, .runtime = options.runtime}, D::shape)));
+D random_model(const Config& config, const RandomOptions& options = {}) {
+  const LoadOptions load_options{.quantize = options.format, .runtime = options.runtime};
+  return D(Model(detail::assemble(detail::random_plan(config, options), load_options, D::shape)));
 }
 
 /// The same for a decoder of fixed sizes, with Llama 2's settings: `random_model<Llama2_7B_Gqa>()`.
@@ -61,3 +44,7 @@ D random_model(const RandomOptions& options = {}) {
 }
 
 }  // namespace chaku
+
+#ifndef CHAKU_COMPILED
+#include "chaku/io/random.ipp"
+#endif

@@ -8,9 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "chaku/io/hf_settings.hpp"
+#include "chaku/families/list.hpp"
 #include "chaku/io/save_model.hpp"
-#include "chaku/io/write_hf_config.hpp"
+#include "chaku/io/save_plan.hpp"
+#include "chaku/io/tensor_names.hpp"
 #include "chaku/io/write_pooling_settings.hpp"
 #include "chaku/os/atomic_folder.hpp"
 #include "chaku/quant/quantize.hpp"
@@ -18,48 +19,37 @@
 namespace chaku {
 namespace detail {
 
-/// Streams a stack's tensors into model.safetensors.
+/// Streams a model's tensors into model.safetensors.
 class SafetensorsWriter {
  public:
-  /// `config` is the stack's `hf_settings`.
-  SafetensorsWriter(const ModelParts& stack, const Config& config, const SaveOptions& options)
-      : options_(options),
-        reordered_head_dim_(stack.config.rope.pairing != config.rope.pairing ? config.shape.head_dim : 0),
-        reordered_dims_(stack.config.rope.partial_rotary_factor != 0
-                            ? rotated_dims(stack.config.rope, config.shape.head_dim)
-                            : config.shape.head_dim),
-        is_gemma_(config.gemma_layers) {
+  [[gnu::cold]] SafetensorsWriter(const ModelParts& model, const ModelPlan& plan, const SaveOptions& options)
+      : options_(options), config_(plan.config) {
     if (options.format) {
       const std::string_view name = to_string(*options.format);
       if (!info(*options.format).is_float()) refuse_to_save(concat("its types are f32, f16 and bf16, not ", name));
     }
-    const PartNames names = find_family("", config.family).hf_names();
-    const std::vector<FilledPart> filled = filled_parts(stack);
     std::map<std::string, std::size_t> index_of_name;
-    Format held = Format::f32;
-    auto next = filled.begin();
-    for (const Part& part : parts_of(config)) {
-      FilledPart piece{part};  // a bias that the family has and the layer lacks is zeros, in its matrix's type
-      if (next != filled.end() && next->part == part) {
-        piece = *next++;
-        piece.scale /= scale_in_config(part, config);
-        held = piece.matrix ? piece.matrix->format() : piece.vector.format();
-        if (!info(held).is_float() || piece.scale != 1 || offset_of(part) != 0) held = Format::f32;
-        if (piece.matrix && piece.matrix->update() != nullptr)
-          held = Format::f32;  // any other type would round it away
-      }
-      const Place place = names.places(part, config).front();
-      const auto [found, is_new] = index_of_name.emplace(place.name, tensors_.size());
-      if (is_new) tensors_.push_back({place, options.format.value_or(held)});
+    Format held = Format::f32;  // a bias of zeros takes its matrix's type
+    for (Source& source : sources_of(model, plan)) {
+      const Parameter& values = source.values;
+      if (values.cols() > 0) held = values.matrix ? values.matrix->format() : values.vector.format();
+      const bool has_update = values.matrix && values.matrix->update() != nullptr;  // which any other would round away
+      if (!info(held).is_float() || values.scale != 1 || source.offset != 0 || has_update) held = Format::f32;
+      const TensorSlice slice = TensorLocator::hf(plan).slices(*source.tensor).front();
+      const auto [found, is_new] = index_of_name.emplace(slice.name, tensors_.size());
+      if (is_new) tensors_.push_back({slice, options.format.value_or(held)});
       Out& out = tensors_[found->second];
       if (!options.format && held != out.format) out.format = Format::f32;
-      out.pieces.push_back(piece);
+      source.first = slice.first;
+      auto after = out.sources.end();
+      while (after != out.sources.begin() && after[-1].first > source.first) --after;
+      out.sources.insert(after, source);
     }
     // The file may have no gaps, so this is how each tensor comes to be aligned.
     std::stable_partition(tensors_.begin(), tensors_.end(), [](const Out& out) { return out.format == Format::f32; });
   }
 
-  /// The narrowest type that holds every tensor.
+  /// The smallest type that holds every tensor.
   Format dtype() const {
     const auto is_alike = [&](const Out& out) { return out.format == tensors_.front().format; };
     return std::all_of(tensors_.begin(), tensors_.end(), is_alike) ? tensors_.front().format : Format::f32;
@@ -74,36 +64,63 @@ class SafetensorsWriter {
     };
     report();
     for (const Out& out : tensors_) {
-      for (const FilledPart& piece : out.pieces) write_part(folder, piece, out);
+      for (const Source& source : out.sources) write_source(folder, source, out);
       done += static_cast<double>(out.bytes());
       report();
     }
   }
 
  private:
-  /// One tensor of the file. A fused or a stacked one holds several parts, in the order of `parts_of`.
+  /// One tensor of the model.
+  struct Source {
+    const PlannedTensor* tensor = nullptr;
+    Parameter values{};  ///< none for a bias that the family has and the layer lacks
+    float offset = 0;    ///< what transformers adds to the stored values
+    std::uint64_t first = 0;
+  };
+
+  /// One tensor of the file. A fused or a stacked one has several sources.
   struct Out {
-    Place place;
+    TensorSlice slice;
     Format format;
-    std::vector<FilledPart> pieces{};
+    std::vector<Source> sources{};
 
     std::size_t bytes() const {
       std::size_t total = 0;
-      for (const FilledPart& piece : pieces) total += piece.part.rows * stored_bytes(format, piece.part.cols);
+      for (const Source& source : sources) total += source.tensor->rows * stored_bytes(format, source.tensor->cols);
       return total;
     }
   };
 
-  /// What config.json has transformers multiply a part's results by. Any other factor goes into the weights.
-  static float scale_in_config(const Part& part, const Config& config) {
-    if (part.kind == PartKind::o || part.kind == PartKind::down) return config.residual_scale;
-    return part.kind == PartKind::embedding ? config.embedding_scale
-           : part.kind == PartKind::output  ? config.logit_scale
-                                            : 1;
+  /// Each has the scale that is left once transformers has applied config.json's, and that goes into its values.
+  [[gnu::cold]] static std::vector<Source> sources_of(const ModelParts& model, const ModelPlan& plan) {
+    std::vector<Source> sources(plan.tensors.size());
+    const auto source_for = [&](const std::string& name) {
+      const PlannedTensor* const tensor = plan.find(name);
+      return tensor != nullptr ? &sources[tensor - plan.tensors.data()] : nullptr;
+    };
+    for (const NamedParameter& parameter : parameters_of(model)) {
+      if (Source* const source = source_for(parameter.name)) source->values = static_cast<const Parameter&>(parameter);
+    }
+    // The config has these two scales as they are.
+    sources.front().values.scale = sources.back().values.scale = 1;
+    for (const NamedParameter& usual : parameters_of(plan.layers)) {
+      if (Source* const source = source_for("layers." + usual.name); source != nullptr && source->values.cols() > 0) {
+        source->values.scale /= usual.scale;
+      }
+    }
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      const PlannedTensor& tensor = plan.tensors[i];
+      const Parameter& values = sources[i].values;
+      if (values.cols() == 0 && !tensor.name.ends_with(".bias")) refuse_to_save("no visit lists " + tensor.name);
+      if (values.cols() > 0 && (values.rows() != tensor.rows || values.cols() != tensor.cols)) {
+        refuse_to_save(tensor.name + " has its own size, and config.json has one for the whole model");
+      }
+      sources[i].tensor = &tensor;
+      sources[i].offset = plan.family->hf_offset(tensor.name);
+    }
+    return sources;
   }
-
-  /// What transformers adds to the stored values.
-  float offset_of(const Part& part) const { return is_gemma_ && part.is_norm() ? 1 : 0; }
 
   /// Returns the size of the data that it describes.
   double write_header(AtomicFolder& folder) const {
@@ -111,10 +128,10 @@ class SafetensorsWriter {
     (header.root["__metadata__"] = Json::object())["format"] = "pt";
     std::uint64_t offset = 0;
     for (const Out& out : tensors_) {
-      Json& entry = header.root[out.place.name] = Json::object();
+      Json& entry = header.root[out.slice.name] = Json::object();
       entry["dtype"] = upper_case(std::string(to_string(out.format)));
       Json& shape = entry["shape"] = Json::array();
-      for (const std::uint64_t size : out.place.shape) shape.push_back(size);
+      for (const std::uint64_t size : out.slice.shape) shape.push_back(size);
       Json& span = entry["data_offsets"] = Json::array();
       span.push_back(offset);
       span.push_back(offset += out.bytes());
@@ -128,25 +145,26 @@ class SafetensorsWriter {
   }
 
   /// A vector is taken as a column here, so that its values are reordered just as its matrix's rows are.
-  void write_part(AtomicFolder& folder, const FilledPart& piece, const Out& out) const {
-    const Part& part = piece.part;
-    const int rows = part.is_matrix() ? part.rows : part.cols;
-    const int cols = part.is_matrix() ? part.cols : 1;
-    const bool is_rotated = part.kind == PartKind::q || part.kind == PartKind::k || part.kind == PartKind::q_norm ||
-                            part.kind == PartKind::k_norm;
-    const bool reorders = is_rotated && reordered_head_dim_ > 0;
-    const int height = reorders ? reordered_head_dim_ : part.is_matrix() ? strip_rows : rows;
+  void write_source(AtomicFolder& folder, const Source& source, const Out& out) const {
+    const PlannedTensor& tensor = *source.tensor;
+    const Parameter& values = source.values;
+    const int rows = values.matrix ? tensor.rows : tensor.cols;
+    const int cols = values.matrix ? tensor.cols : 1;
+    const int head_dim = config_.shape.head_dim;
+    const bool reorders = follows_rope_pairing(tensor) && config_.rope.pairing != RopePairing::halves;
+    const int turning = config_.rope.partial_rotary_factor != 0 ? rotated_dims(config_.rope, head_dim) : head_dim;
+    const int height = reorders ? head_dim : values.matrix ? strip_rows : rows;
     const std::size_t row_bytes = stored_bytes(out.format, cols);
     std::vector<float> floats(static_cast<std::size_t>(height) * cols);
     std::vector<std::byte> bytes(height * row_bytes);
     for (int first = 0; first < rows; first += height) {
       const int count = std::min(height, rows - first);
-      if (piece.matrix) piece.matrix->read_rows(first, count, floats.data());
-      if (!piece.vector.empty()) std::copy_n(&piece.vector.values()[first], count, floats.data());
-      for (float& value : std::span(floats).first(count * cols)) value = value * piece.scale - offset_of(part);
-      check_in_range(out.format, std::span(floats).first(count * cols), out.place.name, ErrorCode::bad_argument);
+      if (values.matrix) values.matrix->read_rows(first, count, floats.data());
+      if (!values.vector.empty()) std::copy_n(&values.vector.values()[first], count, floats.data());
+      for (float& value : std::span(floats).first(count * cols)) value = value * values.scale - source.offset;
+      check_in_range(out.format, std::span(floats).first(count * cols), out.slice.name, ErrorCode::bad_argument);
       for (int row = 0; row < count; ++row) {
-        const int to = reorders && row < reordered_dims_ ? place_in_halves(row, reordered_dims_) : row;
+        const int to = reorders && row < turning ? place_in_halves(row, turning) : row;
         narrow(out.format, &floats[row * cols], cols, &bytes[to * row_bytes]);
       }
       folder.write(std::span(bytes).first(count * row_bytes));
@@ -154,30 +172,28 @@ class SafetensorsWriter {
   }
 
   const SaveOptions& options_;
-  int reordered_head_dim_;  // 0 unless RoPE pairs neighbours, and transformers halves
-  int reordered_dims_;      // of each head
-  bool is_gemma_;
+  const Config& config_;
   std::vector<Out> tensors_;
 };
 
 }  // namespace detail
 
 CHAKU_INLINE void save_model(const Model& model, const std::filesystem::path& folder, const SaveOptions& options) {
-  const detail::ModelParts& stack = detail::impl_of(model);
-  stack.refuse_if_sharded("save_model");
-  const Config config = detail::hf_settings(stack);
-  detail::SafetensorsWriter weights(stack, config, options);
-  if (stack.files != nullptr && !stack.files->problem.empty()) {
+  const detail::ModelParts& parts = detail::impl_of(model);
+  parts.refuse_if_sharded("save_model");
+  const auto [plan, config] = detail::plan_save(parts, families::all);
+  detail::SafetensorsWriter weights(parts, plan, options);
+  if (parts.files != nullptr && !parts.files->problem.empty()) {
     detail::fail(ErrorCode::bad_file, "the tokenizer's files cannot be saved: when the model was loaded, ",
-                 stack.files->problem);
+                 parts.files->problem);
   }
 
   if (!config.pooling.problem.empty()) detail::refuse_to_save("its pooling would be lost. " + config.pooling.problem);
 
   // Of two files of one name, the first stays.
   std::map<std::string, std::string> files = detail::write_pooling_settings(config);
-  files.emplace("config.json", detail::write_hf_config(config, weights.dtype()));
-  if (stack.files != nullptr) files.insert(stack.files->contents.begin(), stack.files->contents.end());
+  files.emplace("config.json", detail::write_hf_config(*plan.family, config, parts.layers, weights.dtype()));
+  if (parts.files != nullptr) files.insert(parts.files->contents.begin(), parts.files->contents.end());
   if (config.sampling != SuggestedSampling{})
     files.emplace("generation_config.json", detail::write_generation_config(config));
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chaku/formats/gguf.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/formats/json_object.hpp"
 #include "chaku/model/config.hpp"
 
@@ -27,7 +28,7 @@ inline std::optional<int> count_from(std::optional<double> value, int lowest) {
   return static_cast<int>(*value);
 }
 
-/// `number(key)` gives a setting if it is there and finite. The formats spell two of the keys differently.
+/// `number(key)` gives a setting if it is there and finite. The formats name two of the keys differently.
 template <class Number>
 SuggestedSampling read_sampling(const Number& number, const char* temperature, const char* penalty) {
   return {.temperature = real_within(number(temperature), 0, 100),
@@ -40,7 +41,9 @@ SuggestedSampling read_sampling(const Number& number, const char* temperature, c
 /// Throws for the first of transformers' settings that would change the tokens, and that chaku lacks.
 [[gnu::cold]] inline void refuse_other_decoding(const JsonObject& json, bool samples) {
   const auto refuse_unless = [&](const char* key, int neutral) {
-    if (json.is_on(key) && json.json()[key] != neutral) json.refuse_value(key, remove_suggestion);
+    const Json& value = field(json.as<Json>(), key);
+    if (json.is_on(key) && !(value.is_number() && value.get<double>() == neutral))
+      json.refuse_value(key, remove_suggestion);
   };
   for (const char* key : {"no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_new_tokens",
                           "begin_suppress_tokens", "sequence_bias", "force_words_ids", "forced_bos_token_id",
@@ -58,10 +61,10 @@ SuggestedSampling read_sampling(const Number& number, const char* temperature, c
 /// `suppress_tokens`, and the `bad_words_ids` of one token each.
 [[gnu::cold]] inline std::vector<Token> read_suppressed_tokens(const JsonObject& json, int vocab) {
   std::vector<Token> tokens = json.get<std::vector<Token>>("suppress_tokens").value_or(std::vector<Token>());
-  for (const Json& word : field(json.json(), "bad_words_ids")) {
+  for (const Json& word : field(json.as<Json>(), "bad_words_ids")) {
     if (!word.is_array() || word.size() != 1 || !word[0].is_number_integer())
       json.refuse_value("bad_words_ids", remove_suggestion);
-    if (word[0] >= 0 && word[0] < vocab) tokens.push_back(word[0].get<Token>());
+    if (const auto id = word[0].get<double>(); id >= 0 && id < vocab) tokens.push_back(static_cast<Token>(id));
   }
   std::erase_if(tokens, [&](Token token) { return token < 0 || token >= vocab; });
   return tokens;
@@ -69,7 +72,7 @@ SuggestedSampling read_sampling(const Number& number, const char* temperature, c
 
 /// transformers uses the temperature only with `do_sample`.
 [[gnu::cold]] inline SuggestedSampling read_hf_sampling(const JsonObject& file, int vocab) {
-  const Json& json = file.json();
+  const Json& json = file.as<Json>();
   const auto number = [&](const char* key) {
     return field(json, key).is_number() ? std::optional(field(json, key).get<double>()) : std::nullopt;
   };

@@ -86,7 +86,7 @@ inline std::string write_transformer_module(const Config& config) {
   };
   const auto spelled = [](bool value) { return value ? "true" : "false"; };
   add_module("Transformer");
-  // In the older spelling, which every version reads.
+  // With the older keys, which every version reads.
   files[add_module("Pooling") + "/config.json"] =
       concat(R"({"word_embedding_dimension": )", config.shape.hidden, R"(, "pooling_mode_mean_tokens": )",
              spelled(settings.method == Pooling::mean), R"(, "pooling_mode_lasttoken": )",

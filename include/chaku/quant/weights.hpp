@@ -24,6 +24,8 @@ class Weights {
   /// A weight that cannot be rounded throws an error of the kind `blame`. `memory`, if given, holds its `packed_bytes`.
   CHAKU_INLINE Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame = ErrorCode::bad_file,
                        std::shared_ptr<std::byte> memory = {});
+  /// A shape without values, as on PyTorch's meta device. It reads as zeros, and nothing may multiply by it.
+  Weights(Format format, int rows, int cols) : format_(format), rows_(rows), cols_(cols) {}
   /// From row-major floats of the caller's.
   CHAKU_INLINE static Weights from_floats(const float* values, int rows, int cols, Format format);
 

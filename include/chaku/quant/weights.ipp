@@ -111,6 +111,7 @@ CHAKU_INLINE Weights Weights::from_floats(const float* values, int rows, int col
 }
 
 CHAKU_INLINE void Weights::read_rows(int first, int count, float* out) const {
+  if (panels_ == nullptr) return std::fill(out, out + std::ptrdiff_t{count} * cols_, 0.0F);
   std::array<float, widen_cols * panel_rows> floats;  // [column][row]
   for (int top = first; top < first + count; top = round_up(top + 1, panel_rows)) {
     const int bottom = std::min(first + count, round_up(top + 1, panel_rows));

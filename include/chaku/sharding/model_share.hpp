@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
-#include "chaku/io/part_reader.hpp"
-#include "chaku/layers/embedding.hpp"
+#include "chaku/io/model_plan.hpp"
 #include "chaku/model/cache_fitness.hpp"
-#include "chaku/model/gemma_layer.hpp"
-#include "chaku/model/pre_norm_layer.hpp"
 #include "chaku/sharding/layer_share.hpp"
 #include "chaku/sharding/share.hpp"
 
@@ -18,18 +17,17 @@ namespace chaku::detail {
 
 /// The weights that one rank holds, and what it computes with those outside the layers.
 struct ModelShare {
-  [[gnu::cold]] ModelShare(const Config& whole, const Share& share, const PartReader& parts, const Runtime& threads,
-                           Communicator& communicator)
-      : config(whole),
-        runtime(threads),
-        reducer(std::make_shared<Reducer>(communicator)),
-        tokens(share.tokens),
-        embedding(parts.matrix(PartKind::embedding), config.embedding_scale),
-        norm(parts.gain(PartKind::final_norm), config.norm_eps),
-        output(
-            (config.tied_output ? embedding.as_linear() : parts.linear(PartKind::output)).scaled(config.logit_scale)) {
+  /// `tensors` are the share's.
+  ModelShare(const ModelPlan& plan, const Share& share, LoadedTensors& tensors, const Runtime& threads,
+             Communicator& communicator)
+      : ModelShare(outer_parts(plan, tensors, threads), share, communicator) {
+    Config own = config;
+    own.shape.heads = share.heads.size();
+    own.shape.kv_heads = share.kv_heads.size();
+    own.shape.ffn = share.ffn.size();
+    Supply supply(share, tensors, reducer);
     for (int layer = 0; layer < config.shape.layers; ++layer) {
-      layers.push_back(layer_of(share, parts, layer));
+      layers.push_back(plan.family->layer({own, layer, supply}));
       check_layer_share(layers.back(), layer);
     }
   }
@@ -77,30 +75,33 @@ struct ModelShare {
   Linear<> output;
 
  private:
-  [[gnu::cold]] AnyLayer layer_of(const Share& share, const PartReader& parts, int layer) const {
-    using enum PartKind;
-    Config own = config;
-    own.shape.heads = share.heads.size();
-    own.shape.kv_heads = share.kv_heads.size();
-    AttentionBlock block = attention_block_of(own, parts, layer);
-    const auto norm_of = [&](PartKind kind) { return RmsNorm<>(parts.gain(kind, layer), config.norm_eps); };
-    const auto row_parallel = [&](const Linear<>& linear, int width, int padding) {
-      Affine affine = linear.affine();
-      affine.split = std::make_shared<RowParallel>(reducer, width, padding);
-      return Linear<>(affine);
-    };
-    const Interval columns = share.heads.times(share.head_dim);
-    block.o_proj = row_parallel(block.o_proj, columns.size(), columns.first - share.o_columns[layer].first);
-    const SwiGlu<> ffn = swiglu_of(config, parts, layer);
-    const Linear<> summed = row_parallel(ffn.down(), ffn.ffn(), 0);
-    if (config.gemma_layers) {
-      return GemmaLayer{norm_of(attention_norm),        block,
-                        norm_of(post_attention_norm),   norm_of(ffn_norm),
-                        {ffn.gate(), ffn.up(), summed}, norm_of(post_ffn_norm)};
+  /// Makes the matrix that ends each block row-parallel.
+  struct Supply final : TensorSupply {
+    Supply(const Share& own, LoadedTensors& loaded, std::shared_ptr<Reducer> all)
+        : share(own), tensors(loaded), ranks(std::move(all)) {}
+
+    Parameter take(const TensorRequest& request) override { return tensors.take(request); }
+
+    std::shared_ptr<const SplitProduct> split(std::string_view module, int layer) override {
+      if (module == "mlp.down_proj") return std::make_shared<RowParallel>(ranks, share.ffn.size());
+      if (module != "self_attn.o_proj") return nullptr;
+      const Interval columns = share.heads.times(share.head_dim);
+      return std::make_shared<RowParallel>(ranks, columns.size(), columns.first - share.o_columns[layer].first);
     }
-    return PreNormLayer<AttentionBlock, SwiGlu<>>{
-        norm_of(attention_norm), block, norm_of(ffn_norm), {ffn.gate(), ffn.up(), summed}};
-  }
+
+    const Share& share;
+    LoadedTensors& tensors;
+    std::shared_ptr<Reducer> ranks;
+  };
+
+  ModelShare(const ModelParts& outer, const Share& share, Communicator& communicator)
+      : config(outer.config),
+        runtime(outer.runtime),
+        reducer(std::make_shared<Reducer>(communicator)),
+        tokens(share.tokens),
+        embedding(outer.embedding),
+        norm(outer.norm),
+        output(outer.output) {}
 };
 
 }  // namespace chaku::detail

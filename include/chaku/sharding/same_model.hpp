@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "chaku/io/format_after_load.hpp"
-#include "chaku/layers/rope.hpp"
+#include "chaku/io/model_plan.hpp"
 #include "chaku/sharding/agreement.hpp"
 
 // Checks that the ranks hold one model, without any of them reading all of it.
@@ -17,14 +16,12 @@ namespace chaku::detail {
 /// A hash of the settings that change results, of each tensor's shape and format, of every vector, and of the first,
 /// the middle and the last row of every matrix and factor of an update. Training, an adapter and another quantisation
 /// all change those.
-[[gnu::cold]] inline std::uint64_t sampled_fingerprint(const Config& config, const TensorSource& source,
-                                                       std::optional<Format> quantize) {
-  std::uint64_t fingerprint = fingerprint_of(config.shape.head_dim, config.norm_eps, config.sliding_windows,
-                                             config.scoring.scale, config.scoring.soft_cap, config.embedding_scale,
-                                             config.residual_scale, config.logit_scale, config.logit_soft_cap);
-  for (int layer = 0; layer < config.shape.layers; ++layer) {
-    fingerprint = fingerprint_of(fingerprint, Rope<>(rope_of(config, layer), config.shape.head_dim));
-  }
+[[gnu::cold]] inline std::uint64_t sampled_fingerprint(const ModelPlan& plan, std::optional<Format> quantize) {
+  const Config& config = plan.config;
+  std::uint64_t fingerprint =
+      fingerprint_of(config.norm_eps, config.embedding_scale, config.logit_scale, config.logit_soft_cap);
+  // The plan's layers have their settings and their shapes.
+  for (const AnyLayer& layer : plan.layers) fingerprint = fingerprint_of(fingerprint, fingerprint_of_members(layer));
   const auto mix_rows = [&](const Tensor& tensor) {
     std::vector<std::byte> stored(tensor.row_bytes());
     for (const int row : {0, tensor.rows / 2, tensor.rows - 1}) {
@@ -32,10 +29,9 @@ namespace chaku::detail {
       fingerprint = hash(stored, fingerprint);
     }
   };
-  for (const Part& part : parts_of(config)) {
-    const Tensor tensor = source(part);
-    fingerprint =
-        fingerprint_of(fingerprint, part.kind, part.rows, part.cols, format_after_load(part, tensor.format, quantize));
+  for (const PlannedTensor& planned : plan.tensors) {
+    const Tensor& tensor = planned.source;
+    fingerprint = fingerprint_of(fingerprint, tensor.rows, tensor.cols, planned.held_format(quantize));
     mix_rows(tensor);
     if (!tensor.update) continue;
     mix_rows(tensor.update->right);

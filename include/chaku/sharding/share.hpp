@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "chaku/formats/float_tensors.hpp"
-#include "chaku/io/format_after_load.hpp"
+#include "chaku/io/model_plan.hpp"
 
 // Which rows and columns of a model's tensors each rank holds: tensor parallelism, as in Megatron-LM.
 namespace chaku::detail {
@@ -22,7 +22,7 @@ struct Interval {
 
   int size() const { return last - first; }
   Interval times(int unit) const { return {first * unit, last * unit}; }
-  Interval widened_to(int block) const { return {first / block * block, round_up(last, block)}; }
+  Interval rounded_out_to(int block) const { return {first / block * block, round_up(last, block)}; }
 };
 
 /// Piece `index` of `pieces`, whose sizes differ by at most one.
@@ -76,13 +76,18 @@ inline Tensor zero_vector(int length) {
 
 /// One rank's share of a dense model. Norms are not shared out: every rank has them all.
 struct Share {
-  /// Throws if the model has experts, or too little of something for this many ranks.
-  [[gnu::cold]] Share(const Config& config, const TensorSource& source, std::optional<Format> quantize, int own_rank,
-                      int ranks)
-      : rank(own_rank), head_dim(config.shape.head_dim) {
+  /// Throws if the model has other blocks than attention and dense FFNs, or too little of one for this many ranks.
+  [[gnu::cold]] Share(const ModelPlan& plan, std::optional<Format> quantize, int own_rank, int ranks)
+      : rank(own_rank), head_dim(plan.config.shape.head_dim), o_columns(plan.layers.size()) {
+    const Config& config = plan.config;
     if (config.experts.count > 0) {
       fail(ErrorCode::unsupported, "this ", config.family,
            " model is a mixture of experts, and only dense models can be sharded. Run it in one process");
+    }
+    for (const PlannedTensor& tensor : plan.tensors) {
+      if (axis_of(tensor) != Axis::unknown) continue;
+      fail(ErrorCode::unsupported, "this ", config.family, " model has the tensor ", tensor.name,
+           ", and only attention and dense FFNs can be sharded. Run it in one process");
     }
     const Shape& shape = config.shape;
     const auto require_enough = [&](int count, const char* things) {
@@ -92,12 +97,11 @@ struct Share {
     choose_heads(shape, ranks);
 
     int ffn_block = 1;
-    for (const Part& part : parts_of(config)) {
-      if (!part.is_matrix() || (part.kind != PartKind::o && part.kind != PartKind::down)) continue;
-      const Format stored = source(part).format;
-      const int block = std::max(info(stored).block, info(format_after_load(part, stored, quantize)).block);
-      if (part.kind == PartKind::o) o_columns.push_back(heads.times(head_dim).widened_to(block));
-      if (part.kind == PartKind::down) ffn_block = std::max(ffn_block, block);
+    for (const PlannedTensor& tensor : plan.tensors) {
+      if (!tensor.is_matrix()) continue;
+      const int block = std::max(info(tensor.source.format).block, info(tensor.held_format(quantize)).block);
+      if (axis_of(tensor) == Axis::heads_in) o_columns[tensor.layer] = heads.times(head_dim).rounded_out_to(block);
+      if (axis_of(tensor) == Axis::ffn_in) ffn_block = std::max(ffn_block, block);
     }
     require_enough(shape.ffn / ffn_block, " blocks of weights across its FFN");
     ffn = piece_of(shape.ffn / ffn_block, rank, ranks).times(ffn_block);
@@ -106,19 +110,20 @@ struct Share {
     tokens = piece_of(shape.vocab, rank, ranks);
   }
 
-  /// This share of a part's tensor.
-  Tensor cut(const Part& part, const Tensor& whole) const {
-    using enum PartKind;
-    if (part.is_norm()) return whole;
-    if (part.kind == o || part.kind == down) {
-      if (part.is_bias) return rank == 0 ? whole : zero_vector(whole.cols);  // the ranks' products are summed
-      return columns_in(whole, part.kind == o ? o_columns[part.layer] : ffn);
+  /// This share of a tensor's source.
+  [[gnu::cold]] Tensor cut(const PlannedTensor& tensor) const {
+    const Tensor& whole = tensor.source;
+    const Axis axis = axis_of(tensor);
+    if (axis == Axis::none) return whole;
+    if (axis == Axis::heads_in || axis == Axis::ffn_in) {
+      if (!tensor.is_matrix()) return rank == 0 ? whole : zero_vector(whole.cols);  // the ranks' products are summed
+      return columns_in(whole, axis == Axis::heads_in ? o_columns[tensor.layer] : ffn);
     }
-    const Interval outputs = part.kind == q                         ? heads.times(head_dim)
-                             : part.kind == k || part.kind == v     ? kv_heads.times(head_dim)
-                             : part.kind == gate || part.kind == up ? ffn
-                                                                    : tokens;
-    return part.is_bias ? values_in(whole, outputs) : rows_in(whole, outputs);
+    const Interval outputs = axis == Axis::heads_out      ? heads.times(head_dim)
+                             : axis == Axis::kv_heads_out ? kv_heads.times(head_dim)
+                             : axis == Axis::ffn_out      ? ffn
+                                                          : tokens;
+    return tensor.is_matrix() ? rows_in(whole, outputs) : values_in(whole, outputs);
   }
 
   int rank;
@@ -131,6 +136,21 @@ struct Share {
   Interval tokens;  ///< the rows of the embedding and of the output matrix
 
  private:
+  /// What a tensor is cut along.
+  enum class Axis { none, tokens_out, heads_out, kv_heads_out, ffn_out, heads_in, ffn_in, unknown };
+
+  [[gnu::cold]] static Axis axis_of(const PlannedTensor& tensor) {
+    if (tensor.kind == TensorRequest::gain) return Axis::none;
+    if (tensor.layer < 0) return Axis::tokens_out;
+    const auto is = [&](const char* module) {
+      return tensor.name.starts_with(concat("layers.", tensor.layer, module));
+    };
+    if (is(".self_attn.q_proj.")) return Axis::heads_out;
+    if (is(".self_attn.k_proj.") || is(".self_attn.v_proj.")) return Axis::kv_heads_out;
+    if (is(".mlp.gate_proj.") || is(".mlp.up_proj.")) return Axis::ffn_out;
+    return is(".self_attn.o_proj.") ? Axis::heads_in : is(".mlp.down_proj.") ? Axis::ffn_in : Axis::unknown;
+  }
+
   /// Whole groups go to each rank. If there are too few, ranks go to each group: they all hold its KV head, and share
   /// out its query heads.
   void choose_heads(const Shape& shape, int ranks) {

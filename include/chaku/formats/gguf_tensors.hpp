@@ -10,10 +10,9 @@
 
 #include "chaku/formats/gguf.hpp"
 #include "chaku/formats/model_files.hpp"
-#include "chaku/io/checkpoint.hpp"
-#include "chaku/io/gguf_config.hpp"
+#include "chaku/formats/tensor_table.hpp"
 
-// Opens a GGUF model, in one file or split into several.
+// The tensors of a GGUF model, in one file or split into several.
 namespace chaku::detail {
 
 /// ggml's types by number, under the names that `Format` gives them. Those that were withdrawn have none.
@@ -78,22 +77,6 @@ inline void check_split_name(const ModelFiles& files, const Gguf& gguf) {
   if (count <= 1 || (index == 0 && split && split->count == count)) return;
   gguf.file().reject("is part ", std::int64_t{index} + 1, " of a model that is split into ", count,
                      " files. Give all of them, under their own names: NAME-00001-of-0000N.gguf and so on");
-}
-
-[[gnu::cold]] inline Checkpoint open_gguf_checkpoint(const ModelFiles& files) {
-  const Gguf gguf(files.gguf_file());
-  check_split_name(files, gguf);
-  const Family& family = read_gguf_family(gguf);
-  TensorTable tensors = read_gguf_tensors(files, gguf);
-  Config config = read_gguf_config(gguf, family, tensors);
-  // No logit depends on these heads, which come after a pooling. If one is left, `embed` refuses that pooling.
-  tensors.keep_if([](std::string_view name) { return !name.starts_with("cls.") && !name.starts_with("dense_"); });
-  config.qkv_bias = tensors.has("blk.0.attn_q.bias") || tensors.has("blk.0.attn_qkv.bias");
-  config.o_bias = tensors.has("blk.0.attn_output.bias");
-  config.ffn_bias = tensors.has("blk.0.ffn_up.bias");
-  config.tied_output = !tensors.has("output.weight");
-  validate_from(files.name(), config);
-  return {std::move(config), std::move(tensors), {"", "blk.", gguf_spellings, family.gguf_spellings}};
 }
 
 }  // namespace chaku::detail

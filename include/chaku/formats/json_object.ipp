@@ -1,0 +1,148 @@
+#pragma once
+
+#include <cmath>
+#include <type_traits>
+
+#include "chaku/formats/json.hpp"
+#include "chaku/formats/json_object.hpp"
+
+namespace chaku {
+namespace detail {
+
+/// Null if the key is absent.
+inline const Json* find_value(const JsonObject& object, std::string_view key) {
+  const auto& members = object.as<Json>().get_ref<const Json::object_t&>();
+  const auto found = members.find(std::string(key));
+  return found != members.end() ? &found->second : nullptr;
+}
+
+[[noreturn]] inline void reject_value(const JsonObject& object, std::string_view key, const Json& value,
+                                      const char* wanted) {
+  fail(ErrorCode::bad_file, object.name(), " gives ", printable(value.dump()), " for ", printable(key), ", where ",
+       wanted, " belongs. Fix it");
+}
+
+template <class T>
+[[gnu::cold]] T checked_value(const JsonObject& object, std::string_view key, const Json& value) {
+  if constexpr (std::is_same_v<T, std::string>) {
+    if (!value.is_string()) reject_value(object, key, value, "a string");
+  } else if constexpr (std::is_same_v<T, bool>) {
+    if (!value.is_boolean()) reject_value(object, key, value, "true or false");
+  } else if constexpr (std::is_floating_point_v<T>) {
+    if (!value.is_number()) reject_value(object, key, value, "a number");
+  } else if (value.is_number_float()) {  // such as 4096.0
+    const double number = value.get<double>();
+    if (std::abs(number) > 0x1p53 || number != std::floor(number)) reject_value(object, key, value, "a whole number");
+    return checked_value<T>(object, key, static_cast<std::int64_t>(number));
+  } else if (value.is_number_unsigned() ? !std::in_range<T>(value.get<std::uint64_t>())
+                                        : !value.is_number() || !std::in_range<T>(value.get<std::int64_t>())) {
+    reject_value(object, key, value, "a whole number within range");
+  }
+  return value.get<T>();
+}
+
+[[gnu::cold]] inline void assign(Json& slot, const JsonWriter::Value& value) {
+  using Value = JsonWriter::Value;
+  slot = value.kind == Value::boolean    ? Json(value.number != 0)
+         : value.kind == Value::integer  ? Json(static_cast<std::int64_t>(value.number))
+         : value.kind == Value::floating ? Json(value.number)
+         : value.kind == Value::string   ? Json(std::string(value.text))
+                                         : Json();
+}
+
+}  // namespace detail
+
+CHAKU_INLINE JsonObject JsonObject::with_defaults(std::span<const JsonDefault> defaults) const {
+  JsonObject object = *this;
+  for (const JsonDefault& known : defaults) object.defaults_.push_back(known);
+  return object;
+}
+
+[[gnu::cold]] CHAKU_INLINE std::vector<std::string> JsonObject::keys() const {
+  std::vector<std::string> keys;
+  keys.reserve(as<detail::Json>().size());
+  for (const auto& member : as<detail::Json>().get_ref<const detail::Json::object_t&>()) keys.push_back(member.first);
+  return keys;
+}
+
+CHAKU_INLINE bool JsonObject::has(std::string_view key) const {
+  const detail::Json* const value = detail::find_value(*this, key);
+  return value != nullptr && !value->is_null();
+}
+
+CHAKU_INLINE bool JsonObject::is_null(std::string_view key) const {
+  return detail::find_value(*this, key) != nullptr && !has(key);
+}
+
+[[gnu::cold]] CHAKU_INLINE bool JsonObject::is_on(std::string_view key) const {
+  if (!has(key)) return false;
+  const detail::Json& value = *detail::find_value(*this, key);
+  return value.is_boolean() ? value.get<bool>() : value.is_number() ? value.get<double>() != 0 : !value.empty();
+}
+
+[[gnu::cold]] CHAKU_INLINE std::optional<JsonObject> JsonObject::child(std::string_view key) const {
+  if (!has(key)) return std::nullopt;
+  return JsonObject(*detail::find_value(*this, key), detail::concat(name_, ", ", key));
+}
+
+template <class T>
+[[gnu::cold]] std::optional<T> JsonObject::get(std::string_view key) const {
+  if (!has(key)) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      for (const JsonDefault& known : defaults_) {
+        if (known.key == key) return static_cast<T>(known.value);
+      }
+    }
+    return std::nullopt;
+  }
+  const detail::Json& value = *detail::find_value(*this, key);
+  if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
+    return detail::checked_value<T>(*this, key, value);
+  } else {
+    if (value.is_object()) detail::reject_value(*this, key, value, "a list");
+    T list;
+    for (const detail::Json& item : value) {
+      list.push_back(detail::checked_value<typename T::value_type>(*this, key, item));
+    }
+    return list;
+  }
+}
+
+#ifdef CHAKU_COMPILED
+template std::optional<bool> JsonObject::get(std::string_view) const;
+template std::optional<int> JsonObject::get(std::string_view) const;
+template std::optional<std::int64_t> JsonObject::get(std::string_view) const;
+template std::optional<double> JsonObject::get(std::string_view) const;
+template std::optional<std::string> JsonObject::get(std::string_view) const;
+template std::optional<std::vector<int>> JsonObject::get(std::string_view) const;
+template std::optional<std::vector<std::int64_t>> JsonObject::get(std::string_view) const;
+template std::optional<std::vector<std::uint64_t>> JsonObject::get(std::string_view) const;
+template std::optional<std::vector<double>> JsonObject::get(std::string_view) const;
+template std::optional<std::vector<std::string>> JsonObject::get(std::string_view) const;
+#endif
+
+CHAKU_INLINE void JsonObject::refuse_value(std::string_view key, std::string_view remedy) const {
+  const detail::Json* const value = detail::find_value(*this, key);
+  const std::string shown = value != nullptr ? " = " + detail::printable(value->dump()) : "";
+  detail::refuse(name_, detail::printable(key) + shown, remedy);
+}
+
+CHAKU_INLINE void JsonWriter::set(std::string_view key, const Value& value) {
+  detail::assign((*static_cast<detail::Json*>(json_))[std::string(key)], value);
+}
+
+CHAKU_INLINE void JsonWriter::append(std::string_view key, const Value& value) {
+  detail::Json& list = (*static_cast<detail::Json*>(json_))[std::string(key)];
+  if (!list.is_array()) list = detail::Json::value_t::array;
+  detail::assign(list.emplace_back(), value);
+}
+
+CHAKU_INLINE JsonWriter JsonWriter::child(std::string_view key) {
+  return JsonWriter((*static_cast<detail::Json*>(json_))[std::string(key)] = detail::Json::value_t::object);
+}
+
+CHAKU_INLINE void JsonWriter::erase(std::string_view key) {
+  static_cast<detail::Json*>(json_)->erase(std::string(key));
+}
+
+}  // namespace chaku

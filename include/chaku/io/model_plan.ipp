@@ -1,0 +1,163 @@
+#pragma once
+
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+
+#include "chaku/io/model_plan.hpp"
+#include "chaku/model/validate.hpp"
+#include "chaku/os/free_memory.hpp"
+#include "chaku/quant/quantize.hpp"
+
+namespace chaku::detail {
+
+[[gnu::cold]] CHAKU_INLINE Format PlannedTensor::held_format(Format stored, std::optional<Format> quantize) const {
+  if (kind == exact_matrix) return Format::f32;
+  if (!quantize || !is_matrix()) return stored;
+  check_can_narrow(*quantize, 256);
+  // Four bits cost the most in the output matrix, which the embedding may be too.
+  const Format format = *quantize == Format::q4_0 && layer < 0 ? Format::q8_0 : *quantize;
+  const bool gains = info(stored).is_float() || stored_bytes(format, 256) < stored_bytes(stored, 256);
+  return gains && cols % info(format).block == 0 ? format : stored;
+}
+
+/// Adds each request to a plan, and answers with a placeholder.
+class TensorLister final : public TensorSupply {
+ public:
+  explicit TensorLister(ModelPlan& plan) : plan_(plan) {}
+
+  [[gnu::cold]] Parameter take(const TensorRequest& request) override {
+    if (plan_.indices.emplace(request.name, plan_.tensors.size()).second) {
+      plan_.tensors.push_back({request, expert_in(request.name)});
+    }
+    if (request.is_matrix()) return {.matrix = Weights(Format::f32, request.rows, request.cols)};
+    for (const Parameter& zeros : vectors_) {
+      if (zeros.cols() == request.cols) return zeros;
+    }
+    vectors_.push_back({.vector = WeightVector(std::vector<float>(request.cols))});
+    return vectors_.back();
+  }
+
+ private:
+  static int expert_in(const std::string& name) {
+    constexpr std::string_view before = ".experts.";
+    const std::size_t at = name.find(before);
+    const char* const number = at != std::string::npos ? name.c_str() + at + before.size() : "";
+    return *number >= '0' && *number <= '9' ? static_cast<int>(std::strtol(number, nullptr, 10)) : -1;
+  }
+
+  ModelPlan& plan_;
+  std::vector<Parameter> vectors_;  // one of each size, as the files have not yet vouched for any size
+};
+
+inline Linear<> read_token_matrix(const LayerReader& read, const char* name) {
+  return read.linear(name, read.config().shape.hidden, read.config().shape.vocab);
+}
+
+[[gnu::cold]] CHAKU_INLINE ModelPlan::ModelPlan(std::shared_ptr<const Family> model_family, Config settings)
+    : family(std::move(model_family)), config(std::move(settings)) {
+  validate(config);
+  TensorLister lister(*this);
+  const LayerReader outer(config, -1, lister);
+  read_token_matrix(outer, "embed_tokens");
+  layers.reserve(config.shape.layers);
+  for (int index = 0; index < config.shape.layers; ++index) layers.push_back(family->layer({config, index, lister}));
+  outer.norm("norm");
+  if (!config.tied_output) read_token_matrix(outer, "lm_head");
+}
+
+CHAKU_INLINE const PlannedTensor* ModelPlan::find(const std::string& name) const {
+  const auto found = indices.find(name);
+  return found != indices.end() ? &tensors[found->second] : nullptr;
+}
+
+[[gnu::cold]] CHAKU_INLINE std::size_t ModelPlan::weight_bytes(std::optional<Format> quantize) const {
+  std::size_t bytes = 0;
+  for (const PlannedTensor& tensor : tensors) {
+    const Tensor& source = tensor.source;
+    bytes += tensor.is_matrix() ? packed_bytes(tensor.held_format(quantize), source.rows, source.cols)
+                                : sizeof(float) * source.cols;
+    if (const TensorUpdate* const update = source.update.get()) {
+      bytes += update->right.bytes() + (update->left ? packed_bytes(Format::f32, source.rows, update->right.rows) : 0);
+    }
+  }
+  return bytes;
+}
+
+/// Without this check, the system would end the process late in the load, and without a word.
+[[gnu::cold]] inline void check_weights_fit(std::size_t bytes, std::size_t limit) {
+  const std::size_t room = limit != 0 ? limit : free_memory("/");
+  if (bytes <= room) return;
+  constexpr std::size_t mebibyte = 1 << 20;
+  fail(ErrorCode::system_limit, "out of memory: the model's weights need ", ceil_div(bytes, mebibyte), " MiB, and ",
+       room / mebibyte, limit != 0 ? " MiB is the limit" : " MiB is free",
+       ". Use a smaller file or --quantize, or set another --memory-limit, which is LoadOptions::memory_limit in the "
+       "API");
+}
+
+[[gnu::cold]] CHAKU_INLINE LoadedTensors::LoadedTensors(const ModelPlan& plan, const LoadOptions& options,
+                                                        const Runtime& runtime)
+    : plan_(plan) {
+  check_weights_fit(plan.weight_bytes(options.quantize), options.memory_limit);
+  // A layer's experts share one buffer, as each alone may be too small for huge pages.
+  const auto shared_bytes = [&](const PlannedTensor& tensor) -> std::size_t {
+    if (tensor.expert < 0 || !tensor.is_matrix()) return 0;
+    return packed_bytes(tensor.held_format(options.quantize), tensor.source.rows, tensor.source.cols);
+  };
+  std::vector<std::size_t> unallocated(plan.config.shape.layers);
+  double total = 0;
+  for (const PlannedTensor& tensor : plan.tensors) {
+    total += static_cast<double>(tensor.rows) * tensor.cols;
+    if (tensor.layer >= 0) unallocated[tensor.layer] += shared_bytes(tensor);
+  }
+
+  double done = 0;
+  report_progress(options, 0);
+  std::shared_ptr<std::byte> experts;  // where the next expert's matrix goes
+  values_.reserve(plan.tensors.size());
+  for (const PlannedTensor& tensor : plan.tensors) {
+    if (tensor.is_matrix()) {
+      const std::size_t bytes = shared_bytes(tensor);
+      if (bytes > 0 && unallocated[tensor.layer] > 0)
+        experts = shared_buffer(std::exchange(unallocated[tensor.layer], 0));
+      Pass pass(runtime);
+      values_.push_back({.matrix = Weights(tensor.source, tensor.held_format(options.quantize), pass.pool(),
+                                           ErrorCode::bad_file, bytes > 0 ? experts : nullptr)});
+      experts = {experts, experts.get() + bytes};
+    } else {
+      values_.push_back({.vector = WeightVector(tensor.source)});
+    }
+    done += static_cast<double>(tensor.rows) * tensor.cols;
+    report_progress(options, done / total);
+  }
+}
+
+[[gnu::cold]] CHAKU_INLINE Parameter LoadedTensors::take(const TensorRequest& request) {
+  const PlannedTensor* const tensor = plan_.find(request.name);
+  require(tensor != nullptr && tensor->kind == request.kind, "the family ", plan_.config.family, " asks for ",
+          request.name, " now, and did not when its tensors were listed");
+  return values_[tensor - plan_.tensors.data()];
+}
+
+[[gnu::cold]] CHAKU_INLINE ModelParts outer_parts(const ModelPlan& plan, TensorSupply& supply, const Runtime& runtime) {
+  const Config& config = plan.config;
+  const LayerReader read(config, -1, supply);
+  const Linear<> table = read_token_matrix(read, "embed_tokens");
+  const Linear<> output = config.tied_output ? table : read_token_matrix(read, "lm_head");
+  return {config, runtime,           Embedding<>(table.affine().weights, config.embedding_scale),
+          {},     read.norm("norm"), output.scaled(config.logit_scale)};
+}
+
+[[gnu::cold]] CHAKU_INLINE ModelParts assemble(const ModelPlan& plan, const LoadOptions& options, const Shape& fixed) {
+  check_fixed_sizes(plan.config.shape, fixed, "the model's");
+  const Runtime runtime = options.runtime ? *options.runtime : Runtime();
+  LoadedTensors tensors(plan, options, runtime);
+  ModelParts parts = outer_parts(plan, tensors, runtime);
+  parts.layers.reserve(plan.layers.size());
+  for (int index = 0; index < plan.config.shape.layers; ++index) {
+    parts.layers.push_back(plan.family->layer({plan.config, index, tensors}));
+  }
+  return parts;
+}
+
+}  // namespace chaku::detail

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "chaku/formats/gguf_tensors.hpp"
+#include "chaku/formats/safetensors.hpp"
+#include "chaku/formats/weight_files.hpp"
+#include "chaku/io/gguf_config.hpp"
+#include "chaku/io/hf_config.hpp"
+#include "chaku/io/tensor_names.hpp"
+
+// From a GGUF file or a Hugging Face folder to a plan whose tensors are in those files.
+namespace chaku::detail {
+
+[[gnu::cold]] inline ModelPlan plan_from(const std::string& file, const FileConfig& settings) {
+  try {
+    return {settings.family, settings.config};
+  } catch (const Error& error) {
+    blame_file(file, error);
+  }
+}
+
+/// Gives each of the plan's tensors its source. Throws unless the files hold exactly those: one that is left over
+/// stands for a step that chaku would skip.
+[[gnu::cold]] inline void find_sources(TensorTable& stored, const TensorLocator& locator, ModelPlan& plan) {
+  std::vector<std::string> used;
+  for (PlannedTensor& tensor : plan.tensors) {
+    const std::vector<TensorSlice> slices = locator.slices(tensor);
+    const TensorSlice* chosen = nullptr;
+    for (const TensorSlice& slice : slices) {
+      if (!stored.has(slice.name)) continue;
+      tensor.source = stored.get(slice, tensor.rows, tensor.cols);
+      if (chosen != nullptr) stored.file(slice.name).reject("holds both ", slice.name, " and its part ", chosen->name);
+      chosen = &slice;
+    }
+    if (chosen == nullptr) stored.reject_missing(slices.front().name);
+    used.push_back(chosen->name);
+  }
+  for (const std::string& name : used) stored.erase(name);
+  for (const std::string& name : stored.names()) {
+    refuse(stored.file(name).name(), "the tensor " + printable(name),
+           concat("A ", plan.config.family, " model with these settings has no use for it, and would answer wrongly ",
+                  "without it. Check that the weights and the settings are those of one model"));
+  }
+}
+
+[[gnu::cold]] inline ModelPlan open_gguf(const ModelFiles& files, Families families) {
+  const Gguf gguf(files.gguf_file());
+  check_split_name(files, gguf);
+  const FamilyType& type = read_gguf_family(gguf, families);
+  TensorTable tensors = read_gguf_tensors(files, gguf);
+  ModelPlan plan = plan_from(files.name(), read_gguf_config(gguf, type, tensors));
+  // No logit depends on these heads, which come after a pooling. If one is left, `embed` refuses that pooling.
+  for (const std::string& name : tensors.names()) {
+    if (name.starts_with("cls.") || name.starts_with("dense_")) tensors.erase(name);
+  }
+  find_sources(tensors, TensorLocator::gguf(plan), plan);
+  return plan;
+}
+
+/// Drops what lies beside the decoder, such as a vision tower, or a value head that training has left: no logit of a
+/// text depends on those. Returns the root of the decoder's names, which is where its last norm is.
+[[gnu::cold]] inline std::string_view keep_the_decoder(const ModelPlan& plan, TensorTable& tensors) {
+  tensors.rename("language_model.lm_head.weight", "lm_head.weight");
+  for (const std::string_view root : hf_roots) {
+    if (!tensors.has(TensorLocator::hf(plan, root).slices(*plan.find("norm.weight")).front().name)) continue;
+    for (const std::string& name : tensors.names()) {
+      if (!name.starts_with(root) && !name.starts_with("lm_head.")) tensors.erase(name);
+    }
+    return root;
+  }
+  return hf_roots[0];
+}
+
+/// A tied pair may be stored under either name. A file that holds both has each used as it is, as in transformers.
+[[gnu::cold]] inline void settle_output_matrix(const ModelFiles& files, const std::string& embedding, Config& config,
+                                               TensorTable& tensors) {
+  if (config.tied_output) tensors.rename("lm_head.weight", embedding);
+  if (tensors.has("lm_head.weight")) {
+    config.tied_output = false;
+  } else if (!config.tied_output && files.find("modules.json")) {
+    config.tied_output = config.embeds_only = true;  // the embedding stands in for a matrix that nothing will use
+  } else if (!config.tied_output) {
+    fail(ErrorCode::bad_file, files.name(),
+         " lacks the tensor lm_head.weight, and tie_word_embeddings is false: it was ",
+         "saved without an output matrix, as embedding models are, and has no logits. Set that to true in config.json ",
+         "if it does use its embedding as that matrix, or if you need only its hidden states");
+  }
+}
+
+[[gnu::cold]] inline ModelPlan open_folder(const ModelFiles& files, Families families) {
+  if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
+  const File config_file = files.open("config.json");
+  const File generation_file = files.find("generation_config.json").value_or(config_file);
+  const JsonDocument json = read_json(config_file, config_limits);
+  const JsonDocument generation = read_json(generation_file, config_limits);
+  FileConfig settings =
+      read_hf_config({json.root, config_file.name()}, {generation.root, generation_file.name()}, families);
+
+  const WeightFiles weights = find_weight_files(files);
+  TensorTable tensors(weights.description);
+  for (const std::string& name : weights.names) add_safetensors(tensors, files.open(name));
+
+  // The tensors settle what config.json leaves in doubt. It may carry switches for biases that its class does not have.
+  const ModelPlan claimed = plan_from(config_file.name(), settings);
+  const std::string_view root = keep_the_decoder(claimed, tensors);
+  const auto name_of = [&](const PlannedTensor& tensor) {
+    return TensorLocator::hf(claimed, root).slices(tensor).front().name;
+  };
+  const auto stores = [&](std::string_view suffix) {
+    for (const PlannedTensor& tensor : claimed.tensors) {
+      if (tensor.name.ends_with(suffix)) return tensors.has(name_of(tensor));
+    }
+    return false;
+  };
+  Config& config = settings.config;
+  const FamilyTraits& traits = *settings.family->type().traits;
+  if (config.o_bias && !traits.attention_bias && !stores("o_proj.bias")) config.qkv_bias = config.o_bias = false;
+  if (config.ffn_bias && !traits.mlp_bias && !stores("up_proj.bias")) config.ffn_bias = false;
+  settle_output_matrix(files, name_of(claimed.tensors.front()), config, tensors);
+  config.pooling = read_hf_pooling(files);
+
+  ModelPlan plan = plan_from(config_file.name(), settings);
+  find_sources(tensors, TensorLocator::hf(plan, root), plan);
+  for (PlannedTensor& tensor : plan.tensors) {
+    tensor.source = with_offset(tensor.source, plan.family->hf_offset(tensor.name));
+  }
+  return plan;
+}
+
+}  // namespace chaku::detail
