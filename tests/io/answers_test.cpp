@@ -38,7 +38,7 @@ std::vector<std::string> generated_cases() {
       "llama_mha llama_mqa_biases llama_sharded tied mistral qwen2 qwen3 linear llama3 yarn ministral phi3 "
       "phi3_partial gemma2 gemma3_text granite smollm3 mixtral qwen3_moe qwen3_moe_mixed granitemoe granitemoe_bf16 "
       "gguf_q4_0_layers gguf_mixed_split gguf_tied gguf_fused_qkv gguf_phi3_q8_0 gguf_gemma3_text_q8_0 "
-      "gguf_qwen3_moe_q4_0");
+      "gguf_qwen3_moe_q4_0 lfm2 lfm2_biases gguf_lfm2_q8_0");
   for (const detail::FormatInfo& format : detail::formats) names.push_back(detail::concat("gguf_", format.name));
   return names;
 }
@@ -55,7 +55,8 @@ std::vector<std::string> read_cases() {
       "gguf_phi3_partial gguf_phi3_long gguf_gemma2 gguf_gemma2_27b gguf_gemma3_text gguf_gemma3_text_old "
       "gguf_gemma3_text_27b gguf_gemma3 gguf_granite gguf_smollm3 gguf_mixtral gguf_qwen3_moe gguf_granitemoe "
       "gguf_mistral3 gguf_qwen2_5_vl gguf_qwen3_vl lora_llama lora_gguf lora_patterns lora_phi3 lora_expressions "
-      "lora_embeddings lora_tied lora_gemma3 lora_gemma3_old lora_qwen3_moe lora_modules_to_save");
+      "lora_embeddings lora_tied lora_gemma3 lora_gemma3_old lora_qwen3_moe lora_modules_to_save "
+      "lfm2_old lfm2_biases_old gguf_lfm2 lora_lfm2");
 }
 
 /// The tiny cases are committed, and the others need the generator.
@@ -108,11 +109,7 @@ INSTANTIATE_TEST_SUITE_P(All, ReadModel, testing::ValuesIn(read_cases()),
 INSTANTIATE_TEST_SUITE_P(All, GeneratedModel, testing::ValuesIn(generated_cases()),
                          [](const auto& tested) { return tested.param; });
 
-std::vector<std::string> committed_cases() {
-  std::vector<std::string> names = names_in(committed("models"));
-  std::erase_if(names, [](const std::string& name) { return name.ends_with("lfm2"); });
-  return names;
-}
+std::vector<std::string> committed_cases() { return names_in(committed("models")); }
 
 INSTANTIATE_TEST_SUITE_P(Committed, GeneratedModel, testing::ValuesIn(committed_cases()),
                          [](const auto& tested) { return tested.param; });

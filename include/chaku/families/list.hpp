@@ -2,6 +2,7 @@
 
 #include "chaku/families/gemma.hpp"
 #include "chaku/families/granite.hpp"
+#include "chaku/families/lfm2.hpp"
 #include "chaku/families/llama.hpp"
 #include "chaku/families/mistral.hpp"
 #include "chaku/families/mixtral.hpp"
@@ -27,6 +28,7 @@ inline constexpr FamilyType all[]{
     family_of<Mixtral>,     //
     family_of<Qwen3Moe>,    //
     family_of<GraniteMoe>,  //
+    family_of<Lfm2>,        //
 };
 
 /// One that builds the layers that a `Config` alone describes, as `random_model` needs.
