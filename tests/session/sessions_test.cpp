@@ -18,7 +18,9 @@
 #include "support/allocations.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/recurrent_model.hpp"
 #include "support/toy_model.hpp"
+#include "support/windowed_model.hpp"
 
 namespace chaku::test {
 namespace {
@@ -38,7 +40,7 @@ class RandomMix {
     std::vector<Token>& text = texts_[i];
     const std::vector<Token> more = some_tokens(1 + below(70), bits_());
     const Cancel cancel = [polls = below(6)]() mutable { return polls-- == 0; };
-    switch (text.empty() ? 0 : text.size() > 200 ? 3 : below(9)) {
+    switch (text.empty() ? 0 : text.size() > 200 ? 3 : below(10)) {
       case 0:
         session.prefill(more);
         text = joined(text, more);
@@ -71,6 +73,11 @@ class RandomMix {
       case 7:
         save_session(session, folder_ / "mix");
         session = restore_session(session.model(), folder_ / "mix", options_).session;
+        break;
+      case 8:
+        session.append(more);
+        text = joined(text, more);
+        session.checkpoint(below(session.size() + 1));
         break;
       default:
         text = joined(text, generate(session, {.max_tokens = below(20), .speculate = below(6)}).tokens);
@@ -128,6 +135,19 @@ TEST(Sessions, AnyMixOfOperationsGivesAFreshSessionsLogits) {
   }
 }
 
+/// Only a tuned back end gives the same bits, and a recurrent layer would keep any other's rounding errors.
+TEST(Sessions, SoDoesAnyMixWithRecurrentLayersAndWindows) {
+  const Model windowed = windowed_model({8, 0});
+  if (windowed.runtime().backend() == "eigen") GTEST_SKIP() << "needs a tuned back end";
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    RandomMix mix(seed == 0 ? windowed : recurrent_model(seed == 1 ? toy_model() : windowed), seed);
+    for (int round = 0; round < 80; ++round) {
+      mix.change();
+      ASSERT_NO_FATAL_FAILURE(mix.check()) << "seed " << seed << ", round " << round;
+    }
+  }
+}
+
 TEST(Sessions, ThirtyTwoForksCostAboutOnePrompt) {
   Config config = toy_config();
   config.shape.head_dim = 64;
@@ -149,14 +169,14 @@ TEST(Sessions, ThirtyTwoForksCostAboutOnePrompt) {
   EXPECT_TRUE(is_like_fresh(forks[31]));
 }
 
-TEST(Sessions, AFailedAllocationAnywhereLeavesThemValid) {
+void fail_each_allocation(bool is_recurrent) {
   const TempFolder folder;
   const std::vector<Token> prompt = some_tokens(60);
   const std::vector<Token> more = some_tokens(10, 2);
   const auto copy = [](auto text, auto logits) { logits[text[text.size() - 60]] += 99; };
   int failures = 0;
-  for (bool failed = true; failed; ++failures) {
-    const Model model = toy_model();  // anew, so that its scratch memory is yet to be allocated
+  for (bool failed = true; failed; failures += is_recurrent ? 3 : 1) {
+    const Model model = is_recurrent ? recurrent_model() : toy_model();  // anew, so it has no scratch memory yet
     Session session = session_of(model, prompt, {.chunk = 40});
     Session other = session_of(model, more);
     const std::vector<Session*> both{&session, &other};
@@ -181,6 +201,9 @@ TEST(Sessions, AFailedAllocationAnywhereLeavesThemValid) {
   EXPECT_GT(failures, 20);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
+
+TEST(Sessions, AFailedAllocationAnywhereLeavesThemValid) { fail_each_allocation(false); }
+TEST(Sessions, AFailedAllocationAnywhereLeavesRecurrentOnesValid) { fail_each_allocation(true); }
 
 class SessionFile : public testing::Test {
  protected:

@@ -74,6 +74,19 @@ TEST(ShardedSessions, ForkRewindAndShareStepsWithoutChangingABit) {
   });
 }
 
+TEST(ShardedSessions, ResumeFromACheckpointOnEveryRank) {
+  Config config = deep_config(3);
+  config.sliding_windows = {0, 20, 0};
+  lead(config, [&](const Model& model, const ThreadRank&) {
+    Session session = session_of(model, some_tokens(350), {.chunk = 100});
+    session.checkpoint(30);
+    session.logits();
+    session.assign(joined(some_tokens(40), some_tokens(5, 2)));
+    EXPECT_EQ(session.computed(), 30);
+    EXPECT_TRUE(is_like_fresh(session));
+  });
+}
+
 // After the last pass, the other rank holds what rank 0 does: one cache, and of that only its window.
 TEST(ShardedSessions, LetGoOfPagesOnEveryRank) {
   Config config = deep_config(2);

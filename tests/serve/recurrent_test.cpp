@@ -1,0 +1,86 @@
+// The engine on models with recurrent layers, a step at a time.
+#include "serve/stepper.hpp"
+#include "support/files.hpp"
+#include "support/recurrent_model.hpp"
+#include "support/windowed_model.hpp"
+
+namespace chaku::test {
+namespace {
+
+/// `llm` counts nothing, and `counted` the tokens that it computes.
+class RecurrentServing : public Serving, public testing::WithParamInterface<std::string> {
+ protected:
+  RecurrentServing() : Serving(served()) {}
+
+  /// Checks the response, and that its cached tokens are those that were not computed.
+  Response serve_alone(Stepper& stepper, const Request& request) {
+    computed = 0;
+    Response response = stepper.finish(stepper.add(request));
+    expect_same(response, alone(llm, request));
+    const Usage& usage = response.usage;
+    EXPECT_EQ(computed, usage.prompt_tokens - usage.cached_tokens + usage.new_tokens - 1);
+    return response;
+  }
+
+  int computed = 0;
+  const LanguageModel counted{counting(llm.model(), computed), llm.tokenizer()};
+
+ private:
+  static LanguageModel served() {
+    const LanguageModel small = small_llm();
+    return {recurrent_model(windowed_model({8, 0}, small.model().config())), small.tokenizer()};
+  }
+};
+
+TEST_P(RecurrentServing, ANextTurnARewrittenReplyAndTheSameRequestReadNoPromptTwice) {
+  Stepper stepper(counted, memory_for(4096));
+  const Tokens prompt = some_tokens(30);
+  const Tokens whole = joined(prompt, serve_alone(stepper, sampling(prompt, 10)).tokens);
+  EXPECT_EQ(serve_alone(stepper, sampling(joined(whole, Tokens{1, 2, 3}), 5)).usage.cached_tokens, 39);
+  EXPECT_EQ(serve_alone(stepper, sampling(joined(whole, Tokens{4, 5, 6}), 5)).usage.cached_tokens, 39);
+  EXPECT_EQ(serve_alone(stepper, sampling(joined(prompt, Tokens{200, 201}), 5)).usage.cached_tokens, 30);
+  EXPECT_EQ(serve_alone(stepper, sampling(prompt, 5, 1)).usage.cached_tokens, 30);
+  EXPECT_EQ(stepper.cached_tokens(prompt, "another client"), 0);
+}
+
+TEST_P(RecurrentServing, APrefixIsAHitOnceTwoPromptsHaveDivergedThere) {
+  Stepper stepper(counted, memory_for(4096));
+  for (const auto& [last, hit] : {std::pair(200, 0), {201, 0}, {202, 64}}) {
+    EXPECT_EQ(serve_alone(stepper, sampling(joined(some_tokens(70), Tokens{last}), 2)).usage.cached_tokens, hit);
+  }
+}
+
+TEST_P(RecurrentServing, RequestsThatArriveTogetherComputeWhatTheyShareOnce) {
+  Stepper stepper(counted, memory_for(4096));
+  const Request first = sampling(some_tokens(100), 4);
+  const Request second = sampling(joined(some_tokens(70), Tokens{200}), 4);
+  stepper.add(first, 3);
+  const Response response = stepper.finish(stepper.add(second));
+  expect_same(stepper.finish(2), alone(llm, sampling(some_tokens(100), 4, 2)));
+  expect_same(response, alone(llm, second));
+  EXPECT_EQ(computed, 100 + (71 - 64) + 4 * 3);
+}
+
+TEST_P(RecurrentServing, PausesAndEvictionsChangeNothingAndStayInTheBudget) {
+  const std::size_t budget = peak_cache_bytes(llm.model(), 112) + 40'000;  // with room for the requests' logits
+  Stepper stepper(llm, budget, 20);
+  const std::vector<Request> requests = mixed_requests(12, 1);
+  for (const Request& request : requests) stepper.add(request);
+  for (int i = 0; i < std::ssize(requests); ++i) {
+    expect_same(stepper.finish(i), alone(llm, requests[i]));
+    EXPECT_LE(stepper.stats().cache_bytes, budget);
+  }
+  EXPECT_GT(stepper.stats().pauses, 0);
+}
+
+TEST_P(RecurrentServing, APromptIsScoredAndContinuedInOneReading) {
+  Stepper stepper(counted, memory_for(4096), 16);
+  Request request = sampling(some_tokens(40), 3);
+  request.score_prompt = true;
+  EXPECT_EQ(serve_alone(stepper, request).prompt_scores.size(), 39);
+}
+
+INSTANTIATE_TEST_SUITE_P(, RecurrentServing, testing::Values("hybrid"), [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace chaku::test
