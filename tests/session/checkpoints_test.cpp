@@ -3,7 +3,9 @@
 
 #include <array>
 #include <cstddef>
-#include <filesystem>
+#include <cstdint>
+#include <memory>
+#include <new>
 #include <optional>
 #include <span>
 #include <string>
@@ -65,7 +67,7 @@ class WithCheckpoints : public testing::TestWithParam<std::string> {
   const Model model = counting(plain, computed);
   const TempFolder folder;
 };
-using Recurrent = WithCheckpoints;
+class Recurrent : public WithCheckpoints {};
 class AnyState : public WithCheckpoints {};
 
 TEST_P(AnyState, ARewindResumesFromTheLatestCheckpoint) {
@@ -245,6 +247,83 @@ TEST_P(Recurrent, ADamagedFileIsRefused) {
     ASSERT_THAT([&] { restored(changed); }, fails(ErrorCode::bad_file, "damaged")) << at;
   }
   EXPECT_THAT([&] { restored(bytes + "\n"); }, fails(ErrorCode::bad_file, "damaged"));
+}
+
+/// A state that grows and can go back anywhere: each position's token.
+class SeenTokens final : public LayerState {
+ public:
+  std::vector<Token> tokens;
+
+  std::unique_ptr<LayerState> fork() const override { return std::make_unique<SeenTokens>(*this); }
+  int size() const override { return static_cast<int>(tokens.size()); }
+  void reserve(int count, int /*guesses*/) override {
+    if (!pool_) return;
+    charge_ = std::make_shared<CachePool::Charge>(pool_->charge(bytes_at(size() + count)));
+  }
+  void commit(int /*length*/) noexcept override {}
+  void truncate(int length) noexcept override { tokens.erase(tokens.begin() + length, tokens.end()); }
+  int resume_point(int position) const noexcept override { return position; }
+  int rewind_margin() const noexcept override { return unlimited; }
+  double bytes() const override { return static_cast<double>(bytes_at(size())); }
+  std::size_t bytes_at(int positions) const override { return positions * sizeof(Token); }
+  void draw_on(const CachePool& pool) override { pool_ = &pool; }
+  void save(StateWriter& file, int length) const override {
+    file.write(std::as_bytes(std::span(tokens).first(length)));
+  }
+  void load(StateReader& file, int length) override {
+    tokens.resize(length);
+    file.read(std::as_writable_bytes(std::span(tokens)));
+  }
+
+ private:
+  CachePoolPtr pool_;
+  std::shared_ptr<CachePool::Charge> charge_;
+};
+
+/// Adds to each row a number that depends on the token half way back to the start.
+struct LooksHalfWayBack {
+  std::unique_ptr<LayerState> make_state(CacheType /*type*/) const { return std::make_unique<SeenTokens>(); }
+  std::uint64_t fingerprint() const { return 1; }
+  void forward(Pass& /*pass*/, Rows x, Batch& batch) const {
+    batch.for_each_sequence([&](const Sequence& sequence) {
+      std::vector<Token>& seen = static_cast<SeenTokens*>(sequence.state)->tokens;
+      for (int row = 0; row < sequence.rows; ++row) {
+        seen.push_back(sequence.tokens[row]);
+        x.row(sequence.row + row)[seen[seen.size() / 2] % x.cols] += 1;
+      }
+    });
+  }
+};
+
+TEST(OwnState, IsForkedRewoundCountedAndSaved) {
+  const Model model = toy_model().with_layer(0, LooksHalfWayBack{});
+  const CachePool pool(1 << 20);
+  Session session(model, {.pool = &pool});
+  session.prefill(some_tokens(32));
+  EXPECT_EQ(pool.used(), 2 * 1024 + 32 * sizeof(Token));  // two pages of the other layer's
+  EXPECT_EQ(session.cache_bytes(), pool.used());
+  EXPECT_EQ(cache_bytes(model, 32), pool.used());
+  session.checkpoint();
+  generate(session, {.max_tokens = 20, .speculate = 3});
+
+  const TempFolder folder;
+  save_session(session, folder / "own");
+  for (Session copy : {session.fork(), restore_session(model, folder / "own").session}) {
+    EXPECT_TRUE(is_like_fresh(copy));
+    copy.rewind(32);
+    EXPECT_EQ(copy.tokens_to_compute(), 0);
+    copy.rewind(11);
+    EXPECT_EQ(copy.computed(), 11);
+    EXPECT_TRUE(is_like_fresh(copy));
+  }
+}
+
+TEST(OwnState, ALayerThatLeavesItBehindIsAnError) {
+  struct Forgetful : MovingAverage {
+    void forward(Pass& /*pass*/, Rows /*x*/, Batch& /*batch*/) const {}
+  };
+  Session session(toy_model().with_layer(0, Forgetful{{32}}));
+  EXPECT_THAT([&] { session.decode(1); }, fails(ErrorCode::bad_argument, "layer 0 has a make_state()"));
 }
 
 std::string name_of_model(const testing::TestParamInfo<std::string>& info) { return info.param; }

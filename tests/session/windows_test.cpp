@@ -1,4 +1,4 @@
-// Layers with a sliding window let go of old pages, and nothing but memory and `computed()` shows it.
+// Layers with a sliding window free old pages, and nothing but memory and `computed()` shows it.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -123,7 +123,7 @@ TEST_F(Windows, ALayersCacheShowsWhatItKeeps) {
   EXPECT_TRUE(cache.keys().topRows(64).isZero(0));
   EXPECT_EQ(cache.keys().bottomRows(136), all.cache(0).keys().bottomRows(136));
   EXPECT_EQ(cache.values().bottomRows(136), all.cache(0).values().bottomRows(136));
-  EXPECT_THAT([&] { cache.rewind(63); }, fails(ErrorCode::bad_argument, "let go of those before 64"));
+  EXPECT_THAT([&] { cache.rewind(63); }, fails(ErrorCode::bad_argument, "freed those before 64"));
   cache.rewind(0);
   EXPECT_EQ(cache.first_kept(), 0);
 }

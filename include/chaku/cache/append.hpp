@@ -9,8 +9,8 @@
 
 namespace chaku::detail {
 
-/// Appends rows of K and V, [tokens, kv_heads * head_dim], to several caches as one job. An item is one head's part of
-/// one page, so the thread that will read that part is also the first to touch it.
+/// Appends rows of K and V, [tokens, kv_heads * head_dim], to several caches as one job. An item is one head's slice of
+/// one page, so the thread that will read that slice is also the first to touch it.
 class AppendJob {
  public:
   AppendJob(Pass& pass, std::size_t caches, const LazyRows& k, const Rows& v)

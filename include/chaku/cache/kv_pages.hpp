@@ -47,9 +47,9 @@ class KvPages {
   /// Frees the page table's spare capacity.
   void shrink_to_fit() { pages_.shrink_to_fit(); }
 
-  /// One head's part of a page; outside those that are held, of the nearest, which kernels read and then mask.
+  /// One head's slice of a page; outside those that are held, of the nearest, which kernels read and then mask.
   const std::byte* head(int kv_head, int page) const {
-    return part(kv_head, std::clamp(page, first_page_, (size_ - 1) / page_positions));
+    return head_slice(kv_head, std::clamp(page, first_page_, (size_ - 1) / page_positions));
   }
 
   /// Caches hold a segment in the same pages if they give the same address, other than null. Its last page stands for
@@ -90,12 +90,12 @@ class KvPages {
   CHAKU_INLINE void reserve(int count);
   /// Adds `count` positions, which the caller must then write. If this throws, the size is as it was.
   CHAKU_INLINE void grow(int count);
-  /// Zeroes a head's part of a new page: kernels read whole pages and mask afterwards, so none may be left unset.
+  /// Zeroes a head's slice of a new page: kernels read whole pages and mask afterwards, so none may be left unset.
   CHAKU_INLINE void clear(int kv_head, int page);
   /// Rounds one head's key and value to the cache's type. Returns false if they are beyond its range.
   CHAKU_INLINE bool write(const Kernels& kernels, int position, int kv_head, const float* key, const float* value);
 
-  /// Widens the keys or the values from position `first` on, into [positions, kv_heads * head_dim].
+  /// Converts the keys or the values from position `first` on to floats: [positions, kv_heads * head_dim].
   CHAKU_INLINE void read(int first, bool values, const Rows& out) const;
 
   /// Copies positions out in the cache's type: their keys as [count][kv_heads][key], and then their values alike.
@@ -111,12 +111,12 @@ class KvPages {
   int end_page() const { return first_page_ + static_cast<int>(pages_.size()); }
   /// Whether the last page has free positions and another cache holds it too, so that it must be copied to be written.
   CHAKU_INLINE bool must_copy_last_page() const;
-  std::size_t part_bytes() const { return (key_bytes() + value_bytes()) * page_positions; }
+  std::size_t slice_bytes() const { return (key_bytes() + value_bytes()) * page_positions; }
 
-  /// The heads move on by one place with each page. A page's size is mostly a power of two, so one head's parts would
+  /// The heads move on by one slice with each page. A page's size is mostly a power of two, so one head's slices would
   /// otherwise all compete for the same few sets of the CPU's caches.
-  std::byte* part(int kv_head, int page) const {
-    return page_at(page).get() + part_bytes() * ((kv_head + page) % kv_heads_);
+  std::byte* head_slice(int kv_head, int page) const {
+    return page_at(page).get() + slice_bytes() * ((kv_head + page) % kv_heads_);
   }
 
   int kv_heads_;

@@ -45,7 +45,7 @@ CHAKU_INLINE void KvPages::start_at(int position) noexcept {
 }
 
 CHAKU_INLINE void KvPages::require_kept(int position) const {
-  require(position >= first(), "position ", position, " is needed, but the cache has let go of those before ", first(),
+  require(position >= first(), "position ", position, " is needed, but the cache has freed those before ", first(),
           ": its layer's cache_shape() gives a window of ", window_);
 }
 
@@ -56,15 +56,16 @@ CHAKU_INLINE void KvPages::truncate(int length) noexcept {
 }
 
 CHAKU_INLINE void KvPages::clear(int kv_head, int page) {
-  std::byte* const own = part(kv_head, page);
+  std::byte* const own = head_slice(kv_head, page);
   const std::size_t offset = own - page_at(page).get();
-  std::memset(own, 0, offset + part_bytes() < page_bytes() ? part_bytes() : pool_->bytes() - offset);  // with the slack
+  std::memset(own, 0,
+              offset + slice_bytes() < page_bytes() ? slice_bytes() : pool_->bytes() - offset);  // with the slack
 }
 
 CHAKU_INLINE bool KvPages::write(const Kernels& kernels, int position, int kv_head, const float* key,
                                  const float* value) {
   return layout_->write(kernels, key, value, head_dim_, position % page_positions,
-                        part(kv_head, position / page_positions));
+                        head_slice(kv_head, position / page_positions));
 }
 
 CHAKU_INLINE void KvPages::read(int first, bool values, const Rows& out) const {
@@ -74,8 +75,8 @@ CHAKU_INLINE void KvPages::read(int first, bool values, const Rows& out) const {
     for (int row = 0; row < out.rows; ++row) {
       const int slot = (first + row) % page_positions;
       if (row == 0 || slot == 0) {
-        layout_->widen_page(part(kv_head, (first + row) / page_positions), head_dim_, page_keys.data(), page_positions,
-                            page_values.data());
+        layout_->widen_page(head_slice(kv_head, (first + row) / page_positions), head_dim_, page_keys.data(),
+                            page_positions, page_values.data());
       }
       float* const to = out.row(row) + kv_head * head_dim_;
       for (int k = 0; k < head_dim_; ++k)
@@ -89,7 +90,8 @@ CHAKU_INLINE void KvPages::export_rows(int first, int count, std::byte* out) con
   std::byte* value = out + key_bytes() * kv_heads_ * count;
   for (int position = first; position < first + count; ++position) {
     for (int kv_head = 0; kv_head < kv_heads_; ++kv_head, out += key_bytes(), value += value_bytes()) {
-      layout_->export_slot(part(kv_head, position / page_positions), head_dim_, position % page_positions, out, value);
+      layout_->export_slot(head_slice(kv_head, position / page_positions), head_dim_, position % page_positions, out,
+                           value);
     }
   }
 }
@@ -100,7 +102,8 @@ CHAKU_INLINE void KvPages::import_rows(int count, const std::byte* in) {
   for (int position = size_ - count; position < size_; ++position) {
     for (int kv_head = 0; kv_head < kv_heads_; ++kv_head, in += key_bytes(), value += value_bytes()) {
       if (position % page_positions == 0) clear(kv_head, position / page_positions);
-      layout_->import_slot(in, value, head_dim_, position % page_positions, part(kv_head, position / page_positions));
+      layout_->import_slot(in, value, head_dim_, position % page_positions,
+                           head_slice(kv_head, position / page_positions));
     }
   }
 }

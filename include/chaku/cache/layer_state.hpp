@@ -72,8 +72,9 @@ class LayerState {
   virtual std::size_t table_bytes() const { return 0; }
   /// Frees what it keeps only to spare the next pass an allocation.
   virtual void shrink_to_fit() {}
-  /// From now on, it and its forks hold a `pool.charge` for the memory that they take.
-  virtual void draw_on(const CachePool& /*pool*/) {}
+  /// From now on, it and its forks hold a `pool.charge` for the memory that they take. That is how a pool and an
+  /// engine's budget come to count it.
+  virtual void draw_on(const CachePool& pool) = 0;
 
   /// Writes the `length` committed positions, and none after them.
   virtual void save(StateWriter& file, int length) const = 0;

@@ -64,7 +64,7 @@ class AttentionJob {
     int rows;  ///< tokens times the group's query heads
     int first_segment;
     int segments;
-    int split = -1;        ///< its place among those that are split, if it is
+    int split = -1;        ///< its index among those that are split, if it is
     std::size_t kept = 0;  ///< and then where its segments' partial results begin
   };
 

@@ -98,7 +98,8 @@ class Pooler {
     vector.resize(dimensions_);
     if (normalize_.value_or(false)) normalize(vector);
     std::vector<float> rounded(vector.size());
-    std::ranges::transform(vector, rounded.begin(), [](double value) { return static_cast<float>(value); });
+    std::transform(vector.begin(), vector.end(), rounded.begin(),
+                   [](double value) { return static_cast<float>(value); });
     return rounded;
   }
 

@@ -19,7 +19,8 @@ CHAKU_INLINE void Sampler::keep_likeliest(std::span<const float> logits, double 
   for (; edge > 0 && bins[edge] < budget; --edge) budget -= bins[edge];
 
   tied_.clear();
-  std::ranges::copy_if(kept_, std::back_inserter(tied_), [&](Token token) { return bin_of(weights_[token]) == edge; });
+  std::copy_if(kept_.begin(), kept_.end(), std::back_inserter(tied_),
+               [&](Token token) { return bin_of(weights_[token]) == edge; });
   if (tied_.empty()) return;  // the budget covers them all
   const auto ranks_before = [&](Token a, Token b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; };
   std::sort(tied_.begin(), tied_.end(), ranks_before);

@@ -88,7 +88,7 @@ class ActiveRequest {
     if (generator_ && !is_done()) generator_->pause();
   }
 
-  /// Asks for a checkpoint where a later prompt may diverge, or at the last place before that where a hit may end.
+  /// Asks for a checkpoint where a later prompt may diverge, or at the last position before that where a hit may end.
   void add_checkpoint(int length) { keep_hit(last_boundary(session_.tokens().first(length), end_tokens_)); }
   /// Asks for one at the end of a hit.
   void keep_hit(int length) {

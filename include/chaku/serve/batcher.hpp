@@ -98,7 +98,7 @@ class Batcher {
       request->give_up_cache(prefixes_);
       done_.splice(done_.end(), requests, request);
       if (&requests != &running_) continue;
-      // Those with equal shares take turns: even with one place, nobody waits for all of another's requests.
+      // Those with equal shares take turns: even with one slot, nobody waits for all of another's requests.
       move_to_back([&](const ActiveRequest& other) { return other.client() == request->client(); });
       move_to_back([&](const ActiveRequest& other) { return other.submission() == request->submission(); });
     }
@@ -141,7 +141,7 @@ class Batcher {
     while (!make_room(0) && running_.size() > 1) pause(Shares(running_).largest());
   }
 
-  bool has_free_place() const { return std::ssize(running_) < max_running_; }
+  bool has_free_slot() const { return std::ssize(running_) < max_running_; }
 
   void admit() {
     std::deque<Requests::iterator> queue;
@@ -153,7 +153,7 @@ class Batcher {
         std::ranges::stable_sort(queue, {}, [&](Requests::iterator request) { return shares->of(*request); });
       }
       const auto request = queue.front();
-      if (!has_free_place() && shares->giving_way_to(*request) == running_.end()) continue;
+      if (!has_free_slot() && shares->giving_way_to(*request) == running_.end()) continue;
       const auto [prefix, shared] = longest_prefix(request->query());
       if (wait_for_others(request->query(), prefix.length)) continue;
       request->use_cache(prefix);
@@ -171,10 +171,10 @@ class Batcher {
     }
   }
 
-  /// Pauses requests with larger shares until a waiting one has a place and fits. Returns false if that is not enough.
+  /// Pauses requests with larger shares until a waiting one has a slot and fits. Returns false if that is not enough.
   bool make_way_for(const ActiveRequest& request) {
     // With no page to spare for each of the others, it would be paused again at once.
-    while (!has_free_place() || !make_room(request.bytes_wanted() + running_.size() * page_bytes_)) {
+    while (!has_free_slot() || !make_room(request.bytes_wanted() + running_.size() * page_bytes_)) {
       const auto other = Shares(running_).giving_way_to(request);
       if (other == running_.end()) return running_.empty();
       pause(other);

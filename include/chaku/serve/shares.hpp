@@ -24,7 +24,7 @@ class Shares {
     }
   }
 
-  /// The places that its client holds, and its submission. The least of these is served first.
+  /// The batch slots that its client holds, and its submission. The least of these is served first.
   std::pair<int, int> of(const ActiveRequest& request) const {
     const auto client = of_client_.find(request.client());
     const auto submission = of_submission_.find(request.submission());
@@ -37,7 +37,7 @@ class Shares {
     return largest_if([](const ActiveRequest&) { return true; });
   }
 
-  /// The same among those that would still hold no less than `waiting` if it took their place; else the list's end.
+  /// The same among those that would still hold no less than `waiting` if it took their slot; else the list's end.
   Requests::iterator giving_way_to(const ActiveRequest& waiting) const {
     const std::pair<int, int> share = of(waiting);
     return largest_if([&](const ActiveRequest& other) {

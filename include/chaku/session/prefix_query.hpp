@@ -11,7 +11,7 @@ namespace chaku::detail {
 /// A hit may end at any multiple of this many tokens.
 inline constexpr int hit_block = 64;
 
-/// The last place in `text`, and at or after `floor`, at which a block or a message ends.
+/// The last position in `text`, and at or after `floor`, at which a block or a message ends.
 inline int last_boundary(std::span<const Token> text, std::span<const Token> end_tokens, int floor = 0) {
   auto end = static_cast<int>(text.size());
   floor = std::max(floor, end / hit_block * hit_block);

@@ -41,11 +41,11 @@ inline const CacheLayout* stored_layout(const SessionHeader& header) {
 /// In versions 1 to 3, each layer has one of these or nothing.
 inline KvState* kv_state(const SessionCache& cache, int layer) { return static_cast<KvState*>(cache.state(layer)); }
 
-[[noreturn]] inline void reject_other_model(const File& file, const ModelImpl& network) {
+[[noreturn]] inline void reject_other_model(const File& file, const ModelImpl& model) {
   const auto lacks_one = [](const AnyLayer& layer) { return !layer.has_fingerprint(); };
   const auto is_unique = [](const PlacedHook& hook) { return hook.is_unique; };
-  const bool is_unknown = std::any_of(network.layers.begin(), network.layers.end(), lacks_one) ||
-                          std::any_of(network.hooks.begin(), network.hooks.end(), is_unique);
+  const bool is_unknown = std::any_of(model.layers.begin(), model.layers.end(), lacks_one) ||
+                          std::any_of(model.hooks.begin(), model.hooks.end(), is_unique);
   file.reject(
       "was saved with another model, or with other weights or another quantisation of this one. ",
       is_unknown ? "This one has a layer or a hook without a fingerprint, which no other model can match. " : "",
