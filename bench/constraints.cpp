@@ -182,7 +182,7 @@ void register_runaway_schemas() {
                                                   {"rules", {{"allOf", std::vector(15, either)}}},
                                                   {"one_of", {{"oneOf", overlapping}}},
                                                   {"states", {{"pattern", "a.{40}$"}}},
-                                                  {"paths", {{"pattern", "^(a?b?){900}$"}}}};
+                                                  {"paths", {{"pattern", "^(a?b?){9000}$"}}}};
   for (const auto& [name, schema] : schemas) {
     add(std::string("constraint/runaway/") + name,
         [text = schema.dump()](benchmark::State& state) { refuse_schema(state, text); });

@@ -310,7 +310,7 @@ TEST(Schema, WhatCannotBeEnforcedIsRefusedByNameOrLoosenedAlone) {
                 fails(ErrorCode::unsupported, '"' + part + "\" is not supported"));
   }
   expect_admits(R"({"pattern": "^(?!x)\\w(?=\\d)\\w\\b$"})", {R"("a1")"}, {R"("x1")", R"("a")"}, SchemaMode::lenient);
-  expect_admits(R"({"pattern": "^(\\w+ ?){1,50}$"})", {R"("a b")"}, {R"("a  b")"}, SchemaMode::lenient);
+  expect_admits(R"({"pattern": "^(\\w+ ?){1,500}$"})", {R"("a b")"}, {R"("a  b")"}, SchemaMode::lenient);
   expect_admits(R"({"pattern": "a.{40}$", "minLength": 1})", {R"("b")"}, {R"("")"}, SchemaMode::lenient);
 }
 
@@ -375,7 +375,7 @@ TEST(Schema, OnePastALimitIsAnError) {
   EXPECT_THAT(compiling(times(64, R"({"items":)") + "{}" + times(64, "}")), is_past("64 levels"));
   EXPECT_THAT(compiling(Json{{"pattern", times(2049, "a")}}.dump()), is_past("2048 bytes"));
   EXPECT_THAT(compiling(R"({"allOf": [)" + times(40, R"({"anyOf": [{}, {}]},)") + "{}]}"), is_past("too complex"));
-  EXPECT_THAT(compiling(R"({"pattern": "^(\\w+\\s?){1,50}$"})"), is_past("too complex"));
+  EXPECT_THAT(compiling(R"({"pattern": "^(\\w+\\s?){1,500}$"})"), is_past("too complex"));
   EXPECT_THAT(compiling(R"({"pattern": "a", "minLength": 2000000000})"), is_past("too complex"));
 }
 

@@ -20,17 +20,9 @@ class Dfa {
 
   /// Accepts the strings in which the search finds a match.
   [[gnu::cold]] Dfa(Search search, Budget& budget) : alphabet_(search.alphabet()) {
-    std::map<Search::State, Search::State> settled;
-    const auto settle = [&](const Search::State& state) -> const Search::State& {
-      const auto [entry, is_new] = settled.try_emplace(state);
-      if (is_new) entry->second = search.settled(state);
-      return entry->second;
-    };
     explore(
-        settle({}), budget, [&](const Search::State& state) { return search.accepts(state); },
-        [&](const Search::State& state, char32_t code) {
-          return settle(search.next(state, alphabet_.class_of(code)));
-        });
+        search.start(), budget, [&](const Search::State& state) { return search.accepts(state); },
+        [&](const Search::State& state, char32_t code) { return search.next(state, alphabet_.class_of(code)); });
   }
 
   /// Accepts the strings of `a` for which `b`'s answer is `b_accepts`.

@@ -1,162 +1,121 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <new>
-#include <set>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "chaku/grammar/alphabet.hpp"
-#include "chaku/grammar/drafts.hpp"
 #include "chaku/grammar/limits.hpp"
-#include "chaku/tokenizer/pattern.hpp"
+#include "chaku/grammar/nfa.hpp"
+#include "chaku/grammar/pattern_parser.hpp"
 
 namespace chaku::detail::schema {
 
-/// A search for a `pattern`, a character at a time, by PCRE2's DFA matcher. After a partial match, that matcher leaves
-/// the paths that it is following in its workspace, and can restart from them. PCRE2 sees one stand-in for each class
-/// of characters.
+/// A search for a `pattern`, a character at a time, which follows all the paths of its NFA at once.
 class Search {
  public:
+  /// What lies on one side of a position in the string.
+  enum class Side : std::uint8_t { edge, word, other, unknown };
+
   struct State {
-    /// Sorted. Each is a place in the compiled pattern and a count of repeats. None before the first character.
-    std::vector<std::pair<int, int>> paths{};
-    bool is_after_word = false;  // for `\b`
+    /// Sorted: the nodes that wait for the next character. Once a match is found, only the NFA's end, whatever follows.
+    std::vector<int> nodes;
+    Side before;
 
     auto operator<=>(const State&) const = default;
   };
 
   [[gnu::cold]] Search(std::string_view pattern, Reading reading, Budget& budget) : budget_(&budget) {
     budget.spend(4096 + 256 * pattern.size());
-    const Pcre2Spelling spelling(pattern, reading, budget);
-    std::vector<CharacterSet> sets = spelling.sets();
-    sets.push_back(spelling.words());
+    const PatternParser parser(pattern, reading, budget);
+    std::vector<CharacterSet> sets = parser.sets();
+    sets.push_back(parser.words());
     alphabet_ = Alphabet::telling_apart(sets, budget);
-    word_classes_ = classes_of(spelling.words());
-    std::string whole = "(?s:.*)(?:";
-    auto set = spelling.sets().begin();
-    for (const char byte : spelling.text())
-      whole += byte == Pcre2Spelling::set_mark ? spell(*set++) : std::string(1, byte);
-    whole += ")(?s:.*)";
-    budget.spend(8 * whole.size());
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    constexpr std::uint32_t options =
-        PCRE2_UTF | PCRE2_UCP | PCRE2_ANCHORED | PCRE2_DOLLAR_ENDONLY | PCRE2_NO_AUTO_POSSESS | PCRE2_NO_START_OPTIMIZE;
-    code_.reset(
-        pcre2_compile_8(reinterpret_cast<PCRE2_SPTR8>(whole.data()), whole.size(), options, &error, &offset, nullptr),
-        pcre2_code_free_8);
-    match_.reset(pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
-    if (!match_ || (!code_ && error == PCRE2_ERROR_HEAP_FAILED)) throw std::bad_alloc();
-    if (!code_) fail(ErrorCode::bad_argument, pcre2_message(error));
-    std::size_t compiled_bytes = 0;  // a repeated group is compiled to copies of it
-    pcre2_pattern_info_8(code_.get(), PCRE2_INFO_SIZE, &compiled_bytes);
-    budget.spend(4 * compiled_bytes);
+    for (const CharacterSet& set : sets) members_.push_back(classes_of(set));
+    nfa_ = parser.nfa();
+    visits_.resize(nfa_.size());
   }
 
   const Alphabet& alphabet() const { return alphabet_; }
 
-  /// Whether a string that ends here has a match.
-  bool accepts(const State& state) { return state == found() || run(state, "", 0) >= 0; }
+  State start() { return state_at({0}, Side::edge); }
 
-  /// Once a match is found that does not need the string to end, there is one state, whatever follows.
-  State settled(const State& state) {
-    return state == found() || (word_classes_.empty() && run(state, "", PCRE2_NOTEOL) >= 0) ? found() : state;
-  }
+  /// Whether a string that ends here has a match.
+  bool accepts(const State& state) { return is_found(closure(state.nodes, state.before, Side::edge)); }
 
   State next(const State& state, int character_class) {
-    if (state == found()) return state;
-    std::string character;
-    append_character(character, stand_in(character_class));
-    // The leading `.*` takes any character, so this is always a partial match.
-    run(state, character, PCRE2_PARTIAL_HARD);
-    std::vector<std::pair<int, int>> paths(workspace_[1]);
-    const int* path = &workspace_[header + workspace_[0] * capacity_ * path_size];
-    for (std::size_t i = 0; i < paths.size(); ++i, path += path_size) paths[i] = {path[0], path[1]};
-    std::sort(paths.begin(), paths.end());
-    paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
-    return {std::move(paths), word_classes_.contains(character_class)};
+    if (is_found(state.nodes)) return state;
+    const Side side = members_.back()[character_class] ? Side::word : Side::other;
+    std::vector<int> nodes = closure(state.nodes, state.before, side);
+    if (!is_found(nodes)) {
+      std::erase_if(nodes, [&](int node) { return !members_[nfa_[node].argument][character_class]; });
+      for (int& node : nodes) ++node;
+    }
+    return state_at(std::move(nodes), side);
   }
 
  private:
-  // The workspace is two lists of paths, after a header: which of them is current, and its length.
-  static constexpr std::size_t header = 2;
-  static constexpr std::size_t path_size = 3;
+  int end() const { return static_cast<int>(nfa_.size()); }
+  bool is_found(const std::vector<int>& nodes) const { return !nodes.empty() && nodes[0] == end(); }
 
-  static const State& found() {
-    static const State state{{{-1, 0}}};
-    return state;
+  State state_at(std::vector<int> nodes, Side before) {
+    nodes = closure(std::move(nodes), before, Side::unknown);
+    std::sort(nodes.begin(), nodes.end());
+    if (is_found(nodes)) before = Side::other;
+    return {std::move(nodes), before};
   }
 
-  /// Where the pattern has `\b`, it is a Chinese letter for a word's character, and else one for private use.
-  int stand_in(int character_class) const {
-    return character_class + (word_classes_.empty() ? 0 : word_classes_.contains(character_class) ? 0x4E00 : 0xE000);
+  /// Where these nodes lead without taking a character. An assertion waits if it needs to know what comes `after`.
+  std::vector<int> closure(std::vector<int> pending, Side before, Side after) {
+    budget_->spend(64);
+    ++visit_;
+    std::vector<int> waiting;
+    while (!pending.empty()) {
+      const int node = pending.back();
+      pending.pop_back();
+      if (node == end()) return {node};
+      if (std::exchange(visits_[node], visit_) == visit_) continue;
+      budget_->spend(4);
+      const auto [kind, argument] = nfa_[node];
+      if (kind == NfaNode::fork || kind == NfaNode::jump) pending.push_back(node + argument);
+      if (kind == NfaNode::character || (kind >= NfaNode::end && after == Side::unknown)) {
+        waiting.push_back(node);
+      } else if (goes_on(kind, before, after)) {
+        pending.push_back(node + 1);
+      }
+    }
+    return waiting;
   }
 
-  std::set<int> classes_of(const CharacterSet& set) const {
-    budget_->spend(alphabet_.cuts.size());
-    std::set<int> classes;
+  static bool goes_on(NfaNode::Kind kind, Side before, Side after) {
+    const bool is_boundary = (before == Side::word) != (after == Side::word);
+    return kind == NfaNode::fork || (kind == NfaNode::start && before == Side::edge) ||
+           (kind == NfaNode::end && after == Side::edge) ||
+           kind == (is_boundary ? NfaNode::word_boundary : NfaNode::no_word_boundary);
+  }
+
+  /// For each class, whether it is in the set.
+  std::vector<bool> classes_of(const CharacterSet& set) const {
+    budget_->spend(alphabet_.cuts.size() + 8 * set.size());
+    std::vector<bool> has(alphabet_.cuts.size());  // there are no more classes than runs
     for (const auto& [first, last] : set) {
-      classes.insert(alphabet_.classes.begin() + alphabet_.run_of(first),
-                     alphabet_.classes.begin() + alphabet_.run_of(last) + 1);
+      for (auto run = alphabet_.run_of(first), end = alphabet_.run_of(last); run <= end; ++run) {
+        has[alphabet_.classes[run]] = true;
+      }
     }
-    budget_->spend(32 * classes.size());
-    return classes;
-  }
-
-  std::string spell(const CharacterSet& set) const {
-    std::string members;
-    for (const int character_class : classes_of(set)) {
-      const int number = stand_in(character_class);
-      std::array<char, 8> digits{};
-      members.append("\\x{").append(digits.data(), std::to_chars(digits.data(), digits.data() + 8, number, 16).ptr) +=
-          '}';
-    }
-    return members.empty() ? "[^\\x{0}-\\x{10ffff}]" : "[" + members + "]";
-  }
-
-  int run(const State& state, std::string_view text, std::uint32_t options) {
-    if (!state.paths.empty()) options |= PCRE2_DFA_RESTART | PCRE2_NOTBOL;
-    const std::size_t start = state.is_after_word ? 1 : 0;
-    const std::string subject = std::string(start, 'a').append(text);
-    // The matcher takes time quadratic in its paths, and the least workspace that it needs tells how many they are.
-    for (capacity_ = 16 + 2 * state.paths.size();; capacity_ *= 2) {
-      budget_->spend(64 + 4 * capacity_ + capacity_ * capacity_ / 16);
-      load(state);
-      const int status = pcre2_dfa_match_8(code_.get(), reinterpret_cast<PCRE2_SPTR8>(subject.data()), subject.size(),
-                                           start, options, match_.get(), nullptr, workspace_.data(), workspace_.size());
-      if (status == PCRE2_ERROR_DFA_WSSIZE) continue;
-      const bool is_expected =
-          (options & PCRE2_PARTIAL_HARD) != 0 ? status == PCRE2_ERROR_PARTIAL : status >= PCRE2_ERROR_NOMATCH;
-      if (!is_expected) fail(ErrorCode::unsupported, "PCRE2 cannot follow it: ", pcre2_message(status));
-      return status;
-    }
-  }
-
-  void load(const State& state) {
-    workspace_.assign(header + 2 * capacity_ * path_size, 0);
-    workspace_[1] = static_cast<int>(state.paths.size());
-    for (std::size_t i = 0; i < state.paths.size(); ++i) {
-      workspace_[header + i * path_size] = state.paths[i].first;
-      workspace_[header + i * path_size + 1] = state.paths[i].second;
-    }
+    return has;
   }
 
   Budget* budget_;
+  Nfa nfa_;
   Alphabet alphabet_;
-  std::set<int> word_classes_;  // none unless the pattern has `\b`
-  std::shared_ptr<pcre2_code_8> code_;
-  std::shared_ptr<pcre2_match_data_8> match_;
-  std::vector<int> workspace_;
-  std::size_t capacity_ = 0;  // of each list
+  std::vector<std::vector<bool>> members_;  // [sets, classes]; the last set is the characters of words
+  std::vector<int> visits_;                 // for each node, the last closure that reached it
+  int visit_ = 0;
 };
 
 }  // namespace chaku::detail::schema

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <compare>
 #include <cstddef>
@@ -15,6 +14,7 @@
 #include "chaku/formats/diagnose.hpp"
 #include "chaku/grammar/character_set.hpp"
 #include "chaku/grammar/limits.hpp"
+#include "chaku/grammar/nfa.hpp"
 
 namespace chaku::detail::schema {
 
@@ -41,24 +41,23 @@ inline std::size_t item_size(std::string_view pattern) {
   return std::min(size, pattern.size());
 }
 
-/// Rewrites a schema's `pattern` for PCRE2, with its sets of characters apart. What PCRE2's DFA matcher cannot follow a
-/// character at a time, such as a look-behind, is refused.
-class Pcre2Spelling {
+/// Turns a schema's `pattern` into an NFA. What no NFA can follow, such as a back-reference, is refused.
+class PatternParser {
  public:
-  [[gnu::cold]] Pcre2Spelling(std::string_view pattern, Reading reading, Budget& budget)
+  [[gnu::cold]] PatternParser(std::string_view pattern, Reading reading, Budget& budget)
       : rest_(pattern), reading_(reading), budget_(budget) {
-    while (!rest_.empty()) rewrite_item();
-    require(open_groups_ == 0, "a parenthesis is not closed");
+    // A search skips any characters before its match.
+    nfa_ = repeated(character(complement({})), 0, unlimited, budget);
+    while (!rest_.empty()) parse_item();
+    require(open_groups_.size() == 1, "a parenthesis is not closed");
+    append(nfa_, alternation(open_groups_[0], budget), budget);
   }
 
-  /// Each `set_mark` in it stands for the next of `sets`.
-  const std::string& text() const { return text_; }
+  const Nfa& nfa() const { return nfa_; }
+  /// Those that the NFA's nodes number. Each is sorted.
   const std::vector<CharacterSet>& sets() const { return sets_; }
-
   /// The characters of words, if the pattern looks for their boundaries.
   const CharacterSet& words() const { return words_; }
-
-  static constexpr char set_mark = '#';
 
  private:
   [[noreturn]] static void refuse(std::string_view what) {
@@ -78,38 +77,40 @@ class Pcre2Spelling {
     return next.code;
   }
 
-  void rewrite_item() {
+  void parse_item() {
     require(quantifier_size() == 0, "a quantifier has nothing to repeat");
     if (reading_.skips_look_arounds && is_at_look_around()) {
       rest_.remove_prefix(item_size(rest_));
     } else if (!reading_.is_wide && (rest_.starts_with("\\b") || rest_.starts_with("\\B"))) {
-      text_ += rest_.substr(0, 2);
+      add({{rest_[1] == 'b' ? NfaNode::word_boundary : NfaNode::no_word_boundary}});
       rest_.remove_prefix(2);
       if (words_.empty()) words_ = complement(complement(shorthand('w', reading_.has_unicode_words)));
     } else if (accept("^") || accept("\\A")) {
-      text_ += '^';
+      add({{NfaNode::start}});
     } else if (accept("$")) {
-      text_ += reading_.is_wide ? add({{'\n', '\n'}}) + "?$" : "$";
+      if (reading_.is_wide) add(repeated(character({{'\n', '\n'}}), 0, 1, budget_));
+      add({{NfaNode::end}});
     } else if (accept("\\z") || accept("\\Z")) {
-      text_ += '$';
+      add({{NfaNode::end}});
     } else if (accept("(")) {
       open_group();
     } else if (accept(")")) {
-      require(open_groups_-- > 0, "a parenthesis is not opened");
-      text_ += ")" + take_quantifier();
+      require(open_groups_.size() > 1, "a parenthesis is not opened");
+      const Nfa group = alternation(open_groups_.back(), budget_);
+      open_groups_.pop_back();
+      add_quantified(group);
     } else if (accept("|")) {
-      text_ += '|';
+      open_groups_.back().emplace_back();
     } else {
-      const std::string set = add(take_set());
-      const std::string quantifier = take_quantifier();
-      // PCRE2 counts a set's repeats but not a group's, and a count without end would make states without end.
-      text_ += quantifier == "+" || quantifier.ends_with(",}") ? "(?:" + set + ")" + quantifier : set + quantifier;
+      add_quantified(character(take_set()));
     }
   }
 
+  void add(const Nfa& item) { append(open_groups_.back().back(), item, budget_); }
+
   bool is_at_look_around() const {
-    return std::ranges::any_of(std::array{"(?=", "(?!", "(?<=", "(?<!"},
-                               [&](const char* opening) { return rest_.starts_with(opening); });
+    return rest_.starts_with("(?=") || rest_.starts_with("(?!") || rest_.starts_with("(?<=") ||
+           rest_.starts_with("(?<!");
   }
 
   void open_group() {
@@ -120,8 +121,7 @@ class Pcre2Spelling {
     } else if (!accept("?:") && rest_.starts_with('?')) {
       refuse(concat("(", rest_.substr(0, looks_behind ? 3 : 2)));
     }
-    ++open_groups_;
-    text_ += "(?:";
+    open_groups_.emplace_back(1);
   }
 
   /// 0 if none is next.
@@ -137,13 +137,28 @@ class Pcre2Spelling {
     return end > 1 && rest_.substr(end).starts_with('}') ? end + 1 : 0;
   }
 
-  /// A lazy one matches the same strings as a greedy one.
-  std::string take_quantifier() {
-    std::string quantifier(rest_.substr(0, quantifier_size()));
+  /// Repeats `item` if a quantifier is next. A lazy one matches the same strings as a greedy one.
+  void add_quantified(const Nfa& item) {
+    const std::string_view quantifier = rest_.substr(0, quantifier_size());
+    if (quantifier.empty()) return add(item);
     rest_.remove_prefix(quantifier.size());
-    if (!quantifier.empty() && !accept("?") && rest_.starts_with('+')) refuse(quantifier + "+");
-    if (!reading_.skips_upper_counts || !quantifier.starts_with('{')) return quantifier;
-    return quantifier.substr(0, quantifier.find_first_of(",}")) + ",}";
+    if (!accept("?") && rest_.starts_with('+')) refuse(concat(quantifier, "+"));
+    int min = quantifier == "+" ? 1 : 0;
+    int max = quantifier == "?" ? 1 : unlimited;
+    if (quantifier.starts_with('{')) {
+      min = leading_count(quantifier.substr(1));
+      const bool has_max = !reading_.skips_upper_counts && !quantifier.ends_with(",}");
+      if (has_max) max = leading_count(quantifier.substr(quantifier.find_last_of("{,") + 1));
+      require(min <= max, "a quantifier's counts are out of order");
+    }
+    add(repeated(item, min, max, budget_));
+  }
+
+  /// One too large for an `int` is still past any budget.
+  static int leading_count(std::string_view digits) {
+    int count = unlimited - 1;
+    std::from_chars(digits.data(), digits.data() + digits.size(), count);
+    return std::min(count, unlimited - 1);
   }
 
   CharacterSet take_set() {
@@ -212,18 +227,18 @@ class Pcre2Spelling {
     return code;
   }
 
-  std::string add(CharacterSet set) {
+  Nfa character(CharacterSet set) {
     sets_.push_back(complement(complement(std::move(set))));
-    return {set_mark};
+    return {{NfaNode::character, static_cast<int>(sets_.size()) - 1}};
   }
 
   std::string_view rest_;
   Reading reading_;
   Budget& budget_;
-  std::string text_;
+  Nfa nfa_;
   std::vector<CharacterSet> sets_;
   CharacterSet words_;
-  int open_groups_ = 0;
+  std::vector<std::vector<Nfa>> open_groups_{std::vector<Nfa>(1)};  // each one's alternatives; the first is the pattern
 };
 
 }  // namespace chaku::detail::schema
