@@ -9,6 +9,9 @@
 
 namespace programs {
 
+/// nginx's status for it. It is only logged.
+inline constexpr int client_has_left = 499;
+
 /// A refusal or a failure, as OpenAI's API reports it.
 struct ApiError : std::runtime_error {
   ApiError(int http_status, const std::string& message, std::string error_code = "", std::string parameter = "")

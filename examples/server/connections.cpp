@@ -82,10 +82,14 @@ void Connections::require_serving() {
   if (is_draining_) throw ApiError(503, "the server is stopping");
 }
 
-void Connections::drain() {
-  std::unique_lock lock(mutex_);
+void Connections::start_draining() {
+  const std::lock_guard lock(mutex_);
   is_draining_ = true;
-  changed_.wait(lock, [&] { return taken_ == 0; });
+}
+
+bool Connections::is_drained() {
+  const std::lock_guard lock(mutex_);
+  return taken_ == 0;
 }
 
 void Connections::drop_all() {

@@ -34,10 +34,12 @@ class Connections {
   /// Closes its socket, which nothing may use afterwards.
   void close(Handle connection);
 
-  /// Throws an `ApiError` once `drain` has begun.
+  /// Throws an `ApiError` once it is draining.
   void require_serving();
-  /// Gives no more places, and waits until all are left.
-  void drain();
+  /// Gives no more places.
+  void start_draining();
+  /// Whether all the places are free.
+  bool is_drained();
   /// Drops those that are open, and waits until they have closed.
   void drop_all();
 

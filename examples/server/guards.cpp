@@ -28,15 +28,15 @@ bool is_loopback_address(const std::string& address) {
          (IN6_IS_ADDR_LOOPBACK(&v6) || (IN6_IS_ADDR_V4MAPPED(&v6) && v6.s6_addr[12] == IN_LOOPBACKNET));
 }
 
-void refuse_web_page(const httplib::Request& request) {
-  if (request.has_header("Origin")) {
+void refuse_web_page(const RequestHead& request) {
+  if (request.headers.contains("origin")) {
     throw ApiError(403, "this server takes no request from a web page, and this one has an Origin", "forbidden_origin");
   }
 }
 
-void require_loopback_name(const httplib::Request& request) {
-  if (!request.has_header("Host")) return;  // every browser sends one
-  const std::string host = request.get_header_value("Host");
+void require_loopback_name(const RequestHead& request) {
+  if (!request.headers.contains("host")) return;  // every browser sends one
+  const std::string host = request.header("host");
   const std::string name = host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
   if (!equals_in_any_case(name, "localhost") && !is_loopback_address(name)) {
     throw ApiError(403, "the Host must be localhost or a loopback address, unless the server has an API key",
@@ -44,8 +44,8 @@ void require_loopback_name(const httplib::Request& request) {
   }
 }
 
-std::string bearer_key(const httplib::Request& request) {
-  const std::string header = request.get_header_value("Authorization");
+std::string bearer_key(const RequestHead& request) {
+  const std::string header = request.header("authorization");
   const std::string scheme = header.substr(0, header.find(' '));
   return equals_in_any_case(scheme, "Bearer") ? std::string(trim(std::string_view(header).substr(scheme.size()))) : "";
 }
@@ -58,21 +58,20 @@ std::string digest_of(std::string_view text) {
 }
 
 /// Digests are compared, so the time shows neither the key's bytes nor its length.
-void require_key(const httplib::Request& request, const std::string& key) {
+void require_key(const RequestHead& request, const std::string& key) {
   if (CRYPTO_memcmp(digest_of(bearer_key(request)).data(), digest_of(key).data(), SHA256_DIGEST_LENGTH) != 0) {
     throw ApiError(401, "the API key is missing or wrong: send it as \"Authorization: Bearer KEY\"", "invalid_api_key");
   }
 }
 
-void require_json_body(const httplib::Request& request) {
-  const std::string type = request.get_header_value("Content-Type");
+void require_json_body(const RequestHead& request) {
+  const std::string type = request.header("content-type");
   if (!equals_in_any_case(trim(std::string_view(type).substr(0, type.find(';'))), "application/json")) {
     throw ApiError(415, "send the body with \"Content-Type: application/json\"");
   }
-  if (equals_in_any_case(request.get_header_value("Transfer-Encoding"), "chunked")) return;
-  if (!request.has_header("Content-Length")) throw ApiError(411, "the request has no Content-Length");
-  if (std::strtoull(request.get_header_value("Content-Length").c_str(), nullptr, 10) > limits::body_bytes)
-    refuse_large_body();
+  if (equals_in_any_case(request.header("transfer-encoding"), "chunked")) return;
+  if (!request.headers.contains("content-length")) throw ApiError(411, "the request has no Content-Length");
+  if (std::strtoull(request.header("content-length").c_str(), nullptr, 10) > limits::body_bytes) refuse_large_body();
 }
 
 void refuse_large_body() {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <httplib.h>
-
 #include <string>
 #include <string_view>
+
+#include "server/exchange.hpp"
 
 // What a request's headers must show before its body is read. Each check throws an `ApiError`.
 namespace programs {
@@ -12,21 +12,21 @@ namespace programs {
 bool is_loopback_address(const std::string& address);
 
 /// A page in a browser can send a request to any address. Browsers add an Origin to those that could do anything.
-void refuse_web_page(const httplib::Request& request);
+void refuse_web_page(const RequestHead& request);
 
 /// A page whose own name has been pointed at this machine (DNS rebinding) sends that name as the Host.
-void require_loopback_name(const httplib::Request& request);
+void require_loopback_name(const RequestHead& request);
 
 /// What follows "Bearer" in the Authorization header; empty without that.
-std::string bearer_key(const httplib::Request& request);
+std::string bearer_key(const RequestHead& request);
 
 /// The SHA-256 of a text, as 32 bytes.
 std::string digest_of(std::string_view text);
 
-void require_key(const httplib::Request& request, const std::string& key);
+void require_key(const RequestHead& request, const std::string& key);
 
 /// JSON, which no HTML form can send, of a length within the limit.
-void require_json_body(const httplib::Request& request);
+void require_json_body(const RequestHead& request);
 
 [[noreturn]] void refuse_large_body();
 

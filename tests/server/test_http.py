@@ -7,6 +7,8 @@ import json
 import re
 import signal
 import subprocess
+import urllib.parse
+import zlib
 from pathlib import Path
 
 import pytest
@@ -16,15 +18,33 @@ from running import MODEL, PROGRAMS, Server, wait_until
 PATH = "/v1/completions"
 SHORT = {"prompt": "Hello", "max_tokens": 1}
 ENDLESS = {"prompt": "Hello", "max_tokens": 100_000, "ignore_eos": True}
+POST = b"POST /v1/completions HTTP/1.1\r\nContent-Type: application/json\r\n"
+CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+def exchange(server, request):
+    """The head and the body of all that comes back."""
+    with server.connect() as connection:
+        connection.sendall(request)
+        return connection.makefile("rb").read().split(b"\r\n\r\n", 1)
+
+
+def error_status(head, body):
+    """Also checks that the answer is an error object, and that no other follows it."""
+    assert set(json.loads(body)["error"]) == {"message", "type", "param", "code"}
+    return int(head.split()[1])
 
 
 def status_of(server, request):
-    """Also checks that the answer is an error object, and that no other follows it."""
-    with server.connect() as connection:
-        connection.sendall(request)
-        head, body = connection.makefile("rb").read().split(b"\r\n\r\n", 1)
-    assert set(json.loads(body)["error"]) == {"message", "type", "param", "code"}
-    return int(head.split()[1])
+    return error_status(*exchange(server, request))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def silent_connections(server):
+    """They fall silent before the first test and are looked at in the last, so that no test waits for them."""
+    with server.connect() as idle, server.connect() as halfway:
+        halfway.sendall(POST + b"Content-Length: 9\r\n\r\n{")
+        yield idle, halfway
 
 
 @pytest.mark.parametrize(
@@ -61,8 +81,16 @@ def test_the_body_of_a_refused_request_is_never_read_as_another(server):
         (b"POST /v1/completions HTTP/1.1\r\nContent-Type: application/json\r\n\r\n", 411),
         (b"POST /v1/completions HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 9000000\r\n\r\n", 413),
         (b"GET /health HTTP/1.1\r\n" + b"A: b\r\n" * 20_000, 400),
+        (b"GET /" + b"a" * 70_000, 400),
+        (POST + b"Content-Length: -1\r\n\r\n", 400),
+        (POST + b"Content-Length: 2\r\nContent-Length: 3\r\n\r\n", 400),
+        (POST + b"Content-Length: 2\r\nContent-Encoding: br\r\n\r\n", 415),
+        (POST + b"Content-Length: 99\r\nContent-Encoding: gzip\r\n\r\n{}", 400),
+        (CHUNKED + b"not a size\r\n", 400),
+        (CHUNKED + b"1;" + b"a" * 70_000, 400),
+        (CHUNKED + b"0\r\n" + b"A: b\r\n" * 20_000, 400),
     ],
-    ids=range(7),
+    ids=range(15),
 )
 def test_a_bad_request_is_answered_without_waiting_for_more(server, request_bytes, status):
     assert status_of(server, request_bytes) == status
@@ -92,9 +120,34 @@ def test_a_bad_body_is_refused_with_its_cause(server, body, words):
     assert words in answer["error"]["message"]
 
 
-def test_a_client_that_falls_silent_is_not_waited_for(server):
-    head = b"POST /v1/completions HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n"
-    assert status_of(server, head + b"{") == 400
+def test_a_compressed_body_is_read_only_if_it_is_whole(server):
+    body = b" " * 100_000 + json.dumps(SHORT).encode()
+    members = gzip.compress(body[:-5]) + gzip.compress(body[-5:])
+    assert server.call(PATH, members, {"Content-Encoding": "gzip"})[0] == 200
+    assert server.call(PATH, zlib.compress(body), {"Content-Encoding": "Deflate"})[0] == 200
+    assert server.call(PATH, members[:-1], {"Content-Encoding": "gzip"})[0] == 400
+
+
+def test_a_client_that_asks_before_sending_its_body_is_told_to_go_on(server):
+    body = json.dumps(SHORT).encode()
+    with server.connect() as connection, connection.makefile("rb") as answer:
+        connection.sendall(POST + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body))
+        assert answer.readline() + answer.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(body)
+        assert answer.readline() == b"HTTP/1.1 200 OK\r\n"
+
+
+def test_head_has_no_body_and_a_path_is_percent_decoded(server):
+    head, body = exchange(server, b"HEAD /health HTTP/1.1\r\n\r\n")
+    assert (head.split()[1], body) == (b"200", b"")
+    assert server.call("/v1/models/" + urllib.parse.quote(MODEL, safe=""))[1]["id"] == MODEL
+    assert [server.call("/health" + rest)[0] for rest in ("?a=%", "%", "%4", "%zz", "%00")] == [200, *[404] * 4]
+
+
+def test_a_stream_to_an_http_1_0_client_has_no_chunks(server):
+    body = json.dumps(SHORT | {"stream": True}).encode()
+    _, events = exchange(server, POST.replace(b"1.1", b"1.0") + b"Content-Length: %d\r\n\r\n" % len(body) + body)
+    assert re.fullmatch(rb"(data: {.*}\n\n)+data: \[DONE]\n\n", events)
 
 
 def test_the_limit_on_a_body_holds_however_it_is_sent(server):
@@ -193,3 +246,9 @@ def test_the_manual_names_every_flag():
     flags = re.findall(r"^  (?:-[^h],)?(--[a-z-]+)", subprocess.getoutput(f"'{PROGRAMS}/serve' --help"), re.MULTILINE)
     assert len(flags) > 15
     assert [flag for flag in flags if f"`{flag}" not in manual] == []
+
+
+def test_a_client_that_falls_silent_is_not_waited_for(silent_connections):
+    idle, halfway = silent_connections
+    assert error_status(*halfway.makefile("rb").read().split(b"\r\n\r\n", 1)) == 400
+    assert idle.recv(1) == b""

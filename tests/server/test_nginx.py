@@ -91,7 +91,7 @@ def test_tokens_stream_and_the_guard_on_the_host_holds(send, copies):
     body = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, "max_tokens": 4000, "ignore_eos": True}
     with send(body) as response:
         assert response.readline().startswith(b"data: ")
-        assert sum(copy.metric("requests_running") for copy in copies) == 1
+        wait_until(lambda: sum(copy.metric("requests_running") for copy in copies) == 1)
     wait_until(lambda: sum(copy.metric("requests_running") for copy in copies) == 0)
     with send(body, host="example.com") as response:
         assert response.status == 403
