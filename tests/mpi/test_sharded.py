@@ -73,6 +73,7 @@ def test_prints_what_decode_does_and_only_rank_0_needs_the_input(tmp_path):
     assert done.returncode == 0, done.stderr
     answer, wanted = json.loads(done.stdout), json.loads(expected.stdout)
     assert answer.keys() == wanted.keys()
+    assert [one["text"].lstrip()[:1] for one in wanted["sequences"]] == ["[", "["]
     assert [one["text"] for one in answer["sequences"]] == [one["text"] for one in wanted["sequences"]]
     assert done.stderr.count("on rank 0 of 2") == 1
 
@@ -150,6 +151,7 @@ def test_a_rank_that_is_killed_or_cancelled_ends_the_job(rank, ending):
         try:
             assert mpirun.stdout.read(1)
             pids = ranks_of(mpirun)
+            assert sorted(pids) == [0, 1, 2]
             os.kill(pids[rank], ending)
             said = mpirun.communicate(timeout=PATIENCE)[1].decode()
         finally:

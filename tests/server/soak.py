@@ -3,7 +3,7 @@
 
     tests/server/soak.py [REQUESTS]
 
-Every finished answer must equal its lone run, on a server that has had no other request. It prints the outcomes, and
+Every finished answer must equal its lone run, on another server and with no prefix cached. It prints the outcomes, and
 the server's resident memory along the way.
 """
 
@@ -60,11 +60,13 @@ def substance(parts: list[dict[str, Any]]) -> Any:
     return choices
 
 
-def run_alone(case: Case) -> Any:
+def run_alone(cases: list[Case]) -> list[Any]:
+    """One at a time, and each as a user of its own, who shares no prefix."""
     with Server(*FLAGS) as server:
-        status, answer = server.call(*case)
-        assert status == 200, answer
-        return substance([answer])
+        answers = [server.call(path, body | {"user": str(index)}) for index, (path, body) in enumerate(cases)]
+    assert {status for status, _ in answers} == {200}, answers
+    assert not any(answer["usage"].get("prompt_tokens_details", {}).get("cached_tokens") for _, answer in answers)
+    return [substance([answer]) for _, answer in answers]
 
 
 def misbehave(server: Server, rng: random.Random, case: Case) -> str:
@@ -105,7 +107,7 @@ def behave(server: Server, rng: random.Random, case: Case, expected: Any) -> str
 def run(count: int) -> tuple[Counter[str], list[int]]:
     """Returns the outcomes, and the resident megabytes at each tenth of the run."""
     cases = [make_case(random.Random(seed)) for seed in range(min(count // 8, 250))]
-    expected = [run_alone(case) for case in cases]
+    expected = run_alone(cases)
     megabytes = []
     with Server(*FLAGS, *TIGHT) as server, ThreadPoolExecutor(CLIENTS) as clients:
 

@@ -12,7 +12,9 @@ def test_the_models_prompt_is_used_unless_the_request_names_another(name):
     folder = PROGRAMS.parent / "generated/embedders" / name
     answer = json.loads((folder / "answer.json").read_text())
     with Server("-m", str(folder), "--cache", "f32") as server:
-        for call in (call for call in answer["calls"] if "prompt" not in call):
+        calls = [call for call in answer["calls"] if "prompt" not in call]
+        assert calls
+        for call in calls:
             fields = {"prompt_name": call.get("prompt_name"), "dimensions": call.get("truncate_dim")}
             status, result = server.call("/v1/embeddings", {"input": answer["texts"]} | fields)
             assert status == 200, result

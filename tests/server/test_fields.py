@@ -132,10 +132,10 @@ def test_a_suffix_is_filled_up_to_and_stays_text(scripted, client):
     answer = scripted[0].completions.create(model="any", prompt=prefix, suffix=suffix)
     assert (answer.choices[0].text, answer.choices[0].finish_reason) == ("a + b", "stop")
     assert answer.usage.prompt_tokens == 3 + len(prefix + suffix)
-    # The same tokens, as a caller writes them: all but the last come from the cache.
+    # The same tokens, as a caller writes them: all come from the cache.
     written = scripted[0].completions.create(model="any", prompt=f"{PREFIX}{prefix}{SUFFIX}rest{MIDDLE}", max_tokens=1)
     again = scripted[0].completions.create(model="any", prompt=prefix, suffix="rest")
-    assert again.usage.prompt_tokens_details.cached_tokens == written.usage.prompt_tokens - 1 == 13
+    assert again.usage.prompt_tokens_details.cached_tokens == written.usage.prompt_tokens == 14
     with pytest.raises(openai.BadRequestError, match="suffix needs a model with"):
         client.completions.create(model="any", prompt=prefix, suffix=suffix)
 

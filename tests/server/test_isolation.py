@@ -78,7 +78,7 @@ def test_choices_share_one_scoring_of_their_prompt(model):
     body = {"prompt": prompt, "n": 8, "echo": True, "logprobs": 2, "max_tokens": 1}
     with Server(*model) as server:
         _, answer = server.call("/v1/completions", body)
-        assert server.metric("prompt_tokens_total") - server.metric("cached_tokens_total") == len(prompt) + 7
+        assert server.metric("prompt_tokens_total") - server.metric("cached_tokens_total") == len(prompt)
         scores = [choice["logprobs"] for choice in answer["choices"]]
         assert scores == [scores[0]] * 8
         assert scores[0]["text_offset"] == list(range(len(prompt) + 1))

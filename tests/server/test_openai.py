@@ -103,6 +103,7 @@ def test_biases_and_penalties_follow_the_specifications_formula(client, tokenize
     for frequency, presence in [(0, 0), (2, 0), (0, -2), (1, 2)]:
         answer = complete(client, **options, frequency_penalty=frequency, presence_penalty=presence)
         chosen = tokenizer.encode(answer.choices[0].text)
+        assert len(chosen) == 12
         logits = reference(torch.tensor([prompt + chosen])).logits[0, len(prompt) - 1 :]
         for i, token in enumerate(chosen):
             counts = {one: chosen[:i].count(one) for one in pair}
@@ -137,6 +138,7 @@ def test_echo_gives_transformers_log_probabilities_as_a_harness_asks(plain_clien
 
 def test_a_chats_log_probabilities_spell_its_content(client):
     choice = chat(client, temperature=0, logprobs=True, top_logprobs=3).choices[0]
+    assert "Paris" in choice.message.content
     assert b"".join(bytes(token.bytes) for token in choice.logprobs.content).decode() == choice.message.content
     for token in choice.logprobs.content:
         assert (token.top_logprobs[0].token, token.top_logprobs[0].logprob) == (token.token, token.logprob)
