@@ -45,12 +45,12 @@ inline void check_regroup(const Config& config, std::size_t text_tokens, const R
   if (config.qk_norm) {
     throw Error(ErrorCode::unsupported, "the method fit does not suit this " + config.family +
                                             " model: it moves factors from K into Q, which the norms on those would "
-                                            "undo. The method mean can pool its heads");
+                                            "undo. The method mean has no such limit");
   }
   if (const double share = config.rope.partial_rotary_factor; share != 0 && share != 1) {
     throw Error(ErrorCode::unsupported,
                 "the method fit does not suit this " + config.family +
-                    " model, whose RoPE turns part of each head. The method mean can pool its heads");
+                    " model, whose RoPE turns part of each head. The method mean has no such limit");
   }
   constexpr int fewest_tokens = 64;
   if (options.tokens < fewest_tokens) {
