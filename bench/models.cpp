@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "chaku/io/load.hpp"
+#include "chaku/model/expert_layer.hpp"
 #include "chaku/session/memory.hpp"
 #include "fixtures.hpp"
 
