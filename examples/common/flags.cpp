@@ -14,6 +14,7 @@
 #include <string_view>
 
 #include "chaku/base/unicode.hpp"
+#include "chaku/formats/json_limits.hpp"
 #include "common/files.hpp"
 #include "common/strings.hpp"
 #include "common/terminal.hpp"
@@ -264,7 +265,7 @@ void settle_sampling(const CommandLine& line, chaku::GenerateOptions& options) {
 }
 
 /// A file of messages is often a whole request. Its settings belong to flags here, and must not be dropped in silence.
-void refuse_settings(const std::string& file, const nlohmann::json& request) {
+void refuse_settings(const std::string& file, const nlohmann::ordered_json& request) {
   constexpr std::string_view harmless[] = {
       "messages", "tools", "chat_template_kwargs", "model", "stream", "stream_options", "user", "store", "metadata"};
   if (!request.is_object()) return;
@@ -278,6 +279,7 @@ void refuse_settings(const std::string& file, const nlohmann::json& request) {
 /// The file's variables for the template, and over those the flag's.
 std::string merged_variables(const std::string& of_file, const std::string& of_flag) {
   if (of_file.empty() || of_flag.empty()) return of_file + of_flag;
+  chaku::check_json_limits(of_flag, "--variables");
   auto variables = nlohmann::ordered_json::parse(of_file);
   const auto overrides = nlohmann::ordered_json::parse(of_flag, nullptr, false);
   require(variables.is_object() && overrides.is_object(), "--variables and chat_template_kwargs must be JSON objects");
@@ -290,7 +292,7 @@ void settle_conversation(const CommandLine& line, DecodeFlags& flags, const std:
   if (!file.empty()) {
     const std::string text = chaku::repair_json(read_text(file));
     chaku::Conversation conversation = chaku::parse_conversation(text);
-    refuse_settings(file, nlohmann::json::parse(text, nullptr, false));
+    refuse_settings(file, nlohmann::ordered_json::parse(text, nullptr, false));
     require(!conversation.messages.empty(), file, " holds no messages");
     flags.messages = std::move(conversation.messages);
     flags.reply.prompt.tools = conversation.options.tools;

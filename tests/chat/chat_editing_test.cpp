@@ -57,7 +57,9 @@ TEST(Chat, AfterAnyEditsRepliesAsANewChatWouldAndKeepsTheSharedPrefix) {
     const Tokens prompt = chat.format().encode(chat.messages().first(chat.messages().size() - 1));
     const int shared = static_cast<int>(std::ranges::mismatch(prompt, before).in1 - prompt.begin());
     ASSERT_EQ(reply.usage.prompt_tokens, prompt.size());
-    ASSERT_EQ(reply.usage.cached_tokens, std::min({shared, computed, reply.usage.prompt_tokens - 1}));
+    // The last token is computed again, unless a checkpoint has kept its hidden state.
+    ASSERT_GE(reply.usage.cached_tokens, std::min({shared, computed, reply.usage.prompt_tokens - 1}));
+    ASSERT_LE(reply.usage.cached_tokens, std::min(shared, computed));
     ASSERT_EQ(reply.usage.new_tokens, 3);
   }
 }
@@ -166,7 +168,7 @@ TEST(Chat, CallsAToolWithReasoningAndComputesNoneOfThatAgain) {
   EXPECT_EQ(answer.message, (Message{Role::assistant, "3"}));
 }
 
-TEST(WindowedChat, KeepsItsCacheFromTurnToTurnAndComputesAgainAfterALongUndo) {
+TEST(WindowedChat, KeepsItsCacheFromTurnToTurnAndResumesFromACheckpointAfterALongUndo) {
   const LanguageModel llm = small_llm();
   if (llm.model().runtime().backend() == "eigen") GTEST_SKIP() << "needs a tuned back end";
   const Model model = windowed_model({8, 0}, llm.model().config());
@@ -186,7 +188,7 @@ TEST(WindowedChat, KeepsItsCacheFromTurnToTurnAndComputesAgainAfterALongUndo) {
   const int held = chat.session().computed();
   EXPECT_THAT(cached_by_each("z"), testing::Pair(held, held));
   for (Chat* each : {&chat, &chat, &whole, &whole}) each->undo();
-  EXPECT_THAT(cached_by_each("w"), testing::Pair(0, testing::Gt(0)));
+  EXPECT_THAT(cached_by_each("w"), testing::Pair(33, 40));  // the first reply's end, and the next message's start
 }
 
 }  // namespace

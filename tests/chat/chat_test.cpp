@@ -160,6 +160,29 @@ TEST(Chat, AFileWithTheFirstVersionOfTheNoteStillOpens) {
   EXPECT_EQ(old.reply("V", {}, saying({small_end})).usage.cached_tokens, held);
 }
 
+TEST(Chat, AFileWithTheSecondVersionOfTheNoteStillOpens) {
+  const Tokenizer tokenizer = tokenizer_with(
+      {"<think>", "</think>", "<tool_call>", "</tool_call>"}, false,
+      "{{ tools|tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n"
+      "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+      "{% for call in m.tool_calls %}<tool_call>{{ call.function|tojson }}</tool_call>{% endfor %}<|im_end|>"
+      "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}");
+  const auto path = std::filesystem::path(CHAKU_SOURCE_DIR) / "tests/chat/version2-chat.session";
+  Chat old = Chat::restore(small_llm(tokenizer), path, {.prompt = {.tools = R"([{"name": "f"}])"}});
+  const std::vector<Message> saved{
+      {.content = "naïve", .source = R"({"role": "user", "content": "naïve", "z": 1})"},
+      {.role = Role::assistant, .reasoning = "r", .tool_calls = {{"f", R"({"z": 1})", "fkRFGsgzD"}}},
+      {.role = Role::tool, .content = "3", .tool_call_id = "fkRFGsgzD", .name = "f"},
+      {Role::assistant, "ab"}};
+  EXPECT_EQ(messages_in(old), saved);
+  EXPECT_EQ(old.reply("V", {}, saying({small_end})).usage.cached_tokens, 103);  // with "ab" as the model's two tokens
+
+  // A call that has no id gets the one that it got then.
+  old.assign({saved.front()});
+  const Reply call = old.respond({}, saying(spelled(tokenizer, R"(${<tool_call>}{"name": "f"})")));
+  EXPECT_EQ(call.message.tool_calls.at(0).id, "fkRFGsgzD");
+}
+
 TEST(Chat, RefusesAFileThatHoldsNoSoundConversation) {
   const LanguageModel llm = small_llm();
   const TempFolder folder;

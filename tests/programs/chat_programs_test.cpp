@@ -95,6 +95,15 @@ TEST_F(Programs, ASecondChatOnOneSessionFileIsTold) {
   EXPECT_THAT(names_in(folder.path()), testing::ElementsAre("link", "model", "talk"));
 }
 
+TEST_F(Programs, DecodeRefusesToolsWhoseCallsItCannotRead) {
+  write_file(model / "chat_template.jinja",
+             "{{ tools }}{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}"
+             "call:{{ call.function.name }}{{ call.function.arguments }}{% endfor %}{% endfor %}");
+  const std::string request =
+      file("request.json", R"({"messages": [{"role": "user", "content": "a"}], "tools": [{"name": "b"}]})");
+  expect_program_error(run(decode + Command{"--messages", request}), "call:probe");
+}
+
 TEST_F(Programs, DecodeTakesMessagesToolsAndVariables) {
   write_file(model / "chat_template.jinja",
              "{{ (tools or [])|map(attribute='function.name')|join }}{{ 'o' if enable_thinking else 'u' }}{{ mode }}"

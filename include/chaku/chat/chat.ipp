@@ -6,13 +6,14 @@
 
 #include "chaku/base/hash.hpp"
 #include "chaku/chat/chat.hpp"
+#include "chaku/chat/divergence_points.hpp"
 #include "chaku/chat/note.hpp"
 #include "chaku/chat/prompt/prompt_cache.hpp"
 #include "chaku/chat/sampled_tokens.hpp"
 
 namespace chaku {
 
-CHAKU_INLINE Chat::Chat(LanguageModel llm, const ChatOptions& options)
+[[gnu::cold]] CHAKU_INLINE Chat::Chat(LanguageModel llm, const ChatOptions& options)
     : llm_(std::move(llm)),
       format_(options.formatter ? ChatFormat(llm_.tokenizer(), options.formatter)
                                 : ChatFormat(llm_.tokenizer(), options.format)),
@@ -142,7 +143,8 @@ CHAKU_INLINE std::vector<Token> Chat::encode(std::span<const Message> messages, 
   return state_.last_prompt->encoded.tokens();
 }
 
-CHAKU_INLINE std::vector<Token> Chat::fitted_prompt(std::vector<Message>& messages, PromptEnd end, int max_tokens) {
+[[gnu::cold]] CHAKU_INLINE std::vector<Token> Chat::fitted_prompt(std::vector<Message>& messages, PromptEnd end,
+                                                                  int max_tokens) {
   std::vector<Token> prompt = encode(messages, end);
   const int context = session_.options().context;
   if (!state_.drops_oldest || std::ssize(prompt) <= context - std::min(max_tokens, context / 4)) return prompt;
@@ -166,6 +168,10 @@ CHAKU_INLINE void Chat::feed(std::span<const Token> prompt, std::vector<bool>& i
   detail::SampledTokens next =
       detail::keep_sampled_tokens(prompt, session_.tokens(), state_.is_sampled, format_.vocabulary());
   session_.assign(next.tokens);
+  for (const int position : detail::divergence_points(session_.tokens(), llm_.end_tokens())) {
+    if (position > 0) session_.checkpoint(position);
+  }
+  session_.checkpoint();  // for another try
   is_sampled = std::move(next.is_sampled);
 }
 

@@ -58,7 +58,8 @@ class ChatFormat {
   CHAKU_INLINE std::vector<Token> encode(std::span<const Message> messages, const PromptOptions& options = {},
                                          PromptEnd end = PromptEnd::new_reply) const;
 
-  /// What ends a turn, if the model has no token for that and so spells it out; else empty. A reply should stop there.
+  /// What ends a turn, if the model has no token for that and so writes it as text; else empty. A reply should stop
+  /// there.
   std::string stop_string() const { return tokenizer_.find(end_of_turn_) ? "" : end_of_turn_; }
 
   /// How to read the reply to that prompt. Throws `unsupported` if there are tools, and the template writes calls in a

@@ -119,7 +119,7 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
       options.now.value_or(std::time(nullptr)), spent_steps, keeps_plain_turns_));
 }
 
-CHAKU_INLINE std::map<std::string, std::string> ChatFormat::named_tokens() const {
+[[gnu::cold]] CHAKU_INLINE std::map<std::string, std::string> ChatFormat::named_tokens() const {
   std::map<std::string, std::string> tokens = vocabulary().named_tokens;
   if (is_models_template_) return tokens;
   const auto text_of = [&](std::optional<Token> token) { return token ? tokenizer_.bytes(*token) : ""; };
@@ -226,10 +226,9 @@ CHAKU_INLINE std::vector<Token> ChatFormat::encode(std::span<const Message> mess
   return *found_->form;
 }
 
-CHAKU_INLINE std::shared_ptr<const detail::PromptCache> ChatFormat::encode_after(const detail::PromptCache* earlier,
-                                                                                 std::span<const Message> messages,
-                                                                                 const PromptOptions& options,
-                                                                                 PromptEnd end) const {
+[[gnu::cold]] CHAKU_INLINE std::shared_ptr<const detail::PromptCache> ChatFormat::encode_after(
+    const detail::PromptCache* earlier, std::span<const Message> messages, const PromptOptions& options,
+    PromptEnd end) const {
   const detail::PromptCache none;
   if (earlier == nullptr) earlier = &none;
   auto cache = std::make_shared<detail::PromptCache>();

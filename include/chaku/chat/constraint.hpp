@@ -27,7 +27,7 @@ struct ReplyRules;
 class Constraint {
  public:
   /// JSON that is valid for a JSON Schema. Throws `bad_argument` if the schema is malformed, passes a limit or admits
-  /// nothing, and `unsupported`, with the keyword and its place, if a part of it cannot be enforced and the mode is
+  /// nothing, and `unsupported`, with the keyword and its path, if a part of it cannot be enforced and the mode is
   /// not `lenient`.
   CHAKU_INLINE static Constraint json_schema(std::string_view schema, const SchemaOptions& options = {});
 

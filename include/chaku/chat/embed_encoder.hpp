@@ -58,7 +58,7 @@ class EmbedEncoder {
     return {};
   }
 
-  /// The model's own prompt may spell control tokens. The text stays text.
+  /// The model's own prompt may hold control tokens. The text stays text.
   std::vector<Token> after_prompt(std::string_view text) const {
     if (!prompt_has_markup_) return tokenizer_.encode(prompt_ + std::string(text));
     const auto write = [&](std::span<const Message>) { return ChatPrompt().markup(prompt_).text(text); };

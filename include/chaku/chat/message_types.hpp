@@ -14,7 +14,7 @@ namespace chaku {
 /// Who speaks. A `tool` gives the result of a call.
 enum class Role { system, user, assistant, tool };
 
-/// The role's name as it is spelled above.
+/// The role's name as it is written above.
 constexpr std::string_view to_string(Role role) {
   constexpr std::string_view names[] = {"system", "user", "assistant", "tool"};
   return names[detail::index_of(role, std::size(names), "Role")];
@@ -51,7 +51,7 @@ enum class PromptEnd {
   closed,      ///< after the last message
 };
 
-/// What a chat template is given beside the messages. None of it can spell a control token.
+/// What a chat template is given beside the messages. None of it can write a control token.
 struct PromptOptions {
   std::string tools{};               ///< a JSON array, as in OpenAI's API; empty for none
   std::optional<bool> think{};       ///< the variable `enable_thinking`; unset for the template's default

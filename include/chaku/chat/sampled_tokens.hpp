@@ -16,11 +16,11 @@ struct SampledTokens {
   std::vector<bool> is_sampled{};
 };
 
-/// A model may spell a word in other tokens than the tokenizer does, and encoding its reply again would lose the cache
+/// A model may write a word in other tokens than the tokenizer does, and encoding its reply again would lose the cache
 /// from there on. So this gives `prompt`, but with the model's own tokens wherever `held` has the same text in them.
 inline SampledTokens keep_sampled_tokens(std::span<const Token> prompt, std::span<const Token> held,
                                          const std::vector<bool>& is_sampled, const Vocabulary& vocabulary) {
-  // Takes the next token's bytes, unless it is one that is more than its spelling.
+  // Takes the next token's bytes, unless it is one that is more than its text.
   const auto take = [&](std::span<const Token> tokens, std::size_t& at, std::string_view& bytes) {
     if (at == tokens.size() || tokens[at] >= std::ssize(vocabulary.entries)) return false;
     const Vocabulary::Entry& entry = vocabulary.at(tokens[at++]);
@@ -29,7 +29,7 @@ inline SampledTokens keep_sampled_tokens(std::span<const Token> prompt, std::spa
   };
   std::size_t kept = 0;     // of `held`
   std::size_t covered = 0;  // of `prompt`
-  // Moves both to the next place where each is at the end of a token, if their text is the same up to there.
+  // Moves both to the next position where each is at the end of a token, if their text is the same up to there.
   const auto match_by_text = [&] {
     std::size_t i = kept;
     std::size_t j = covered;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/chat/divergence_points.hpp"
 #include "chaku/serve/response_stream.hpp"
 #include "chaku/serve/token_scores.hpp"
 #include "chaku/session/prefix_cache.hpp"
@@ -43,6 +45,9 @@ class ActiveRequest {
     } else {
       if (request.score_prompt) unread_from_ = 0;
       start_generating(llm, request, prompt, reading);
+      for (const int position : reading.is_plain ? std::array<int, 3>() : divergence_points(prompt, end_tokens_)) {
+        if (position > 0) add_checkpoint(position);
+      }
       session_.checkpoint();  // a next turn or a second try may diverge from the reply anywhere
     }
   }

@@ -65,7 +65,7 @@ class Engine {
   [[nodiscard]] ResponseStream submit(Request request) { return std::move(submit(std::move(request), 1).front()); }
 
   /// Queues `count` copies, or none, with their seeds counting up. They share the prompt's cache, and like the requests
-  /// of `submit_all` they have one share of the places between them.
+  /// of `submit_all` they have one share of the slots between them.
   [[nodiscard]] std::vector<ResponseStream> submit(Request request, int count) {
     check_room(request.client, count);
     prepare_embedding(request);
@@ -78,7 +78,7 @@ class Engine {
     return enqueue(copies);
   }
 
-  /// Queues all these requests of one client, or none. They have one share of that client's places between them, so
+  /// Queues all these requests of one client, or none. They have one share of that client's slots between them, so
   /// its other requests do not wait for them all.
   [[nodiscard]] std::vector<ResponseStream> submit_all(std::vector<Request> requests) {
     if (requests.empty()) return {};

@@ -19,10 +19,10 @@ struct Request {
   bool score_prompt = false;  ///< report the prompt's log-probabilities too; none of it then comes from the cache
   /// If set, the answer is the prompt's embedding, and nothing is generated.
   std::optional<EmbedOptions> embed{};
-  /// Who asks. Clients share no prefix, and share the engine's places evenly.
+  /// Who asks. Clients share no prefix, and share the engine's slots evenly.
   std::string client{};
   PromptEnd end = PromptEnd::new_reply;  ///< of a conversation; `unfinished` continues its last message
-  bool special = false;  ///< in a text to continue, read control tokens' spellings; never if others wrote it
+  bool special = false;  ///< in a text to continue, read control tokens' texts; never if others wrote it
 };
 
 /// A token, and the log-probability that the model itself gave it: before any penalty, mask or temperature.

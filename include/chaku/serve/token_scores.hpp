@@ -18,8 +18,8 @@ inline ScoredToken with_top_tokens(TokenScore score, std::span<const float> logi
       if (logits[token] <= top.back().log_probability) continue;
       top.pop_back();
     }
-    const auto place = std::ranges::upper_bound(top, logits[token], std::greater(), &TokenScore::log_probability);
-    top.insert(place, {token, logits[token]});
+    const auto rank = std::ranges::upper_bound(top, logits[token], std::greater(), &TokenScore::log_probability);
+    top.insert(rank, {token, logits[token]});
   }
   for (TokenScore& other : top)
     other.log_probability = other.log_probability - logits[score.id] + score.log_probability;

@@ -42,7 +42,7 @@ class StopFilter {
 
 /// How tokens become text.
 struct DecodeOptions {
-  bool special = false;             ///< spell out control tokens, which are otherwise left out
+  bool special = false;             ///< write control tokens, which are otherwise left out
   std::vector<std::string> stop{};  ///< the text ends before the first of these that is complete
 };
 
@@ -72,7 +72,7 @@ class TextStream {
   detail::StopFilter filter_;
   std::string bytes_;  // of a partial character
   bool strip_space_ = false;
-  bool has_stop_token_ = false;  // a control token whose spelling is a stop string
+  bool has_stop_token_ = false;  // a control token whose text is a stop string
 };
 
 }  // namespace chaku

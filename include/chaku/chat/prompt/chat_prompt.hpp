@@ -16,16 +16,16 @@ class EncodedPrompt;
 }
 
 /// A conversation written out for a model. It keeps the format's own words apart from the messages, so that no message
-/// can spell a control token.
+/// can write a control token.
 class ChatPrompt {
  public:
-  /// Appends the format's own words, in which a control token's spelling is that token.
+  /// Appends the format's own words, in which a control token's text is that token.
   ChatPrompt& markup(std::string_view words) {
     text_ += words;
     return *this;
   }
 
-  /// Appends a message's content, which stays plain text whatever it spells.
+  /// Appends a message's content, which stays plain text whatever it holds.
   ChatPrompt& text(std::string_view content) {
     plain_.push_back({text_.size(), text_.size() + content.size()});
     return markup(content);

@@ -12,7 +12,7 @@
 namespace chaku::detail {
 
 /// A prompt and its tokens. No token spans a control token's start, so a later prompt keeps the tokens up to the last
-/// such place that the two share, and a conversation is not tokenized again in each turn.
+/// such position that the two share, and a conversation is not tokenized again in each turn.
 class EncodedPrompt {
  public:
   EncodedPrompt() = default;
@@ -45,7 +45,7 @@ class EncodedPrompt {
   const std::vector<Token>& tokens() const { return tokens_; }
 
  private:
-  /// A place between two tokens, in the text and among the tokens.
+  /// A boundary between two tokens, in the text and among the tokens.
   struct Cut {
     std::size_t byte, token;
   };

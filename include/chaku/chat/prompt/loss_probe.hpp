@@ -47,18 +47,18 @@ class LossProbe {
 
   jinja::Text next_tag() { return jinja::to_text(concat(opening, tags_++, '~')); }
 
-  jinja::Value tag_content(const jinja::Value& content) {
+  [[gnu::cold]] jinja::Value tag_content(const jinja::Value& content) {
     if (content.is_string()) return content.text() + next_tag();
     jinja::List parts = content.items();
     for (jinja::Value& part : parts) part = with(part, U"text", member(part, U"text").text() + next_tag());
     return parts;
   }
 
-  jinja::Value tag_name(const jinja::Value& entry) {
+  [[gnu::cold]] jinja::Value tag_name(const jinja::Value& entry) {
     return with_in_function(entry, U"name", jinja::str(member(function_of(entry), U"name")) + next_tag());
   }
 
-  jinja::Value tag_call(const jinja::Value& call) {
+  [[gnu::cold]] jinja::Value tag_call(const jinja::Value& call) {
     // Some templates write only the id, which holds the name.
     const std::string name = text_member(function_of(call), U"name");
     const bool is_named_by_id = text_member(call, U"id").starts_with(concat("functions.", name, ':'));

@@ -77,7 +77,7 @@ class TemplateFitter {
     return with_results_as_user(with_calls_as_text(with_paired_results(messages)));
   }
 
-  Forms call_forms() const {
+  [[gnu::cold]] Forms call_forms() const {
     // Some templates ask for calls, and write results, but leave earlier calls to the content.
     const Dialect dialect = dialect_of(source_.source());
     const CallForm* const form = dialect.calls_in_content != nullptr ? dialect.calls_in_content : &fallback_calls;
@@ -100,7 +100,7 @@ class TemplateFitter {
 
   static Forms turn_forms() { return {unchanged, with_neighbours_joined, with_alternating_turns}; }
 
-  Forms field_forms() const {
+  [[gnu::cold]] Forms field_forms() const {
     Forms forms{with_parsed_arguments, [](const List& list) { return with_text_content(with_parsed_arguments(list)); },
                 with_text_arguments, [](const List& list) { return with_text_content(with_text_arguments(list)); },
                 [](const List& list) { return with_text_content(with_dict_arguments(list)); }};
@@ -110,7 +110,7 @@ class TemplateFitter {
   }
 
   /// Some templates fail on a tool that lacks what OpenAI's API makes optional.
-  static jinja::Value completed(const jinja::Value& tools) {
+  [[gnu::cold]] static jinja::Value completed(const jinja::Value& tools) {
     List list = tools.items();
     for (jinja::Value& tool : list) {
       const jinja::Value function = function_of(tool);
@@ -161,7 +161,7 @@ class TemplateFitter {
     return std::nullopt;
   }
 
-  std::optional<jinja::Text> render_if_whole(const Draft& draft, const List& tagged) {
+  [[gnu::cold]] std::optional<jinja::Text> render_if_whole(const Draft& draft, const List& tagged) {
     const auto text = render(tagged, draft.tagged_tools);
     if (!text || !draft.probe.finds_all(*text)) return std::nullopt;
     const std::string_view instruction = needed_instruction();

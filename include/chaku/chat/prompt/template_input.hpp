@@ -9,7 +9,7 @@
 
 #include "chaku/chat/prompt/template_fitter.hpp"
 
-// The variables that transformers' `apply_chat_template` gives a template. Only the roles and the tokens' spellings are
+// The variables that transformers' `apply_chat_template` gives a template. Only the roles and the tokens' texts are
 // markup.
 namespace chaku::detail {
 
@@ -29,8 +29,7 @@ namespace chaku::detail {
                                                     const std::map<std::string, std::string>& named_tokens) {
   jinja::Dict variables{
       {U"add_generation_prompt", opens_reply}, {U"tools", read_tools(options.tools)}, {U"documents", nullptr}};
-  for (const auto& [name, spelling] : named_tokens)
-    variables.emplace_back(jinja::to_text(name), jinja::markup(spelling));
+  for (const auto& [name, text] : named_tokens) variables.emplace_back(jinja::to_text(name), jinja::markup(text));
   if (!options.variables.empty()) {
     const jinja::Value given = jinja::from_json(options.variables, "the template's variables");
     require(given.is(jinja::Type::dict), "the template's variables must be a JSON object");

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <set>
 #include <string>
 #include <string_view>
 
@@ -22,15 +21,15 @@ class TurnwiseCheck {
 
   [[gnu::cold]] static bool passes(const jinja::Node& root) {
     TurnwiseCheck check;
-    check.allows(root, Place::top);  // which finds the list's other names, even for a macro that stands before them
+    check.allows(root, Scope::top);  // which finds the list's other names, even for a macro that stands before them
     check.loops_ = check.slices_ = 0;
-    return check.allows(root, Place::top) && check.loops_ == 1 && check.slices_ <= most_slices;
+    return check.allows(root, Scope::top) && check.loops_ == 1 && check.slices_ <= most_slices;
   }
 
  private:
   using Node = jinja::Node;
   /// `top` runs at most once, and writes straight to the output. `turn` is within the loop over the messages.
-  enum class Place { top, turn, other };
+  enum class Scope { top, turn, other };
 
   static bool is_within(const Node& node, std::int64_t least, std::int64_t most) {
     return node.kind == Node::constant && node.value.is(jinja::Type::integer) && node.value.integer() >= least &&
@@ -41,58 +40,61 @@ class TurnwiseCheck {
     return node.kind == Node::attribute && jinja::is_among(node.name, attributes) &&
            node.children[0].kind == Node::variable && node.children[0].name == "loop";
   }
-  bool is_list(const Node& node) const { return node.kind == Node::variable && lists_.contains(node.name); }
+  bool is_list(const Node& node) const { return node.kind == Node::variable && jinja::is_among(node.name, lists_); }
 
   /// The list, or the list from its second message on.
   bool takes_list(const Node& node) {
-    const auto& parts = node.children;
+    const auto& children = node.children;
     if (node.kind != Node::slice) return is_list(node);
-    const bool is_tail = is_list(parts[0]) && is_within(parts[1], 0, 1) && is_none(parts[2]) && is_none(parts[3]);
+    const bool is_tail =
+        is_list(children[0]) && is_within(children[1], 0, 1) && is_none(children[2]) && is_none(children[3]);
     slices_ += is_tail ? 1 : 0;
     return is_tail;
   }
 
   /// A condition may also ask whether the list is empty.
-  bool allows_condition(const Node& node, Place place) {
-    if (node.kind != Node::logical && node.kind != Node::negation) return is_list(node) || allows(node, place);
-    return std::ranges::all_of(node.children, [&](const Node& part) { return allows_condition(part, place); });
+  bool allows_condition(const Node& node, Scope scope) {
+    if (node.kind != Node::logical && node.kind != Node::negation) return is_list(node) || allows(node, scope);
+    return std::ranges::all_of(node.children, [&](const Node& child) { return allows_condition(child, scope); });
   }
 
-  [[gnu::cold]] bool allows(const Node& node, Place place) {
-    const auto& parts = node.children;
-    const Place inner = place == Place::top && node.kind != Node::block ? Place::other : place;
-    if (is_of_loop(node, " first last ") || (node.kind == Node::item && is_list(parts[0]) && is_within(parts[1], 0, 1)))
+  [[gnu::cold]] bool allows(const Node& node, Scope scope) {
+    const auto& children = node.children;
+    const Scope inner = scope == Scope::top && node.kind != Node::block ? Scope::other : scope;
+    if (is_of_loop(node, " first last ") ||
+        (node.kind == Node::item && is_list(children[0]) && is_within(children[1], 0, 1)))
       return true;
-    if (parts.size() == 2 && is_of_loop(parts[0], " index0 index ")) {
-      if (node.kind == Node::comparison) return is_within(parts[1].children[0], 0, 2);
-      return node.kind == Node::arithmetic && node.name == "%" && is_within(parts[1], 2, 2);
+    if (children.size() == 2 && is_of_loop(children[0], " index0 index ")) {
+      if (node.kind == Node::comparison) return is_within(children[1].children[0], 0, 2);
+      return node.kind == Node::arithmetic && node.name == "%" && is_within(children[1], 2, 2);
     }
     // The clock, a namespace, a joiner and a generator are state that could pass from one message to the next.
     if (node.kind == Node::variable)
       return !is_list(node) && !jinja::is_among(node.name, " loop strftime_now namespace joiner ");
-    if (node.kind == Node::filter && place != Place::turn &&
+    if (node.kind == Node::filter && scope != Scope::turn &&
         jinja::is_among(node.name, " batch items map reject rejectattr reverse select selectattr unique "))
       return false;
     if (node.kind == Node::jump) return node.name == "continue";
-    if (node.kind == Node::assign && parts[0].kind == Node::variable) {
-      if (!takes_list(parts[1])) return allows(parts[1], inner);
-      lists_.insert(parts[0].name);
-      return place == Place::top;
+    if (node.kind == Node::assign && children[0].kind == Node::variable) {
+      if (!takes_list(children[1])) return allows(children[1], inner);
+      if (!is_list(children[0])) lists_ += children[0].name + " ";
+      return scope == Scope::top;
     }
-    if (node.kind == Node::loop && takes_list(parts[1])) {
+    if (node.kind == Node::loop && takes_list(children[1])) {
       ++loops_;
-      return place == Place::top && node.name.empty() && parts[2].kind == Node::constant &&
-             allows(parts[3], Place::turn) && allows(parts[4], Place::other);
+      return scope == Scope::top && node.name.empty() && children[2].kind == Node::constant &&
+             allows(children[3], Scope::turn) && allows(children[4], Scope::other);
     }
-    for (std::size_t i = 0; i < parts.size(); ++i) {
+    for (std::size_t i = 0; i < children.size(); ++i) {
       const bool is_branch = node.kind == Node::branch;
-      if (!(is_branch && i % 2 == 0 ? allows_condition(parts[i], inner) : allows(parts[i], is_branch ? place : inner)))
+      if (!(is_branch && i % 2 == 0 ? allows_condition(children[i], inner)
+                                    : allows(children[i], is_branch ? scope : inner)))
         return false;
     }
     return true;
   }
 
-  std::set<std::string> lists_{"messages"};  // the names that the list of messages may have
+  std::string lists_ = " messages ";  // the names that the list of messages may have
   int loops_ = 0;
   int slices_ = 0;
 };

@@ -38,7 +38,7 @@ inline jinja::Value take_json(std::string_view& marked, const Markers& markers) 
 inline std::string new_arguments(const jinja::Value& given) { return jinja::to_json(read_arguments(given).dict()); }
 
 /// Models mix up the two keys for arguments, so either is read.
-inline ToolCall read_tool_call(const jinja::Value& object) {
+[[gnu::cold]] inline ToolCall read_tool_call(const jinja::Value& object) {
   const jinja::Value arguments =
       member(object, member(object, U"parameters").is_defined() ? U"parameters" : U"arguments");
   return {text_member(object, U"name"), new_arguments(arguments), text_member(object, U"id")};

@@ -17,7 +17,7 @@ namespace chaku::detail {
 
 /// A model's dialect, with the tokens of the markers that divide its replies. Where the vocabulary has a token for one,
 /// only that token counts, so a model that quotes a user's "</think>" has not ended its reasoning. In *marked* text
-/// such a token is a byte that UTF-8 never has, and then its spelling.
+/// such a token is a byte that UTF-8 never has, and then its text.
 class Markers {
  public:
   struct Marker {
@@ -26,7 +26,7 @@ class Markers {
     std::string_view shown;  // in a reply's text; a control token is not
   };
 
-  /// For text in which each marker is spelled out.
+  /// For text in which each marker is plain text.
   explicit Markers(Dialect dialect)
       : dialect_(std::move(dialect)), all_reasoning_(dialect_.reasoning), own_reasoning_(all_reasoning_.front()) {
     if (!dialect_.reasoning_words.open.empty()) all_reasoning_.push_back(dialect_.reasoning_words);

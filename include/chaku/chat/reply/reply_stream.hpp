@@ -87,7 +87,7 @@ class ReplyStream {
 
   TextStream stream_;
   detail::StopFilter stop_;         // of the answer
-  std::vector<Token> stop_tokens_;  // control tokens whose spellings are stop strings, which no text would show
+  std::vector<Token> stop_tokens_;  // control tokens whose names are stop strings, which no text would show
   bool has_stop_token_ = false;
   int vocabulary_size_;
   std::shared_ptr<const detail::Markers> markers_;  // null for plain text; the views below point into it
@@ -108,7 +108,7 @@ class ReplyStream {
   // The stream may hold text back, so a marker's token waits here until the text has reached its offset.
   std::vector<std::pair<std::size_t, Token>> waiting_;
   std::size_t received_ = 0;  // bytes of text
-  std::string unplaced_;      // the last of those, which are not yet in `held_`
+  std::string unmarked_;      // the last of those, which are not yet in `held_`
 };
 
 }  // namespace chaku

@@ -100,7 +100,7 @@ CHAKU_INLINE void ReplyStream::clear_piece() {
   piece_.events.clear();
 }
 
-[[gnu::noinline]] CHAKU_INLINE void ReplyStream::emit(const ReplyEvent& event) {
+CHAKU_INLINE void ReplyStream::emit(const ReplyEvent& event) {
   if (event.text.empty() && event.kind != Kind::end) return;
   event.add_to(message_);
   piece_.add(event);
@@ -121,7 +121,7 @@ CHAKU_INLINE void ReplyStream::read(std::string_view text, bool is_last) {
     return release_text(is_last);
   }
   receive(text);
-  if (is_last) held_ += std::exchange(unplaced_, {});
+  if (is_last) held_ += std::exchange(unmarked_, {});
   if (section_ == Section::opening) read_opening(is_last);
   if (section_ == Section::reasoning) read_reasoning(is_last);
   if (section_ == Section::answer_opening) read_answer_opening(is_last);
@@ -134,27 +134,28 @@ CHAKU_INLINE void ReplyStream::read(std::string_view text, bool is_last) {
 
 CHAKU_INLINE void ReplyStream::release_text(bool is_last) {
   const bool is_settled = stop_.strings().empty() || section_ == Section::reasoning || (is_last && !stop_.stopped());
-  // What the filter holds, what is held for a marker and what is unplaced are, in this order, the end of the text.
-  const std::size_t unsettled = is_settled ? 0 : stop_.held() + markers_->unmarked(held_).size() + unplaced_.size();
+  // What the filter holds, what is held for a marker and what is yet to be marked are, in this order, the end of the
+  // text.
+  const std::size_t unsettled = is_settled ? 0 : stop_.held() + markers_->unmarked(held_).size() + unmarked_.size();
   piece_.text.assign(unreleased_, 0, unreleased_.size() - std::min(unsettled, unreleased_.size()));
   unreleased_.erase(0, piece_.text.size());
   text_ += piece_.text;
 }
 
 CHAKU_INLINE void ReplyStream::receive(std::string_view text) {
-  unplaced_ += text;
+  unmarked_ += text;
   received_ += text.size();
   for (; !waiting_.empty(); waiting_.erase(waiting_.begin())) {
     const auto [offset, token] = waiting_.front();
     const detail::Markers::Marker& marker = *markers_->find(token);
     if (offset + marker.shown.size() > received_) return;
-    const std::size_t before = unplaced_.size() - std::min(unplaced_.size(), received_ - offset);
-    const std::size_t at = unplaced_.find(marker.shown, before);  // a token may hold a space before its spelling
+    const std::size_t before = unmarked_.size() - std::min(unmarked_.size(), received_ - offset);
+    const std::size_t at = unmarked_.find(marker.shown, before);  // a token may hold a space before the marker
     if (at == std::string::npos) continue;
-    held_.append(unplaced_, 0, at).append(marker.marked);
-    unplaced_.erase(0, at + marker.shown.size());
+    held_.append(unmarked_, 0, at).append(marker.marked);
+    unmarked_.erase(0, at + marker.shown.size());
   }
-  held_ += std::exchange(unplaced_, {});
+  held_ += std::exchange(unmarked_, {});
 }
 
 CHAKU_INLINE void ReplyStream::read_opening(bool is_last) {
