@@ -47,7 +47,7 @@ else()
   message(STATUS "The program sharded is left out: it needs MPI.")
 endif()
 
-foreach(example hello fixed_shape layer_by_hand llama_by_hand change_a_layer)
+foreach(example hello fixed_shape layer_by_hand llama_by_hand change_a_layer own_family)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE chaku::compiled)
 endforeach()

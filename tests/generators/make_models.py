@@ -25,7 +25,8 @@ Each folder under embedders/ has a model in sentence-transformers' layout, and i
 pooled hidden states, or some texts with the vectors that sentence-transformers gives.
 
 --small writes what is committed: a tiny case for each family; lfm2_chat/, a model with a tokenizer and a template but
-no answers; and blocks.json, a stored block of each type with the weights that the gguf package decodes from it.
+no answers; olmo2/, a case of a family that the library lacks; and blocks.json, a stored block of each type with the
+weights that the gguf package decodes from it.
 """
 
 import argparse
@@ -64,6 +65,7 @@ def main() -> None:
         if arguments.small:
             tiny_cases.write_models(emptied(arguments.folder / "models"))
             tiny_cases.write_chat_model(emptied(arguments.folder / "lfm2_chat"))
+            tiny_cases.write_unknown_family(emptied(arguments.folder / "olmo2"))
             tiny_cases.write_blocks(arguments.folder / "blocks.json")
         else:
             write_all(arguments.folder)

@@ -21,7 +21,7 @@ namespace chaku::detail {
 /// have more biases, which are then zeros.
 [[gnu::cold]] inline std::string_view lost_setting(const Config& read, const Config& wanted) {
   const int head_dim = wanted.shape.head_dim;
-  if (read.qk_norm != wanted.qk_norm) return wanted.qk_norm ? "has no q_norm and k_norm" : "needs q_norm and k_norm";
+  if (read.qk_norm && !wanted.qk_norm) return "needs q_norm and k_norm";
   if (wanted.qkv_bias && !read.qkv_bias) return "has no biases on Q, K and V";
   if (wanted.o_bias && !read.o_bias) return "has no bias on o_proj";
   if (wanted.ffn_bias && !read.ffn_bias) return "has no biases in the FFN";
@@ -119,9 +119,17 @@ struct SavePlan {
     own.family = wanted.family = traits.name;
     own.qkv_bias = read.config.qkv_bias;
     own.o_bias = read.config.o_bias;
+    own.qk_norm = read.config.qk_norm;
     SavePlan result{{read.family, std::move(own)}, std::move(wanted)};
-    if (result.plan.layers.front().has_type_of(model.layers.front())) return result;
-    obstacle = "has another type of layer";
+    bool has_qk_norm = false;  // a family's own layer may have one that its config does not speak of
+    for (const PlannedTensor& tensor : result.plan.tensors) has_qk_norm |= tensor.name.ends_with("q_norm.weight");
+    if (model.config.qk_norm && !has_qk_norm) {
+      obstacle = "has no q_norm and k_norm";
+    } else if (!result.plan.layers.front().has_type_of(model.layers.front())) {
+      obstacle = "has another type of layer";
+    } else {
+      return result;
+    }
   } catch (const Error&) {
     obstacle = "has other settings";
   }

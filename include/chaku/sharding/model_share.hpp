@@ -80,7 +80,13 @@ struct ModelShare {
     Supply(const Share& own, LoadedTensors& loaded, std::shared_ptr<Reducer> all)
         : share(own), tensors(loaded), ranks(std::move(all)) {}
 
-    Parameter take(const TensorRequest& request) override { return tensors.take(request); }
+    Parameter take(const TensorRequest& request) override {
+      Parameter values = tensors.take(request);
+      if (request.kind == TensorRequest::gain && values.cols() != request.cols) {
+        fail(ErrorCode::unsupported, request.name, " is a norm over several ranks' values, and cannot be sharded");
+      }
+      return values;
+    }
 
     std::shared_ptr<const SplitProduct> split(std::string_view module, int layer) override {
       if (module == "mlp.down_proj") return std::make_shared<RowParallel>(ranks, share.ffn.size());

@@ -125,6 +125,11 @@ def write_chat_model(folder: Path) -> None:
     random_model("lfm2", settings).to(torch.float16).save_pretrained(folder)
 
 
+def write_unknown_family(root: Path) -> None:
+    """The family that examples/own_family.cpp adds."""
+    write_folder(root, "olmo2", PLAIN | {"pad_token_id": None, "eos_token_id": 4}, Type.F16)
+
+
 def write_blocks(file: Path) -> None:
     rng = np.random.default_rng(0)
     lines = []
