@@ -22,11 +22,19 @@ class RecurrentServing : public Serving, public testing::WithParamInterface<std:
     return response;
   }
 
+  /// With no end token, at which a hit could end.
+  static Tokens text_of(int count) {
+    Tokens tokens = some_tokens(count);
+    for (Token& token : tokens) token += 10;
+    return tokens;
+  }
+
   int computed = 0;
   const LanguageModel counted{counting(llm.model(), computed), llm.tokenizer()};
 
  private:
   static LanguageModel served() {
+    if (GetParam() == "lfm2") return LanguageModel::load(committed("lfm2_chat"), {.runtime = Runtime({.threads = 1})});
     const LanguageModel small = small_llm();
     return {recurrent_model(windowed_model({8, 0}, small.model().config())), small.tokenizer()};
   }
@@ -34,7 +42,7 @@ class RecurrentServing : public Serving, public testing::WithParamInterface<std:
 
 TEST_P(RecurrentServing, ANextTurnARewrittenReplyAndTheSameRequestReadNoPromptTwice) {
   Stepper stepper(counted, memory_for(4096));
-  const Tokens prompt = some_tokens(30);
+  const Tokens prompt = text_of(30);
   const Tokens whole = joined(prompt, serve_alone(stepper, sampling(prompt, 10)).tokens);
   EXPECT_EQ(serve_alone(stepper, sampling(joined(whole, Tokens{1, 2, 3}), 5)).usage.cached_tokens, 39);
   EXPECT_EQ(serve_alone(stepper, sampling(joined(whole, Tokens{4, 5, 6}), 5)).usage.cached_tokens, 39);
@@ -46,17 +54,17 @@ TEST_P(RecurrentServing, ANextTurnARewrittenReplyAndTheSameRequestReadNoPromptTw
 TEST_P(RecurrentServing, APrefixIsAHitOnceTwoPromptsHaveDivergedThere) {
   Stepper stepper(counted, memory_for(4096));
   for (const auto& [last, hit] : {std::pair(200, 0), {201, 0}, {202, 64}}) {
-    EXPECT_EQ(serve_alone(stepper, sampling(joined(some_tokens(70), Tokens{last}), 2)).usage.cached_tokens, hit);
+    EXPECT_EQ(serve_alone(stepper, sampling(joined(text_of(70), Tokens{last}), 2)).usage.cached_tokens, hit);
   }
 }
 
 TEST_P(RecurrentServing, RequestsThatArriveTogetherComputeWhatTheyShareOnce) {
   Stepper stepper(counted, memory_for(4096));
-  const Request first = sampling(some_tokens(100), 4);
-  const Request second = sampling(joined(some_tokens(70), Tokens{200}), 4);
+  const Request first = sampling(text_of(100), 4);
+  const Request second = sampling(joined(text_of(70), Tokens{200}), 4);
   stepper.add(first, 3);
   const Response response = stepper.finish(stepper.add(second));
-  expect_same(stepper.finish(2), alone(llm, sampling(some_tokens(100), 4, 2)));
+  expect_same(stepper.finish(2), alone(llm, sampling(text_of(100), 4, 2)));
   expect_same(response, alone(llm, second));
   EXPECT_EQ(computed, 100 + (71 - 64) + 4 * 3);
 }
@@ -75,12 +83,13 @@ TEST_P(RecurrentServing, PausesAndEvictionsChangeNothingAndStayInTheBudget) {
 
 TEST_P(RecurrentServing, APromptIsScoredAndContinuedInOneReading) {
   Stepper stepper(counted, memory_for(4096), 16);
-  Request request = sampling(some_tokens(40), 3);
+  Request request = sampling(text_of(40), 3);
   request.score_prompt = true;
   EXPECT_EQ(serve_alone(stepper, request).prompt_scores.size(), 39);
 }
 
-INSTANTIATE_TEST_SUITE_P(, RecurrentServing, testing::Values("hybrid"), [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(, RecurrentServing, testing::Values("hybrid", "lfm2"),
+                         [](const auto& info) { return info.param; });
 
 }  // namespace
 }  // namespace chaku::test

@@ -23,7 +23,6 @@ namespace {
 
 Model model_named(const std::string& name) {
   if (name == "windowed") return windowed_model({8, 0});
-  if (name == "recurrent") return recurrent_model();
   if (name == "hybrid") return recurrent_model(windowed_model({8, 0}));
   return load(committed("models/tiny_lfm2"), {.runtime = Runtime({.threads = 1})});
 }
@@ -249,6 +248,21 @@ TEST_P(Recurrent, ADamagedFileIsRefused) {
   EXPECT_THAT([&] { restored(bytes + "\n"); }, fails(ErrorCode::bad_file, "damaged"));
 }
 
+TEST(InspectedMemory, CountsWindowsAndRecurrentStates) {
+  const std::size_t gemma_position = 2 * 16 * 2;  // a key and a value, of one KV head of 16, in F16
+  const Model lfm2 = model_named("lfm2");
+  const Shape& shape = lfm2.config().shape;  // of its four layers, three keep two inputs, twice over
+  const std::size_t lfm2_bytes =
+      496 * 2 * shape.kv_heads * shape.head_dim * 2 + 3 * 2 * shape.hidden * sizeof(float) * 2;
+  EXPECT_EQ(cache_bytes(lfm2, 496), lfm2_bytes);
+  for (const auto& [name, bytes] : {std::pair("models/tiny_lfm2", lfm2_bytes),
+                                    {"models/tiny_gemma3_text", gemma_position * (496 + 176)}}) {  // 9 + 128 + 16 + 15
+    const ModelInfo info = inspect(committed(name));
+    EXPECT_EQ(info.memory_bytes(496, {.chunk = 16}),
+              info.weight_bytes + bytes + detail::scratch_bytes(info.config, 16));
+  }
+}
+
 /// A state that grows and can go back anywhere: each position's token.
 class SeenTokens final : public LayerState {
  public:
@@ -327,8 +341,8 @@ TEST(OwnState, ALayerThatLeavesItBehindIsAnError) {
 }
 
 std::string name_of_model(const testing::TestParamInfo<std::string>& info) { return info.param; }
-INSTANTIATE_TEST_SUITE_P(, AnyState, testing::Values("windowed", "recurrent", "hybrid"), name_of_model);
-INSTANTIATE_TEST_SUITE_P(, Recurrent, testing::Values("recurrent", "hybrid"), name_of_model);
+INSTANTIATE_TEST_SUITE_P(, AnyState, testing::Values("windowed", "hybrid", "lfm2"), name_of_model);
+INSTANTIATE_TEST_SUITE_P(, Recurrent, testing::Values("hybrid", "lfm2"), name_of_model);
 
 }  // namespace
 }  // namespace chaku::test

@@ -1,4 +1,5 @@
-// Session files that each release's own code saved. A file's name gives the release's commit and the tiny model.
+// Session files that each release's own code saved. A file's name gives the release's commit, or the file's
+// version, and the tiny model.
 #include <gtest/gtest.h>
 
 #include <filesystem>
@@ -24,7 +25,8 @@ TEST(SavedByARelease, ASessionOpensWholeAndGoesOnWithTheRightLogits) {
                              {"bf334f1", "gguf_qwen2", 1, CacheType::f32, 12},
                              {"0e82dbc", "gguf_gemma2", 1, CacheType::f16, 20},
                              {"0e82dbc", "qwen3_moe", 2, CacheType::q8, 20},
-                             {"0e82dbc", "gemma3_text", 3, CacheType::f16, 170}}) {
+                             {"0e82dbc", "gemma3_text", 3, CacheType::f16, 170},
+                             {"version4", "lfm2", 4, CacheType::f16, 20}}) {
     SCOPED_TRACE(saved.model);
     const std::string path = CHAKU_SOURCE_DIR "/tests/session/" + saved.release + "-" + saved.model + ".session";
     EXPECT_EQ(read_file(path)[8], saved.version);

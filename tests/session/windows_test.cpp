@@ -65,7 +65,6 @@ TEST(WindowedMemory, IsWhatGemma3sLayoutNeeds) {
   EXPECT_EQ(cache_bytes(config, 131'072), position * (5 * 131'072 + 29 * (1024 + 128)));
   const std::size_t peak = position * (5 * 131'072 + 29 * (1024 + 128 + 512 + 16));
   EXPECT_EQ(peak_cache_bytes(config, 131'072), peak);
-  EXPECT_EQ(ModelInfo{config}.memory_bytes(131'072), peak + detail::scratch_bytes(config, 512));
   EXPECT_EQ(peak_cache_bytes(config, 1000), position * 34 * 1008);
 
   config.sliding_windows.assign(34, std::numeric_limits<int>::max());
