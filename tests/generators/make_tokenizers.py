@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write small tokenizers, and what `tokenizers` and transformers make of many texts with them, for tests/text.
+"""Write small tokenizers, and what `tokenizers` and transformers make of many texts with them.
 
     pip install tokenizers sentencepiece transformers jinja2 gguf
     make_tokenizers.py build/generated
@@ -108,6 +108,7 @@ GGUF_KEYS: dict[str, dict[str, str | bool]] = {
     "qwen": {"pre": "qwen2"},
     "smollm": {"pre": "smollm"},
     "smollm3": {"pre": "smaug-bpe"},
+    "lfm2": {"pre": "lfm2"},
     "phi4": {"pre": "dbrx"},
     "phi4_mini": {"pre": "gpt-4o"},
 }
@@ -238,6 +239,16 @@ def split_by(pattern: str, behavior: str = "isolated") -> Any:
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
+
+
+def lfm2_tokenizer(corpus: list[str]) -> Tokenizer:
+    """Llama 3's split, with steps in sequences, and with added words that are found inside other words too."""
+    tokenizer = byte_level_tokenizer(corpus, split_by(LLAMA3), ["<|startoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens(["Case", "row"])
+    add_bos(tokenizer, "<|startoftext|>")
+    tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), tokenizer.post_processor])
+    tokenizer.decoder = decoders.Sequence([decoders.ByteLevel()])
+    return tokenizer
 
 
 def write_gguf(
@@ -541,6 +552,7 @@ def main() -> None:
             byte_level_tokenizer(corpus, split_by(GPT4O, "removed"), phi4[:1]), ["<|/tool_call|>", *phi]
         ),
         "smollm3": byte_level_tokenizer(corpus, split_by(LLAMA3), chatml, ignore_merges=True),
+        "lfm2": lfm2_tokenizer(corpus),
     }
     tokenizers |= variants
     add_bos(tokenizers["llama3"], llama3[0])
@@ -556,6 +568,7 @@ def main() -> None:
     ends = dict.fromkeys(tokenizers, ("<s>", "</s>"))
     ends["llama3"] = (llama3[0], llama3[-1])
     ends["qwen"] = ends["smollm"] = ends["smollm3"] = (chatml[0], chatml[1])
+    ends["lfm2"] = ("<|startoftext|>", "<|im_end|>")
     ends["gemma"] = ("<bos>", "<eos>")
     ends["phi3"] = ("<s>", "<|endoftext|>")
     ends["phi4"] = ends["phi4_mini"] = ("<|endoftext|>", "<|endoftext|>")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from pathlib import Path
 
 import pytest
 from running import Server, wait_until
@@ -87,3 +88,20 @@ def test_choices_share_one_scoring_of_their_prompt(model):
         for index in range(8):
             own = [x for chunk in chunks if chunk["index"] == index for x in chunk["logprobs"]["token_logprobs"]]
             assert own == scores[0]["token_logprobs"]
+
+
+def test_a_recurrent_model_reuses_the_last_turn_and_answers_as_without_it():
+    first = [SYSTEM, {"role": "user", "content": "Where is my card? " * 5}]
+    second = [*first, {"role": "assistant", "content": "Edited."}, {"role": "user", "content": "Why?"}]
+    with Server("-m", str(Path(__file__).parents[1] / "answers/lfm2_chat")) as server:
+
+        def reply(messages, user):
+            body = {"messages": messages, "user": user, "max_tokens": 8, "seed": 1, "logprobs": True}
+            return server.call("/v1/chat/completions", body)[1]
+
+        reply(first, "a")
+        warm, cold = reply(second, "a"), reply(second, "b")
+    assert warm["usage"]["prompt_tokens_details"]["cached_tokens"] > len(first[1]["content"])
+    assert cold["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+    assert warm["choices"][0]["logprobs"]["content"]
+    assert warm["choices"] == cold["choices"]

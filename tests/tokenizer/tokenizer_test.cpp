@@ -41,6 +41,7 @@ TEST_P(GeneratedTokenizer, EqualsTheTokenizersPackage) {
   const std::vector<std::string> texts = read_json_file(generated("tokenizers/texts.json"));
   const Json answers = read_json_file(path.parent_path() / "answers.json");
   ASSERT_GE(answers["ids"].size(), 400);
+  ASSERT_GE(answers["special"].size(), 20);
   for (std::size_t i = 0; i < cases_to_run(answers["ids"].size()); ++i) {
     const Tokens tokens = tokenizer.encode(texts[i]);
     ASSERT_EQ(tokens, answers["ids"][i].get<Tokens>()) << Json(texts[i]);
@@ -60,7 +61,8 @@ INSTANTIATE_TEST_SUITE_P(Both, GeneratedTokenizer,
                                          "qwen/", "qwen/vocab.gguf", "smollm/", "smollm/vocab.gguf", "gpt2/",
                                          "falcon3/", "matches_only/", "listed/", "gemma/", "gemma/vocab.gguf", "phi3/",
                                          "phi3/vocab.gguf", "phi4/", "phi4/vocab.gguf", "phi4_mini/",
-                                         "phi4_mini/vocab.gguf", "smollm3/", "smollm3/vocab.gguf"));
+                                         "phi4_mini/vocab.gguf", "smollm3/", "smollm3/vocab.gguf", "lfm2/",
+                                         "lfm2/vocab.gguf"));
 
 TEST(Tokenizer, PassesTheLlama2Vectors) {
   const std::string path = shared_data("tokenizers/ggml-vocab-llama-spm.gguf");

@@ -128,8 +128,8 @@ class Compiler {
     if ((types & null_type) != 0) literals.push_back({"null"});
     if ((types & boolean_type) != 0) literals.insert(literals.end(), {{"true"}, {"false"}});
     for (const Json* value : excluded_values(terms)) {
-      const std::string spelling = expander_.values().spelling(*value);
-      std::erase_if(literals, [&](const Words::Word& word) { return word.text == spelling; });
+      const std::string text = expander_.values().canonical_text(*value);
+      std::erase_if(literals, [&](const Words::Word& word) { return word.text == text; });
       if (value->is_structured() && (type_of(*value) & types) != 0)
         policy_.give_up(*value, "excluding an array or an object");
     }
@@ -172,7 +172,8 @@ class Compiler {
     std::vector<Words::Word> literals(texts.size());
     std::ranges::transform(texts, literals.begin(), [](const std::string& text) { return Words::Word{text}; });
     if (!literals.empty()) rules.push_back(grammar_.add_rule(LiteralRule{Words(std::move(literals))}));
-    if (!numbers.empty()) rules.push_back(grammar_.add_rule(scalars_.spelled(NumberSet(numbers), has_fractions)));
+    if (!numbers.empty())
+      rules.push_back(grammar_.add_rule(scalars_.number_rule_of(NumberSet(numbers), has_fractions)));
     return rules;
   }
 
@@ -196,7 +197,7 @@ class Compiler {
     for (const Json* keyword : given(terms, "uniqueItems")) unique = *keyword == true ? keyword : unique;
     if (const Json* value = exact_value(terms)) {
       std::set<std::string> distinct;
-      for (const Json& item : *value) distinct.insert(expander_.values().spelling(item));
+      for (const Json& item : *value) distinct.insert(expander_.values().canonical_text(item));
       placed = value->size();
       min = std::max(min, static_cast<int>(placed));
       max = std::min(max, static_cast<int>(unique != nullptr ? distinct.size() : placed));

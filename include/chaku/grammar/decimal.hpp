@@ -18,11 +18,11 @@ namespace chaku::detail::schema {
 struct Decimal {
   Decimal() = default;
 
-  /// `spelled` may have zeros at either end.
-  Decimal(std::string_view spelled, int whole_digits, bool has_minus = false) {
-    const std::size_t first = spelled.find_first_not_of('0');
+  /// `written` may have zeros at either end.
+  Decimal(std::string_view written, int whole_digits, bool has_minus = false) {
+    const std::size_t first = written.find_first_not_of('0');
     if (first == std::string_view::npos) return;
-    digits = spelled.substr(first, spelled.find_last_not_of('0') + 1 - first);
+    digits = written.substr(first, written.find_last_not_of('0') + 1 - first);
     point = whole_digits - static_cast<int>(first);
     is_negative = has_minus;
   }
@@ -37,7 +37,7 @@ struct Decimal {
     return {mantissa.erase(whole_digits, 1), whole_digits + exponent, has_minus};
   }
 
-  /// A double counts as its shortest spelling.
+  /// A double counts as its shortest decimal form.
   static Decimal of(double value) {
     std::array<char, 32> text{};
     const char* const begin = text.data();
@@ -48,7 +48,7 @@ struct Decimal {
   bool is_zero() const { return digits.empty(); }
   int size() const { return static_cast<int>(digits.size()); }
   Decimal with_sign(bool has_minus) const { return {digits, point, has_minus}; }
-  /// One spelling for each value.
+  /// One text for each value.
   std::string str() const { return (is_negative ? "-0." : "0.") + digits + "e" + std::to_string(point); }
 
   bool operator==(const Decimal&) const = default;

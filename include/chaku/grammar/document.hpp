@@ -17,7 +17,7 @@
 namespace chaku::detail::schema {
 
 /// The JSON that holds schemas. It knows the order of each object's keys, which the JSON library sorts. Every whole
-/// number that fits is an `int64_t`, so that equal values have one spelling.
+/// number that fits is an `int64_t`, so that equal values have one form.
 class Document {
  public:
   /// `name` says what the text is, for messages.
@@ -67,15 +67,15 @@ class Document {
       return std::in_range<std::int64_t>(value) ? add(static_cast<std::int64_t>(value))
                                                 : number_float(static_cast<double>(value), std::to_string(value));
     }
-    bool number_float(double value, const std::string& spelling) {
-      const bool is_long_integer = spelling.find_first_not_of("-0123456789") == std::string::npos;
+    bool number_float(double value, const std::string& text) {
+      const bool is_long_integer = text.find_first_not_of("-0123456789") == std::string::npos;
       const bool is_whole = std::abs(value) < 0x1p63 && value == std::floor(value);
       if (!is_long_integer) return is_whole ? add(static_cast<std::int64_t>(value)) : add(value);
       add(value);
       if (open.empty() || open.back()->is_object()) {
-        document.long_integers_[slot] = spelling;
+        document.long_integers_[slot] = text;
       } else {
-        long_items.push_back({open.size(), open.back()->size() - 1, spelling});
+        long_items.push_back({open.size(), open.back()->size() - 1, text});
       }
       return true;
     }
@@ -90,7 +90,7 @@ class Document {
     }
     bool end_array() {
       for (; !long_items.empty() && long_items.back().depth == open.size(); long_items.pop_back()) {
-        document.long_integers_[&(*open.back())[long_items.back().index]] = long_items.back().spelling;
+        document.long_integers_[&(*open.back())[long_items.back().index]] = long_items.back().text;
       }
       return end_object();
     }
@@ -122,7 +122,7 @@ class Document {
     struct LongItem {
       std::size_t depth;
       std::size_t index;
-      std::string spelling;
+      std::string text;
     };
 
     Document& document;
@@ -146,7 +146,7 @@ class Document {
   std::string name_;
   JsonDocument json_;
   std::unordered_map<const Json*, std::size_t> positions_;      // of objects' members
-  std::unordered_map<const Json*, std::string> long_integers_;  // the spellings of those that are held as doubles
+  std::unordered_map<const Json*, std::string> long_integers_;  // the texts of those that are held as doubles
 };
 
 }  // namespace chaku::detail::schema

@@ -21,7 +21,7 @@ inline bool is_blank(char byte) { return byte == ' ' || byte == '\n' || byte == 
 /// may write nothing else.
 class Gap {
  public:
-  bool widen(char byte, int depth) { return (byte != '\n' || ++lines_ <= 4) && ++bytes_ <= 8 + 8 * depth; }
+  bool extend(char byte, int depth) { return (byte != '\n' || ++lines_ <= 4) && ++bytes_ <= 8 + 8 * depth; }
 
  private:
   std::uint16_t bytes_ = 0;
@@ -45,7 +45,7 @@ class JsonMatcher {
       if (top_.keeps_text && top_.number.part_size > 0) top_.text = top_.number.value().str();
       pop();
     }
-    if (is_blank(byte)) return top_.gap.widen(byte, top_.depth);
+    if (is_blank(byte)) return top_.gap.extend(byte, top_.depth);
     top_.gap = {};
     return read_structure(byte);
   }
@@ -79,7 +79,7 @@ class JsonMatcher {
            });
   }
 
-  /// In a string, leaves only the candidates that spell a literal or a name, and returns whether there are any. The
+  /// In a string, leaves only the candidates that match a literal or a name, and returns whether there are any. The
   /// others go to `take(rule, state, length)`.
   template <class Take>
   bool split_off_open_strings(const Take& take) {
@@ -276,7 +276,7 @@ class JsonMatcher {
     return rule != nullptr ? rule->may_end(top_.number, taken(one)) : is_whole_word(one);
   }
 
-  /// Null if the candidate spells a literal or a name.
+  /// Null if the candidate matches a literal or a name.
   const StringRule* open_string(const Candidate& one) const {
     if (top_.expects != Expects::key) return rule_if<StringRule>(one);
     return one.others == named ? nullptr : &rule_as<ObjectRule>(one).others[one.others].keys;
@@ -335,17 +335,17 @@ class JsonMatcher {
     return keep([&](Candidate& one) {
       if (const StringRule* rule = open_string(one)) {
         one.state = rule->next(one.state, code);
-      } else if (was_partial && !any_spellable(one, code, code, [](char32_t, char32_t) { return true; })) {
+      } else if (was_partial && !any_writable(one, code, code, [](char32_t, char32_t) { return true; })) {
         return false;
       }
       return read_characters(one, bytes);
     });
   }
 
-  /// Whether `test` holds for any run of these characters that a word may spell in several bytes. A model that wants
+  /// Whether `test` holds for any run of these characters that a word may write in several bytes. A model that wants
   /// another word than it is offered would otherwise take to escapes, a letter at a time.
   template <class Test>
-  bool any_spellable(const Candidate& one, char32_t first, char32_t last, const Test& test) const {
+  bool any_writable(const Candidate& one, char32_t first, char32_t last, const Test& test) const {
     if (!grammar_->rules[one.rule].has_plain_words) return test(first, last);
     constexpr std::pair<char32_t, char32_t> runs[] = {{0, 0x1F}, {'"', '"'}, {'\\', '\\'}, {0x7F, last_code}};
     return std::ranges::any_of(runs, [&](const auto& run) {
@@ -360,7 +360,7 @@ class JsonMatcher {
     };
     return top_.string.could_be([&](char32_t first, char32_t last) {
       return rule != nullptr ? rule->has_new_after(start_of(one), first, last)
-                             : any_spellable(one, first, last, has_word);
+                             : any_writable(one, first, last, has_word);
     });
   }
 

@@ -46,7 +46,7 @@ class KeyRules {
     }
   }
 
-  /// Those that `propertyNames` spells out.
+  /// Those that `propertyNames` lists.
   const std::vector<std::string_view>& listed() const { return listed_; }
 
   /// The terms for the value of one key.
@@ -97,12 +97,13 @@ class KeyRules {
     std::set<std::string_view> matched{};
   };
 
-  void add_pattern(const std::string& pattern, const Json& place) {
+  void add_pattern(const std::string& pattern, const Json& location) {
     Strings matching;
     Strings failing;
-    if (scalars_.narrow(matching, place, pattern,
-                        [&](Budget& budget) { return patterns_.matching(pattern, budget); }) &&
-        scalars_.narrow(failing, place, pattern, [&](Budget& budget) { return patterns_.failing(pattern, budget); })) {
+    if (scalars_.intersect(matching, location, pattern,
+                           [&](Budget& budget) { return patterns_.matching(pattern, budget); }) &&
+        scalars_.intersect(failing, location, pattern,
+                           [&](Budget& budget) { return patterns_.failing(pattern, budget); })) {
       compiled_.emplace(pattern, Pattern{matching, failing, StringRule(0, unlimited, matching, budget_)});
     }
   }

@@ -24,14 +24,14 @@ class ListedValues {
     }
     const std::vector<const Json*> enums = given(terms, "enum");
     std::set<std::string> excluded;
-    for (const Json* value : excluded_values(terms)) excluded.insert(spelling(*value));
+    for (const Json* value : excluded_values(terms)) excluded.insert(canonical_text(*value));
     std::vector<const Json*> values;
     const unsigned types = allowed_types(terms);
     const auto offer = [&](const Json& value) {
-      const std::string text = spelling(value);
+      const std::string text = canonical_text(value);
       budget_.spend(terms.size() * (8 + text.size() / 8));
       if ((type_of(value) & types) != 0 && !excluded.contains(text) &&
-          std::ranges::all_of(constants, [&](const Json* constant) { return spelling(*constant) == text; }) &&
+          std::ranges::all_of(constants, [&](const Json* constant) { return canonical_text(*constant) == text; }) &&
           std::ranges::all_of(enums, [&](const Json* list) { return members(*list).contains(text); })) {
         values.push_back(&value);
       }
@@ -45,7 +45,7 @@ class ListedValues {
   }
 
   /// It is the same for equal values.
-  std::string spelling(const Json& value) {
+  std::string canonical_text(const Json& value) {
     std::string text = value.is_number() ? document_.number(value).str() : value.dump();
     budget_.spend(32 + 2 * text.size());
     return text;
@@ -54,13 +54,13 @@ class ListedValues {
  private:
   const std::set<std::string>& members(const Json& list) {
     const auto [found, is_new] = members_.try_emplace(&list);
-    for (std::size_t i = 0; is_new && i < list.size(); ++i) found->second.insert(spelling(list[i]));
+    for (std::size_t i = 0; is_new && i < list.size(); ++i) found->second.insert(canonical_text(list[i]));
     return found->second;
   }
 
   const Document& document_;
   Budget& budget_;
-  std::map<const Json*, std::set<std::string>> members_;  // the spellings of each `enum`
+  std::map<const Json*, std::set<std::string>> members_;  // the canonical texts of each `enum`
 };
 
 }  // namespace chaku::detail::schema

@@ -9,7 +9,7 @@
 
 namespace chaku::detail::schema {
 
-/// The spellings of some numbers.
+/// The ways to write some numbers.
 struct NumberRule {
   /// Whether a number that begins so can still be finished, as one that is not `taken`.
   bool is_live(const NumberReader& number, const ValueSet& taken) const {
@@ -41,7 +41,7 @@ struct NumberRule {
     return !is_plain && std::max(number.size(), number.zeros + digits) <= max_digits_before_exponent;
   }
 
-  /// Whether `value`, whose digits begin with those read, has a spelling that begins so.
+  /// Whether `value`, whose digits begin with those read, has a form that begins so.
   bool leads_to(const NumberReader& number, const Decimal& value) const {
     if (has_room_for_exponent(number, value.size())) return true;
     if (std::max(value.point, 1) + std::max(value.size() - value.point, 0) > max_number_digits) return false;

@@ -43,7 +43,7 @@ class OneOf {
   }
 
  private:
-  using Place = std::optional<std::string_view>;  // of a tag: a property, or else the value
+  using TagKey = std::optional<std::string_view>;  // of a tag: a property, or else the value
   using Branches = std::set<const Json*>;
 
   struct Index {
@@ -58,13 +58,13 @@ class OneOf {
 
   /// The branches that no tag tells from the terms.
   Branches rivals(const Terms& terms, const Json& branches) {
-    std::vector<Place> places{std::nullopt};
-    if (allowed_types(terms) == object_type) std::ranges::copy(required_names(terms), std::back_inserter(places));
+    std::vector<TagKey> tag_keys{std::nullopt};
+    if (allowed_types(terms) == object_type) std::ranges::copy(required_names(terms), std::back_inserter(tag_keys));
     std::optional<Branches> fewest;
-    for (const Place& place : places) {
+    for (const TagKey& tag_key : tag_keys) {
       std::set<std::string> own;
-      if (!add_tags(own, terms, place)) continue;
-      Index& index = index_of(branches, place);
+      if (!add_tags(own, terms, tag_key)) continue;
+      Index& index = index_of(branches, tag_key);
       Branches some = index.untagged;
       for (const std::string& tag : own) some.insert(index.tagged[tag].begin(), index.tagged[tag].end());
       budget_.spend(32 * some.size());
@@ -77,11 +77,11 @@ class OneOf {
     return all;
   }
 
-  Index& index_of(const Json& branches, const Place& place) {
-    const auto [entry, is_new] = indexes_.try_emplace({&branches, place});
+  Index& index_of(const Json& branches, const TagKey& tag_key) {
+    const auto [entry, is_new] = indexes_.try_emplace({&branches, tag_key});
     for (auto branch = branches.begin(); is_new && branch != branches.end(); ++branch) {
       std::set<std::string> tags;
-      const auto has_tags = [&](const Expander::Alternative& one) { return add_tags(tags, one.terms, place); };
+      const auto has_tags = [&](const Expander::Alternative& one) { return add_tags(tags, one.terms, tag_key); };
       if (!std::ranges::all_of(expander_.expand_roughly({{&*branch}}), has_tags))
         entry->second.untagged.insert(&*branch);
       for (const std::string& tag : tags) entry->second.tagged[tag].insert(&*branch);
@@ -89,21 +89,21 @@ class OneOf {
     return entry->second;
   }
 
-  /// Returns false unless the terms list all the values of that place.
-  bool add_tags(std::set<std::string>& tags, const Terms& terms, const Place& place) {
+  /// Returns false unless the terms list all the values under that key.
+  bool add_tags(std::set<std::string>& tags, const Terms& terms, const TagKey& tag_key) {
     budget_.spend(64 * terms.size());
-    if (place) {
-      return std::ranges::all_of(expander_.expand_roughly(property_terms(terms, place)),
+    if (tag_key) {
+      return std::ranges::all_of(expander_.expand_roughly(property_terms(terms, tag_key)),
                                  [&](const Expander::Alternative& one) { return add_tags(tags, one.terms, {}); });
     }
     if (!lists_values(terms)) return false;
-    for (const Json* value : expander_.values().of(terms)) tags.insert(expander_.values().spelling(*value));
+    for (const Json* value : expander_.values().of(terms)) tags.insert(expander_.values().canonical_text(*value));
     return true;
   }
 
   Expander& expander_;
   Budget& budget_;
-  std::map<std::pair<const Json*, Place>, Index> indexes_;
+  std::map<std::pair<const Json*, TagKey>, Index> indexes_;
 };
 
 }  // namespace chaku::detail::schema

@@ -13,13 +13,13 @@ struct Policy {
   bool is_lenient() const { return mode == SchemaMode::lenient; }
 
   /// If it returns, the caller leaves out that part.
-  void give_up(const Json& place, std::string_view what) const {
-    if (!is_lenient()) document.reject(ErrorCode::unsupported, place, concat(what, " is not supported"));
+  void give_up(const Json& location, std::string_view what) const {
+    if (!is_lenient()) document.reject(ErrorCode::unsupported, location, concat(what, " is not supported"));
   }
 
   /// The same for a part that is malformed.
-  void fault(const Json& place, std::string_view problem) const {
-    if (!forgives_faults) document.reject(ErrorCode::bad_argument, place, problem);
+  void fault(const Json& location, std::string_view problem) const {
+    if (!forgives_faults) document.reject(ErrorCode::bad_argument, location, problem);
   }
 
   const Document& document;

@@ -20,7 +20,7 @@ class ReplyMatcher {
   bool read(char byte) {
     const ReplyGraph::Part& part = *part_;
     if (!has_begun_ && is_blank(byte)) {
-      return is_free() || ((word_.is_live() || part.json != no_value || part.takes_blanks) && gap_.widen(byte, 0));
+      return is_free() || ((word_.is_live() || part.json != no_value || part.takes_blanks) && gap_.extend(byte, 0));
     }
     if (!has_begun_) begin_json(byte);
     const bool was_free = is_free();

@@ -41,10 +41,10 @@ class ScalarRules {
       std::vector<Decimal> alone;
       if (const std::optional<Factor> factor = add_factor(alone, *json)) numbers.exclude_multiples(*factor);
     }
-    return spelled(std::move(numbers), (types & fraction_type) != 0);
+    return number_rule_of(std::move(numbers), (types & fraction_type) != 0);
   }
 
-  NumberRule spelled(NumberSet numbers, bool has_fractions) const {
+  NumberRule number_rule_of(NumberSet numbers, bool has_fractions) const {
     const bool is_plain = policy_.is_strict() && !numbers.is_all();
     return {std::move(numbers), is_plain, !is_plain || has_fractions};
   }
@@ -58,15 +58,15 @@ class ScalarRules {
   [[gnu::cold]] StringDemands string_demands(const Terms& terms) const {
     StringDemands demands{allowed_counts(terms, "minLength", "maxLength")};
     for (const Json* pattern : given(terms, "pattern")) {
-      narrow(demands.strings, *pattern, string_in(*pattern), [&](Budget& budget) {
+      intersect(demands.strings, *pattern, string_in(*pattern), [&](Budget& budget) {
         return policy_.is_lenient() ? patterns_.loosely_matching(string_in(*pattern), budget)
                                     : patterns_.matching(string_in(*pattern), budget);
       });
     }
     for (const Json* name : given(terms, "format")) add_format(demands, *name, !given(terms, "pattern").empty());
     for (const Json* pattern : broken(terms, "pattern")) {
-      narrow(demands.strings, *pattern, string_in(*pattern),
-             [&](Budget& budget) { return patterns_.failing(string_in(*pattern), budget); });
+      intersect(demands.strings, *pattern, string_in(*pattern),
+                [&](Budget& budget) { return patterns_.failing(string_in(*pattern), budget); });
     }
     return demands;
   }
@@ -84,14 +84,15 @@ class ScalarRules {
 
   /// Keeps those of `strings` that `compile(budget)` gives for a pattern. Returns false if the policy leaves it out.
   template <class Compile>
-  bool narrow(Strings& strings, const Json& place, std::string_view pattern, const Compile& compile) const try {
+  bool intersect(Strings& strings, const Json& location, std::string_view pattern, const Compile& compile) const try {
     Budget half = budget_.half();
     Budget& budget = policy_.is_lenient() ? half : budget_;
     strings = patterns_.both(strings, compile(budget), budget);
     return true;
   } catch (const Error& error) {
     if (!policy_.is_lenient())
-      policy_.document.reject(error.code(), place, concat("in the pattern ", in_quotes(pattern), ", ", error.what()));
+      policy_.document.reject(error.code(), location,
+                              concat("in the pattern ", in_quotes(pattern), ", ", error.what()));
     return false;
   }
 
@@ -134,7 +135,7 @@ class ScalarRules {
     const StringFormat* const format = find_format(string_in(name));
     if (format == nullptr) return;
     Strings strings = demands.strings;
-    if (!narrow(strings, name, format->name, [&](Budget&) { return strings_of(*format); })) return;
+    if (!intersect(strings, name, format->name, [&](Budget&) { return strings_of(*format); })) return;
     if (has_pattern && strings->is_empty()) return;
     demands.strings = std::move(strings);
     demands.lengths.max = std::min(demands.lengths.max, format->max_length);

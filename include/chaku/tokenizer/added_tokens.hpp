@@ -14,9 +14,9 @@
 
 namespace chaku::detail {
 
-/// A token that is found in the text by its spelling, before BPE sees what lies around it.
+/// A token that is found in the text by its text, before BPE sees what lies around it.
 struct AddedToken {
-  std::string spelling{};
+  std::string content{};
   Token id = 0;
   bool control = false;
   bool lstrip = false;  // takes the white space before it
@@ -27,13 +27,13 @@ struct AddedToken {
 /// Finds added tokens: the leftmost first, and of those the longest.
 class AddedTokens {
  public:
-  /// The spelling is valid UTF-8 and not empty.
+  /// The text is valid UTF-8 and not empty.
   void add(AddedToken token) {
     std::size_t node = 0;
-    for (const char byte : token.spelling) {
+    for (const char byte : token.content) {
       node = edges_.try_emplace(key(node, byte), edges_.size() + 1).first->second;
     }
-    first_bytes_.set(static_cast<unsigned char>(token.spelling.front()));
+    first_bytes_.set(static_cast<unsigned char>(token.content.front()));
     ends_.insert_or_assign(node, std::move(token));
   }
 
@@ -65,7 +65,7 @@ class AddedTokens {
       if (token->lstrip) before = trim_right(before);
       if (!before.empty()) between(before, done);
       tokens.push_back(token->id);
-      at += token->spelling.size();
+      at += token->content.size();
       if (token->rstrip) at = text.size() - trim_left(text.substr(at)).size();
       done = at;
     }

@@ -16,7 +16,7 @@
 
 namespace chaku::detail {
 
-/// How SentencePiece spells the token for one byte: `<0x0A>`.
+/// SentencePiece's token for one byte: `<0x0A>`.
 inline std::string byte_piece(unsigned char byte) {
   constexpr std::string_view digits = "0123456789ABCDEF";
   return {'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'};
@@ -30,14 +30,14 @@ class Bpe {
   std::optional<Token> unknown{};  // failing that it becomes this, or is dropped
   bool fuse_unknown = false;
 
-  void add_piece(std::string_view spelling, Token id) { pieces_.insert_or_assign(std::string(spelling), id); }
+  void add_piece(std::string_view content, Token id) { pieces_.insert_or_assign(std::string(content), id); }
 
-  std::optional<Token> find(std::string_view spelling) const {
-    const auto found = pieces_.find(spelling);
+  std::optional<Token> find(std::string_view content) const {
+    const auto found = pieces_.find(content);
     return found == pieces_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  /// Does nothing unless both parts and their union are pieces.
+  /// Does nothing unless both halves and their union are pieces.
   bool add_merge(std::string_view left, std::string_view right, int rank) {
     const auto first = find(left);
     const auto second = first ? find(right) : std::nullopt;
@@ -114,7 +114,8 @@ class Bpe {
       word.remove_prefix(size);
       if (const auto id = find(character)) {
         push(*id);
-      } else if (byte_fallback && std::ranges::all_of(character, [&](char c) { return byte_token(c).has_value(); })) {
+      } else if (byte_fallback &&
+                 std::all_of(character.begin(), character.end(), [&](char c) { return byte_token(c).has_value(); })) {
         for (const char byte : character) push(*byte_token(byte));
       } else if (unknown && !(fuse_unknown && !symbols.empty() && symbols.back().id == *unknown)) {
         push(*unknown);

@@ -10,7 +10,7 @@
 
 namespace chaku::detail {
 
-/// Byte-level vocabularies spell each byte as a visible character: its own in Latin-1, else the next from U+0100.
+/// Byte-level vocabularies write each byte as a visible character: its own in Latin-1, else the next from U+0100.
 inline constexpr std::array<std::int32_t, 256> byte_letters = [] {
   std::array<std::int32_t, 256> letters{};
   for (int byte = 0, next = 256; byte < 256; ++byte) {
@@ -26,10 +26,10 @@ inline std::string bytes_to_letters(std::string_view bytes) {
   return letters;
 }
 
-/// A spelling with any other character stands for itself.
+/// A token with any other character stands for itself.
 inline std::string letters_to_bytes(std::string_view letters) {
   static constexpr auto bytes_by_letter = [] {
-    std::array<std::int16_t, std::ranges::max(byte_letters) + 1> bytes{};
+    std::array<std::int16_t, *std::max_element(byte_letters.begin(), byte_letters.end()) + 1> bytes{};
     bytes.fill(-1);
     for (std::int16_t byte = 0; byte < 256; ++byte) bytes[byte_letters[byte]] = byte;
     return bytes;

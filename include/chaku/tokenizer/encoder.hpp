@@ -19,7 +19,7 @@ inline constexpr std::size_t max_text_bytes = std::size_t{1} << 27;
 /// Text to tokens, in the steps of the `tokenizers` package: added tokens, normalizer, split into words, BPE.
 struct Encoder {
   const Vocabulary& vocabulary;
-  /// Whether a control token's spelling, between these offsets in the text, stands for that token. In a chat it
+  /// Whether a control token's text, between these offsets in the text, stands for that token. In a chat it
   /// is asked about markers too.
   std::function<bool(std::size_t, std::size_t)> allow;
   bool chat = false;
@@ -43,7 +43,7 @@ struct Encoder {
   using MarkerEnds = std::vector<std::pair<std::size_t, Token>>;
 
   bool is_allowed(const AddedToken& token, std::size_t offset) const {
-    return !(token.control || (chat && token.marker)) || allow(offset, offset + token.spelling.size());
+    return !(token.control || (chat && token.marker)) || allow(offset, offset + token.content.size());
   }
 
   /// `stretch` lies between the tokens that are not normalized, at `offset` in the text.
@@ -52,7 +52,7 @@ struct Encoder {
     const std::string normalized = normalize(stretch, offset, ends);
     const auto accept = [&](const AddedToken& token, std::size_t at) {
       return !(chat && token.marker) ||
-             std::ranges::binary_search(ends, std::pair(at + token.spelling.size(), token.id));
+             std::binary_search(ends.begin(), ends.end(), std::pair(at + token.content.size(), token.id));
     };
     vocabulary.normalized_tokens.split(normalized, tokens, accept, [&](std::string_view part, std::size_t within) {
       encode_words(part, !vocabulary.marks_in_normalizer && needs_prefix(part, offset + within == 0), tokens);
@@ -71,7 +71,7 @@ struct Encoder {
     for (std::size_t at = 0; chat && at < stretch.size(); at = std::max(at + 1, done)) {
       const AddedToken* marker = vocabulary.normalized_markers.longest_prefix(stretch.substr(at));
       if (marker == nullptr || !is_allowed(*marker, offset + at)) continue;
-      normalize_to(at + marker->spelling.size());
+      normalize_to(at + marker->content.size());
       ends.emplace_back(normalized.size(), marker->id);
     }
     normalize_to(stretch.size());

@@ -3,8 +3,6 @@
 #include <array>
 #include <string_view>
 
-#include "chaku/base/concat.hpp"
-#include "chaku/base/unicode.hpp"
 #include "chaku/tokenizer/pattern.hpp"
 
 // A GGUF file does not hold its pre-tokenizer, but only a name for it, in `tokenizer.ggml.pre`.
@@ -86,7 +84,7 @@ inline constexpr auto named_splits = std::to_array<NamedSplit>({
 /// Null if there is none of that name.
 inline const NamedSplit* find_named_split(std::string_view name) {
   for (const NamedSplit& split : named_splits) {
-    if (!contains(name, " ") && contains(concat(" ", split.names, " "), concat(" ", name, " "))) return &split;
+    if (is_one_of(name, split.names)) return &split;
   }
   return nullptr;
 }

@@ -22,6 +22,11 @@
 
 namespace chaku::detail {
 
+/// `list` has a space between its words.
+inline bool is_one_of(std::string_view word, std::string_view list) {
+  return !contains(word, " ") && contains(concat(" ", list, " "), concat(" ", word, " "));
+}
+
 inline std::string pcre2_message(int error) {
   std::array<PCRE2_UCHAR8, 256> text{};
   pcre2_get_error_message_8(error, text.data(), text.size());
@@ -33,7 +38,7 @@ class Pattern {
  public:
   /// `source` is in Oniguruma's syntax, as tokenizer.json has it. Unless it `keeps_gaps`, what lies between its
   /// matches is dropped.
-  explicit Pattern(std::string_view source, bool keeps_gaps = true) : keeps_gaps_(keeps_gaps) {
+  [[gnu::cold]] explicit Pattern(std::string_view source, bool keeps_gaps = true) : keeps_gaps_(keeps_gaps) {
     const std::string pattern = to_pcre2(source);
     int error = 0;
     PCRE2_SIZE offset = 0;
@@ -80,15 +85,15 @@ class Pattern {
  private:
   static constexpr std::uint32_t max_heap_kib = 64 * 1024;
 
-  /// Spells out `\s`, to which PCRE2 adds U+180E, and refuses what the two engines read differently.
-  static std::string to_pcre2(std::string_view source) {
+  /// Expands `\s`, to which PCRE2 adds U+180E, and refuses what the two engines read differently.
+  [[gnu::cold]] static std::string to_pcre2(std::string_view source) {
     const std::string spaces = R"(\t-\r\x{85}\p{Z})";
     std::string pattern;
     bool in_class = false;
     while (!source.empty()) {
       const std::string_view item = source.substr(0, source.front() == '\\' ? 2 : 1);
-      const auto is_next = [&](std::string_view part) { return source.starts_with(part); };
-      if (std::ranges::any_of(std::array{"\\h", "\\H", "\\K", "\\Q"}, is_next) ||
+      const auto is_next = [&](std::string_view text) { return source.starts_with(text); };
+      if (is_one_of(item, R"(\h \H \K \Q)") ||
           (in_class ? is_next("[") || is_next("&&") : is_next("(*") || is_next("(?m"))) {
         fail(ErrorCode::unsupported, "the split pattern uses '", source.substr(0, 2), "', which is not supported");
       }

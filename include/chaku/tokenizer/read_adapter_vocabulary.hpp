@@ -19,23 +19,22 @@ inline Vocabulary read_vocabulary(const ModelFiles& files) {
 [[gnu::cold]] inline void add_listed_tokens(const TokenizerConfig& config, Vocabulary& vocabulary) {
   for (auto [id, listed] : config.added_tokens) {
     AddedToken& token = listed.token;
-    if (vocabulary.find(token.spelling) == id) continue;
+    if (vocabulary.find(token.content) == id) continue;
     if (listed.single_word) refuse("added_tokens_decoder", "single_word", "Save the tokenizer without it");
     if (!std::in_range<Token>(id)) fail(ErrorCode::bad_file, "the token id ", id, " is out of range");
     token.id = static_cast<Token>(id);
-    token.control = token.control || is_spelled_as_control(token.spelling) ||
-                    token.spelling == config.spelling_of("bos_token") ||
-                    token.spelling == config.spelling_of("eos_token");
+    token.control = token.control || looks_like_control(token.content) ||
+                    token.content == config.content_of("bos_token") || token.content == config.content_of("eos_token");
     vocabulary.add_token(token, listed.normalized);
   }
   for (const ListedToken& listed : config.special_tokens) {
-    if (listed.token.spelling.empty() || vocabulary.find(listed.token.spelling)) continue;
-    fail(ErrorCode::bad_file, "no file gives an id to its special token ", in_quotes(listed.token.spelling),
+    if (listed.token.content.empty() || vocabulary.find(listed.token.content)) continue;
+    fail(ErrorCode::bad_file, "no file gives an id to its special token ", in_quotes(listed.token.content),
          ". Save its tokenizer.json there too, with the tokenizer's save_pretrained");
   }
-  for (const auto& [name, spelling] : config.named_tokens) vocabulary.named_tokens[name] = spelling;
-  if (const auto bos = vocabulary.find(config.spelling_of("bos_token"))) vocabulary.bos = bos;
-  if (const auto eos = vocabulary.find(config.spelling_of("eos_token"))) vocabulary.eos = eos;
+  for (const auto& [name, content] : config.named_tokens) vocabulary.named_tokens[name] = content;
+  if (const auto bos = vocabulary.find(config.content_of("bos_token"))) vocabulary.bos = bos;
+  if (const auto eos = vocabulary.find(config.content_of("eos_token"))) vocabulary.eos = eos;
 }
 
 /// Tokens and chat templates are each the adapter's if it has them, and else the base model's.

@@ -18,7 +18,7 @@
 
 namespace chaku::detail {
 
-inline void read_gguf_templates(const Gguf& gguf, Vocabulary& vocabulary) {
+[[gnu::cold]] inline void read_gguf_templates(const Gguf& gguf, Vocabulary& vocabulary) {
   vocabulary.chat_template = gguf.get<std::string>("tokenizer.chat_template").value_or("");
   vocabulary.tool_template = gguf.get<std::string>("tokenizer.chat_template.tool_use").value_or("");
 }
@@ -27,19 +27,20 @@ inline void read_gguf_templates(const Gguf& gguf, Vocabulary& vocabulary) {
 class TokenizerGguf {
  public:
   [[gnu::cold]] static Vocabulary read(const Gguf& gguf) {
-    TokenizerGguf reader(gguf);
+    Vocabulary vocabulary;
+    TokenizerGguf reader(gguf, vocabulary);
     reader.read_settings();
     reader.read_tokens();
     reader.read_named_tokens();
-    if (reader.result_.byte_level) {
+    if (vocabulary.byte_level) {
       int rank = 0;
       for (const std::string& merge : gguf.at<Strings>("tokenizer.ggml.merges")) {
-        reader.result_.add_merge(merge, rank++);
+        vocabulary.add_merge(merge, rank++);
       }
     } else {
       reader.merge_by_scores();
     }
-    return std::move(reader.result_);
+    return vocabulary;
   }
 
  private:
@@ -49,7 +50,7 @@ class TokenizerGguf {
   /// Finding a piece's merges takes time quadratic in its length. Llama 2's longest has 48 bytes.
   static constexpr std::size_t max_piece_bytes = 256;
 
-  explicit TokenizerGguf(const Gguf& gguf) : gguf_(gguf) {}
+  TokenizerGguf(const Gguf& gguf, Vocabulary& result) : gguf_(gguf), result_(result) {}
 
   [[gnu::cold]] void read_settings() {
     const std::string model = gguf_.get<std::string>("tokenizer.ggml.model").value_or("none");
@@ -92,7 +93,7 @@ class TokenizerGguf {
     const NamedSplit* split = find_named_split(name);
     if (split == nullptr) {
       fail(ErrorCode::unsupported, "tokenizer.ggml.pre is ", in_quotes(name),
-           ", a way to split text that chaku does not know. Use the model's Hugging Face folder, which spells it out");
+           ", a way to split text that chaku does not know. Use the model's Hugging Face folder, which defines it");
     }
     result_.bpe.ignore_merges = split->ignore_merges;
     result_.add_bos = split->add_bos;
@@ -105,40 +106,43 @@ class TokenizerGguf {
 
   /// A list with an item for each token.
   template <class T>
-  std::vector<T> column(const char* key, T absent) const {
-    std::vector<T> list = gguf_.get<std::vector<T>>(key).value_or(std::vector<T>(spellings_.size(), absent));
-    if (list.size() < spellings_.size()) {
-      fail(ErrorCode::bad_file, key, " has ", list.size(), " items for ", spellings_.size(), " tokens");
+  [[gnu::cold]] std::vector<T> column(const char* key, T absent) const {
+    std::vector<T> list = gguf_.get<std::vector<T>>(key).value_or(std::vector<T>(tokens_.size(), absent));
+    if (list.size() < tokens_.size()) {
+      fail(ErrorCode::bad_file, key, " has ", list.size(), " items for ", tokens_.size(), " tokens");
     }
-    list.resize(spellings_.size());
+    list.resize(tokens_.size());
     return list;
   }
 
   /// As in llama.cpp, an id outside the vocabulary counts as none.
-  std::optional<Token> special_id(const char* kind, std::optional<Token> sentencepiece_default = {}) const {
-    const auto exists = [&](double id) { return id >= 0 && id < static_cast<double>(spellings_.size()); };
+  [[gnu::cold]] std::optional<Token> special_id(const char* kind,
+                                                std::optional<Token> sentencepiece_default = {}) const {
+    const auto exists = [&](double id) { return id >= 0 && id < static_cast<double>(tokens_.size()); };
     const std::optional<double> id = gguf_.number(concat("tokenizer.ggml.", kind, "_token_id"));
     if (id && exists(*id)) return static_cast<Token>(*id);
     return !result_.byte_level && exists(sentencepiece_default.value_or(-1)) ? sentencepiece_default : std::nullopt;
   }
 
-  bool has(std::string_view spelling) const { return std::ranges::find(spellings_, spelling) != spellings_.end(); }
+  [[gnu::cold]] bool has(std::string_view content) const {
+    return std::find(tokens_.begin(), tokens_.end(), content) != tokens_.end();
+  }
 
   /// Phi's added tokens take the white space after them, and Phi-4's that before them too. GGUF does not record this,
   /// and a fine-tune may have any name, so each vocabulary is known by a token of its own.
   [[gnu::cold]] auto added_token_maker() const {
     const bool is_phi4 = has("<|dummy_0|>");
     const bool is_phi3_or_4_mini = has("<|placeholder1|>") || has("<|/tool_call|>");
-    return [=](const std::string& spelling, Token id, bool is_control) {
-      constexpr std::string_view exceptions[] = {"<unk>", "<s>", "<|endoftext|>", "<|endofprompt|>"};
-      const bool rstrip = is_phi4 || (is_phi3_or_4_mini && std::ranges::count(exceptions, spelling) == 0);
-      return AddedToken{.spelling = spelling, .id = id, .control = is_control, .lstrip = is_phi4, .rstrip = rstrip};
+    return [=](const std::string& content, Token id, bool is_control) {
+      const bool is_exception = is_one_of(content, "<unk> <s> <|endoftext|> <|endofprompt|>");
+      const bool rstrip = is_phi4 || (is_phi3_or_4_mini && !is_exception);
+      return AddedToken{.content = content, .id = id, .control = is_control, .lstrip = is_phi4, .rstrip = rstrip};
     };
   }
 
   [[gnu::cold]] void read_tokens() {
-    spellings_ = gguf_.at<Strings>("tokenizer.ggml.tokens");
-    if (spellings_.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
+    tokens_ = gguf_.at<Strings>("tokenizer.ggml.tokens");
+    if (tokens_.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
     types_ = column<int>("tokenizer.ggml.token_type", normal);
     result_.bos = special_id("bos", 1);
     result_.eos = special_id("eos", 2);
@@ -146,15 +150,15 @@ class TokenizerGguf {
     if (!result_.byte_level) result_.bpe.unknown = special_id("unknown", 0);
     result_.has_html_tags = has(sign_of_html);
     const auto added_token = added_token_maker();
-    for (Token id = 0; id < std::ssize(spellings_); ++id) {
-      const std::string& spelling = spellings_[id];
+    for (Token id = 0; id < std::ssize(tokens_); ++id) {
+      const std::string& content = tokens_[id];
       int& type = types_[id];
       const bool is_special = id == result_.bos || id == result_.eos;
-      if (is_spelled_as_control(spelling) || (is_special && spelling.starts_with('<'))) type = control;
+      if (looks_like_control(content) || (is_special && content.starts_with('<'))) type = control;
       if (type == normal || type == byte) {
-        result_.add_piece(id, spelling);
+        result_.add_piece(id, content);
       } else if (type == unknown || type == control || type == user_defined) {
-        result_.add_token(added_token(spelling, id, type != user_defined), result_.marks_in_normalizer);
+        result_.add_token(added_token(content, id, type != user_defined), result_.marks_in_normalizer);
       } else if (type == unused) {
         result_.add_unused(id);
       } else {
@@ -165,18 +169,18 @@ class TokenizerGguf {
 
   [[gnu::cold]] void read_named_tokens() {
     const auto name = [&](const char* variable, std::optional<Token> id) {
-      if (id) result_.named_tokens.emplace(variable, spellings_[*id]);
+      if (id) result_.named_tokens.emplace(variable, tokens_[*id]);
     };
     name("bos_token", result_.bos);
     name("eos_token", result_.eos);
     name("unk_token", special_id("unknown", 0));
-    name("sep_token", special_id("seperator"));  // as the format spells it
+    name("sep_token", special_id("seperator"));  // sic
     name("pad_token", special_id("padding"));
     name("cls_token", special_id("cls"));
     name("mask_token", special_id("mask"));
   }
 
-  /// SentencePiece lists no merges: any two pieces that spell a third merge, and the best score goes first.
+  /// SentencePiece lists no merges: any two pieces that make a third merge, and the best score goes first.
   [[gnu::cold]] void merge_by_scores() {
     std::vector<int> ranks;
     for (const float score : column<float>("tokenizer.ggml.scores", 0)) {
@@ -184,10 +188,10 @@ class TokenizerGguf {
       ranks.push_back(bits < 0 ? bits & 0x7FFFFFFF : -bits);
     }
     // A file made from tokenizer.json has one score for all; there the ids keep the order of the scores.
-    const bool has_scores = std::ranges::adjacent_find(ranks, std::ranges::not_equal_to()) != ranks.end();
-    for (Token id = 0; id < std::ssize(spellings_); ++id) {
+    const bool has_scores = !std::equal(ranks.begin() + 1, ranks.end(), ranks.begin());
+    for (Token id = 0; id < std::ssize(tokens_); ++id) {
       if (types_[id] != normal) continue;
-      const std::string_view piece = spellings_[id];
+      const std::string_view piece = tokens_[id];
       if (piece.size() > max_piece_bytes) {
         fail(ErrorCode::bad_file, "token ", id, " is longer than the limit of ", max_piece_bytes, " bytes");
       }
@@ -198,12 +202,12 @@ class TokenizerGguf {
   }
 
   const Gguf& gguf_;
-  Strings spellings_;
+  Vocabulary& result_;
+  Strings tokens_;
   std::vector<int> types_;
-  Vocabulary result_;
 };
 
-inline Vocabulary read_gguf_vocabulary(const File& file) {
+[[gnu::cold]] inline Vocabulary read_gguf_vocabulary(const File& file) {
   const Gguf gguf(file);
   return naming_file(file.name(), [&] { return TokenizerGguf::read(gguf); });
 }

@@ -20,25 +20,28 @@ namespace chaku::detail {
 class TokenizerJson {
  public:
   [[gnu::cold]] static Vocabulary read(const Json& json, const TokenizerConfig& config) {
-    TokenizerJson reader;
+    Vocabulary vocabulary;
+    TokenizerJson reader(vocabulary);
     const Json& model = json.at("model");
     reader.read_model_settings(model);
-    for_each_step(field(json, "normalizer"), "normalizers", [&](const Json& step) { reader.read_normalizer(step); });
-    for_each_step(field(json, "pre_tokenizer"), "pretokenizers", [&](const Json& step) { reader.read_split(step); });
+    reader.read_steps(field(json, "normalizer"), "normalizers", &TokenizerJson::read_normalizer);
+    reader.read_steps(field(json, "pre_tokenizer"), "pretokenizers", &TokenizerJson::read_split);
     reader.check_kind();
-    for_each_step(field(json, "decoder"), "decoders", [&](const Json& step) { reader.read_decoder(step); });
+    reader.read_steps(field(json, "decoder"), "decoders", &TokenizerJson::read_decoder);
     reader.read_tokens(json, config);
     reader.read_merges(model.at("merges"));
-    for_each_step(field(json, "post_processor"), "processors", [&](const Json& step) { reader.read_processor(step); });
-    return std::move(reader.result_);
+    reader.read_steps(field(json, "post_processor"), "processors", &TokenizerJson::read_processor);
+    return vocabulary;
   }
 
  private:
-  template <class Read>
-  static void for_each_step(const Json& step, const char* list, const Read& read) {
+  explicit TokenizerJson(Vocabulary& result) : result_(result) {}
+
+  /// `step` is null, one step, or a sequence that has its steps under the key `list`.
+  [[gnu::cold]] void read_steps(const Json& step, const char* list, void (TokenizerJson::*read_step)(const Json&)) {
     if (step.is_null()) return;
-    if (string_in(step.at("type")) != "Sequence") return read(step);
-    for (const Json& inner : step.at(list)) for_each_step(inner, list, read);
+    if (string_in(step.at("type")) != "Sequence") return (this->*read_step)(step);
+    for (const Json& inner : step.at(list)) read_steps(inner, list, read_step);
   }
 
   [[noreturn]] static void refuse(std::string_view setting, const Json& value) {
@@ -46,9 +49,9 @@ class TokenizerJson {
          " is not supported; chaku reads SentencePiece BPE and byte-level BPE");
   }
 
-  static bool replaces(const Json& step, std::string_view from, std::string_view to) {
-    return string_in(step.at("type")) == "Replace" && field(step.at("pattern"), "String") == std::string(from) &&
-           step.at("content") == std::string(to);
+  [[gnu::cold]] static bool replaces(const Json& step, std::string_view from, std::string_view to) {
+    return string_in(step.at("type")) == "Replace" && string_in(field(step.at("pattern"), "String")) == from &&
+           string_in(step.at("content")) == to;
   }
 
   static Token id_of(const Json& id) {
@@ -91,7 +94,7 @@ class TokenizerJson {
     const bool is_first = result_.patterns.empty() && result_.space_prefix == SpacePrefix::none && !result_.byte_level;
     // Gemma's splits at spaces, of which its normalizer has left none.
     const bool splits_at_spaces =
-        type == "Split" && field(step.at("pattern"), "String") == " " && !step.value("invert", false);
+        type == "Split" && string_in(field(step.at("pattern"), "String")) == " " && !step.value("invert", false);
     if (splits_at_spaces && result_.marks_in_normalizer) return;
     if (metaspace_ || result_.marks_in_normalizer) refuse("pre_tokenizer", step);
     const bool keeps_matches = behavior == "Isolated" || (behavior == "Removed" && step.value("invert", false));
@@ -114,7 +117,7 @@ class TokenizerJson {
     }
   }
 
-  static SpacePrefix prepend_scheme(const Json& step) {
+  [[gnu::cold]] static SpacePrefix prepend_scheme(const Json& step) {
     const std::string scheme = step.value("add_prefix_space", true) ? step.value("prepend_scheme", "always") : "never";
     if (scheme == "always") return SpacePrefix::each;
     if (scheme == "first") return SpacePrefix::first;
@@ -151,23 +154,21 @@ class TokenizerJson {
     Token next = 0;
     for (const auto& piece : pieces) next = std::max(next, id_of(piece.second) + 1);
     const auto add = [&](ListedToken listed, Token id) {
-      listed.token.id = ids[listed.token.spelling] = id;
+      listed.token.id = ids[listed.token.content] = id;
       next = std::max(next, id + 1);
       tokens.insert_or_assign(id, std::move(listed));
     };
-    const auto add_by_spelling = [&](const ListedToken& listed) {
-      const std::string& spelling = listed.token.spelling;
-      if (spelling.empty()) return;
-      add(listed, ids.contains(spelling)      ? ids[spelling]
-                  : pieces.contains(spelling) ? id_of(pieces.at(spelling))
-                                              : next);
+    const auto add_by_content = [&](const ListedToken& listed) {
+      const std::string& content = listed.token.content;
+      if (content.empty()) return;
+      add(listed, ids.contains(content) ? ids[content] : pieces.contains(content) ? id_of(pieces.at(content)) : next);
     };
     for (const Json& token : field(json, "added_tokens")) add(ListedToken::read(token), id_of(token.at("id")));
-    for (const auto& listed : config.added_tokens) add_by_spelling(listed.second);
+    for (const auto& listed : config.added_tokens) add_by_content(listed.second);
     for (ListedToken listed : config.special_tokens) {
       // To be named does not make a word of the vocabulary a control token, which would be lost from every text.
-      listed.token.control = !pieces.contains(listed.token.spelling) || is_spelled_as_marker(listed.token.spelling);
-      if (!ids.contains(listed.token.spelling)) add_by_spelling(listed);
+      listed.token.control = !pieces.contains(listed.token.content) || looks_like_marker(listed.token.content);
+      if (!ids.contains(listed.token.content)) add_by_content(listed);
     }
     return tokens;
   }
@@ -175,22 +176,21 @@ class TokenizerJson {
   [[gnu::cold]] void read_tokens(const Json& json, const TokenizerConfig& config) {
     const Json& model = json.at("model");
     const auto& pieces = model.at("vocab").get_ref<const Json::object_t&>();
-    const std::string_view bos = config.spelling_of("bos_token");
-    const std::string_view eos = config.spelling_of("eos_token");
+    const std::string_view bos = config.content_of("bos_token");
+    const std::string_view eos = config.content_of("eos_token");
     result_.has_html_tags = pieces.contains(sign_of_html);
     std::map<std::int64_t, ListedToken> added = gather_added_tokens(json, config);
     for (auto& item : added) {
       AddedToken& token = item.second.token;
-      const std::string& spelling = token.spelling;
-      if (item.second.single_word) refuse("single_word setting of the added token", spelling);
-      // Some models mark "!" as special, to pad with it. It must stay text, since nothing else spells it.
-      const bool is_letter = first_character(spelling).size == spelling.size() && pieces.contains(spelling);
-      token.control =
-          !is_letter && (token.control || is_spelled_as_control(spelling) || spelling == bos || spelling == eos);
+      const std::string& content = token.content;
+      if (item.second.single_word) refuse("single_word setting of the added token", content);
+      // Some models mark "!" as special, to pad with it. It must stay text, since no other token has it.
+      const bool is_letter = first_character(content).size == content.size() && pieces.contains(content);
+      token.control = !is_letter && (token.control || looks_like_control(content) || content == bos || content == eos);
     }
-    for (const auto& [spelling, id] : pieces) {
+    for (const auto& [content, id] : pieces) {
       const auto found = added.find(id_of(id));
-      if (found == added.end() || !found->second.token.control) result_.add_piece(id_of(id), spelling);
+      if (found == added.end() || !found->second.token.control) result_.add_piece(id_of(id), content);
     }
     for (auto& item : added) result_.add_token(std::move(item.second.token), item.second.normalized);
     if (result_.entries.empty()) fail(ErrorCode::bad_file, "the vocabulary is empty");
@@ -224,7 +224,8 @@ class TokenizerJson {
       if (ids.size() != 1 || id_of(ids.at(0)) >= std::ssize(result_.entries)) refuse("post_processor's token", ids);
       return id_of(ids.at(0));
     };
-    const auto text = std::ranges::find_if(items, [](const Json& item) { return item.contains("Sequence"); });
+    const auto text =
+        std::find_if(items.begin(), items.end(), [](const Json& item) { return item.contains("Sequence"); });
     const auto before = text - items.begin();
     const auto after = items.end() - text - 1;
     if (after < 0 || before > (result_.add_bos ? 0 : 1) || after > (result_.appended ? 0 : 1)) {
@@ -237,7 +238,7 @@ class TokenizerJson {
     if (after == 1) result_.appended = token_of(items.back());
   }
 
-  Vocabulary result_;
+  Vocabulary& result_;
   bool metaspace_ = false;
 };
 

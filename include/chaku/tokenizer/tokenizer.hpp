@@ -25,7 +25,7 @@ class TokenIndex;
 /// How text becomes tokens.
 struct EncodeOptions {
   bool bos = true;       ///< begin with the BOS token, once, if the model asks for one
-  bool special = false;  ///< read control tokens' spellings as those tokens; never for text that others wrote
+  bool special = false;  ///< read control tokens' texts as those tokens; never for text that others wrote
   bool eos = true;       ///< end with an EOS token if the model asks for one, as embedding models do; not for a prompt
 };
 
@@ -48,11 +48,11 @@ class Tokenizer {
     return {vocabulary_, std::move(options), before};
   }
 
-  /// The bytes that one token stands for, which may be part of a character; of a control token, its spelling.
+  /// The bytes that one token stands for, which may be part of a character; of a control token, its text.
   CHAKU_INLINE std::string_view bytes(Token token) const;
 
-  /// The token that the tokenizer's file spells so, such as "<|im_end|>".
-  CHAKU_INLINE std::optional<Token> find(std::string_view spelling) const;
+  /// The token that the tokenizer's file writes so, such as "<|im_end|>".
+  CHAKU_INLINE std::optional<Token> find(std::string_view content) const;
 
   /// The number of ids. A model may have more logits than this.
   CHAKU_INLINE int size() const;
@@ -72,7 +72,7 @@ class Tokenizer {
     std::shared_ptr<const detail::schema::TokenIndex> index;
   };
 
-  CHAKU_INLINE explicit Tokenizer(detail::Vocabulary vocabulary);
+  explicit Tokenizer(std::shared_ptr<const detail::Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {}
 
   std::shared_ptr<const detail::Vocabulary> vocabulary_;
   std::shared_ptr<Lazy> lazy_ = std::make_shared<Lazy>();

@@ -7,13 +7,13 @@
 
 namespace chaku {
 
-CHAKU_INLINE Tokenizer::Tokenizer(detail::Vocabulary vocabulary)
-    : vocabulary_(std::make_shared<const detail::Vocabulary>(std::move(vocabulary))) {}
-
-CHAKU_INLINE Tokenizer Tokenizer::load(const ModelSource& source, const std::filesystem::path& lora) {
+[[gnu::cold]] CHAKU_INLINE Tokenizer Tokenizer::load(const ModelSource& source, const std::filesystem::path& lora) {
   const detail::ModelFiles& files = detail::files_of(source);
-  return Tokenizer(lora.empty() ? detail::read_vocabulary(files)
-                                : detail::read_adapter_vocabulary(files, detail::ModelFiles(lora)));
+  // Made in place: with `make_shared`, a vocabulary's move constructor would have to be compiled.
+  std::shared_ptr<const detail::Vocabulary> vocabulary(
+      new detail::Vocabulary(lora.empty() ? detail::read_vocabulary(files)
+                                          : detail::read_adapter_vocabulary(files, detail::ModelFiles(lora))));
+  return Tokenizer(std::move(vocabulary));
 }
 
 CHAKU_INLINE std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
@@ -32,9 +32,7 @@ CHAKU_INLINE std::string Tokenizer::decode(std::span<const Token> tokens, const 
 
 CHAKU_INLINE std::string_view Tokenizer::bytes(Token token) const { return vocabulary_->at(token).bytes; }
 
-CHAKU_INLINE std::optional<Token> Tokenizer::find(std::string_view spelling) const {
-  return vocabulary_->find(spelling);
-}
+CHAKU_INLINE std::optional<Token> Tokenizer::find(std::string_view content) const { return vocabulary_->find(content); }
 
 CHAKU_INLINE int Tokenizer::size() const { return static_cast<int>(vocabulary_->entries.size()); }
 

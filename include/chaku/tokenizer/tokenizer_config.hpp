@@ -22,10 +22,10 @@ struct ListedToken {
   bool normalized = false;
   bool single_word = false;
 
-  /// `json` is a spelling, or an object with the fields of the `tokenizers` package's `AddedToken`.
-  static ListedToken read(const Json& json) {
-    if (!json.is_object()) return {{.spelling = json.get<std::string>()}};
-    return {{.spelling = json.at("content").get<std::string>(),
+  /// `json` is a text, or an object with the fields of the `tokenizers` package's `AddedToken`.
+  [[gnu::cold]] static ListedToken read(const Json& json) {
+    if (!json.is_object()) return {{.content = json.get<std::string>()}};
+    return {{.content = json.at("content").get<std::string>(),
              .control = json.value("special", false),
              .lstrip = json.value("lstrip", false),
              .rstrip = json.value("rstrip", false)},
@@ -59,8 +59,8 @@ class TokenizerConfig {
     if (chat_template.empty() && tool_template.empty()) read("chat_template.json", &TokenizerConfig::read_templates);
   }
 
-  /// The spelling of a named token, or nothing.
-  std::string_view spelling_of(const std::string& name) const {
+  /// The text of a named token, or nothing.
+  std::string_view content_of(const std::string& name) const {
     const auto found = named_tokens.find(name);
     return found == named_tokens.end() ? std::string_view() : found->second;
   }
@@ -96,21 +96,21 @@ class TokenizerConfig {
             extra_.push_back(ListedToken::read(item.value()));
           }
         }
-      } else if (std::ranges::count(usual_names, key) > 0 ||
+      } else if (std::find(usual_names.begin(), usual_names.end(), key) != usual_names.end() ||
                  (key.ends_with("_token") && (value.is_string() || value.contains("content")))) {
         name_token(key, value);
       }
     }
   }
 
-  void name_token(const std::string& name, const Json& token) {
+  [[gnu::cold]] void name_token(const std::string& name, const Json& token) {
     named_.erase(name);
     if (token.is_string() || token.is_object()) named_.emplace(name, ListedToken::read(token));
   }
 
   /// In the order in which transformers gives ids to those that have none.
   [[gnu::cold]] void list_special_tokens() {
-    for (const auto& [name, listed] : named_) named_tokens.emplace(name, listed.token.spelling);
+    for (const auto& [name, listed] : named_) named_tokens.emplace(name, listed.token.content);
     for (const std::string_view name : usual_names) {
       if (auto node = named_.extract(std::string(name))) special_tokens.push_back(std::move(node.mapped()));
     }
@@ -120,13 +120,13 @@ class TokenizerConfig {
 
   [[gnu::cold]] void read_added_tokens(const Json& json) {
     std::set<std::string> special;
-    for (const ListedToken& listed : extra_) special.insert(listed.token.spelling);
-    for (const auto& named : named_) special.insert(named.second.token.spelling);
-    for (const auto& [spelling, id] : json.get_ref<const Json::object_t&>()) {
-      const bool is_special = special.contains(spelling);
-      if (!id.is_number_unsigned()) fail(ErrorCode::bad_file, "the id of ", in_quotes(spelling), " is not a token id");
+    for (const ListedToken& listed : extra_) special.insert(listed.token.content);
+    for (const auto& named : named_) special.insert(named.second.token.content);
+    for (const auto& [content, id] : json.get_ref<const Json::object_t&>()) {
+      const bool is_special = special.contains(content);
+      if (!id.is_number_unsigned()) fail(ErrorCode::bad_file, "the id of ", in_quotes(content), " is not a token id");
       added_tokens.insert_or_assign(id.get<std::int64_t>(),
-                                    ListedToken{{.spelling = spelling, .control = is_special}, !is_special});
+                                    ListedToken{{.content = content, .control = is_special}, !is_special});
     }
   }
 

@@ -28,7 +28,7 @@ class EncodedPrompt {
     const std::size_t start = cuts_.back().byte;
     const auto accept = [&](const AddedToken& token, std::size_t offset) {
       const std::size_t at = start + offset;
-      const bool is_markup = prompt_.is_markup(at, at + token.spelling.size());
+      const bool is_markup = prompt_.is_markup(at, at + token.content.size());
       // A token that takes the white space before it changes the text on both sides.
       if (is_markup && token.control && !token.lstrip && at > cuts_.back().byte) {
         encode_to(at, vocabulary, bos);
