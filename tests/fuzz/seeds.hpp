@@ -74,6 +74,8 @@ inline Inputs family_seeds() {
         R"({"model_type": "gemma3", "head_dim": 8, "sliding_window": 2, "sliding_window_pattern": 2,
             "rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 8}, "sliding_attention": {}}})",
         R"({"model_type": "smollm3", "no_rope_layers": [0], "no_rope_layer_interval": 4})",
+        R"({"model_type": "lfm2", "num_hidden_layers": 2, "full_attn_idxs": [1], "conv_L_cache": 3, "conv_bias": true,
+            "block_ff_dim": 48, "block_multiple_of": 8, "block_ffn_dim_multiplier": 1.5})",
         R"({"model_type": "granitemoe", "num_local_experts": 3, "logits_scaling": 6, "residual_multiplier": 0.2})",
         R"({"model_type": "qwen3_moe", "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 8,
             "mlp_only_layers": [5], "decoder_sparse_step": 1})"}) {
@@ -85,6 +87,7 @@ inline Inputs family_seeds() {
       {"phi3", {{".rope.dimension_count", G::number(4)}}},
       {"gemma3",
        {{".attention.sliding_window", G::number(2)}, {".attention.sliding_window_pattern", G::list({G::flag(true)})}}},
+      {"lfm2", {{".shortconv.l_cache", G::number(3)}, {".attention.head_count_kv", G::list({G::number(0)})}}},
       {"granitemoe",
        {{".expert_count", G::number(3)}, {".expert_used_count", G::number(2)}, {".logit_scale", G::real(6)}}}};
   for (const auto& [architecture, keys] : own_keys) {

@@ -406,7 +406,7 @@ TEST(Memory, AModelThatCannotFitIsRefusedBeforeAnyWeightIsRead) {
               fails(ErrorCode::system_limit, "need 1 MiB, and 0 MiB is the limit"));
 }
 
-TEST(GgufConfig, FindsEndTokensByIdAndBySpelling) {
+TEST(GgufConfig, FindsEndTokensByIdAndByText) {
   using G = GgufBuilder;
   G gguf;
   gguf.set("tokenizer.ggml.bos_token_id", G::number(0)).set("tokenizer.ggml.eos_token_id", G::number(3));
@@ -419,9 +419,11 @@ TEST(GgufConfig, FindsEndTokensByIdAndBySpelling) {
   EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 7, 1));
   gguf.set("tokenizer.ggml.tokens", G::list({G::text("<end_of_turn>"), G::text("<|end|>"), G::text("<eos>")}));
   EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 7, 0, 1));
+  gguf.set("tokenizer.ggml.tokens", G::list({G::text("<|channel|>"), G::text("<|end|>"), G::text("<eos>")}));
+  EXPECT_THAT(config_of(only(gguf)).end_tokens, ElementsAre(3, 9, 7));
 }
 
-TEST(GgufConfig, PassesOverWhatChangesNoLogit) {
+TEST(GgufConfig, IgnoresWhatChangesNoLogit) {
   using G = GgufBuilder;
   G gguf;
   gguf.set("qwen2.expert_count", G::number(0)).set("qwen2.use_parallel_residual", G::flag(true));
@@ -575,7 +577,7 @@ TEST_F(BadFiles, MissingPartsAreNamed) {
   expect_error(only({.tensors = {}}), bad_file, "vocabulary without weights");
 }
 
-TEST_F(BadFiles, OtherKindsOfCheckpointAreNamed) {
+TEST_F(BadFiles, OtherKindsOfFileAreNamed) {
   const Folder bare = changed(tiny_folder(), "model.safetensors", {});
   expect_error(changed(bare, "pytorch_model.bin", "PK"), unsupported, "pytorch_model.bin", "save_pretrained");
   expect_error({{"pytorch_model.bin", "PK"}}, unsupported, "pytorch_model.bin", "save_pretrained");

@@ -136,6 +136,7 @@ class LayerReader {
       extent *= size;
       request.shape.push_back(size);
     }
+    if (request.shape.empty()) request.shape.push_back(1);  // a scalar
     return supply_.take(request);
   }
 

@@ -37,7 +37,7 @@ class Gguf {
     std::uint64_t offset;              ///< from `data_offset()`
   };
 
-  explicit Gguf(File file) : file_(std::move(file)) {
+  [[gnu::cold]] explicit Gguf(File file) : file_(std::move(file)) {
     read_version();
     const std::size_t tensor_count = take_count(max_tensors, "tensors");
     const std::size_t key_count = take_count(max_gguf_keys, "metadata keys");
@@ -84,7 +84,7 @@ class Gguf {
   /// The value of `key`, if the file has one. `T` is bool, an integer type, float, double, std::string, or a
   /// std::vector of one of them. Any stored integer that fits will do; a value of another kind throws `bad_file`.
   template <class T>
-  std::optional<T> get(std::string_view key) const {
+  [[gnu::cold]] std::optional<T> get(std::string_view key) const {
     const auto found = values_.find(key);
     if (found == values_.end()) return std::nullopt;
     const Value& value = found->second;

@@ -104,7 +104,8 @@ class JsonBuilder final : public JsonEvents {
 };
 
 /// Parses a JSON object. `name` is the file's, for messages.
-inline JsonDocument parse_json(std::string_view text, const std::string& name, const JsonLimits& limits = {}) {
+[[gnu::cold]] inline JsonDocument parse_json(std::string_view text, const std::string& name,
+                                             const JsonLimits& limits = {}) {
   check_json_limits(text, name, limits, ErrorCode::bad_file);
   JsonDocument json;
   JsonBuilder builder(json.root, name, text.size());

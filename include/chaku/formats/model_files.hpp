@@ -103,7 +103,7 @@ class ModelFiles {
   }
 
   /// The names that end in `suffix`, sorted, without hidden files.
-  std::vector<std::string> list(std::string_view suffix) const {
+  [[gnu::cold]] std::vector<std::string> list(std::string_view suffix) const {
     std::vector<std::string> names = folder_ ? list_folder(folder_name()) : std::vector<std::string>();
     for (const auto& entry : memory_) names.push_back(entry.first);
     std::set<std::string> sorted;  // other readers compile this set anyway, and nothing else sorts strings

@@ -87,7 +87,7 @@ class TensorTable {
     if (has(from) && !has(to)) entries_.emplace(to, std::move(entries_.extract(from).mapped()));
   }
 
-  std::vector<std::string> names() const {
+  [[gnu::cold]] std::vector<std::string> names() const {
     std::vector<std::string> names;
     names.reserve(size());
     for (const auto& entry : entries_) names.push_back(entry.first);
@@ -126,7 +126,7 @@ class TensorTable {
          "No file is cut off, so check that the weights and the settings are those of one model");
   }
 
-  static std::string describe(const std::vector<std::uint64_t>& shape) {
+  [[gnu::cold]] static std::string describe(const std::vector<std::uint64_t>& shape) {
     std::string text;
     for (const std::uint64_t size : shape) text += concat(text.empty() ? "" : ", ", size);
     return "[" + printable(text) + "]";

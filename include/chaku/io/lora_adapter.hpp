@@ -115,7 +115,7 @@ class LoraAdapter {
     double alpha;
   };
 
-  static bool is_among(std::string_view name, const std::vector<std::string>& keys) {
+  [[gnu::cold]] static bool is_among(std::string_view name, const std::vector<std::string>& keys) {
     return std::any_of(keys.begin(), keys.end(),
                        [&](const std::string& key) { return name == key || name.ends_with("." + key); });
   }

@@ -114,7 +114,8 @@ struct SavePlan {
     const JsonDocument document = parse_json(write_hf_config(family, wanted, model.layers, Format::f32), "config.json");
     const JsonObject json(document.root, "config.json");
     const FileConfig read = read_hf_config(json, json, {&family.type(), 1});
-    if (obstacle = lost_setting(read.config, wanted); !obstacle.empty()) return std::nullopt;
+    obstacle = lost_setting(read.config, wanted);
+    if (!obstacle.empty()) return std::nullopt;
     Config own = model.config;
     own.family = wanted.family = traits.name;
     own.qkv_bias = read.config.qkv_bias;

@@ -58,7 +58,7 @@ class TensorLocator {
   static TensorLocator hf(const ModelPlan& plan, std::string_view root = hf_roots[0]) { return {plan, root, false}; }
   static TensorLocator gguf(const ModelPlan& plan) { return {plan, "", true}; }
 
-  /// Each place that a file may have the tensor in. The first is the one to write.
+  /// Each way that a file may store the tensor. The first is the one to write.
   [[gnu::cold]] std::vector<TensorSlice> slices(const PlannedTensor& tensor) const {
     const FamilyTraits& traits = *plan_.family->type().traits;
     std::vector<TensorSlice> found;
