@@ -43,7 +43,7 @@ void follow_streams(std::span<chaku::ResponseStream> streams, int n, const std::
   std::vector<bool> has_given(streams.size());
   while (!open.empty()) {
     streams[open.front()].wait_for(std::chrono::milliseconds(20));  // the others mostly move in the same steps
-    if (has_left()) throw ApiError(499, "the client has left");
+    if (has_left()) throw ApiError(client_has_left, "the client has left");
     open.remove_if([&](std::size_t index) {
       if ((index % n != 0 && !has_given[index - index % n]) || !streams[index].wait_for({})) return false;
       has_given[index] = true;

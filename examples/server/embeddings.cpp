@@ -42,7 +42,7 @@ std::vector<std::vector<float>> embed_in_turn(chaku::Engine& engine, const std::
       if (error.code() != chaku::ErrorCode::queue_full || (vectors.empty() && streams.empty())) throw;
     }
     if (streams.empty()) {
-      if (call.has_left()) throw ApiError(499, "the client has left");
+      if (call.has_left()) throw ApiError(client_has_left, "the client has left");
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
       continue;
     }

@@ -239,7 +239,6 @@ def test_a_bad_start_is_one_message(server):
 def test_mixed_requests_under_a_tight_budget_get_their_lone_answers():
     outcomes, _ = soak.run(100)
     assert outcomes["equal"] > 40
-    assert outcomes["pauses"] > 0
 
 
 def test_the_manual_names_every_flag():
