@@ -23,8 +23,8 @@ class Document {
   /// `name` says what the text is, for messages.
   [[gnu::cold]] Document(std::string_view text, std::string name) : name_(std::move(name)) {
     require(text.size() <= max_schema_bytes, name_, " has more than the limit of ", max_schema_bytes, " bytes");
-    Builder builder{*this};
-    Json::sax_parse(text, &builder);
+    Builder builder(*this);
+    read_json_events(text, builder);
   }
 
   Document(const Document&) = delete;
@@ -39,7 +39,7 @@ class Document {
     }
     std::sort(placed.begin(), placed.end());
     std::vector<std::string_view> keys(placed.size());
-    std::ranges::transform(placed, keys.begin(), [](const auto& pair) { return pair.second; });
+    std::transform(placed.begin(), placed.end(), keys.begin(), [](const auto& pair) { return pair.second; });
     return keys;
   }
 
@@ -59,15 +59,17 @@ class Document {
 
  private:
   /// Takes the JSON library's events.
-  struct Builder {
-    bool null() { return add(nullptr); }
-    bool boolean(bool value) { return add(value); }
-    bool number_integer(std::int64_t value) { return add(value); }
-    bool number_unsigned(std::uint64_t value) {
+  struct Builder final : JsonEvents {
+    explicit Builder(Document& built) : document(built) {}
+
+    bool null() override { return add(nullptr); }
+    bool boolean(bool value) override { return add(value); }
+    bool number_integer(std::int64_t value) override { return add(value); }
+    bool number_unsigned(std::uint64_t value) override {
       return std::in_range<std::int64_t>(value) ? add(static_cast<std::int64_t>(value))
                                                 : number_float(static_cast<double>(value), std::to_string(value));
     }
-    bool number_float(double value, const std::string& text) {
+    bool number_float(double value, const std::string& text) override {
       const bool is_long_integer = text.find_first_not_of("-0123456789") == std::string::npos;
       const bool is_whole = std::abs(value) < 0x1p63 && value == std::floor(value);
       if (!is_long_integer) return is_whole ? add(static_cast<std::int64_t>(value)) : add(value);
@@ -79,26 +81,26 @@ class Document {
       }
       return true;
     }
-    bool string(const std::string& value) { return add(value); }
-    static bool binary(const Json::binary_t& /*value*/) { return false; }
-    bool start_array(std::size_t /*size*/) { return enter(Json::value_t::array); }
-    bool start_object(std::size_t /*size*/) { return enter(Json::value_t::object); }
-    bool key(const std::string& name) {
+    bool string(std::string& value) override { return add(value); }
+    bool binary(binary_t& /*value*/) override { return false; }
+    bool start_array(std::size_t /*size*/) override { return enter(Json::value_t::array); }
+    bool start_object(std::size_t /*size*/) override { return enter(Json::value_t::object); }
+    bool key(std::string& name) override {
       slot = &(*open.back())[name];
       document.positions_[slot] = values;
       return true;
     }
-    bool end_array() {
+    bool end_array() override {
       for (; !long_items.empty() && long_items.back().depth == open.size(); long_items.pop_back()) {
         document.long_integers_[&(*open.back())[long_items.back().index]] = long_items.back().text;
       }
       return end_object();
     }
-    bool end_object() {
+    bool end_object() override {
       open.pop_back();
       return true;
     }
-    bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) const {
+    bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) override {
       fail(ErrorCode::bad_argument, document.name_, " is not valid JSON (", json_message(error), ")");
     }
 
@@ -111,8 +113,8 @@ class Document {
     }
 
     bool enter(Json::value_t type) {
-      require(std::ssize(open) < max_json_depth, document.name_, " nests deeper than the limit of ", max_json_depth,
-              " levels");
+      require(std::ssize(open) < JsonLimits::depth, document.name_, " nests deeper than the limit of ",
+              JsonLimits::depth, " levels");
       add(type);
       open.push_back(slot);
       return true;
