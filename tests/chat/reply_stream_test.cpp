@@ -82,6 +82,7 @@ TEST(ReplyStream, PartsReasoningAnswerAndCallsWhetherMarkersAreTokensOrText) {
       {R"(a${[TOOL_CALLS]}g${[ARGS]}{}${[TOOL_CALLS]}g${[CALL_ID]}x${[ARGS]}{})", "", "a", {g, {"g", "{}", "x"}}},
       {"${<|tool_call|>}[" + f_json + R"(, {"name": "g"}])", "", "", {f, g}},
       {R"(${<tool_call>}[{"arguments": {}, "name": "g"}])", "", "", {g}},
+      {R"(${<tool_call>}${<|python_tag|>}{"name": "g"})", "", "", {g}},
       {R"({"name": "Lima", "height": 154})", "", R"({"name": "Lima", "height": 154})"},
       {R"(So: {"name": "f"})", "", R"(So: {"name": "f"})"},
       {R"({"name": "f", "arguments": {"a": [18446744073709551615, -123456789012345678901234567890, 1.0]}})",

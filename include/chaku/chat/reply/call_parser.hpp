@@ -75,12 +75,13 @@ inline std::string take_identifier(std::string_view& text) {
   return {};
 }
 
-/// Takes any form's opener from the front of `marked`, if one is there.
-inline bool accept_opener(std::string_view& marked, const Markers& markers) {
+/// Takes any form's opener from the front of `marked`, or several that stand in a row. Returns whether there was one.
+inline bool accept_openers(std::string_view& marked, const Markers& markers) {
+  std::string_view last;
   for (const CallForm* const form : markers.dialect().calls) {
-    if (markers.accept(marked, form->open)) return true;
+    if (form->open != last && markers.accept(marked, form->open)) last = form->open;
   }
-  return false;
+  return !last.empty();
 }
 
 /// Takes the calls that `marked` begins with, in the first of the dialect's forms that reads any. A bare one counts
@@ -89,8 +90,8 @@ inline bool accept_opener(std::string_view& marked, const Markers& markers) {
                                                            std::span<const std::string> tools) {
   for (const CallForm* const form : markers.dialect().calls) {
     std::string_view rest = marked;
-    const bool is_bare = !markers.accept(rest, form->open);
-    if (is_bare && !form->may_be_bare) continue;
+    const bool is_bare = !accept_openers(rest, markers);
+    if (is_bare ? !form->may_be_bare : !marked.starts_with(markers.marked(form->open))) continue;
     std::vector<ToolCall> calls = read_calls(rest, *form, markers);
     const auto is_known = [&](const ToolCall& call) { return std::count(tools.begin(), tools.end(), call.name) > 0; };
     if (calls.empty() || (is_bare && !std::all_of(calls.begin(), calls.end(), is_known))) continue;
@@ -112,7 +113,7 @@ inline bool may_be_unfinished_call(std::string_view marked, const Markers& marke
                        [&](const CallForm* form) { return markers.marked(form->*marker).starts_with(text); });
   };
   if (may_begin(marked, &CallForm::open)) return true;
-  const bool is_bare = !accept_opener(marked, markers);
+  const bool is_bare = !accept_openers(marked, markers);
   marked = trim_left(marked);
   if (!marked.starts_with('[') && !marked.starts_with('{')) {
     if (is_bare) return false;

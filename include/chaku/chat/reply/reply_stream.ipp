@@ -233,7 +233,7 @@ CHAKU_INLINE bool ReplyStream::read_calls(bool is_last) {
   std::string_view rest = detail::trim_left(held_);
   std::vector<ToolCall> calls = detail::take_tool_calls(rest, *markers_, tools_);
   if (calls.empty()) {
-    detail::accept_opener(rest, *markers_);
+    detail::accept_openers(rest, *markers_);
     text += markers_->unmarked(std::string_view(held_).substr(0, held_.size() - rest.size()));
   }
   held_ = std::string(rest);
