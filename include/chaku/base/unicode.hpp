@@ -43,7 +43,7 @@ inline void append_character(std::string& text, std::int32_t code) {
 }
 
 /// The length of the longest prefix that is UTF-8.
-inline std::size_t utf8_prefix(std::string_view text) {
+[[gnu::noinline]] inline std::size_t utf8_prefix(std::string_view text) {
   std::size_t at = 0;
   while (const std::size_t size = first_character(text.substr(at)).size) at += size;
   return at;
@@ -54,14 +54,18 @@ inline bool is_utf8(std::string_view text) { return utf8_prefix(text) == text.si
 /// Whether more bytes could complete `bytes` to a character.
 inline bool is_partial_character(std::string_view bytes) {
   // Every range of continuation bytes that UTF-8 allows holds the lowest one or the highest.
-  return std::ranges::any_of(std::array{'\x80', '\xBF'}, [&](char filler) {
-    return first_character(std::string(bytes) + std::string(3, filler)).size > bytes.size();
-  });
+  for (const char filler : {'\x80', '\xBF'}) {
+    std::array<char, 4> filled{filler, filler, filler, filler};
+    bytes.copy(filled.data(), filled.size());
+    if (first_character({filled.data(), filled.size()}).size > bytes.size()) return true;
+  }
+  return false;
 }
 
 /// Moves the front of `bytes` to `text`, with `replacement` for each invalid sequence. A partial character at the end
 /// stays behind, unless these are the `last` bytes.
-inline void take_characters(std::string& bytes, std::string& text, bool last, std::string_view replacement = "\uFFFD") {
+[[gnu::noinline]] inline void take_characters(std::string& bytes, std::string& text, bool last,
+                                              std::string_view replacement = "\uFFFD") {
   std::string_view rest = bytes;
   while (true) {
     const std::size_t valid = utf8_prefix(rest);
@@ -76,7 +80,7 @@ inline void take_characters(std::string& bytes, std::string& text, bool last, st
   bytes.erase(0, bytes.size() - rest.size());
 }
 
-inline std::string repair_utf8(std::string bytes, std::string_view replacement = "\uFFFD") {
+[[gnu::noinline]] inline std::string repair_utf8(std::string bytes, std::string_view replacement = "\uFFFD") {
   std::string text;
   take_characters(bytes, text, true, replacement);
   return text;
@@ -90,27 +94,40 @@ inline bool is_space(std::int32_t code) {
          category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
 }
 
-inline std::string_view trim_left(std::string_view text) {
+[[gnu::noinline]] inline std::string_view trim_left(std::string_view text) {
   while (is_space(first_character(text).code)) text.remove_prefix(first_character(text).size);
   return text;
 }
 
-inline std::string_view trim_right(std::string_view text) {
+[[gnu::noinline]] inline std::string_view trim_right(std::string_view text) {
   while (is_space(last_character(text).code)) text.remove_suffix(last_character(text).size);
   return text;
 }
 
 inline std::string_view trim(std::string_view text) { return trim_left(trim_right(text)); }
 
-inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+[[gnu::noinline]] inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
 
-inline std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+[[gnu::noinline]] inline std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
   for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
     result.append(text.substr(0, at)).append(to);
     text.remove_prefix(at + from.size());
   }
   return result.append(text);
+}
+
+inline int combining_class(std::int32_t code) { return utf8proc_get_property(code)->combining_class; }
+
+/// A stable sort by the combining class, which is below 256.
+inline void sort_marks(std::int32_t* codes, std::size_t count) {
+  const std::vector<std::int32_t> given(codes, codes + count);
+  std::array<std::size_t, 257> starts{};
+  for (const std::int32_t code : given) ++starts[combining_class(code) + 1];
+  for (std::size_t i = 1; i < starts.size(); ++i) starts[i] += starts[i - 1];
+  for (const std::int32_t code : given) codes[starts[combining_class(code)]++] = code;
 }
 
 /// Normalization form C of valid UTF-8. utf8proc's own driver takes quadratic time to sort a run of combining marks, so
@@ -122,13 +139,13 @@ inline std::string nfc(std::string_view text) {
   for (Character next; (next = first_character(text)).size > 0; text.remove_prefix(next.size)) {
     std::array<std::int32_t, 8> parts{};  // a canonical decomposition has at most 4
     const auto count = utf8proc_decompose_char(next.code, parts.data(), parts.size(), options, nullptr);
-    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+    for (int i = 0; i < count; ++i) codes.push_back(parts[i]);
   }
-  const auto combining_class = [](std::int32_t code) { return utf8proc_get_property(code)->combining_class; };
-  for (auto run = codes.begin(); run != codes.end();) {
-    const auto end = std::find_if(run + 1, codes.end(), [&](std::int32_t code) { return combining_class(code) == 0; });
-    if (end - run > 1) std::ranges::stable_sort(run, end, {}, combining_class);
-    run = end;
+  for (std::size_t begin = 0, end = 0; begin < codes.size(); begin = end) {
+    bool is_sorted = true;
+    for (++end; end < codes.size() && combining_class(codes[end]) != 0; ++end)
+      is_sorted = is_sorted && combining_class(codes[end - 1]) <= combining_class(codes[end]);
+    if (!is_sorted) sort_marks(&codes[begin], end - begin);
   }
   codes.resize(utf8proc_normalize_utf32(codes.data(), static_cast<utf8proc_ssize_t>(codes.size()), options));
   std::string result;
@@ -141,7 +158,7 @@ inline std::string nfc(std::string_view text) {
 namespace chaku {
 
 /// Throws `bad_argument`, with the byte and the line, unless `text` is UTF-8. `what` names the text in the message.
-inline void require_utf8(std::string_view text, std::string_view what) {
+[[gnu::noinline]] inline void require_utf8(std::string_view text, std::string_view what) {
   const std::size_t at = detail::utf8_prefix(text);
   if (at == text.size()) return;
   const bool utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");

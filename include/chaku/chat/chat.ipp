@@ -56,10 +56,10 @@ CHAKU_INLINE void Chat::assign(std::vector<Message> messages) {
 CHAKU_INLINE bool Chat::undo() {
   require_idle();
   std::vector<Message>& messages = state_.messages;
-  const auto last =
-      std::find_if(messages.rbegin(), messages.rend(), [](const Message& one) { return one.role == Role::user; });
-  if (last == messages.rend()) return false;
-  messages.erase(last.base() - 1, messages.end());
+  std::size_t count = messages.size();
+  while (count > 0 && messages[count - 1].role != Role::user) --count;
+  if (count == 0) return false;
+  while (messages.size() >= count) messages.pop_back();
   return true;
 }
 
@@ -72,14 +72,16 @@ CHAKU_INLINE void Chat::set_system(const std::optional<std::string>& content) {
   if (!content) return;
   require_utf8(*content, "the message");
   std::vector<Message>& messages = state_.messages;
-  if (messages.empty() || messages.front().role != Role::system) messages.insert(messages.begin(), {Role::system});
+  const Message system{Role::system};
+  if (messages.empty() || messages.front().role != Role::system)
+    messages = detail::copy_messages({&system, 1}, messages);
   messages.front().content = *content;
 }
 
 CHAKU_INLINE Reply Chat::reply(std::string_view message, const OnText& on_text, const TextOptions& options) {
-  std::vector<Message> messages = state_.messages;
-  messages.push_back({Role::user, std::string(message)});
-  return take_turn(std::move(messages), PromptEnd::new_reply, {.text = std::cref(on_text)}, options);
+  const Message next{Role::user, std::string(message)};
+  return take_turn(detail::copy_messages(state_.messages, {&next, 1}), PromptEnd::new_reply,
+                   {.text = std::cref(on_text)}, options);
 }
 
 CHAKU_INLINE Reply Chat::respond(const OnReply& on_reply, const TextOptions& options) {
@@ -126,7 +128,8 @@ CHAKU_INLINE Usage Chat::prefill(const Cancel& cancel) {
   std::vector<Token> prompt = encode(messages);
   if (awaits_user) {  // what is settled is what two different messages would share
     messages.back().content = "1";
-    prompt.erase(std::ranges::mismatch(prompt, encode(messages)).in1, prompt.end());
+    const std::vector<Token> other = encode(messages);
+    prompt.erase(std::mismatch(prompt.begin(), prompt.end(), other.begin(), other.end()).first, prompt.end());
   }
   return undoing_on_failure([&] {
     std::vector<bool> is_sampled;
@@ -149,18 +152,19 @@ CHAKU_INLINE std::vector<Token> Chat::encode(std::span<const Message> messages, 
   const int context = session_.options().context;
   if (!state_.drops_oldest || std::ssize(prompt) <= context - std::min(max_tokens, context / 4)) return prompt;
   // A turn runs from one user's message to the next. The system messages in front stay, and so does the last turn.
-  const auto first = std::ranges::find_if(messages, [](const Message& one) { return one.role != Role::system; });
-  std::vector<std::vector<Message>::iterator> turns;
-  for (auto message = first; message != messages.end(); ++message) {
-    if (message != first && message->role == Role::user) turns.push_back(message);
+  const std::span<const Message> all = messages;
+  int first = 0;
+  while (first < std::ssize(all) && all[first].role == Role::system) ++first;
+  std::vector<int> turns;
+  for (int i = first + 1; i < std::ssize(all); ++i) {
+    if (all[i].role == Role::user) turns.push_back(i);
   }
   if (turns.empty()) return prompt;
-  const auto is_too_long = [&](auto turn) {
-    std::vector<Message> kept(messages.begin(), first);
-    kept.insert(kept.end(), turn, messages.end());
-    return std::ssize(format_.encode(kept, state_.prompt, end)) > context / 2;
+  const auto from = [&](int turn) { return detail::copy_messages(all.first(first), all.subspan(turn)); };
+  const auto is_too_long = [&](int turn) {
+    return std::ssize(format_.encode(from(turn), state_.prompt, end)) > context / 2;
   };
-  messages.erase(first, *std::partition_point(turns.begin(), turns.end() - 1, is_too_long));
+  messages = from(*std::partition_point(turns.begin(), turns.end() - 1, is_too_long));
   return encode(messages, end);
 }
 
@@ -179,9 +183,10 @@ CHAKU_INLINE void Chat::feed(std::span<const Token> prompt, std::vector<bool>& i
                                                  const TextOptions& options) {
   const auto show = [&](std::size_t, const ReplyPiece& piece) {
     const auto goes_on = [](const OnText& callback, const std::string& text) { return text.empty() || callback(text); };
-    return goes_on(on_reply.text, piece.text) && goes_on(on_reply.reasoning, piece.reasoning) &&
-           goes_on(on_reply.answer, piece.answer) &&
-           std::all_of(piece.events.begin(), piece.events.end(), std::cref(on_reply.event));
+    bool wants_more = goes_on(on_reply.text, piece.text) && goes_on(on_reply.reasoning, piece.reasoning) &&
+                      goes_on(on_reply.answer, piece.answer);
+    for (const ReplyEvent& event : piece.events) wants_more = wants_more && on_reply.event(event);
+    return wants_more;
   };
   return undoing_on_failure([&] {
     const std::size_t given = messages.size();
@@ -195,7 +200,7 @@ CHAKU_INLINE void Chat::feed(std::span<const Token> prompt, std::vector<bool>& i
     session_.rewind(reply.usage.prompt_tokens + tokens_of_text(reply));
     is_sampled.resize(session_.size(), true);
     if (end == PromptEnd::unfinished) messages.pop_back();
-    messages.push_back(reply.message);
+    messages.push_back(Message(reply.message));
     state_.messages = std::move(messages);
     state_.is_sampled = std::move(is_sampled);
     return reply;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <ctime>
 #include <optional>
@@ -25,12 +24,11 @@ inline constexpr std::size_t steps_spent_before_a_sample = jinja::max_steps(0) /
 
 inline ChatPrompt prompt_of(const jinja::Text& text) {
   ChatPrompt prompt;
-  for (auto begin = text.begin(); begin != text.end();) {
-    const char32_t origin = *begin & jinja::markup_bit;
-    const auto end = std::find_if(begin, text.end(), [&](char32_t c) { return (c & jinja::markup_bit) != origin; });
-    const std::string run_of_text = jinja::to_utf8(jinja::View(begin, end));
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    const char32_t origin = text[begin] & jinja::markup_bit;
+    while (end < text.size() && (text[end] & jinja::markup_bit) == origin) ++end;
+    const std::string run_of_text = jinja::to_utf8({text.data() + begin, end - begin});
     origin != 0 ? prompt.markup(run_of_text) : prompt.text(run_of_text);
-    begin = end;
   }
   return prompt;
 }
@@ -40,9 +38,10 @@ inline ChatPrompt prompt_of(const jinja::Text& text) {
 [[gnu::cold]] CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, std::string_view name)
     : tokenizer_(std::move(tokenizer)) {
   const bool is_named = !name.empty() && name != "template";
-  const auto* format = std::ranges::find(detail::named_formats, name, &detail::NamedFormat::name);
-  detail::require(!is_named || format != std::end(detail::named_formats), "there is no chat format ",
-                  detail::in_quotes(name), "; name one of ", detail::chat_format_names);
+  const detail::NamedFormat* format = nullptr;
+  for (const detail::NamedFormat& one : detail::named_formats) format = one.name == name ? &one : format;
+  detail::require(!is_named || format != nullptr, "there is no chat format ", detail::in_quotes(name), "; name one of ",
+                  detail::chat_format_names);
   try {
     if (vocabulary().chat_template.empty()) {
       detail::fail(ErrorCode::unsupported, "the model has no chat template, so it may not be made for chat");
@@ -76,8 +75,8 @@ CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, ChatFormatter formatter
 [[gnu::cold]] CHAKU_INLINE const detail::NamedFormat* ChatFormat::format_of_template() const try {
   const auto turns_of = [](const ChatFormat& format) {
     const Message probe[] = {{Role::user, "@1"}, {Role::assistant, "@2"}, {Role::user, "@3"}};
-    std::string text = format.render(probe, {}, true, detail::steps_spent_before_a_sample).str();
-    std::erase_if(text, [](char c) { return c == ' ' || c == '\n'; });
+    const ChatPrompt prompt = format.render(probe, {}, true, detail::steps_spent_before_a_sample);
+    std::string text = detail::replace_all(detail::replace_all(prompt.str(), " ", ""), "\n", "");
     return text.erase(0, text.find("@1"));
   };
   const std::string own = turns_of(*this);
@@ -110,13 +109,12 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
 [[gnu::cold]] CHAKU_INLINE ChatPrompt ChatFormat::render(std::span<const Message> messages,
                                                          const PromptOptions& options, bool opens_reply,
                                                          std::size_t spent_steps) const {
-  std::optional<detail::jinja::Template> for_tools;
-  if (is_models_template_ && !options.tools.empty() && !vocabulary().tool_template.empty()) {
-    for_tools.emplace(vocabulary().tool_template);
-  }
-  return detail::prompt_of(detail::render_messages(
-      for_tools ? *for_tools : *template_, messages, detail::template_variables(options, opens_reply, named_tokens()),
-      options.now.value_or(std::time(nullptr)), spent_steps, keeps_plain_turns_));
+  const bool is_for_tools = is_models_template_ && !options.tools.empty() && !vocabulary().tool_template.empty();
+  const auto source =
+      is_for_tools ? std::make_shared<const detail::jinja::Template>(vocabulary().tool_template) : template_;
+  return detail::prompt_of(
+      detail::render_messages(*source, messages, detail::template_variables(options, opens_reply, named_tokens()),
+                              options.now.value_or(std::time(nullptr)), spent_steps, keeps_plain_turns_));
 }
 
 [[gnu::cold]] CHAKU_INLINE std::map<std::string, std::string> ChatFormat::named_tokens() const {
@@ -131,26 +129,28 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
 [[gnu::cold]] CHAKU_INLINE ChatPrompt ChatFormat::run_formatter(std::span<const Message> messages,
                                                                 const PromptOptions& options) const {
   namespace jinja = detail::jinja;
-  std::vector<Message> given(messages.begin(), messages.end());
-  for (Message& message : given) detail::repair_message(message);
+  std::vector<Message> given = detail::copy_messages(messages);
+  bool has_calls = false;
+  for (Message& message : given) {
+    detail::repair_message(message);
+    has_calls = has_calls || !message.tool_calls.empty();
+  }
   const jinja::Value tools = detail::read_tools(options.tools);
-  const auto has_calls = [](const Message& message) { return !message.tool_calls.empty(); };
-  if (!tools.is_true() && std::ranges::none_of(given, has_calls)) return formatter_(given);
+  if (!tools.is_true() && !has_calls) return formatter_(given);
   // What the formatter writes of tools and calls shows once the contents, which may name them too, are out of the way.
-  std::vector<Message> bare = given;
+  std::vector<Message> bare = detail::copy_messages(given);
   for (Message& message : bare) message.content = "?";
   const std::string written = formatter_(bare).str();
-  const auto shows_tool = [&](const jinja::Value& tool) {
-    return detail::contains(written, detail::text_member(detail::function_of(tool), U"name"));
-  };
-  const auto shows_calls = [&](const Message& message) {
-    return std::ranges::all_of(message.tool_calls,
-                               [&](const auto& call) { return detail::contains(written, call.name); });
-  };
-  const bool lacks_tools = tools.is_true() && !std::ranges::all_of(tools.items(), shows_tool);
-  if (!lacks_tools && std::ranges::all_of(given, shows_calls)) return formatter_(given);
+  bool lacks_tools = false;
+  for (std::size_t i = 0; tools.is_true() && i < tools.items().size() && !lacks_tools; ++i)
+    lacks_tools = !detail::contains(written, detail::text_member(detail::function_of(tools.items()[i]), U"name"));
+  bool lacks_calls = false;
+  for (const Message& message : given) {
+    for (const ToolCall& call : message.tool_calls) lacks_calls = lacks_calls || !detail::contains(written, call.name);
+  }
+  if (!lacks_tools && !lacks_calls) return formatter_(given);
   jinja::List list = detail::with_results_as_user(detail::with_calls_as_text(detail::template_messages(given)));
-  if (lacks_tools) list = detail::with_tools_described(std::move(list), tools);
+  if (lacks_tools) list = detail::with_tools_described(list, tools);
   return formatter_(detail::read_messages(std::move(list)));
 }
 
@@ -170,7 +170,7 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
   // As transformers does it: write the message with a tag after it, and cut there. A template that trims takes the
   // tag's space, and would have taken the message's.
   constexpr std::string_view tag = "END_OF_THE_UNFINISHED_ANSWER";
-  std::vector<Message> tagged(messages.begin(), messages.end());
+  std::vector<Message> tagged = detail::copy_messages(messages);
   tagged.back().content.append(tag).append(" ");
   ChatPrompt prompt = render(tagged, options, false);
   const std::string_view text = prompt.str();
@@ -238,7 +238,7 @@ CHAKU_INLINE std::vector<Token> ChatFormat::encode(std::span<const Message> mess
       return detail::TemplateFitter(*template_, detail::template_variables(options, true, named_tokens()), 0, 0)
           .write_plain(detail::template_messages(some));
     });
-    cache->messages.assign(messages.begin(), messages.end());
+    cache->messages = detail::copy_messages(messages);
     cache->options = options;
   }
   cache->encoded = {cache->text ? detail::prompt_of(*cache->text) : write(messages, options, end), vocabulary(),

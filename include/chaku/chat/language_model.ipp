@@ -14,7 +14,8 @@ namespace chaku {
 [[gnu::cold]] CHAKU_INLINE LanguageModel::LanguageModel(Model model, Tokenizer tokenizer)
     : model_(std::move(model)), tokenizer_(std::move(tokenizer)), end_tokens_(model_.config().end_tokens) {
   const auto add_end = [&](std::optional<Token> token) {
-    if (token && *token < model_.config().shape.vocab && std::ranges::count(end_tokens_, *token) == 0) {
+    if (token && *token < model_.config().shape.vocab &&
+        std::count(end_tokens_.begin(), end_tokens_.end(), *token) == 0) {
       end_tokens_.push_back(*token);
     }
   };

@@ -30,13 +30,14 @@ namespace detail {
   if (json.starts_with("\xFF\xFE") || json.starts_with("\xFE\xFF")) require_utf8(json, "the conversation");
   Conversation repaired = detail::read_conversation(detail::repair_utf8(std::string(json)));
   const Conversation other = detail::read_conversation(detail::repair_utf8(std::string(json), "?"));
-  const auto is_sound = [](const Message& a, const Message& b) {
-    return a.role == Role::tool || (a.content == b.content && a.reasoning == b.reasoning);
-  };
-  if (!std::ranges::equal(repaired.messages, other.messages, is_sound) ||
-      repaired.options.tools != other.options.tools || repaired.options.variables != other.options.variables) {
-    require_utf8(json, "the conversation");
+  bool is_sound = repaired.messages.size() == other.messages.size() && repaired.options.tools == other.options.tools &&
+                  repaired.options.variables == other.options.variables;
+  for (std::size_t i = 0; is_sound && i < other.messages.size(); ++i) {
+    const Message& a = repaired.messages[i];
+    const Message& b = other.messages[i];
+    is_sound = a.role == Role::tool || (a.content == b.content && a.reasoning == b.reasoning);
   }
+  if (!is_sound) require_utf8(json, "the conversation");
   return repaired;
 }
 

@@ -28,23 +28,23 @@ namespace chaku::detail {
 }
 
 /// A tool or a call may be wrapped as {"type": "function", "function": ...}.
-inline jinja::Value function_of(const jinja::Value& entry) {
+[[gnu::cold]] inline jinja::Value function_of(const jinja::Value& entry) {
   return member(entry, U"function").is_defined() ? member(entry, U"function") : entry;
 }
 
 /// None if there is no text.
-inline jinja::Value read_tools(std::string_view json) {
+[[gnu::cold]] inline jinja::Value read_tools(std::string_view json) {
   if (json.empty()) return nullptr;
   jinja::Value tools = jinja::from_json(json, "the tools");
-  const auto is_object = [](const jinja::Value& tool) { return tool.is(jinja::Type::dict); };
-  require(tools.is(jinja::Type::list) && std::ranges::all_of(tools.items(), is_object),
-          "the tools must be a JSON array of objects");
+  bool is_right = tools.is(jinja::Type::list);
+  for (std::size_t i = 0; is_right && i < tools.items().size(); ++i) is_right = tools.items()[i].is(jinja::Type::dict);
+  require(is_right, "the tools must be a JSON array of objects");
   return tools;
 }
 
 /// A call's arguments, which may be an object or the JSON of one. Anything else, such as JSON that was cut short, stays
 /// text.
-inline jinja::Value read_arguments(const jinja::Value& given) {
+[[gnu::cold]] inline jinja::Value read_arguments(const jinja::Value& given) {
   if (!given.is_defined() || (given.is_string() && !given.is_true())) return jinja::Dict();
   if (!given.is_string()) return given.is(jinja::Type::dict) ? given : jinja::to_text(jinja::to_json(given));
   try {
@@ -56,20 +56,20 @@ inline jinja::Value read_arguments(const jinja::Value& given) {
 }
 
 /// The same as the text that OpenAI's API has for them.
-inline std::string arguments_as_text(const jinja::Value& given) {
+[[gnu::cold]] inline std::string arguments_as_text(const jinja::Value& given) {
   return given.is_string() ? jinja::to_utf8(given.text()) : given.is_defined() ? jinja::to_json(given) : "{}";
 }
 
 /// Tools' output is often cut at a count of bytes, so in results and arguments, bad bytes become U+FFFD. Anywhere else
 /// they mean another encoding, and this throws.
-inline void repair_message(Message& message) {
+[[gnu::noinline]] inline void repair_message(Message& message) {
   if (message.role == Role::tool) message.content = repair_utf8(std::move(message.content));
   for (ToolCall& call : message.tool_calls) call.arguments = repair_utf8(std::move(call.arguments));
   require_utf8(message.content, "the message");
 }
 
 /// Content that comes as a list of parts, as one text with a line end between them.
-inline jinja::Text join_parts(const jinja::List& parts) {
+[[gnu::cold]] inline jinja::Text join_parts(const jinja::List& parts) {
   jinja::Text text;
   for (const jinja::Value& part : parts) {
     const std::string type = text_member(part, U"type");
@@ -80,7 +80,7 @@ inline jinja::Text join_parts(const jinja::List& parts) {
 }
 
 /// Empty if there is none.
-inline jinja::Text content_of(const jinja::Value& message) {
+[[gnu::noinline]] inline jinja::Text content_of(const jinja::Value& message) {
   const jinja::Value content = member(message, U"content");
   if (content.is(jinja::Type::list)) return join_parts(content.items());
   require(!content.is_defined() || content.is_string(), "\"content\" must be a string");
@@ -118,19 +118,21 @@ inline constexpr jinja::View reasoning_keys[] = {U"reasoning_content", U"thinkin
     require_utf8(utf8, "the message");
     return jinja::to_text(utf8);
   };
-  jinja::Dict object{{U"role", jinja::to_text(to_string(message.role))},
-                     {U"content", text(message.role == Role::tool ? repair_utf8(message.content) : message.content)}};
-  if (!message.reasoning.empty()) object.emplace_back(U"reasoning_content", text(message.reasoning));
+  jinja::Dict object;
+  add(object, U"role", jinja::to_text(to_string(message.role)));
+  add(object, U"content", text(message.role == Role::tool ? repair_utf8(message.content) : message.content));
+  if (!message.reasoning.empty()) add(object, U"reasoning_content", text(message.reasoning));
   jinja::List calls;
   for (const auto& [name, arguments, id] : message.tool_calls) {
-    jinja::Dict call{{U"type", U"function"},
-                     {U"function", jinja::Dict{{U"name", text(name)}, {U"arguments", text(repair_utf8(arguments))}}}};
-    if (!id.empty()) call.emplace(call.begin(), U"id", text(id));
-    calls.emplace_back(std::move(call));
+    jinja::Dict call;
+    if (!id.empty()) add(call, U"id", text(id));
+    add(call, U"type", U"function");
+    add(call, U"function", jinja::Dict{{U"name", text(name)}, {U"arguments", text(repair_utf8(arguments))}});
+    add(calls, std::move(call));
   }
-  if (!calls.empty()) object.emplace_back(U"tool_calls", std::move(calls));
-  if (!message.tool_call_id.empty()) object.emplace_back(U"tool_call_id", text(message.tool_call_id));
-  if (!message.name.empty()) object.emplace_back(U"name", text(message.name));
+  if (!calls.empty()) add(object, U"tool_calls", std::move(calls));
+  if (!message.tool_call_id.empty()) add(object, U"tool_call_id", text(message.tool_call_id));
+  if (!message.name.empty()) add(object, U"name", text(message.name));
   return object;
 }
 
@@ -148,7 +150,7 @@ inline jinja::Value write_message(const Message& message) {
   jinja::Dict kept;  // as in transformers, a null is no key
   for (const auto& [key, value] : given.dict()) {
     const bool has_parts = key.text() == U"content" && value.is(jinja::Type::list);
-    if (!value.is(jinja::Type::none)) kept.emplace_back(key, has_parts ? join_parts(value.items()) : value);
+    if (!value.is(jinja::Type::none)) add(kept, key, has_parts ? join_parts(value.items()) : value);
   }
   const jinja::Value object = std::move(kept);
   Message message = read_fields(object);
@@ -157,7 +159,7 @@ inline jinja::Value write_message(const Message& message) {
   return message;
 }
 
-inline std::vector<Message> read_messages(const jinja::Value& list) {
+[[gnu::cold]] inline std::vector<Message> read_messages(const jinja::Value& list) {
   require(list.is(jinja::Type::list), "a conversation needs \"messages\", a JSON array");
   std::vector<Message> messages;
   for (const jinja::Value& entry : list.items()) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <ctime>
 #include <iterator>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -65,4 +67,15 @@ struct Conversation {
   PromptOptions options{};
 };
 
+namespace detail {
+
+/// Copies of the messages of both. Each of a vector's own ways to copy and insert is slow to compile for this type.
+[[gnu::noinline]] inline std::vector<Message> copy_messages(std::span<const Message> first,
+                                                            std::span<const Message> second = {}) {
+  std::vector<Message> all(first.size() + second.size());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = i < first.size() ? first[i] : second[i - first.size()];
+  return all;
+}
+
+}  // namespace detail
 }  // namespace chaku

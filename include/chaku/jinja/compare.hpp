@@ -27,10 +27,12 @@ inline const Value* lookup(const Dict& dict, const Value& key);
   }
   if (a.type() != b.type()) return false;
   if (a.is(Type::dict)) {
-    return a.dict().size() == b.dict().size() && std::all_of(a.dict().begin(), a.dict().end(), [&](const auto& entry) {
-             const Value* const other = lookup(b.dict(), entry.first);
-             return other != nullptr && equal(entry.second, *other);
-           });
+    if (a.dict().size() != b.dict().size()) return false;
+    for (const auto& [key, value] : a.dict()) {
+      const Value* const other = lookup(b.dict(), key);
+      if (other == nullptr || !equal(value, *other)) return false;
+    }
+    return true;
   }
   if (a.is(Type::view)) not_implemented("comparing views of dicts");
   if (a.is_indexed()) return std::equal(a.items().begin(), a.items().end(), b.items().begin(), b.items().end(), equal);
@@ -40,7 +42,7 @@ inline const Value* lookup(const Dict& dict, const Value& key);
 /// Null if there is no such key.
 inline const Value* lookup(const Dict& dict, const Value& key) {
   for (const auto& entry : dict) {
-    if (equal(entry.first, key)) return &entry.second;
+    if (equal(entry.key, key)) return &entry.value;
   }
   return nullptr;
 }
@@ -54,7 +56,7 @@ inline const Value& as_key(const Value& key) {
   if (const Value* const old = lookup(dict, as_key(key))) {
     *const_cast<Value*>(old) = std::move(value);
   } else {
-    dict.emplace_back(key, std::move(value));
+    add(dict, key, std::move(value));
   }
 }
 
@@ -76,8 +78,10 @@ inline const Value& as_key(const Value& key) {
 inline bool is_in(const Value& item, const Value& container) {
   if (container.is_string()) return find(container.text(), item.text()) != npos;
   if (container.is(Type::dict)) return lookup(container.dict(), as_key(item)) != nullptr;
-  const List items = iterate(container);
-  return std::any_of(items.begin(), items.end(), [&](const Value& other) { return equal(item, other); });
+  for (const Value& other : iterate(container)) {
+    if (equal(item, other)) return true;
+  }
+  return false;
 }
 
 /// `op` is a comparison as a template spells it.
@@ -91,8 +95,15 @@ inline bool compare(std::string_view op, const Value& a, const Value& b) {
 [[gnu::noinline]] inline List sorted(const List& items, const List& keys, bool reverse) {
   std::vector<std::size_t> order(items.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](std::size_t i, std::size_t j) { return less(keys[reverse ? j : i], keys[reverse ? i : j]); });
+  // A merge sort of a few lines, as `std::stable_sort` is slow to compile.
+  std::vector<std::size_t> merged(order.size());
+  for (std::size_t width = 1; width < order.size(); width *= 2, order.swap(merged)) {
+    const auto at = [&](std::size_t i) { return order.data() + std::min(i, order.size()); };
+    for (std::size_t i = 0; i < order.size(); i += 2 * width) {
+      std::merge(at(i), at(i + width), at(i + width), at(i + 2 * width), &merged[i],
+                 [&](std::size_t a, std::size_t b) { return less(keys[reverse ? b : a], keys[reverse ? a : b]); });
+    }
+  }
   List result;
   result.reserve(order.size());
   for (const std::size_t i : order) result.push_back(items[i]);

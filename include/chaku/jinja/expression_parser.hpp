@@ -82,7 +82,7 @@ class ExpressionParser {
   }
 
   /// The filters that follow `subject`, after the first bar.
-  Node filters(Node subject) {
+  [[gnu::cold]] Node filters(Node subject) {
     do {
       subject = named(Node::filter).add(std::move(subject));
       if (accept("(")) arguments(subject);
@@ -168,7 +168,7 @@ class ExpressionParser {
     }
   }
 
-  Node subscript(Node object) {
+  [[gnu::cold]] Node subscript(Node object) {
     Node result = node(Node::item).add(std::move(object));
     const auto bound = [&] { return sees(" : ] ") ? constant(nullptr) : expression(); };
     result.add(bound());

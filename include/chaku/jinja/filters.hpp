@@ -21,9 +21,11 @@ namespace chaku::detail::jinja {
 inline Value apply_filter(Heap& heap, std::string_view name, const Value& value, Arguments& arguments);
 
 /// An indentation is a string, or a number of spaces.
-inline Text indentation(const Value& width) { return width.is_string() ? str(width) : repeated(U" ", width.integer()); }
+[[gnu::cold]] inline Text indentation(const Value& width) {
+  return width.is_string() ? str(width) : repeated(U" ", width.integer());
+}
 
-inline Text indent(const Value& value, Arguments& arguments) {
+[[gnu::cold]] inline Text indent(const Value& value, Arguments& arguments) {
   const Text margin = indentation(arguments.take(U"width", 4));
   const bool first = arguments.take(U"first", false).is_true();
   const bool blank = arguments.take(U"blank", false).is_true();
@@ -38,7 +40,7 @@ inline Text indent(const Value& value, Arguments& arguments) {
   return result;
 }
 
-inline Text truncate(View text, Arguments& arguments) {
+[[gnu::cold]] inline Text truncate(View text, Arguments& arguments) {
   const Value size = arguments.take(U"length", 255);
   const bool cuts_words = arguments.take(U"killwords", false).is_true();
   const Value end = arguments.take(U"end", U"...");
@@ -50,7 +52,7 @@ inline Text truncate(View text, Arguments& arguments) {
 }
 
 /// transformers puts `json.dumps` in the place of Jinja's own filter.
-inline Text tojson(const Value& value, Arguments& arguments) {
+[[gnu::cold]] inline Text tojson(const Value& value, Arguments& arguments) {
   JsonWriter writer{.ensure_ascii = arguments.take(U"ensure_ascii", false).is_true()};
   if (const Value width = arguments.take(U"indent", nullptr); !width.is(Type::none)) {
     writer.indent = indentation(width);
@@ -76,7 +78,7 @@ inline Text tojson(const Value& value, Arguments& arguments) {
   if (name == "forceescape") return escape_html(str(value));
   const Type type = value.is_string() ? value.type() : Type::string;
   if (is_among(name, " trim lower upper capitalize center ")) {
-    if (name == "center" && arguments.positional.empty() && arguments.named.empty()) arguments.positional = {80};
+    if (name == "center" && arguments.positional.empty() && arguments.named.empty()) add(arguments.positional, 80);
     return Value(string_method(name == "trim" ? "strip" : name, str(value), arguments).text(), type);
   }
   if (name == "indent") return Value(indent(value, arguments), type);
@@ -117,7 +119,7 @@ std::optional<Number> parse_number(View text, Options... options) {
   return error == std::errc() && end == spelling.data() + spelling.size() ? std::optional(number) : std::nullopt;
 }
 
-inline Value rounded(const Value& value, Arguments& arguments) {
+[[gnu::cold]] inline Value rounded(const Value& value, Arguments& arguments) {
   const std::int64_t places = arguments.take(U"precision", 0).integer();
   const Text method = str(arguments.take(U"method", U"common"));
   if (places < 0 || places > 22) not_implemented("rounding to ", places, " places");
@@ -163,7 +165,7 @@ inline Value follow(Heap& heap, Value found, const Value& path, const Value& fal
 }
 
 /// What the items are compared by.
-inline List keys_of(Heap& heap, const List& items, const Value& case_sensitive, const Value& path) {
+[[gnu::cold]] inline List keys_of(Heap& heap, const List& items, const Value& case_sensitive, const Value& path) {
   const List paths = path.is_string() ? split(path.text(), U",", -1, false) : List{path};
   List keys;
   for (const Value& one : items) {
@@ -172,7 +174,7 @@ inline List keys_of(Heap& heap, const List& items, const Value& case_sensitive, 
       const Value part = follow(heap, one, each);
       key.push_back(part.is_string() && !case_sensitive.is_true() ? lower(part.text()) : part);
     }
-    keys.emplace_back(std::move(key), Type::tuple);
+    add(keys, {std::move(key), Type::tuple});
   }
   return keys;
 }
@@ -241,8 +243,9 @@ inline List keys_of(Heap& heap, const List& items, const Value& case_sensitive, 
   }
   if (name == "reverse") {
     if (value.is_string()) return slice(value, nullptr, nullptr, -1);
-    const List items = iterate(value);
-    return Value(List(items.rbegin(), items.rend()), value.is(Type::generator) ? Type::list : Type::generator);
+    List items = iterate(value);
+    std::reverse(items.begin(), items.end());
+    return Value(std::move(items), value.is(Type::generator) ? Type::list : Type::generator);
   }
   if (name == "join") {
     const Text separator = str(arguments.take(U"d", U""));
@@ -283,9 +286,9 @@ inline Value apply_filter(Heap& heap, std::string_view name, const Value& value,
     return (arguments.take(U"boolean", false).is_true() ? value.is_true() : value.is_defined()) ? value : fallback;
   }
   if (name == "attr") return python_attribute(heap, value, as_string(arguments.take(U"name"))).value_or(Value());
-  if (auto result = list_filter(heap, name, value, arguments)) return *result;
-  if (auto result = text_filter(name, value, arguments)) return *result;
-  if (auto result = number_filter(name, value, arguments)) return *result;
+  if (auto result = list_filter(heap, name, value, arguments)) return std::move(*result);
+  if (auto result = text_filter(name, value, arguments)) return std::move(*result);
+  if (auto result = number_filter(name, value, arguments)) return std::move(*result);
   not_implemented("the filter ", in_quotes(name));
 }
 

@@ -12,14 +12,14 @@
 namespace chaku::detail::jinja {
 
 /// `align` is '<', '>' or '^', which puts an odd fill on the right.
-inline Text padded(View text, std::int64_t width, char32_t align, char32_t fill) {
+[[gnu::cold]] inline Text padded(View text, std::int64_t width, char32_t align, char32_t fill) {
   const std::int64_t missing = width > std::ssize(text) ? width - std::ssize(text) : 0;
   const std::int64_t left = align == U'<' ? 0 : align == U'^' ? missing / 2 : missing;
   return repeated({&fill, 1}, left).append(text).append(repeated({&fill, 1}, missing - left));
 }
 
 /// Zeros go after a sign.
-inline Text zero_padded(View text, std::int64_t width) {
+[[gnu::cold]] inline Text zero_padded(View text, std::int64_t width) {
   const int sign = text.starts_with(U'-') || text.starts_with(U'+') ? 1 : 0;
   return Text(text.substr(0, sign)) + padded(text.substr(sign), width > 0 ? width - sign : 0, U'>', U'0');
 }
@@ -34,7 +34,7 @@ struct FormatSpec {
   char32_t kind = 0;
 
   /// Takes the width, the precision and the kind from the front of `spec`.
-  void read(View& spec) {
+  [[gnu::cold]] void read(View& spec) {
     zeros = spec.starts_with(U'0');
     width = take_number(spec);
     if (spec.starts_with(U'.')) precision = take_number(spec = spec.substr(1));
@@ -43,7 +43,7 @@ struct FormatSpec {
     spec.remove_prefix(1);
   }
 
-  Text write(const Value& value) const {
+  [[gnu::cold]] Text write(const Value& value) const {
     Text text;
     if (kind == U'd' || kind == U'i' || kind == U'x') {
       text = markup(digits(value.integer(), kind == U'x' ? 16 : 10));
@@ -98,7 +98,7 @@ struct FormatSpec {
 }
 
 /// One field of `format`, without its braces. `next` counts the fields that have no name.
-inline Text format_field(View field, const List& positional, const Dict& named, std::size_t& next) {
+[[gnu::cold]] inline Text format_field(View field, const List& positional, const Dict& named, std::size_t& next) {
   const View name = field.substr(0, field.find_first_of(U"!:"));
   field.remove_prefix(name.size());
   if (name.find_first_of(U".[") != npos || field.find(U'{') != npos) not_implemented("a nested field in a format");

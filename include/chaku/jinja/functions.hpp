@@ -24,13 +24,13 @@ inline Value make_range(Arguments& arguments) {
   List numbers;
   for (std::int64_t i = second ? first.integer() : 0; step > 0 ? i < stop : i > stop;) {
     if (numbers.size() == max_range) fail(ErrorCode::bad_file, "a range is longer than the limit of ", max_range);
-    numbers.emplace_back(i);
+    add(numbers, i);
     if (__builtin_add_overflow(i, step, &i)) break;
   }
   return {std::move(numbers), Type::range};
 }
 
-inline Dict make_dict(Arguments& arguments) {
+[[gnu::cold]] inline Dict make_dict(Arguments& arguments) {
   const Value source = arguments.take(U"", Dict());
   Dict dict;
   for (const Value& entry : source.is(Type::dict) ? pairs_of(source.dict()) : iterate(source)) {
@@ -43,7 +43,7 @@ inline Dict make_dict(Arguments& arguments) {
 }
 
 /// In local time, and in English whatever the process's locale.
-inline Text format_time(View format, std::time_t time) {
+[[gnu::cold]] inline Text format_time(View format, std::time_t time) {
   spend(200);
   const std::string pattern = to_utf8(format);
   for (const char* code : {"%f", "%z", "%Z"}) {
@@ -57,8 +57,9 @@ inline Text format_time(View format, std::time_t time) {
   const std::size_t size = strftime_l(buffer.data(), buffer.size(), pattern.c_str(), &parts, english);
   freelocale(english);
   if (size == 0 && !pattern.empty()) not_implemented("a date of more than ", buffer.size(), " bytes");
-  const bool is_markup = std::all_of(format.begin(), format.end(), [](char32_t c) { return (c & markup_bit) != 0; });
-  return to_text({buffer.data(), size}, is_markup ? markup_bit : 0);
+  char32_t origin = markup_bit;  // if the whole format is markup
+  for (const char32_t character : format) origin &= character;
+  return to_text({buffer.data(), size}, origin);
 }
 
 inline constexpr std::string_view function_names =

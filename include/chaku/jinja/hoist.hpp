@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <iterator>
 #include <set>
 #include <string>
 #include <utility>
@@ -24,9 +23,13 @@ class Hoister {
       scope.visit(*parameters, true);
     }
     scope.visit(block, false);
-    for (const auto& [inner, its_parameters] : scope.inner_) hoist(*inner, its_parameters, &scope);
-    block.children.insert(block.children.begin(), std::make_move_iterator(scope.hoisted_.begin()),
-                          std::make_move_iterator(scope.hoisted_.end()));
+    for (Node* const inner : scope.inner_) {
+      const bool has_parameters = inner->kind != Node::capture && inner->kind != Node::scope;
+      const std::size_t body = inner->kind == Node::loop ? 3 : inner->children.size() - 1;
+      hoist(inner->children[body], has_parameters ? inner->children.data() : nullptr, &scope);
+    }
+    for (Node& statement : block.children) scope.hoisted_.push_back(std::move(statement));
+    block.children.swap(scope.hoisted_);
   }
 
  private:
@@ -36,30 +39,29 @@ class Hoister {
     return names_.contains(name) || (outer_ != nullptr && outer_->knows(name));
   }
 
-  void visit_target(const Node& target) {
+  [[gnu::cold]] void visit_target(const Node& target) {
     if (target.kind == Node::variable && !knows(target.name)) {
-      hoisted_.push_back(
-          Node{Node::assign, target.line}.add(Node(target)).add({.value = Value::undefined(target.value)}));
+      hoisted_.push_back(Node{Node::assign, target.line}
+                             .add({Node::variable, target.line, target.name, target.value})
+                             .add({.value = Value::undefined(target.value)}));
     }
     for (const Node& part : target.children) {
       if (target.kind == Node::tuple) visit_target(part);
     }
   }
 
-  void visit(Node& node, bool is_conditional) {
+  [[gnu::cold]] void visit(Node& node, bool is_conditional) {
     std::vector<Node>& parts = node.children;
     if (node.kind == Node::variable) names_.insert(node.name);
     if (node.kind == Node::assign) {
       visit(parts[1], is_conditional);
       if (!is_conditional) visit_target(parts[0]);
       visit(parts[0], is_conditional);
-    } else if (node.kind == Node::capture || node.kind == Node::scope) {
-      inner_.emplace_back(parts.data(), nullptr);
-    } else if (node.kind == Node::function) {
-      inner_.emplace_back(&parts[1], parts.data());
+    } else if (node.kind == Node::capture || node.kind == Node::scope || node.kind == Node::function) {
+      inner_.push_back(&node);
     } else if (node.kind == Node::loop || node.kind == Node::with) {
       visit(parts[1], is_conditional);
-      inner_.emplace_back(&parts[node.kind == Node::loop ? 3 : 2], parts.data());
+      inner_.push_back(&node);
       if (node.kind == Node::loop) visit(parts[4], is_conditional);
     } else {
       for (Node& part : parts) visit(part, is_conditional || node.kind == Node::branch);
@@ -68,7 +70,7 @@ class Hoister {
 
   const Hoister* outer_;
   std::set<std::string> names_;
-  std::vector<std::pair<Node*, Node*>> inner_;  // each scope's block, and its parameters
+  std::vector<Node*> inner_;  // the nodes that open a scope
   std::vector<Node> hoisted_;
 };
 

@@ -31,6 +31,8 @@ class Interpreter {
   struct Frame;
   using Scope = std::shared_ptr<Frame>;
   struct Frame {
+    explicit Frame(Scope around) : outer(std::move(around)) {}
+
     Scope outer;
     std::map<std::string_view, Value> variables;
   };
@@ -38,7 +40,7 @@ class Interpreter {
 
   [[gnu::noinline]] static Scope inside(const Scope& outer) {
     spend(2);
-    return std::make_shared<Frame>(Frame{outer, {}});
+    return std::make_shared<Frame>(outer);
   }
 
   static std::size_t steps_to_find(std::string_view name, const Frame& frame) {
@@ -283,7 +285,9 @@ class Interpreter {
 
   [[gnu::noinline]] Flow run_loop(const Node& node, const Value& items, int depth, const Scope& scope, Text& out) {
     const bool is_shared = items.has_items() && !items.is(Type::generator);
-    const auto loop = std::make_shared<Loop>(Loop{.source = is_shared ? items : iterate(items), .depth = depth});
+    const auto loop = std::make_shared<Loop>();
+    loop->source = is_shared ? items : iterate(items);
+    loop->depth = depth;
     const Value loop_variable = start_loop(node, loop, scope);
     bool has_finished_a_turn = false;
     for (std::size_t i = 0; const auto item = loop->item(i); ++i) {

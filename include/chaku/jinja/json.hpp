@@ -120,7 +120,7 @@ struct JsonWriter {
     List items = iterate(value);
     List members;
     if (is_dict) {
-      for (const auto& entry : value.dict()) members.push_back(entry.second);
+      for (const auto& entry : value.dict()) members.push_back(entry.value);
       if (sort_keys) members = sorted(members, items, false);
       if (sort_keys) items = sorted(items, items, false);
     }

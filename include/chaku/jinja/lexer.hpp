@@ -45,12 +45,16 @@ class Lexer {
     const Text text = markup(replace_all(replace_all(source, "\r\n", "\n"), "\r", "\n"));
     Lexer lexer(View(text).substr(0, text.size() - (text.ends_with(U'\n') ? 1 : 0)), line);
     while (!lexer.rest_.empty()) lexer.read_data_and_tag();
-    lexer.lexemes_.push_back({Lexeme::end, line, "the end"});
+    lexer.add(Lexeme::end, "the end");
     return std::move(lexer.lexemes_);
   }
 
  private:
   Lexer(View source, int& line) : rest_(source), line_(line) {}
+
+  [[gnu::noinline]] void add(Lexeme::Kind kind, std::string_view spelling, const Value& value = {}) {
+    lexemes_.push_back({kind, line_, std::string(spelling), value});
+  }
 
   char32_t peek(std::size_t ahead = 0) const { return ahead < rest_.size() ? code_of(rest_[ahead]) : 0; }
 
@@ -66,7 +70,7 @@ class Lexer {
   void skip_blanks() { take(rest_.size() - strip(rest_, Ends::left).size()); }
 
   /// Takes the data before the tag at `at`, less the white space that the tag takes.
-  void read_data(std::size_t at) {
+  [[gnu::cold]] void read_data(std::size_t at) {
     const bool at_line_start = starts_line_;
     View data = take(at);
     const std::size_t last_line = data.rfind(U'\n') + 1;
@@ -76,11 +80,11 @@ class Lexer {
                strip(data.substr(last_line)).empty()) {
       data = data.substr(0, last_line);
     }
-    if (!data.empty()) lexemes_.push_back({Lexeme::data, line_, {}, data});
+    if (!data.empty()) add(Lexeme::data, {}, data);
   }
 
   /// Takes `close` with its sign, if it comes next, and the white space that it takes.
-  bool accept_close(View close) {
+  [[gnu::cold]] bool accept_close(View close) {
     const bool is_block = close != U"}}";
     const char32_t sign = peek() == U'-' || (is_block && peek() == U'+') ? peek() : 0;
     if (!rest_.substr(sign != 0 ? 1 : 0).starts_with(close)) return false;
@@ -91,7 +95,7 @@ class Lexer {
   }
 
   /// If `text` begins with the statement `word` alone: how far it is to that tag's close. Otherwise 0.
-  static std::size_t bare_statement(View text, View word) {
+  [[gnu::cold]] static std::size_t bare_statement(View text, View word) {
     if (!text.starts_with(U"{%")) return 0;
     View rest = strip(text.substr(text.substr(2, 1).find_first_of(U"+-") == 0 ? 3 : 2), Ends::left);
     if (!rest.starts_with(word)) return 0;
@@ -100,7 +104,7 @@ class Lexer {
                                                                                            : 0;
   }
 
-  void read_raw() {
+  [[gnu::cold]] void read_raw() {
     if (!accept(U"%}")) accept_close(U"%}");  // this one tag leaves a line end after it
     std::size_t at = 0;
     while (at < rest_.size() && bare_statement(rest_.substr(at), U"endraw") == 0) ++at;
@@ -110,7 +114,7 @@ class Lexer {
     accept_close(U"%}");
   }
 
-  void read_data_and_tag() {
+  [[gnu::cold]] void read_data_and_tag() {
     std::size_t at = 0;
     while (at < rest_.size() && (peek(at) != U'{' || View(U"{%#").find(peek(at + 1)) == npos)) ++at;
     read_data(at);
@@ -118,32 +122,32 @@ class Lexer {
     if (!take(bare_statement(rest_, U"raw")).empty()) return read_raw();
     const char32_t kind = peek(1);
     take(peek(2) == U'-' || peek(2) == U'+' ? 3 : 2);
-    if (kind != U'#') lexemes_.push_back({Lexeme::symbol, line_, kind == U'{' ? "{{" : "{%"});
+    if (kind != U'#') add(Lexeme::symbol, kind == U'{' ? "{{" : "{%");
     const View close = kind == U'{' ? U"}}" : kind == U'%' ? U"%}" : U"#}";
     for (brackets_ = 0; brackets_ > 0 || !accept_close(close);) {
       if (rest_.empty()) syntax_error("a tag is not closed with ", to_utf8(close));
       kind == U'#' || is_blank(peek()) ? static_cast<void>(take(1)) : read_lexeme();
     }
-    if (kind != U'#') lexemes_.push_back({Lexeme::symbol, line_, to_utf8(close)});
+    if (kind != U'#') add(Lexeme::symbol, to_utf8(close));
   }
 
-  void read_lexeme() {
+  [[gnu::cold]] void read_lexeme() {
     const char32_t first = peek();
     if (first == U'\'' || first == U'"') return read_string();
     if (is_digit(0)) return read_number();
     std::size_t size = 0;
     while (is_alphanumeric(peek(size)) || peek(size) == U'_') ++size;
     if (size > max_name_bytes) syntax_error("a name is longer than the limit of ", max_name_bytes, " characters");
-    if (size > 0) return lexemes_.push_back({Lexeme::name, line_, to_utf8(take(size))});
+    if (size > 0) return add(Lexeme::name, to_utf8(take(size)));
     for (const View pair : {U"//", U"**", U"==", U"!=", U"<=", U">="}) size += rest_.starts_with(pair) ? 1 : 0;
     if (View(U"([{").find(first) != npos) ++brackets_;
     if (View(U")]}").find(first) != npos) --brackets_;
-    lexemes_.push_back({Lexeme::symbol, line_, to_utf8(take(size + 1))});
+    add(Lexeme::symbol, to_utf8(take(size + 1)));
   }
 
   bool is_digit(std::size_t at) const { return peek(at) - U'0' < 10; }
 
-  void read_number() {
+  [[gnu::cold]] void read_number() {
     std::size_t size = 0;
     const auto skip_digits = [&] {
       while (is_digit(size) || (peek(size) == U'_' && is_digit(size + 1))) ++size;
@@ -165,11 +169,11 @@ class Lexer {
     const auto result = size == whole ? std::from_chars(spelling.data(), end, integer, base)
                                       : std::from_chars(spelling.data(), end, real);
     if (result.ec != std::errc() || result.ptr != end) not_implemented("the number ", printable(spelling));
-    lexemes_.push_back({Lexeme::literal, line_, {}, size == whole ? Value(integer) : Value(real)});
+    add(Lexeme::literal, {}, size == whole ? Value(integer) : Value(real));
   }
 
   /// The character that the next `count` digits give.
-  char32_t read_code(std::size_t count, int base) {
+  [[gnu::cold]] char32_t read_code(std::size_t count, int base) {
     const std::string spelling = to_utf8(take(count));
     std::uint32_t code = 0;
     const char* const end = std::from_chars(spelling.data(), spelling.data() + spelling.size(), code, base).ptr;
@@ -180,7 +184,7 @@ class Lexer {
   }
 
   /// What follows a backslash, as Python's "unicode-escape" reads it.
-  void read_escape(Text& text) {
+  [[gnu::cold]] void read_escape(Text& text) {
     std::size_t octal = 0;
     while (octal < 3 && peek(octal) - U'0' < 8) ++octal;
     if (octal > 0) {
@@ -198,7 +202,7 @@ class Lexer {
     }
   }
 
-  void read_string() {
+  [[gnu::cold]] void read_string() {
     const View quote = take(1);
     Text text;
     while (!accept(quote)) {
@@ -206,7 +210,7 @@ class Lexer {
       accept(U"\\") ? read_escape(text) : append(text, take(1));
     }
     for (char32_t& character : text) character |= markup_bit;
-    lexemes_.push_back({Lexeme::literal, line_, {}, std::move(text)});
+    add(Lexeme::literal, {}, std::move(text));
   }
 
   View rest_;

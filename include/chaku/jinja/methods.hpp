@@ -27,7 +27,7 @@ inline List split(View text, const Value& separator, std::int64_t cuts, bool bac
       if (i % 2 == 0) spend(1);
       if (const std::size_t place = backwards ? text.size() - 1 - i : i; is_blank(text[place])) at = place;
     }
-    parts.emplace_back(at == npos ? text : backwards ? text.substr(at + width) : text.substr(0, at));
+    add(parts, at == npos ? text : backwards ? text.substr(at + width) : text.substr(0, at));
     if (at == npos) break;
     text = backwards ? text.substr(0, at) : text.substr(at + width);
     if (cuts > 0) --cuts;
@@ -37,7 +37,7 @@ inline List split(View text, const Value& separator, std::int64_t cuts, bool bac
 }
 
 /// The methods that look for something between optional bounds.
-inline Value search(std::string_view name, View text, Arguments& arguments) {
+[[gnu::cold]] inline Value search(std::string_view name, View text, Arguments& arguments) {
   const Value wanted = arguments.take(U"sub");
   const Value from = arguments.take(U"start", nullptr);
   const auto start = slice_bound(from, std::ssize(text), 0);
@@ -64,10 +64,10 @@ inline Value search(std::string_view name, View text, Arguments& arguments) {
 }
 
 /// `isdigit` and its kind; nothing for another name.
-inline std::optional<bool> classify(std::string_view name, View text) {
+[[gnu::cold]] inline std::optional<bool> classify(std::string_view name, View text) {
   spend(text.size());
-  const auto all = [&](bool (*test)(char32_t)) { return !text.empty() && std::all_of(text.begin(), text.end(), test); };
   const auto count = [&](bool (*test)(char32_t)) { return std::count_if(text.begin(), text.end(), test); };
+  const auto all = [&](bool (*test)(char32_t)) { return !text.empty() && count(test) == std::ssize(text); };
   if (name == "isspace") return all(is_blank);
   if (name == "isalpha") return all(is_letter);
   if (name == "isalnum") return all(is_alphanumeric);
@@ -78,11 +78,8 @@ inline std::optional<bool> classify(std::string_view name, View text) {
   }
   // Unicode's categories do not say which other numerals are digits.
   if (name == "isdigit" && all(is_decimal) == all(is_numeral)) return all(is_decimal);
-  if (name == "isnumeric" && std::none_of(text.begin(), text.end(), [](char32_t character) {
-        return category(character) == UTF8PROC_CATEGORY_LO;
-      })) {
+  if (name == "isnumeric" && count([](char32_t c) { return category(c) == UTF8PROC_CATEGORY_LO; }) == 0)
     return all(is_numeral);
-  }
   return std::nullopt;
 }
 
@@ -118,8 +115,9 @@ inline std::optional<bool> classify(std::string_view name, View text) {
     return result;
   }
   if (name == "splitlines") {
-    const std::vector<View> lines = split_lines(text, arguments.take(U"keepends", false).is_true());
-    return List(lines.begin(), lines.end());
+    List lines;
+    for (const View line : split_lines(text, arguments.take(U"keepends", false).is_true())) add(lines, line);
+    return lines;
   }
   if (name.ends_with("partition")) {
     const Value separator = arguments.take(U"sep");
@@ -151,7 +149,7 @@ inline std::optional<bool> classify(std::string_view name, View text) {
 
 inline List pairs_of(const Dict& dict) {
   List pairs;
-  for (const auto& [key, value] : dict) pairs.push_back(tuple_of(key, value));
+  for (const auto& [key, value] : dict) add(pairs, {List{key, value}, Type::tuple});
   return pairs;
 }
 
@@ -173,11 +171,14 @@ inline List pairs_of(const Dict& dict) {
   if (self.is(Type::dict)) not_implemented("the dict method ", name);
   const List& items = self.items();
   const Value wanted = arguments.take(U"value");
-  const auto is_wanted = [&](const Value& item) { return equal(item, wanted); };
-  if (name == "count") return std::int64_t{std::count_if(items.begin(), items.end(), is_wanted)};
-  const auto found = std::find_if(items.begin(), items.end(), is_wanted);
-  if (found == items.end()) raise("the value is not in the list");
-  return std::int64_t{found - items.begin()};
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (!equal(items[i], wanted)) continue;
+    if (name != "count") return i;
+    ++count;
+  }
+  if (name != "count") raise("the value is not in the list");
+  return count;
 }
 
 /// Python's `getattr`. It knows every method's name, since one hides a dict's key of that name.
@@ -225,14 +226,14 @@ inline std::optional<Value> python_item(const Value& self, const Value& key) {
 
 /// `self.name`: the attribute, or else the item.
 [[gnu::noinline]] inline Value attribute(Heap& heap, const Value& self, const Value& name) {
-  std::optional<Value> found = python_attribute(heap, self.expect(self.is_defined(), ""), name);
-  return (found ? found : python_item(self, name)).value_or(Value::undefined(name));
+  if (auto found = python_attribute(heap, self.expect(self.is_defined(), ""), name)) return std::move(*found);
+  return python_item(self, name).value_or(Value::undefined(name));
 }
 
 /// `self[key]`: the item, or else the attribute.
 [[gnu::noinline]] inline Value item(Heap& heap, const Value& self, const Value& key) {
-  const std::optional<Value> found = python_item(self.expect(self.is_defined(), ""), key);
-  return (found || !key.is_string() ? found : python_attribute(heap, self, key)).value_or(Value::undefined(key));
+  if (auto found = python_item(self.expect(self.is_defined(), ""), key)) return std::move(*found);
+  return (key.is_string() ? python_attribute(heap, self, key) : std::nullopt).value_or(Value::undefined(key));
 }
 
 }  // namespace chaku::detail::jinja

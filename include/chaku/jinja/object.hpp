@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
+#include <forward_list>
 #include <functional>
 #include <optional>
 #include <string_view>
@@ -22,8 +22,8 @@ class Arguments {
     if (taken_ < positional.size()) return positional[taken_++];
     for (auto entry = named.begin(); entry != named.end(); ++entry) {
       spend(1);
-      if (!entry->first.is_string() || entry->first.text() != name) continue;
-      Value value = std::move(entry->second);
+      if (!entry->key.is_string() || entry->key.text() != name) continue;
+      Value value = std::move(entry->value);
       named.erase(entry);
       return value;
     }
@@ -35,11 +35,11 @@ class Arguments {
   [[gnu::noinline]] Value take(View name) {
     std::optional<Value> value = take_if_given(name);
     if (!value) raise("the argument ", in_quotes(to_utf8(name)), " is missing");
-    return *value;
+    return std::move(*value);
   }
 
   /// Python's `*args`.
-  List take_positional() {
+  [[gnu::noinline]] List take_positional() {
     const auto first = static_cast<std::ptrdiff_t>(std::exchange(taken_, positional.size()));
     return {positional.begin() + first, positional.end()};
   }
@@ -48,9 +48,9 @@ class Arguments {
   Dict take_named() { return std::exchange(named, {}); }
 
   /// Raises an error if the function has left any.
-  void finish() const {
+  [[gnu::noinline]] void finish() const {
     if (taken_ < positional.size()) raise("a call has too many arguments");
-    if (!named.empty()) raise("a call has the unexpected argument ", in_quotes(to_utf8(named.front().first.text())));
+    if (!named.empty()) raise("a call has the unexpected argument ", in_quotes(to_utf8(named.front().key.text())));
   }
 
  private:
@@ -70,11 +70,11 @@ class Heap {
  public:
   [[gnu::noinline]] Value make(Object object) {
     spend(8);
-    return &objects_.emplace_back(std::move(object));
+    return &objects_.emplace_front(std::move(object));
   }
 
  private:
-  std::deque<Object> objects_;
+  std::forward_list<Object> objects_;
 };
 
 inline Value call(const Value& function, Arguments& arguments) {
@@ -86,7 +86,7 @@ inline Value call(const Value& function, Arguments& arguments) {
 }
 
 /// Whether `word` is one of the words in `list`, which has a space before and after each.
-inline bool is_among(std::string_view word, std::string_view list) {
+[[gnu::noinline]] inline bool is_among(std::string_view word, std::string_view list) {
   for (std::size_t at = 0; !word.empty() && (at = list.find(word, at + 1)) != npos;) {
     if (list[at - 1] == ' ' && list.substr(at + word.size()).starts_with(' ')) return !contains(word, " ");
   }

@@ -38,7 +38,7 @@ inline std::int64_t integer_arithmetic(std::string_view op, std::int64_t a, std:
   return result;
 }
 
-inline double real_arithmetic(std::string_view op, double a, double b) {
+[[gnu::cold]] inline double real_arithmetic(std::string_view op, double a, double b) {
   if (op == "+") return a + b;
   if (op == "-") return a - b;
   if (op == "*") return a * b;
@@ -58,16 +58,16 @@ inline Value joined(const Value& a, const Value& b) {
   }
   const List& more = b.expect(b.type() == a.type(), "a sequence of the same type").items();
   List items = a.items();
-  items.insert(items.end(), more.begin(), more.end());
+  for (const Value& item : more) items.push_back(item);
   return {std::move(items), a.type()};
 }
 
-inline Value multiplied(const Value& sequence, std::int64_t count) {
+[[gnu::cold]] inline Value multiplied(const Value& sequence, std::int64_t count) {
   if (sequence.is_string()) return {repeated(sequence.text(), count), sequence.type()};
   List items;
   while (count-- > 0 && !sequence.items().empty()) {
     spend(sequence.items().size());
-    items.insert(items.end(), sequence.items().begin(), sequence.items().end());
+    for (const Value& item : sequence.items()) items.push_back(item);
   }
   return {std::move(items), sequence.type()};
 }

@@ -43,14 +43,14 @@ class Parser : ExpressionParser {
   }
 
   /// The rest of a tag, and the statements after it.
-  Node body(std::string_view ends) {
+  [[gnu::cold]] Node body(std::string_view ends) {
     accept(":");
     expect("%}");
     return statements(ends);
   }
 
   /// The same, and the word that ends them. A `break` in them cannot leave them.
-  Node closed_body(std::string_view end) {
+  [[gnu::cold]] Node closed_body(std::string_view end) {
     const bool in_loop = std::exchange(in_loop_, false);
     Node block = body(end);
     take();
@@ -58,8 +58,8 @@ class Parser : ExpressionParser {
     return block;
   }
 
-  Node output(Node value) const { return node(Node::output).add(std::move(value)); }
-  Node captured(std::string_view end) { return node(Node::capture).add(closed_body(end)); }
+  [[gnu::cold]] Node output(Node value) const { return node(Node::output).add(std::move(value)); }
+  [[gnu::cold]] Node captured(std::string_view end) { return node(Node::capture).add(closed_body(end)); }
 
   [[gnu::cold]] Node statement() {
     const std::string word = named(Node::variable).name;
@@ -91,7 +91,7 @@ class Parser : ExpressionParser {
     syntax_error("the statement ", in_quotes(word), " is unknown or out of place");
   }
 
-  Node branch() {
+  [[gnu::cold]] Node branch() {
     Node result = node(Node::branch);
     do {
       result.add(expressions(false));
@@ -102,7 +102,7 @@ class Parser : ExpressionParser {
     return result;
   }
 
-  Node loop() {
+  [[gnu::cold]] Node loop() {
     Node result = node(Node::loop).add(targets());
     expect("in");
     result.add(expressions(false));
@@ -118,7 +118,7 @@ class Parser : ExpressionParser {
   }
 
   /// What can be assigned to: a name, a namespace's attribute, or several of them.
-  Node targets() {
+  [[gnu::cold]] Node targets() {
     const Nested nested(depth_, max_nesting);
     Node tuple = node(Node::tuple);
     do {
@@ -133,13 +133,13 @@ class Parser : ExpressionParser {
     return tuple;
   }
 
-  Node assignment() {
+  [[gnu::cold]] Node assignment() {
     Node result = node(Node::assign).add(targets());
     return result.add(accept("=") ? expressions() : accept("|") ? filtered_body(" endset ") : captured(" endset "));
   }
 
   /// Filters, and then the statements whose output they take.
-  Node filtered_body(std::string_view end) {
+  [[gnu::cold]] Node filtered_body(std::string_view end) {
     const std::size_t first = at_;
     filters(constant({}));
     Node subject = captured(end);
@@ -149,7 +149,7 @@ class Parser : ExpressionParser {
     return result;
   }
 
-  Node with() {
+  [[gnu::cold]] Node with() {
     Node names = node(Node::tuple);
     Node values = node(Node::tuple);
     while (!sees(" %} ")) {
@@ -164,7 +164,7 @@ class Parser : ExpressionParser {
   }
 
   /// After the opening bracket.
-  Node parameters() {
+  [[gnu::cold]] Node parameters() {
     Node list = node(Node::tuple);
     while (has_more(")", list.children.empty())) {
       Node parameter = named(peek(1).spelling == "=" ? Node::argument : Node::variable);
@@ -175,7 +175,7 @@ class Parser : ExpressionParser {
   }
 
   /// A macro takes `caller`, `varargs` and `kwargs` only if it mentions them. The node's name lists those.
-  Node function(Node parameters, std::string_view end) {
+  [[gnu::cold]] Node function(Node parameters, std::string_view end) {
     const std::size_t first = at_;
     Node result = node(Node::function, " ").add(std::move(parameters)).add(closed_body(end));
     for (std::size_t i = first; i < at_; ++i) {

@@ -23,7 +23,7 @@ std::string digits(Number number, Options... options) {
 }
 
 /// The fewest digits that read back as `number`, laid out as Python does.
-inline std::string float_repr(double number) {
+[[gnu::cold]] inline std::string float_repr(double number) {
   std::string scientific = digits(number, std::chars_format::scientific);
   const std::size_t e = scientific.find('e');
   if (e == npos) return scientific == "-nan" ? "nan" : scientific;
@@ -39,7 +39,7 @@ inline void append_escape(Text& out, char32_t letter, char32_t code, int width) 
   while (width-- > 0) out += U"0123456789abcdef"[code >> (4 * width) & 15];
 }
 
-inline void append_quoted(Text& out, View text) {
+[[gnu::cold]] inline void append_quoted(Text& out, View text) {
   spend(text.size());
   const char32_t quote = text.find(U'\'') != npos && text.find(U'"') == npos ? U'"' : U'\'';
   out += quote;
@@ -107,7 +107,7 @@ inline void append_str(Text& out, const Value& value) {
 /// A string stays as it is, safe or not.
 inline Value as_string(const Value& value) { return value.is_string() ? value : Value(str(value)); }
 
-[[gnu::noinline]] inline Value escape_html(const Value& value) {
+[[gnu::cold]] inline Value escape_html(const Value& value) {
   if (value.is(Type::safe_string)) return value;
   Text text = str(value);
   for (const View pair : {U"&&amp;", U"<&lt;", U">&gt;", U"'&#39;", U"\"&#34;"}) {

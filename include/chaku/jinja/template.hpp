@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <ctime>
 #include <string>
@@ -31,7 +30,7 @@ class Template {
   /// `now` is the time for `strftime_now`. The steps are added to `spent`, and the limit is on that sum.
   [[gnu::cold]] Text render(const Dict& variables, std::time_t now, std::size_t& spent) const {
     std::size_t size = 0;
-    for (const auto& variable : variables) size += size_of(variable.second);
+    for (const auto& variable : variables) size += size_of(variable.value);
     Text text;
     naming_line([&](int& line) {
       const Budget budget(max_steps(size), spent);
@@ -72,9 +71,10 @@ class Template {
   }
 
   static bool mentions(const Node& node, std::string_view name) {
-    return (node.kind == Node::variable && node.name == name) ||
-           std::any_of(node.children.begin(), node.children.end(),
-                       [&](const Node& child) { return mentions(child, name); });
+    for (const Node& child : node.children) {
+      if (mentions(child, name)) return true;
+    }
+    return node.kind == Node::variable && node.name == name;
   }
 
   Node root_;

@@ -45,7 +45,7 @@ using View = std::basic_string_view<char32_t, TextTraits>;
 inline constexpr std::size_t npos = View::npos;
 
 /// Decodes valid UTF-8, and sets `origin`, which is 0 or `markup_bit`, on each character.
-inline Text to_text(std::string_view utf8, char32_t origin = 0) {
+[[gnu::noinline]] inline Text to_text(std::string_view utf8, char32_t origin = 0) {
   Text text;
   text.reserve(utf8.size());
   for (Character next; (next = first_character(utf8)).size > 0; utf8.remove_prefix(next.size)) {
@@ -56,19 +56,19 @@ inline Text to_text(std::string_view utf8, char32_t origin = 0) {
 
 inline Text markup(std::string_view utf8) { return to_text(utf8, markup_bit); }
 
-inline std::string to_utf8(View text) {
+[[gnu::noinline]] inline std::string to_utf8(View text) {
   spend(text.size() / 2);
   std::string utf8;
   for (const char32_t character : text) append_character(utf8, static_cast<std::int32_t>(code_of(character)));
   return utf8;
 }
 
-inline void append(Text& text, View more) {
+[[gnu::noinline]] inline void append(Text& text, View more) {
   spend_on_text(more.size());
   text += more;
 }
 
-inline Text repeated(View text, std::int64_t count) {
+[[gnu::noinline]] inline Text repeated(View text, std::int64_t count) {
   if (text.empty() || count <= 0) return {};
   spend_on_text(text.size() * std::min<std::uint64_t>(count, npos / text.size()));
   Text result;
@@ -115,7 +115,7 @@ inline bool is_alphanumeric(char32_t c) { return is_letter(c) || is_numeral(c); 
 enum class Ends { left, right, both };
 
 /// `text` without any of `characters` at its ends, or for null, without white space.
-inline View strip(View text, Ends ends = Ends::both, const Text* characters = nullptr) {
+[[gnu::noinline]] inline View strip(View text, Ends ends = Ends::both, const Text* characters = nullptr) {
   const auto goes = [&](char32_t character) {
     spend_on_text(characters != nullptr ? characters->size() : 0);
     return characters != nullptr ? characters->find(character) != npos : is_blank(character);
@@ -135,7 +135,8 @@ inline Text replaced(View text, View from, View to, std::int64_t count = -1) {
     done = at + from.size();
     at = done + (from.empty() ? 1 : 0);
   }
-  return result.append(text.substr(done));
+  result += text.substr(done);
+  return result;
 }
 
 inline std::vector<View> split_lines(View text, bool keep_ends = false) {

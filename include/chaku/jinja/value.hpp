@@ -16,9 +16,10 @@
 namespace chaku::detail::jinja {
 
 class Value;
+struct Entry;
 struct Object;
 using List = std::vector<Value>;
-using Dict = std::vector<std::pair<Value, Value>>;  // in the order of insertion
+using Dict = std::vector<Entry>;  // in the order of insertion
 
 /// Python's types, as far as a template can tell them apart.
 enum class Type : std::uint8_t {
@@ -43,14 +44,21 @@ enum class Type : std::uint8_t {
 class Value {
  public:
   Value() = default;
+  // Values are copied and destroyed in thousands of places, which are slow to compile with these inlined.
+  [[gnu::noinline]] Value(const Value&) = default;
+  Value(Value&&) = default;
+  [[gnu::noinline]] Value& operator=(const Value&) = default;
+  [[gnu::noinline]] Value& operator=(Value&&) = default;
+  [[gnu::noinline]] ~Value() = default;
+
   Value(std::nullptr_t) : type_(Type::none) {}
   Value(bool value) : type_(Type::boolean), bits_(value ? 1 : 0) {}
   Value(std::int64_t value) : type_(Type::integer), bits_(value) {}
   Value(int value) : Value(std::int64_t{value}) {}
   Value(std::size_t value) : Value(static_cast<std::int64_t>(value)) {}
   Value(double value) : type_(Type::real), bits_(std::bit_cast<std::int64_t>(value)) {}
-  Value(View text) : Value(Text(text)) {}
-  Value(const char32_t* text) : Value(Text(text)) {}
+  [[gnu::noinline]] Value(View text) : Value(Text(text)) {}
+  [[gnu::noinline]] Value(const char32_t* text) : Value(View(text)) {}
   Value(const char*) = delete;  // it would be taken for a bool
 
   [[gnu::noinline]] Value(Text text, Type type = Type::string) : type_(type) {
@@ -64,14 +72,7 @@ class Value {
     contents_ = std::make_shared<List>(std::move(items));
   }
 
-  [[gnu::noinline]] Value(Dict items) : type_(Type::dict) {
-    spend(2 + 2 * items.size());
-    for (const auto& [key, item] : items) {
-      enclose(key);
-      enclose(item);
-    }
-    contents_ = std::make_shared<Dict>(std::move(items));
-  }
+  Value(Dict entries);
 
   /// It does not own the object.
   Value(Object* object) : type_(Type::object), contents_(std::shared_ptr<void>(), object) {}
@@ -121,21 +122,17 @@ class Value {
     spend(left.size());
     const auto end = left.begin() + static_cast<std::ptrdiff_t>(std::min(count, left.size()));
     List taken(left.begin(), end);
-    left.erase(left.begin(), end);
+    left = List(end, left.end());
     return taken;
   }
 
   /// As Python's `if` takes it.
-  bool is_true() const {
-    if (is_number()) return real() != 0;
-    if (is_string()) return !text().empty();
-    if (is(Type::dict)) return !dict().empty();
-    return is(Type::generator) || is(Type::object) || (has_items() && !items().empty());
-  }
+  bool is_true() const;
 
   std::string_view type_name() const {
-    constexpr std::string_view names[] = {"undefined", "None",  "bool",  "int",       "float",     "str",  "safe str",
-                                          "list",      "tuple", "range", "dict view", "generator", "dict", "object"};
+    static constexpr std::string_view names[] = {"undefined", "None",      "bool", "int",   "float",
+                                                 "str",       "safe str",  "list", "tuple", "range",
+                                                 "dict view", "generator", "dict", "object"};
     return names[static_cast<int>(type_)];
   }
 
@@ -167,9 +164,36 @@ class Value {
   std::shared_ptr<void> contents_;
 };
 
-inline Value tuple_of(Value first, Value second) { return {List{std::move(first), std::move(second)}, Type::tuple}; }
+struct Entry {
+  Value key;
+  Value value;
+};
 
-inline std::size_t length(const Value& value) {
+[[gnu::noinline]] inline Value::Value(Dict entries) : type_(Type::dict) {
+  spend(2 + 2 * entries.size());
+  for (const auto& [key, value] : entries) {
+    enclose(key);
+    enclose(value);
+  }
+  contents_ = std::make_shared<Dict>(std::move(entries));
+}
+
+[[gnu::noinline]] inline bool Value::is_true() const {
+  if (is_number()) return real() != 0;
+  if (is_string()) return !text().empty();
+  if (is(Type::dict)) return !dict().empty();
+  return is(Type::generator) || is(Type::object) || (has_items() && !items().empty());
+}
+
+/// Appends an item.
+[[gnu::noinline]] inline void add(List& list, Value item) { list.push_back(std::move(item)); }
+
+/// Appends an entry whose key is new.
+[[gnu::noinline]] inline void add(Dict& dict, Value key, Value value) {
+  dict.push_back({std::move(key), std::move(value)});
+}
+
+[[gnu::noinline]] inline std::size_t length(const Value& value) {
   if (!value.is_defined()) return 0;
   if (value.is_string()) return value.text().size();
   if (value.is(Type::dict)) return value.dict().size();
@@ -179,13 +203,13 @@ inline std::size_t length(const Value& value) {
 /// What a `for` loop over the value gives.
 [[gnu::noinline]] inline List iterate(const Value& value) {
   if (value.is(Type::generator)) return value.take(npos);
-  List items;
+  List items = value.has_items() ? value.items() : List();
   if (value.is_string()) {
-    for (const char32_t& character : value.text()) items.emplace_back(View(&character, 1));
+    for (const char32_t& character : value.text()) add(items, View(&character, 1));
   } else if (value.is(Type::dict)) {
-    for (const auto& entry : value.dict()) items.push_back(entry.first);
-  } else if (value.is_defined()) {
-    items = value.items();
+    for (const auto& entry : value.dict()) add(items, entry.key);
+  } else if (!value.has_items() && value.is_defined()) {
+    value.reject("a list");
   }
   spend(items.size());
   return items;

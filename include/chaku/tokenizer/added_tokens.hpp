@@ -28,13 +28,15 @@ struct AddedToken {
 class AddedTokens {
  public:
   /// The text is valid UTF-8 and not empty.
-  void add(AddedToken token) {
-    std::size_t node = 0;
-    for (const char byte : token.content) {
-      node = edges_.try_emplace(key(node, byte), edges_.size() + 1).first->second;
-    }
+  [[gnu::cold]] void add(AddedToken token) {
+    Node root;
+    Node* node = &root;
+    for (const char byte : token.content)
+      node =
+          &edges_.try_emplace(key(node->id, byte), Node{static_cast<std::uint32_t>(edges_.size() + 1)}).first->second;
     first_bytes_.set(static_cast<unsigned char>(token.content.front()));
-    ends_.insert_or_assign(node, std::move(token));
+    node->token = static_cast<int>(tokens_.size());
+    tokens_.push_back(std::move(token));
   }
 
   const AddedToken* longest_prefix(std::string_view text) const {
@@ -44,8 +46,8 @@ class AddedTokens {
     for (const char byte : text) {
       const auto edge = edges_.find(key(node, byte));
       if (edge == edges_.end()) break;
-      node = edge->second;
-      if (const auto end = ends_.find(node); end != ends_.end()) longest = &end->second;
+      node = edge->second.id;
+      if (edge->second.token >= 0) longest = &tokens_[edge->second.token];
     }
     return longest;
   }
@@ -73,11 +75,16 @@ class AddedTokens {
   }
 
  private:
+  struct Node {
+    std::uint32_t id = 0;
+    int token = -1;  // the one of `tokens_` that ends here
+  };
+
   static std::uint64_t key(std::uint64_t node, char byte) { return node << 8 | static_cast<unsigned char>(byte); }
 
   std::bitset<256> first_bytes_;
-  std::unordered_map<std::uint64_t, std::size_t> edges_;  // a trie, whose root is node 0
-  std::unordered_map<std::size_t, AddedToken> ends_;
+  std::unordered_map<std::uint64_t, Node> edges_;  // a trie, whose root is node 0
+  std::vector<AddedToken> tokens_;
 };
 
 }  // namespace chaku::detail

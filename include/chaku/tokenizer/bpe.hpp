@@ -7,7 +7,6 @@
 #include <queue>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -32,7 +31,7 @@ class Bpe {
 
   void add_piece(std::string_view content, Token id) { pieces_.insert_or_assign(std::string(content), id); }
 
-  std::optional<Token> find(std::string_view content) const {
+  [[gnu::noinline]] std::optional<Token> find(std::string_view content) const {
     const auto found = pieces_.find(content);
     return found == pieces_.end() ? std::nullopt : std::optional(found->second);
   }
@@ -59,11 +58,10 @@ class Bpe {
       const auto found = merges_.find(key(symbols[at].id, symbols[symbols[at].next].id));
       return found == merges_.end() ? nullptr : &found->second;
     };
-    using Candidate = std::tuple<int, int, Token>;  // rank, position, result
-    std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
+    std::priority_queue<Candidate> queue;
     const auto offer = [&](int at) {
       const Merge* merge = merge_at(at);
-      if (merge != nullptr && !is_barred(merge->result)) queue.emplace(merge->rank, at, merge->result);
+      if (merge != nullptr && !is_barred(merge->result)) queue.push({merge->rank, at, merge->result});
     };
     for (int at = 0; at < end; ++at) offer(at);
     while (!queue.empty()) {
@@ -88,6 +86,15 @@ class Bpe {
   struct Merge {
     int rank;
     Token result;
+  };
+  struct Candidate {
+    int rank, position;
+    Token result;
+
+    /// Whether it merges later.
+    bool operator<(const Candidate& other) const {
+      return rank != other.rank ? rank > other.rank : position > other.position;
+    }
   };
   struct Symbol {
     Token id;
@@ -115,7 +122,7 @@ class Bpe {
       if (const auto id = find(character)) {
         push(*id);
       } else if (byte_fallback &&
-                 std::all_of(character.begin(), character.end(), [&](char c) { return byte_token(c).has_value(); })) {
+                 std::count_if(character.begin(), character.end(), byte_token) == std::ssize(character)) {
         for (const char byte : character) push(*byte_token(byte));
       } else if (unknown && !(fuse_unknown && !symbols.empty() && symbols.back().id == *unknown)) {
         push(*unknown);

@@ -125,7 +125,7 @@ class TokenizerGguf {
   }
 
   [[gnu::cold]] bool has(std::string_view content) const {
-    return std::find(tokens_.begin(), tokens_.end(), content) != tokens_.end();
+    return std::count(tokens_.begin(), tokens_.end(), content) > 0;
   }
 
   /// Phi's added tokens take the white space after them, and Phi-4's that before them too. GGUF does not record this,
@@ -169,7 +169,7 @@ class TokenizerGguf {
 
   [[gnu::cold]] void read_named_tokens() {
     const auto name = [&](const char* variable, std::optional<Token> id) {
-      if (id) result_.named_tokens.emplace(variable, tokens_[*id]);
+      if (id) result_.named_tokens[variable] = tokens_[*id];
     };
     name("bos_token", result_.bos);
     name("eos_token", result_.eos);

@@ -22,14 +22,14 @@ class TokenizerJson {
   [[gnu::cold]] static Vocabulary read(const Json& json, const TokenizerConfig& config) {
     Vocabulary vocabulary;
     TokenizerJson reader(vocabulary);
-    const Json& model = json.at("model");
+    const Json& model = required(json, "model");
     reader.read_model_settings(model);
     reader.read_steps(field(json, "normalizer"), "normalizers", &TokenizerJson::read_normalizer);
     reader.read_steps(field(json, "pre_tokenizer"), "pretokenizers", &TokenizerJson::read_split);
     reader.check_kind();
     reader.read_steps(field(json, "decoder"), "decoders", &TokenizerJson::read_decoder);
     reader.read_tokens(json, config);
-    reader.read_merges(model.at("merges"));
+    reader.read_merges(required(model, "merges"));
     reader.read_steps(field(json, "post_processor"), "processors", &TokenizerJson::read_processor);
     return vocabulary;
   }
@@ -40,8 +40,8 @@ class TokenizerJson {
   /// `step` is null, one step, or a sequence that has its steps under the key `list`.
   [[gnu::cold]] void read_steps(const Json& step, const char* list, void (TokenizerJson::*read_step)(const Json&)) {
     if (step.is_null()) return;
-    if (string_in(step.at("type")) != "Sequence") return (this->*read_step)(step);
-    for (const Json& inner : step.at(list)) read_steps(inner, list, read_step);
+    if (string_in(required(step, "type")) != "Sequence") return (this->*read_step)(step);
+    for (const Json& inner : required(step, list)) read_steps(inner, list, read_step);
   }
 
   [[noreturn]] static void refuse(std::string_view setting, const Json& value) {
@@ -50,8 +50,8 @@ class TokenizerJson {
   }
 
   [[gnu::cold]] static bool replaces(const Json& step, std::string_view from, std::string_view to) {
-    return string_in(step.at("type")) == "Replace" && string_in(field(step.at("pattern"), "String")) == from &&
-           string_in(step.at("content")) == to;
+    return string_in(required(step, "type")) == "Replace" &&
+           string_in(field(required(step, "pattern"), "String")) == from && string_in(required(step, "content")) == to;
   }
 
   static Token id_of(const Json& id) {
@@ -64,20 +64,20 @@ class TokenizerJson {
   static const std::string& text_of(const Json& text) { return text.get_ref<const std::string&>(); }
 
   [[gnu::cold]] void read_model_settings(const Json& model) {
-    if (model.value("type", "BPE") != "BPE") refuse("model type", model.at("type"));
+    if (text_or(model, "type", "BPE") != "BPE") refuse("model type", required(model, "type"));
     for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
       const Json& value = field(model, key);
       if (!value.is_null() && value != 0 && value != Json("")) refuse(key, value);
     }
-    result_.bpe.ignore_merges = model.value("ignore_merges", false);
-    result_.bpe.byte_fallback = model.value("byte_fallback", false);
-    result_.bpe.fuse_unknown = model.value("fuse_unk", false);
+    result_.bpe.ignore_merges = flag(model, "ignore_merges");
+    result_.bpe.byte_fallback = flag(model, "byte_fallback");
+    result_.bpe.fuse_unknown = flag(model, "fuse_unk");
   }
 
   [[gnu::cold]] void read_normalizer(const Json& step) {
-    if (string_in(step.at("type")) == "NFC") {
+    if (string_in(required(step, "type")) == "NFC") {
       result_.nfc = true;
-    } else if (string_in(step.at("type")) == "Prepend" && text_of(step.at("prepend")) == space_mark &&
+    } else if (string_in(required(step, "type")) == "Prepend" && text_of(required(step, "prepend")) == space_mark &&
                result_.space_prefix == SpacePrefix::none) {
       result_.space_prefix = SpacePrefix::always;
     } else if (replaces(step, " ", space_mark)) {
@@ -89,36 +89,37 @@ class TokenizerJson {
 
   /// The encoder puts a space in front before it splits, and marks spaces last, so no other order is taken.
   [[gnu::cold]] void read_split(const Json& step) {
-    const std::string_view type = string_in(step.at("type"));
+    const std::string_view type = string_in(required(step, "type"));
     const std::string_view behavior = string_in(field(step, "behavior"));
     const bool is_first = result_.patterns.empty() && result_.space_prefix == SpacePrefix::none && !result_.byte_level;
     // Gemma's splits at spaces, of which its normalizer has left none.
     const bool splits_at_spaces =
-        type == "Split" && string_in(field(step.at("pattern"), "String")) == " " && !step.value("invert", false);
+        type == "Split" && string_in(field(required(step, "pattern"), "String")) == " " && !flag(step, "invert");
     if (splits_at_spaces && result_.marks_in_normalizer) return;
     if (metaspace_ || result_.marks_in_normalizer) refuse("pre_tokenizer", step);
-    const bool keeps_matches = behavior == "Isolated" || (behavior == "Removed" && step.value("invert", false));
-    if (type == "Split" && keeps_matches && step.at("pattern").contains("Regex")) {
-      result_.add_pattern(text_of(step.at("pattern").at("Regex")), behavior == "Isolated");
+    const bool keeps_matches = behavior == "Isolated" || (behavior == "Removed" && flag(step, "invert"));
+    if (type == "Split" && keeps_matches && has_key(required(step, "pattern"), "Regex")) {
+      result_.add_pattern(text_of(required(required(step, "pattern"), "Regex")), behavior == "Isolated");
     } else if (type == "Digits") {
-      result_.add_pattern(step.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+      result_.add_pattern(flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)");
     } else if (type == "Punctuation" && (behavior == "Isolated" || behavior == "Contiguous")) {
       result_.add_pattern(concat(R"([\p{P}!-/:-@\[-`{-~])", behavior == "Contiguous" ? "+" : ""));
-    } else if (type == "ByteLevel" && !result_.byte_level && (is_first || !step.value("add_prefix_space", true))) {
-      if (step.value("add_prefix_space", true)) result_.space_prefix = SpacePrefix::each;
-      if (step.value("use_regex", true)) result_.add_pattern(gpt2_pattern);
+    } else if (type == "ByteLevel" && !result_.byte_level && (is_first || !flag(step, "add_prefix_space", true))) {
+      if (flag(step, "add_prefix_space", true)) result_.space_prefix = SpacePrefix::each;
+      if (flag(step, "use_regex", true)) result_.add_pattern(gpt2_pattern);
       result_.byte_level = true;
-    } else if (type == "Metaspace" && is_first && text_of(step.at("replacement")) == space_mark) {
+    } else if (type == "Metaspace" && is_first && text_of(required(step, "replacement")) == space_mark) {
       metaspace_ = true;
       result_.space_prefix = prepend_scheme(step);
-      result_.cut_at_marks = step.value("split", true);
+      result_.cut_at_marks = flag(step, "split", true);
     } else {
       refuse("pre_tokenizer", step);
     }
   }
 
   [[gnu::cold]] static SpacePrefix prepend_scheme(const Json& step) {
-    const std::string scheme = step.value("add_prefix_space", true) ? step.value("prepend_scheme", "always") : "never";
+    const std::string scheme =
+        flag(step, "add_prefix_space", true) ? text_or(step, "prepend_scheme", "always") : "never";
     if (scheme == "always") return SpacePrefix::each;
     if (scheme == "first") return SpacePrefix::first;
     if (scheme != "never") refuse("prepend_scheme", scheme);
@@ -132,11 +133,11 @@ class TokenizerJson {
   }
 
   [[gnu::cold]] void read_decoder(const Json& step) {
-    const std::string_view type = string_in(step.at("type"));
+    const std::string_view type = string_in(required(step, "type"));
     if (result_.byte_level) {
       if (type != "ByteLevel") refuse("decoder", step);
-    } else if (type == "Strip" && string_in(step.at("content")) == " " && step.at("start") == 1 &&
-               step.at("stop") == 0) {
+    } else if (type == "Strip" && string_in(required(step, "content")) == " " && required(step, "start") == 1 &&
+               required(step, "stop") == 0) {
       result_.strip_first_space = true;
     } else if (type == "Metaspace") {
       result_.strip_first_space = prepend_scheme(step) != SpacePrefix::none;
@@ -148,7 +149,7 @@ class TokenizerJson {
   /// The added tokens of all the files, by id. As in transformers, one that tokenizer.json lacks gets the next free id.
   [[gnu::cold]] static std::map<std::int64_t, ListedToken> gather_added_tokens(const Json& json,
                                                                                const TokenizerConfig& config) {
-    const auto& pieces = json.at("model").at("vocab").get_ref<const Json::object_t&>();
+    const auto& pieces = required(required(json, "model"), "vocab").get_ref<const Json::object_t&>();
     std::map<std::int64_t, ListedToken> tokens;
     std::map<std::string, Token> ids;
     Token next = 0;
@@ -156,14 +157,14 @@ class TokenizerJson {
     const auto add = [&](ListedToken listed, Token id) {
       listed.token.id = ids[listed.token.content] = id;
       next = std::max(next, id + 1);
-      tokens.insert_or_assign(id, std::move(listed));
+      tokens[id] = std::move(listed);
     };
     const auto add_by_content = [&](const ListedToken& listed) {
       const std::string& content = listed.token.content;
       if (content.empty()) return;
       add(listed, ids.contains(content) ? ids[content] : pieces.contains(content) ? id_of(pieces.at(content)) : next);
     };
-    for (const Json& token : field(json, "added_tokens")) add(ListedToken::read(token), id_of(token.at("id")));
+    for (const Json& token : field(json, "added_tokens")) add(ListedToken::read(token), id_of(required(token, "id")));
     for (const auto& listed : config.added_tokens) add_by_content(listed.second);
     for (ListedToken listed : config.special_tokens) {
       // To be named does not make a word of the vocabulary a control token, which would be lost from every text.
@@ -174,8 +175,8 @@ class TokenizerJson {
   }
 
   [[gnu::cold]] void read_tokens(const Json& json, const TokenizerConfig& config) {
-    const Json& model = json.at("model");
-    const auto& pieces = model.at("vocab").get_ref<const Json::object_t&>();
+    const Json& model = required(json, "model");
+    const auto& pieces = required(model, "vocab").get_ref<const Json::object_t&>();
     const std::string_view bos = config.content_of("bos_token");
     const std::string_view eos = config.content_of("eos_token");
     result_.has_html_tags = pieces.contains(sign_of_html);
@@ -201,7 +202,7 @@ class TokenizerJson {
     result_.eos = result_.find(eos);
   }
 
-  void read_merges(const Json& merges) {
+  [[gnu::cold]] void read_merges(const Json& merges) {
     int rank = 0;
     for (const Json& merge : merges.get_ref<const Json::array_t&>()) {
       if (merge.is_string()) {
@@ -215,21 +216,22 @@ class TokenizerJson {
   /// As in transformers, this step says whether a text gets a BOS and an EOS, and tokenizer_config.json's
   /// `add_bos_token` and `add_eos_token` do not.
   [[gnu::cold]] void read_processor(const Json& step) {
-    if (string_in(step.at("type")) == "ByteLevel") return;  // it changes offsets, and no token
-    if (string_in(step.at("type")) != "TemplateProcessing") refuse("post_processor", step.at("type"));
-    const auto& items = step.at("single").get_ref<const Json::array_t&>();
+    if (string_in(required(step, "type")) == "ByteLevel") return;  // it changes offsets, and no token
+    if (string_in(required(step, "type")) != "TemplateProcessing") refuse("post_processor", required(step, "type"));
+    const auto& items = required(step, "single").get_ref<const Json::array_t&>();
     const auto token_of = [&](const Json& item) {
-      if (!item.contains("SpecialToken")) refuse("post_processor", step.at("single"));
-      const Json& ids = step.at("special_tokens").at(text_of(item.at("SpecialToken").at("id"))).at("ids");
+      if (!has_key(item, "SpecialToken")) refuse("post_processor", required(step, "single"));
+      const Json& tokens = required(step, "special_tokens");
+      const std::string& name = text_of(required(required(item, "SpecialToken"), "id"));
+      const Json& ids = required(required(tokens, name), "ids");
       if (ids.size() != 1 || id_of(ids.at(0)) >= std::ssize(result_.entries)) refuse("post_processor's token", ids);
       return id_of(ids.at(0));
     };
-    const auto text =
-        std::find_if(items.begin(), items.end(), [](const Json& item) { return item.contains("Sequence"); });
-    const auto before = text - items.begin();
-    const auto after = items.end() - text - 1;
+    std::ptrdiff_t before = 0;
+    while (before < std::ssize(items) && !has_key(items[before], "Sequence")) ++before;
+    const std::ptrdiff_t after = std::ssize(items) - before - 1;
     if (after < 0 || before > (result_.add_bos ? 0 : 1) || after > (result_.appended ? 0 : 1)) {
-      refuse("post_processor", step.at("single"));
+      refuse("post_processor", required(step, "single"));
     }
     if (before == 1) {
       result_.bos = token_of(items.front());

@@ -32,10 +32,11 @@ CHAKU_INLINE std::string detail::StopFilter::push(std::string_view text, bool la
 
 CHAKU_INLINE std::size_t detail::StopFilter::possible_stop() const {
   std::size_t at = 0;
-  const auto begins_here = [&](const std::string& stop) {
-    return stop.starts_with(std::string_view(held_).substr(at));
-  };
-  while (at < held_.size() && std::ranges::none_of(stop_, begins_here)) ++at;
+  for (; at < held_.size(); ++at) {
+    for (const std::string& stop : stop_) {
+      if (stop.starts_with(std::string_view(held_).substr(at))) return at;
+    }
+  }
   return at;
 }
 
@@ -43,16 +44,16 @@ CHAKU_INLINE TextStream::TextStream(std::shared_ptr<const detail::Vocabulary> vo
                                     std::span<const Token> before)
     : vocabulary_(std::move(vocabulary)), special_(options.special), filter_(std::move(options.stop)) {
   const auto& entries = vocabulary_->entries;
-  strip_space_ = vocabulary_->strip_first_space && std::ranges::all_of(before, [&](Token token) {
-                   return token >= 0 && token < std::ssize(entries) && entries[token].control && !special_;
-                 });
+  strip_space_ = vocabulary_->strip_first_space;
+  for (std::size_t i = 0; strip_space_ && i < before.size(); ++i)
+    strip_space_ = before[i] >= 0 && before[i] < std::ssize(entries) && entries[before[i]].control && !special_;
 }
 
 CHAKU_INLINE std::string TextStream::push(Token token) {
   const detail::Vocabulary::Entry& entry = vocabulary_->at(token);
   if (stopped()) return {};
   if (entry.control && !special_) {
-    if (std::ranges::count(filter_.strings(), entry.bytes) == 0) return {};
+    if (std::count(filter_.strings().begin(), filter_.strings().end(), entry.bytes) == 0) return {};
     std::string rest = finish();
     has_stop_token_ = true;
     return rest;

@@ -16,6 +16,18 @@
 
 namespace chaku::detail {
 
+// The JSON library's own accessors are templates, which would be compiled again for each length of a literal key.
+[[gnu::noinline]] inline const Json& required(const Json& object, std::string_view key) {
+  return object.at(std::string(key));
+}
+[[gnu::noinline]] inline bool has_key(const Json& object, const char* key) { return object.find(key) != object.end(); }
+[[gnu::noinline]] inline bool flag(const Json& object, const char* key, bool absent = false) {
+  return object.value(key, absent);
+}
+[[gnu::noinline]] inline std::string text_or(const Json& object, const char* key, const char* absent) {
+  return object.value(key, absent);
+}
+
 /// An added token as a folder's files describe it.
 struct ListedToken {
   AddedToken token;
@@ -25,12 +37,12 @@ struct ListedToken {
   /// `json` is a text, or an object with the fields of the `tokenizers` package's `AddedToken`.
   [[gnu::cold]] static ListedToken read(const Json& json) {
     if (!json.is_object()) return {{.content = json.get<std::string>()}};
-    return {{.content = json.at("content").get<std::string>(),
-             .control = json.value("special", false),
-             .lstrip = json.value("lstrip", false),
-             .rstrip = json.value("rstrip", false)},
-            json.value("normalized", false),
-            json.value("single_word", false)};
+    return {{.content = required(json, "content").get<std::string>(),
+             .control = flag(json, "special"),
+             .lstrip = flag(json, "lstrip"),
+             .rstrip = flag(json, "rstrip")},
+            flag(json, "normalized"),
+            flag(json, "single_word")};
   }
 };
 
@@ -69,6 +81,8 @@ class TokenizerConfig {
   static constexpr std::array<std::string_view, 7> usual_names{"bos_token", "eos_token", "unk_token", "sep_token",
                                                                "pad_token", "cls_token", "mask_token"};
 
+  static bool is_usual(std::string_view name) { return std::count(usual_names.begin(), usual_names.end(), name) > 0; }
+
   [[gnu::cold]] void read_config(const Json& json) {
     read_special_tokens(json);
     read_templates(json);
@@ -81,7 +95,7 @@ class TokenizerConfig {
       if (error != std::errc() || end != key.data() + key.size()) {
         fail(ErrorCode::bad_file, "the key ", in_quotes(key), " of added_tokens_decoder is not a token id");
       }
-      added_tokens.insert_or_assign(id, ListedToken::read(token));
+      added_tokens[id] = ListedToken::read(token);
     }
   }
 
@@ -89,15 +103,15 @@ class TokenizerConfig {
     for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
       if (key == "additional_special_tokens" || key == "extra_special_tokens" ||
           key == "model_specific_special_tokens") {
-        for (const auto& item : value.items()) {
+        for (auto item = value.begin(); item != value.end(); ++item) {
           if (value.is_object()) {
-            name_token(item.key(), item.value());
+            name_token(item.key(), *item);
           } else {
-            extra_.push_back(ListedToken::read(item.value()));
+            const ListedToken listed = ListedToken::read(*item);
+            extra_.push_back(listed);
           }
         }
-      } else if (std::find(usual_names.begin(), usual_names.end(), key) != usual_names.end() ||
-                 (key.ends_with("_token") && (value.is_string() || value.contains("content")))) {
+      } else if (is_usual(key) || (key.ends_with("_token") && (value.is_string() || has_key(value, "content")))) {
         name_token(key, value);
       }
     }
@@ -105,17 +119,20 @@ class TokenizerConfig {
 
   [[gnu::cold]] void name_token(const std::string& name, const Json& token) {
     named_.erase(name);
-    if (token.is_string() || token.is_object()) named_.emplace(name, ListedToken::read(token));
+    if (token.is_string() || token.is_object()) named_[name] = ListedToken::read(token);
   }
 
   /// In the order in which transformers gives ids to those that have none.
   [[gnu::cold]] void list_special_tokens() {
-    for (const auto& [name, listed] : named_) named_tokens.emplace(name, listed.token.content);
     for (const std::string_view name : usual_names) {
-      if (auto node = named_.extract(std::string(name))) special_tokens.push_back(std::move(node.mapped()));
+      if (const auto found = named_.find(std::string(name)); found != named_.end())
+        special_tokens.push_back(found->second);
     }
-    for (const auto& other : named_) special_tokens.push_back(other.second);
-    special_tokens.insert(special_tokens.end(), extra_.begin(), extra_.end());
+    for (const auto& [name, listed] : named_) {
+      named_tokens[name] = listed.token.content;
+      if (!is_usual(name)) special_tokens.push_back(listed);
+    }
+    for (const ListedToken& listed : extra_) special_tokens.push_back(listed);
   }
 
   [[gnu::cold]] void read_added_tokens(const Json& json) {
@@ -125,20 +142,19 @@ class TokenizerConfig {
     for (const auto& [content, id] : json.get_ref<const Json::object_t&>()) {
       const bool is_special = special.contains(content);
       if (!id.is_number_unsigned()) fail(ErrorCode::bad_file, "the id of ", in_quotes(content), " is not a token id");
-      added_tokens.insert_or_assign(id.get<std::int64_t>(),
-                                    ListedToken{{.content = content, .control = is_special}, !is_special});
+      added_tokens[id.get<std::int64_t>()] = {{.content = content, .control = is_special}, !is_special};
     }
   }
 
   /// One template, a list of named ones, or an object that maps names to them.
   [[gnu::cold]] void read_templates(const Json& json) {
     const Json& templates = field(json, "chat_template");
-    if (templates.is_string()) return static_cast<void>(templates.get_to(chat_template));
-    for (const auto& item : templates.items()) {
-      const std::string_view name = templates.is_object() ? item.key() : string_in(item.value().at("name"));
-      const Json& source = templates.is_object() ? item.value() : item.value().at("template");
-      if (name == "default") source.get_to(chat_template);
-      if (name == "tool_use") source.get_to(tool_template);
+    if (templates.is_string()) return static_cast<void>(chat_template = string_in(templates));
+    for (auto item = templates.begin(); item != templates.end(); ++item) {
+      const std::string_view name = templates.is_object() ? item.key() : string_in(required(*item, "name"));
+      const Json& source = templates.is_object() ? *item : required(*item, "template");
+      if (name == "default") chat_template = source.get<std::string>();
+      if (name == "tool_use") tool_template = source.get<std::string>();
     }
   }
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <iterator>
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "chaku/base/concat.hpp"
 #include "chaku/jinja/template.hpp"
@@ -51,8 +52,9 @@ inline constexpr NamedFormat named_formats[] = {
 /// `format` is one of those. Each is parsed once, as every `ChatFormat` compares its template with them.
 [[gnu::cold]] inline std::shared_ptr<const jinja::Template> template_of(const NamedFormat& format) {
   static const auto templates = [] {
-    std::vector<std::shared_ptr<const jinja::Template>> all;
-    for (const NamedFormat& each : named_formats) all.push_back(std::make_shared<const jinja::Template>(each.source()));
+    std::array<std::shared_ptr<const jinja::Template>, std::size(named_formats)> all;
+    for (std::size_t i = 0; i < all.size(); ++i)
+      all[i] = std::make_shared<const jinja::Template>(named_formats[i].source());
     return all;
   }();
   return templates[&format - std::begin(named_formats)];

@@ -46,15 +46,17 @@ class ChatPrompt {
 
   /// How many bytes at the front are the same in both, and markup in both or in neither.
   std::size_t shared_size(const ChatPrompt& other) const {
-    std::size_t size = std::ranges::mismatch(text_, other.text_).in1 - text_.begin();
-    const auto [own, others] = std::ranges::mismatch(plain_, other.plain_);
+    std::size_t size =
+        std::mismatch(text_.begin(), text_.end(), other.text_.begin(), other.text_.end()).first - text_.begin();
+    const auto [own, others] = std::mismatch(plain_.begin(), plain_.end(), other.plain_.begin(), other.plain_.end());
     if (own != plain_.end()) size = std::min(size, own->begin);
     if (others != other.plain_.end()) size = std::min(size, others->begin);
     return size;
   }
 
   bool is_markup(std::size_t begin, std::size_t end) const {
-    const auto next = std::ranges::upper_bound(plain_, begin, {}, &Range::end);
+    const auto next =
+        std::partition_point(plain_.begin(), plain_.end(), [&](const Range& range) { return range.end <= begin; });
     return next == plain_.end() || next->begin >= end;
   }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <string_view>
 #include <utility>
@@ -19,11 +18,12 @@ class EncodedPrompt {
 
   /// `bos` is as for `Encoder::encode`, and must be what it was for `earlier`.
   EncodedPrompt(ChatPrompt prompt, const Vocabulary& vocabulary, bool bos, const EncodedPrompt& earlier)
-      : prompt_(std::move(prompt)) {
+      : prompt_(std::move(prompt)), tokens_(earlier.tokens_), cuts_(earlier.cuts_) {
     // The last cut before the first difference is not safe: its token may be the one that has changed.
-    const auto shared = std::ranges::lower_bound(earlier.cuts_, prompt_.shared_size(earlier.prompt_), {}, &Cut::byte);
-    if (shared - earlier.cuts_.begin() > 1) cuts_.assign(earlier.cuts_.begin(), shared - 1);
-    tokens_.assign(earlier.tokens_.begin(), earlier.tokens_.begin() + static_cast<std::ptrdiff_t>(cuts_.back().token));
+    const std::size_t shared = prompt_.shared_size(earlier.prompt_);
+    while (cuts_.size() > 1 && cuts_.back().byte >= shared) cuts_.pop_back();
+    if (cuts_.size() > 1) cuts_.pop_back();
+    tokens_.resize(cuts_.back().token);
 
     const std::size_t start = cuts_.back().byte;
     const auto accept = [&](const AddedToken& token, std::size_t offset) {

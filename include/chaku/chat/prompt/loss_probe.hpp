@@ -25,9 +25,9 @@ class LossProbe {
 
   [[gnu::cold]] jinja::Value tag_tools(const jinja::Value& tools) {
     if (!tools.is_true()) return tools;
-    jinja::List tagged = tools.items();
-    for (jinja::Value& tool : tagged) tool = tag_name(tool);
-    return tagged;
+    jinja::List list = tools.items();
+    for (jinja::Value& tool : list) tool = tag_name(tool);
+    return list;
   }
 
   bool finds_all(const jinja::Text& output) const {
@@ -45,17 +45,20 @@ class LossProbe {
  private:
   static constexpr std::string_view opening = "~^~";  // no escaping, and no change of case, touches a tag
 
-  jinja::Text next_tag() { return jinja::to_text(concat(opening, tags_++, '~')); }
+  /// The string with the next tag after it.
+  [[gnu::cold]] jinja::Value tagged(const jinja::Value& string) {
+    return string.text() + jinja::to_text(concat(opening, tags_++, '~'));
+  }
 
   [[gnu::cold]] jinja::Value tag_content(const jinja::Value& content) {
-    if (content.is_string()) return content.text() + next_tag();
+    if (content.is_string()) return tagged(content);
     jinja::List parts = content.items();
-    for (jinja::Value& part : parts) part = with(part, U"text", member(part, U"text").text() + next_tag());
+    for (jinja::Value& part : parts) part = with(part, U"text", tagged(member(part, U"text")));
     return parts;
   }
 
   [[gnu::cold]] jinja::Value tag_name(const jinja::Value& entry) {
-    return with_in_function(entry, U"name", jinja::str(member(function_of(entry), U"name")) + next_tag());
+    return with_in_function(entry, U"name", tagged(jinja::str(member(function_of(entry), U"name"))));
   }
 
   [[gnu::cold]] jinja::Value tag_call(const jinja::Value& call) {
@@ -65,14 +68,12 @@ class LossProbe {
     jinja::Value named = is_named_by_id ? call : tag_name(call);
     const jinja::Value arguments = read_arguments(arguments_of(call));
     if (!arguments.is_true()) return named;
-    if (arguments.is_string()) return with_in_function(named, U"arguments", arguments.text() + next_tag());
+    if (arguments.is_string()) return with_in_function(named, U"arguments", tagged(arguments));
     // The tag joins the first string among the values, or else is one more.
-    const auto text =
-        std::ranges::find_if(arguments.dict(), [](const auto& entry) { return entry.second.is_string(); });
-    return with_in_function(named, U"arguments",
-                            text == arguments.dict().end()
-                                ? with(arguments, U"~", next_tag())
-                                : with(arguments, text->first.text(), text->second.text() + next_tag()));
+    for (const auto& [key, value] : arguments.dict()) {
+      if (value.is_string()) return with_in_function(named, U"arguments", with(arguments, key.text(), tagged(value)));
+    }
+    return with_in_function(named, U"arguments", with(arguments, U"~", tagged(U"")));
   }
 
   std::size_t tags_ = 0;

@@ -1,39 +1,38 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "chaku/base/hash.hpp"
 #include "chaku/chat/prompt/template_message.hpp"
 #include "chaku/chat/reply/call_parser.hpp"
+#include "chaku/jinja/methods.hpp"
 
 // Other forms of a conversation, for a template that refuses it or drops a part of it. None drops any text.
 namespace chaku::detail {
 
-/// Arguments as dicts, which most templates want. Those that are no JSON object stay text.
-[[gnu::cold]] inline jinja::List with_parsed_arguments(const jinja::List& messages) {
-  return with_each_call(messages, [](const jinja::Value& call) {
-    return with_in_function(call, U"arguments", read_arguments(arguments_of(call)));
+/// Each call with its arguments passed through `change`.
+[[gnu::cold]] inline jinja::List with_arguments(const jinja::List& messages,
+                                                jinja::Value (*change)(const jinja::Value&)) {
+  return with_each_call(messages, [&](const jinja::Value& call) {
+    return with_in_function(call, U"arguments", change(arguments_of(call)));
   });
 }
 
-/// Arguments as JSON text, which some templates want.
-[[gnu::cold]] inline jinja::List with_text_arguments(const jinja::List& messages) {
-  return with_each_call(messages, [](const jinja::Value& call) {
-    return with_in_function(call, U"arguments", jinja::to_text(arguments_as_text(arguments_of(call))));
-  });
+/// Arguments as JSON text, which some templates want. Most want `read_arguments`.
+[[gnu::cold]] inline jinja::Value text_arguments(const jinja::Value& given) {
+  return jinja::to_text(arguments_as_text(given));
 }
 
-/// Arguments as dicts without fail: text that is no JSON object is a dict's one value.
-[[gnu::cold]] inline jinja::List with_dict_arguments(const jinja::List& messages) {
-  return with_each_call(messages, [](const jinja::Value& call) {
-    const jinja::Value parsed = read_arguments(arguments_of(call));
-    return with_in_function(call, U"arguments", parsed.is_string() ? jinja::Dict{{U"arguments", parsed}} : parsed);
-  });
+/// Arguments as a dict without fail: text that is no JSON object is a dict's one value.
+[[gnu::cold]] inline jinja::Value dict_arguments(const jinja::Value& given) {
+  const jinja::Value parsed = read_arguments(given);
+  return parsed.is_string() ? jinja::Dict{{U"arguments", parsed}} : parsed;
 }
 
 /// Each content is a string, and an empty one in place of none.
@@ -48,16 +47,17 @@ namespace chaku::detail {
 [[gnu::cold]] inline jinja::List with_content_parts(jinja::List messages) {
   for (jinja::Value& message : messages) {
     const jinja::Value part = jinja::Dict{{U"type", U"text"}, {U"text", content_of(message)}};
-    message = with(message, U"content", jinja::List(1, part));
+    message = with(message, U"content", jinja::List{part});
   }
   return messages;
 }
 
 /// The new id of the conversation's call number `index`: the dialect's, or else nine letters and digits.
-inline jinja::Text new_call_id(Dialect::CallId own, const std::string& id, const std::string& name, std::size_t index) {
+[[gnu::cold]] inline jinja::Text new_call_id(Dialect::CallId own, const std::string& id, const std::string& name,
+                                             std::size_t index) {
   if (own != nullptr) return jinja::to_text(own(name, index));
   jinja::Text text = jinja::to_text(id);
-  if (id.size() == 9 && text.size() == 9 && std::ranges::all_of(text, jinja::is_alphanumeric)) return text;
+  if (id.size() == 9 && text.size() == 9 && *jinja::classify("isalnum", text)) return text;
   return jinja::to_text(tool_call_id(hash(std::as_bytes(std::span(id)), id.empty() ? index : 0)));
 }
 
@@ -71,16 +71,18 @@ inline jinja::Text new_call_id(Dialect::CallId own, const std::string& id, const
     const std::size_t position = list.size();
     list.push_back(message);
     if (!has_calls(message)) continue;
-    const auto end = std::find_if(next, messages.end(), [](const auto& one) { return !has_role(one, U"tool"); });
-    std::multimap<std::string, jinja::Value> results;  // by id, and then in their order
-    for (; next != end; ++next) results.emplace(text_member(*next, U"tool_call_id"), *next);
+    std::vector<std::string> ids;
+    while (next + std::ssize(ids) != messages.end() && has_role(next[std::ssize(ids)], U"tool"))
+      ids.push_back(text_member(next[std::ssize(ids)], U"tool_call_id"));
+    std::multimap<std::string_view, jinja::Value> results;  // by id, and then in their order
+    for (const std::string& id : ids) results.emplace(id, *next++);
     jinja::List calls = calls_of(message);
     for (jinja::Value& call : calls) {
       const std::string id = text_member(call, U"id");
       const std::string name = text_member(function_of(call), U"name");
       const jinja::Value new_id = new_call_id(own_id, id, name, index++);
       call = with(call, U"id", new_id);
-      const auto result = results.lower_bound(results.contains(id) ? id : "");
+      const auto result = results.lower_bound(results.contains(id) ? std::string_view(id) : "");
       if (result == results.end() || (result->first != id && !result->first.empty())) continue;
       list.push_back(with(with(result->second, U"tool_call_id", new_id), U"name", jinja::to_text(name)));
       results.erase(result);
@@ -109,7 +111,7 @@ inline jinja::Text new_call_id(Dialect::CallId own, const std::string& id, const
     jinja::Value message = *next++;
     if (!has_calls(message)) list.push_back(message);
     for (const jinja::Value& call : calls_of(message)) {
-      list.push_back(with(message, U"tool_calls", jinja::List(1, call)));
+      list.push_back(with(message, U"tool_calls", jinja::List{call}));
       message = new_message("assistant", {});  // the content and the reasoning go with the first call
       if (next != messages.end() && text_member(*next, U"tool_call_id") == text_member(call, U"id"))
         list.push_back(*next++);
@@ -120,8 +122,8 @@ inline jinja::Text new_call_id(Dialect::CallId own, const std::string& id, const
 
 /// Makes one message of each run in which `belong_together` holds of all neighbours. It is the run's last, with all the
 /// contents and blank lines between them.
-template <class Predicate>
-jinja::List with_runs_joined(const jinja::List& messages, const Predicate& belong_together) {
+[[gnu::cold]] inline jinja::List with_runs_joined(std::span<const jinja::Value> messages,
+                                                  bool (*belong_together)(const jinja::Value&, const jinja::Value&)) {
   jinja::List list;
   jinja::Text earlier;
   for (std::size_t i = 0; i < messages.size(); ++i) {
@@ -137,7 +139,7 @@ jinja::List with_runs_joined(const jinja::List& messages, const Predicate& belon
 }
 
 /// Each system message is the start of the user's message after it, or else a user's message itself.
-[[gnu::cold]] inline jinja::List with_system_as_user(const jinja::List& messages) {
+[[gnu::cold]] inline jinja::List with_system_as_user(std::span<const jinja::Value> messages) {
   const auto opens = [](const jinja::Value& first, const jinja::Value& second) {
     return has_role(first, U"system") && (has_role(second, U"system") || has_role(second, U"user"));
   };
@@ -145,18 +147,24 @@ jinja::List with_runs_joined(const jinja::List& messages, const Predicate& belon
 }
 
 /// The system messages in front are one, and any later one is the user's.
-[[gnu::cold]] inline jinja::List with_one_system_message(const jinja::List& messages) {
-  const auto end = std::ranges::find_if(messages, [](const jinja::Value& one) { return !has_role(one, U"system"); });
-  jinja::List list = with_runs_joined({messages.begin(), end}, [](const auto&, const auto&) { return true; });
-  for (const jinja::Value& message : with_system_as_user({end, messages.end()})) list.push_back(message);
+[[gnu::cold]] inline jinja::List with_one_system_message(std::span<const jinja::Value> messages) {
+  std::size_t count = 0;
+  while (count < messages.size() && has_role(messages[count], U"system")) ++count;
+  jinja::List list =
+      with_runs_joined(messages.first(count), [](const jinja::Value&, const jinja::Value&) { return true; });
+  for (const jinja::Value& message : with_system_as_user(messages.subspan(count))) list.push_back(message);
   return list;
 }
 
+inline bool is_answer(const jinja::Value& message) { return has_role(message, U"assistant") && !has_calls(message); }
+
 /// Neighbouring messages of the user, or answers of the assistant, are one. An empty answer goes.
-[[gnu::cold]] inline jinja::List with_neighbours_joined(jinja::List messages) {
-  const auto is_answer = [](const jinja::Value& one) { return has_role(one, U"assistant") && !has_calls(one); };
-  std::erase_if(messages, [&](const jinja::Value& one) { return is_answer(one) && is_blank(content_of(one)); });
-  return with_runs_joined(messages, [&](const jinja::Value& first, const jinja::Value& second) {
+[[gnu::cold]] inline jinja::List with_neighbours_joined(const jinja::List& messages) {
+  jinja::List kept;
+  for (const jinja::Value& message : messages) {
+    if (!is_answer(message) || !is_blank(content_of(message))) kept.push_back(message);
+  }
+  return with_runs_joined(kept, [](const jinja::Value& first, const jinja::Value& second) {
     return (is_answer(first) && is_answer(second)) || (has_role(first, U"user") && has_role(second, U"user"));
   });
 }

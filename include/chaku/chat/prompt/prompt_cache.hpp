@@ -24,22 +24,22 @@ struct PromptCache {
   PromptOptions options{};
 
   /// The output for `next`. If that is `messages` and one more turn, only the head and the end are rendered.
-  std::optional<jinja::Text> extended(std::span<const Message> next, const PromptOptions& next_options,
-                                      const Render& render) const {
+  [[gnu::cold]] std::optional<jinja::Text> extended(std::span<const Message> next, const PromptOptions& next_options,
+                                                    const Render& render) const {
     const bool adds_a_turn = text && messages.size() > TurnwiseCheck::head + 2 && next.size() == messages.size() + 2 &&
                              next_options.think == options.think && next_options.variables == options.variables &&
-                             std::ranges::equal(messages, next.first(messages.size()));
+                             std::equal(messages.begin(), messages.end(), next.begin());
     if (!adds_a_turn) return render(next);
     const std::size_t head = TurnwiseCheck::head + (messages.size() - 1 - TurnwiseCheck::head) % 2;  // of whole turns
-    std::vector<Message> window(next.begin(), next.begin() + static_cast<std::ptrdiff_t>(head));
-    window.insert(window.end(), next.end() - 3, next.end());
+    const std::vector<Message> window = copy_messages(next.first(head), next.last(3));
     const auto before = render(std::span(window).first(head + 1));
     const auto after = render(window);
     if (!before || !after) return std::nullopt;
     // They differ only after the head, so what follows in `before` is also the end of `text`.
-    const auto [old_end, new_end] = std::ranges::mismatch(*before, *after);
-    jinja::Text whole(text->begin(), text->end() - (before->end() - old_end));
-    whole.append(new_end, after->end());
+    const auto shared = static_cast<std::size_t>(
+        std::mismatch(before->begin(), before->end(), after->begin(), after->end()).first - before->begin());
+    jinja::Text whole(jinja::View(*text).substr(0, text->size() - (before->size() - shared)));
+    whole += jinja::View(*after).substr(shared);
     return whole;
   }
 };

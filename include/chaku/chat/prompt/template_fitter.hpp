@@ -4,11 +4,9 @@
 #include <cstddef>
 #include <ctime>
 #include <exception>
-#include <functional>
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "chaku/chat/prompt/loss_probe.hpp"
 #include "chaku/chat/prompt/message_rewrites.hpp"
@@ -27,7 +25,7 @@ inline bool reads_thinking(const jinja::Template& source) {
 class TemplateFitter {
  public:
   /// `variables` has all but the messages, and `spent` is as for `Template::render`.
-  TemplateFitter(const jinja::Template& source, jinja::Dict variables, std::time_t now, std::size_t spent)
+  [[gnu::cold]] TemplateFitter(const jinja::Template& source, jinja::Dict variables, std::time_t now, std::size_t spent)
       : source_(source), variables_(std::move(variables)), tools_(variable(U"tools")), now_(now), spent_(spent) {
     const jinja::Value* const think = jinja::lookup(variables_, U"enable_thinking");
     if (think != nullptr && jinja::lookup(variables_, U"thinking") == nullptr && reads_thinking(source))
@@ -52,61 +50,107 @@ class TemplateFitter {
     if (auto text = fit(messages)) return std::move(*text);
     // No form helps. So either the template refuses every conversation, or it does not even write a user's message.
     first_error_ = nullptr;
-    for (const Rewrite& rewrite : field_forms()) {
-      if (auto text = render(rewrite(messages), tools_)) return std::move(*text);
+    for (const Form form : field_forms) {
+      if (!may_help(form)) continue;
+      if (auto text = render(rewritten(messages, form), tools_)) return std::move(*text);
     }
     std::rethrow_exception(first_error_);
   }
 
  private:
   using List = jinja::List;
-  using Rewrite = std::function<List(const List&)>;
-  using Forms = std::vector<Rewrite>;  // of one aspect of a conversation, with the least change first
+
+  /// A way to rewrite a conversation; see `rewritten`.
+  enum Form {
+    unchanged,
+    paired,
+    paired_single,
+    paired_content_first,
+    paired_single_content_first,
+    calls_as_text,
+    all_as_text,
+    one_system_message,
+    system_as_user,
+    neighbours_joined,
+    alternating_turns,
+    transcript,
+    parsed,
+    parsed_with_text,
+    unparsed,
+    unparsed_with_text,
+    dicts_with_text,
+    parsed_with_parts,
+  };
+
+  // The forms of each aspect of a conversation, with the least change first.
+  using Forms = std::span<const Form>;
+  static constexpr Form call_forms[] = {
+      unchanged, paired, paired_single, paired_content_first, paired_single_content_first, calls_as_text, all_as_text};
+  static constexpr Form text_call_forms[] = {all_as_text};
+  static constexpr Form system_forms[] = {unchanged, one_system_message, system_as_user};
+  static constexpr Form turn_forms[] = {unchanged, neighbours_joined, alternating_turns};
+  static constexpr Form transcript_forms[] = {transcript};
+  static constexpr Form field_forms[] = {parsed,          parsed_with_text, unparsed, unparsed_with_text,
+                                         dicts_with_text, parsed_with_parts};
 
   /// A conversation on its way through the rewrites.
   struct Draft {
     const List& messages;
     const jinja::Value& tools;
+    std::span<const Forms> aspects;
     LossProbe probe{};
     jinja::Value tagged_tools = probe.tag_tools(tools);
-    std::vector<const Rewrite*> rewrites{};  // those chosen so far
+    Form chosen[4]{};  // for each aspect
   };
 
-  static List unchanged(const List& messages) { return messages; }
-  static List all_as_text(const List& messages) {
-    return with_results_as_user(with_calls_as_text(with_paired_results(messages)));
+  [[gnu::cold]] bool may_help(Form form) const {
+    if (form >= paired && form <= paired_single_content_first) return source_.spells("tool_calls");
+    return form != parsed_with_parts || source_.spells("['text']") || source_.spells("[\"text\"]") ||
+           source_.spells(".text");
   }
 
-  [[gnu::cold]] Forms call_forms() const {
-    // Some templates ask for calls, and write results, but leave earlier calls to the content.
-    const Dialect dialect = dialect_of(source_.source());
-    const CallForm* const form = dialect.calls_in_content != nullptr ? dialect.calls_in_content : &fallback_calls;
-    const char* const role = source_.spells("== 'tool_response'") ? "tool_response" : "tool";
-    Forms forms{unchanged};
-    if (source_.spells("tool_calls")) {
-      const auto pair = [id = dialect.call_id](const List& list) { return with_paired_results(list, id); };
-      forms.insert(forms.end(),
-                   {pair, [=](const List& list) { return with_single_calls(pair(list)); },
-                    [=](const List& list) { return with_content_before_calls(pair(list)); },
-                    [=](const List& list) { return with_single_calls(with_content_before_calls(pair(list))); }});
+  [[gnu::cold]] List rewritten(const List& list, Form form) const {
+    switch (form) {
+      case unchanged:
+        return list;
+      case paired:
+        return with_paired_results(list, dialect_of(source_.source()).call_id);
+      case paired_single:
+        return with_single_calls(rewritten(list, paired));
+      case paired_content_first:
+        return with_content_before_calls(rewritten(list, paired));
+      case paired_single_content_first:
+        return with_single_calls(rewritten(list, paired_content_first));
+      case calls_as_text: {
+        // Some templates ask for calls, and write results, but leave earlier calls to the content.
+        const CallForm* const own = dialect_of(source_.source()).calls_in_content;
+        return with_role_renamed(with_calls_as_text(list, own != nullptr ? *own : fallback_calls), U"tool",
+                                 source_.spells("== 'tool_response'") ? "tool_response" : "tool");
+      }
+      case all_as_text:
+        return with_results_as_user(with_calls_as_text(with_paired_results(list)));
+      case one_system_message:
+        return with_one_system_message(list);
+      case system_as_user:
+        return with_system_as_user(list);
+      case neighbours_joined:
+        return with_neighbours_joined(list);
+      case alternating_turns:
+        return with_alternating_turns(list);
+      case transcript:
+        return as_transcript(list);
+      case parsed:
+        return with_arguments(list, read_arguments);
+      case unparsed:
+        return with_arguments(list, text_arguments);
+      case parsed_with_text:
+      case unparsed_with_text:
+        return with_text_content(rewritten(list, form == parsed_with_text ? parsed : unparsed));
+      case dicts_with_text:
+        return with_text_content(with_arguments(list, dict_arguments));
+      default:
+        return with_content_parts(rewritten(list, parsed));
     }
-    forms.emplace_back(
-        [=](const List& list) { return with_role_renamed(with_calls_as_text(list, *form), U"tool", role); });
-    forms.emplace_back(all_as_text);
-    return forms;
-  }
-
-  static Forms system_forms() { return {unchanged, with_one_system_message, with_system_as_user}; }
-
-  static Forms turn_forms() { return {unchanged, with_neighbours_joined, with_alternating_turns}; }
-
-  [[gnu::cold]] Forms field_forms() const {
-    Forms forms{with_parsed_arguments, [](const List& list) { return with_text_content(with_parsed_arguments(list)); },
-                with_text_arguments, [](const List& list) { return with_text_content(with_text_arguments(list)); },
-                [](const List& list) { return with_text_content(with_dict_arguments(list)); }};
-    if (source_.spells("['text']") || source_.spells("[\"text\"]") || source_.spells(".text"))
-      forms.emplace_back([](const List& list) { return with_content_parts(with_parsed_arguments(list)); });
-    return forms;
   }
 
   /// Some templates fail on a tool that lacks what OpenAI's API makes optional.
@@ -124,39 +168,41 @@ class TemplateFitter {
   }
 
   [[gnu::cold]] std::optional<jinja::Text> fit(const List& messages) {
-    const std::vector<Forms> aspects{call_forms(), system_forms(), turn_forms(), field_forms()};
-    const std::vector<Forms> transcript{{all_as_text}, {as_transcript}, field_forms()};
+    static constexpr Forms with_calls[] = {call_forms, system_forms, turn_forms, field_forms};
+    static constexpr Forms without_calls[] = {text_call_forms, system_forms, turn_forms, field_forms};
+    static constexpr Forms as_one_message[] = {text_call_forms, transcript_forms, field_forms};
     if (!tools_.is_true()) {
-      auto text = search(messages, tools_, aspects);
-      return text ? text : search(messages, tools_, transcript);
+      if (auto text = search(messages, tools_, with_calls)) return text;
+      return search(messages, tools_, as_one_message);
     }
     for (const jinja::Value& tools : {tools_, completed(tools_)}) {
       if (!keeps({new_message("user", U"a")}, tools)) continue;
-      if (auto text = search(messages, tools, aspects)) return text;
+      if (auto text = search(messages, tools, with_calls)) return text;
     }
     // Earlier calls are then in the form that the description asks for, even if the template has one of its own.
     const List described = with_tools_described(messages, tools_);
-    auto text = search(described, nullptr, {{all_as_text}, system_forms(), turn_forms(), field_forms()});
-    return text ? text : search(described, nullptr, transcript);
+    if (auto text = search(described, nullptr, without_calls)) return text;
+    return search(described, nullptr, as_one_message);
   }
 
   /// Tries each combination of one form for each aspect. An earlier aspect changes only if no later one helps.
-  std::optional<jinja::Text> search(const List& messages, const jinja::Value& tools,
-                                    const std::vector<Forms>& aspects) {
-    Draft draft{messages, tools};
-    return search(draft, draft.probe.tag_messages(messages), aspects);
+  [[gnu::cold]] std::optional<jinja::Text> search(const List& messages, const jinja::Value& tools,
+                                                  std::span<const Forms> aspects) {
+    Draft draft{messages, tools, aspects};
+    return search_from(0, draft, draft.probe.tag_messages(messages));
   }
 
-  [[gnu::cold]] std::optional<jinja::Text> search(Draft& draft, const List& tagged, std::span<const Forms> aspects) {
-    if (aspects.empty()) return render_if_whole(draft, tagged);
+  [[gnu::cold]] std::optional<jinja::Text> search_from(std::size_t aspect, Draft& draft, const List& tagged) {
+    if (aspect == draft.aspects.size()) return render_if_whole(draft, tagged);
     List tried;  // most rewrites find nothing to change
-    for (const Rewrite& rewrite : aspects.front()) {
-      const jinja::Value next = rewrite(tagged);
-      if (std::ranges::any_of(tried, [&](const jinja::Value& one) { return jinja::equal(one, next); })) continue;
+    for (const Form form : draft.aspects[aspect]) {
+      if (!may_help(form)) continue;
+      const jinja::Value next = rewritten(tagged, form);
+      const auto is_same = [&](const jinja::Value& one) { return jinja::equal(one, next); };
+      if (std::count_if(tried.begin(), tried.end(), is_same) > 0) continue;
       tried.push_back(next);
-      draft.rewrites.push_back(&rewrite);
-      if (auto text = search(draft, next.items(), aspects.subspan(1))) return text;
-      draft.rewrites.pop_back();
+      draft.chosen[aspect] = form;
+      if (auto text = search_from(aspect + 1, draft, next.items())) return text;
     }
     return std::nullopt;
   }
@@ -167,7 +213,7 @@ class TemplateFitter {
     const std::string_view instruction = needed_instruction();
     if (!instruction.empty() && !contains(jinja::to_utf8(*text), instruction)) return std::nullopt;
     List messages = draft.messages;
-    for (const Rewrite* const rewrite : draft.rewrites) messages = (*rewrite)(messages);
+    for (std::size_t i = 0; i < draft.aspects.size(); ++i) messages = rewritten(messages, draft.chosen[i]);
     return render(std::move(messages), draft.tools);
   }
 
@@ -199,12 +245,12 @@ class TemplateFitter {
 
   /// Some models are told to reason in their default system message, which the caller's would replace. With tools or
   /// documents they have no such instruction. Empty if the prompt needs none.
-  std::string_view needed_instruction() const {
+  [[gnu::cold]] std::string_view needed_instruction() const {
     if (!variable(U"thinking").is_true() || tools_.is_true() || variable(U"documents").is_true()) return {};
     return dialect_of(source_.source()).reasoning_instruction;
   }
 
-  jinja::Value variable(jinja::View name) const {
+  [[gnu::cold]] jinja::Value variable(jinja::View name) const {
     const jinja::Value* const value = jinja::lookup(variables_, name);
     return value != nullptr ? *value : nullptr;
   }

@@ -29,7 +29,7 @@ namespace chaku::detail {
                                                     const std::map<std::string, std::string>& named_tokens) {
   jinja::Dict variables{
       {U"add_generation_prompt", opens_reply}, {U"tools", read_tools(options.tools)}, {U"documents", nullptr}};
-  for (const auto& [name, text] : named_tokens) variables.emplace_back(jinja::to_text(name), jinja::markup(text));
+  for (const auto& [name, text] : named_tokens) add(variables, jinja::to_text(name), jinja::markup(text));
   if (!options.variables.empty()) {
     const jinja::Value given = jinja::from_json(options.variables, "the template's variables");
     require(given.is(jinja::Type::dict), "the template's variables must be a JSON object");

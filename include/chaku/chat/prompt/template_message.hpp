@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -17,23 +18,27 @@ namespace chaku::detail {
 }
 
 /// A copy of a tool or a call with `key` set in its `function_of`.
-inline jinja::Value with_in_function(const jinja::Value& entry, jinja::View key, jinja::Value value) {
+[[gnu::cold]] inline jinja::Value with_in_function(const jinja::Value& entry, jinja::View key, jinja::Value value) {
   const jinja::Value function = with(function_of(entry), key, std::move(value));
   return member(entry, U"function").is_defined() ? with(entry, U"function", function) : function;
 }
 
-inline jinja::Value new_message(std::string_view role, jinja::Text content) {
+[[gnu::cold]] inline jinja::Value new_message(std::string_view role, jinja::Text content) {
   return jinja::Dict{{U"role", jinja::markup(role)}, {U"content", std::move(content)}};
 }
 
-inline bool has_role(const jinja::Value& message, jinja::View role) { return member(message, U"role").text() == role; }
-inline bool has_calls(const jinja::Value& message) { return member(message, U"tool_calls").is_true(); }
+[[gnu::noinline]] inline bool has_role(const jinja::Value& message, jinja::View role) {
+  return member(message, U"role").text() == role;
+}
+[[gnu::noinline]] inline bool has_calls(const jinja::Value& message) {
+  return member(message, U"tool_calls").is_true();
+}
 inline jinja::List calls_of(const jinja::Value& message) { return jinja::iterate(member(message, U"tool_calls")); }
 inline jinja::Value arguments_of(const jinja::Value& call) { return member(function_of(call), U"arguments"); }
 inline bool is_blank(jinja::View text) { return jinja::strip(text).empty(); }
 
 /// Two texts, with a blank line between them if neither is empty.
-inline jinja::Text joined(jinja::Text first, jinja::View second) {
+[[gnu::cold]] inline jinja::Text joined(jinja::Text first, jinja::View second) {
   first.append(first.empty() || second.empty() ? U"" : U"\n\n").append(second);
   return first;
 }
@@ -46,8 +51,8 @@ inline jinja::Text joined(jinja::Text first, jinja::View second) {
 }
 
 /// Each message with its calls passed through `change`.
-template <class Change>
-jinja::List with_each_call(jinja::List messages, const Change& change) {
+[[gnu::cold]] inline jinja::List with_each_call(jinja::List messages,
+                                                const std::function<jinja::Value(const jinja::Value&)>& change) {
   for (jinja::Value& message : messages) {
     if (!has_calls(message)) continue;
     jinja::List calls = calls_of(message);
@@ -67,11 +72,15 @@ jinja::List with_each_call(jinja::List messages, const Change& change) {
     for (const jinja::View key : reasoning_keys) {
       const jinja::Value reasoning = member(written, key);
       if (!reasoning.is_defined()) continue;
-      if (!member(written, U"thinking").is_defined()) object.emplace(object.begin(), U"thinking", reasoning);
+      if (!member(written, U"thinking").is_defined()) {
+        const jinja::Dict rest = std::exchange(object, {});
+        add(object, U"thinking", reasoning);
+        for (const auto& [name, value] : rest) add(object, name, value);
+      }
       jinja::put(object, U"reasoning_content", reasoning);
       break;
     }
-    list.emplace_back(std::move(object));
+    add(list, std::move(object));
   }
   return list;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+#include <cstddef>
 #include <string_view>
 #include <utility>
 
@@ -13,17 +13,18 @@ namespace chaku::detail {
 inline constexpr std::string_view tools_heading = "You have these tools:\n<tools>\n";
 
 /// The messages with the tools, and how to call them in `fallback_calls`, at the end of the system message.
-[[gnu::cold]] inline jinja::List with_tools_described(jinja::List messages, const jinja::Value& tools) {
+[[gnu::cold]] inline jinja::List with_tools_described(const jinja::List& messages, const jinja::Value& tools) {
   jinja::Text text = jinja::markup(tools_heading);
   for (const jinja::Value& tool : tools.items()) text += jinja::to_text(jinja::to_json(function_of(tool)) + "\n");
   text += jinja::markup(
       "</tools>\n\nIf you need a tool to answer the user, your reply MUST be a call in this format, and no other "
       "text:\n"
       "<tool_call>\n{\"name\": <the tool's name>, \"arguments\": <a JSON object>}\n</tool_call>");
-  if (messages.empty() || !has_role(messages.front(), U"system"))
-    messages.insert(messages.begin(), new_message("system", {}));
-  messages.front() = with(messages.front(), U"content", joined(content_of(messages.front()), text));
-  return messages;
+  const bool has_system = !messages.empty() && has_role(messages.front(), U"system");
+  const jinja::Value system = has_system ? messages.front() : new_message("system", {});
+  jinja::List list{with(system, U"content", joined(content_of(system), text))};
+  for (std::size_t i = has_system ? 1 : 0; i < messages.size(); ++i) list.push_back(messages[i]);
+  return list;
 }
 
 /// Calls at the end of their message's content, in a form whose body is an object or a list.
@@ -34,17 +35,19 @@ inline constexpr std::string_view tools_heading = "You have these tools:\n<tools
     jinja::Text text = content_of(message);
     const jinja::List calls = calls_of(message);
     for (const jinja::Value& call : calls) {
-      const jinja::Text json = jinja::to_text(jinja::to_json(jinja::Dict{
-          {U"name", member(function_of(call), U"name")}, {U"arguments", read_arguments(arguments_of(call))}}));
-      if (is_list) {
-        text += jinja::markup(&call == calls.data() ? concat(form.open, "[") : ", ") + json;
-      } else {
-        text += jinja::markup(concat(text.empty() ? "" : "\n", form.open, "\n")) + json +
-                jinja::markup(concat("\n", form.close));
-      }
+      const bool is_first = &call == calls.data();
+      text += jinja::markup(is_list ? (is_first ? concat(form.open, "[") : ", ")
+                                    : concat(text.empty() ? "" : "\n", form.open, "\n"));
+      text += jinja::to_text(jinja::to_json(jinja::Dict{{U"name", member(function_of(call), U"name")},
+                                                        {U"arguments", read_arguments(arguments_of(call))}}));
+      if (!is_list) text += jinja::markup(concat("\n", form.close));
     }
-    jinja::Dict object = with(message, U"content", is_list ? text + U"]" : text).dict();
-    std::erase_if(object, [](const auto& entry) { return entry.first.text() == U"tool_calls"; });
+    if (is_list) text += U']';
+    const jinja::Value changed = with(message, U"content", std::move(text));
+    jinja::Dict object;
+    for (const auto& [key, value] : changed.dict()) {
+      if (key.text() != U"tool_calls") add(object, key, value);
+    }
     message = std::move(object);
   }
   return messages;
@@ -59,8 +62,9 @@ inline constexpr std::string_view tools_heading = "You have these tools:\n<tools
       list.push_back(*message);
       continue;
     }
-    results += jinja::markup(results.empty() ? "<tool_response>\n" : "\n<tool_response>\n") + content_of(*message) +
-               jinja::markup("\n</tool_response>");
+    results += jinja::markup(results.empty() ? "<tool_response>\n" : "\n<tool_response>\n");
+    results += content_of(*message);
+    results += jinja::markup("\n</tool_response>");
     if (message + 1 == messages.end() || !has_role(message[1], U"tool"))
       list.push_back(new_message("user", std::exchange(results, {})));
   }

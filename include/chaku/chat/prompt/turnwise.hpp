@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -43,7 +42,7 @@ class TurnwiseCheck {
   bool is_list(const Node& node) const { return node.kind == Node::variable && jinja::is_among(node.name, lists_); }
 
   /// The list, or the list from its second message on.
-  bool takes_list(const Node& node) {
+  [[gnu::cold]] bool takes_list(const Node& node) {
     const auto& children = node.children;
     if (node.kind != Node::slice) return is_list(node);
     const bool is_tail =
@@ -53,9 +52,12 @@ class TurnwiseCheck {
   }
 
   /// A condition may also ask whether the list is empty.
-  bool allows_condition(const Node& node, Scope scope) {
+  [[gnu::cold]] bool allows_condition(const Node& node, Scope scope) {
     if (node.kind != Node::logical && node.kind != Node::negation) return is_list(node) || allows(node, scope);
-    return std::ranges::all_of(node.children, [&](const Node& child) { return allows_condition(child, scope); });
+    for (const Node& child : node.children) {
+      if (!allows_condition(child, scope)) return false;
+    }
+    return true;
   }
 
   [[gnu::cold]] bool allows(const Node& node, Scope scope) {

@@ -28,14 +28,16 @@ inline std::size_t json_size(std::string_view text) {
 }
 
 /// Takes the JSON object or array that `marked` begins with. Throws if it is not whole.
-inline jinja::Value take_json(std::string_view& marked, const Markers& markers) {
+[[gnu::cold]] inline jinja::Value take_json(std::string_view& marked, const Markers& markers) {
   const std::string_view json = marked.substr(0, json_size(marked));
   marked.remove_prefix(json.size());
   return jinja::from_json(markers.unmarked(json), "a tool call");
 }
 
 /// The arguments of a call that a model has just written. Throws unless they are an object.
-inline std::string new_arguments(const jinja::Value& given) { return jinja::to_json(read_arguments(given).dict()); }
+[[gnu::cold]] inline std::string new_arguments(const jinja::Value& given) {
+  return jinja::to_json(read_arguments(given).dict());
+}
 
 /// Models mix up the two keys for arguments, so either is read.
 [[gnu::cold]] inline ToolCall read_tool_call(const jinja::Value& object) {
@@ -93,8 +95,10 @@ inline bool accept_openers(std::string_view& marked, const Markers& markers) {
     const bool is_bare = !accept_openers(rest, markers);
     if (is_bare ? !form->may_be_bare : !marked.starts_with(markers.marked(form->open))) continue;
     std::vector<ToolCall> calls = read_calls(rest, *form, markers);
-    const auto is_known = [&](const ToolCall& call) { return std::count(tools.begin(), tools.end(), call.name) > 0; };
-    if (calls.empty() || (is_bare && !std::all_of(calls.begin(), calls.end(), is_known))) continue;
+    bool counts = !calls.empty();
+    for (const ToolCall& call : calls)
+      counts = counts && (!is_bare || std::count(tools.begin(), tools.end(), call.name) > 0);
+    if (!counts) continue;
     rest = trim_left(rest);
     for (const CallForm* const any : markers.dialect().calls) {  // models mix up their endings too
       if (markers.accept(rest, any->close) || markers.accept(rest, any->separator)) break;
@@ -108,9 +112,10 @@ inline bool accept_openers(std::string_view& marked, const Markers& markers) {
 /// Whether more text could change what `take_tool_calls` makes of `marked`.
 inline bool may_be_unfinished_call(std::string_view marked, const Markers& markers) {
   const auto may_begin = [&](std::string_view text, std::string_view CallForm::*marker) {
-    const auto& forms = markers.dialect().calls;
-    return std::any_of(forms.begin(), forms.end(),
-                       [&](const CallForm* form) { return markers.marked(form->*marker).starts_with(text); });
+    for (const CallForm* const form : markers.dialect().calls) {
+      if (markers.marked(form->*marker).starts_with(text)) return true;
+    }
+    return false;
   };
   if (may_begin(marked, &CallForm::open)) return true;
   const bool is_bare = !accept_openers(marked, markers);

@@ -59,7 +59,7 @@ class Markers {
   }
 
   /// A marker as marked text.
-  std::string_view marked(std::string_view text) const {
+  [[gnu::noinline]] std::string_view marked(std::string_view text) const {
     for (const Marker& marker : tokens_) {
       if (std::string_view(marker.marked).substr(1) == text) return marker.marked;
     }
@@ -98,7 +98,7 @@ class Markers {
     return tail;
   }
 
-  std::string unmarked(std::string_view marked) const {
+  [[gnu::noinline]] std::string unmarked(std::string_view marked) const {
     std::string text(marked);
     if (!contains(text, "\xFF")) return text;
     for (const Marker& marker : tokens_) text = replace_all(text, marker.marked, marker.shown);
