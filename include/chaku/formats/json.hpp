@@ -52,7 +52,6 @@ inline const Json& field(const Json& object, const char* key) {
 }
 
 inline constexpr std::size_t max_json_bytes = JsonLimits().bytes;
-inline constexpr int max_json_depth = JsonLimits::depth;
 inline constexpr JsonLimits config_limits{.values = 1 << 18};
 
 /// The library's message without its "[json.exception...]" prefix.

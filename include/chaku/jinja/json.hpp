@@ -18,39 +18,38 @@
 namespace chaku::detail::jinja {
 
 /// Takes the JSON library's events. Unlike that library's own values, these keep the order of their keys.
-class ValueBuilder {
+class ValueBuilder final : public JsonEvents {
  public:
   Value result;
 
-  bool null() { return add(nullptr); }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(std::int64_t value) { return add(value); }
-  bool number_unsigned(std::uint64_t value) {
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(std::int64_t value) override { return add(value); }
+  bool number_unsigned(std::uint64_t value) override {
     if (value > std::numeric_limits<std::int64_t>::max())
       return number_float(static_cast<double>(value), concat(value));
     return add(static_cast<std::int64_t>(value));
   }
-  bool number_float(double value, const std::string& spelling) {
-    const bool is_integer = spelling.find_first_not_of("-0123456789") == npos;
-    return add(is_integer ? Value::long_integer(value, to_text(spelling)) : value);
+  bool number_float(double value, const std::string& text) override {
+    const bool is_integer = text.find_first_not_of("-0123456789") == npos;
+    return add(is_integer ? Value::long_integer(value, to_text(text)) : value);
   }
-  bool string(const std::string& value) { return add(to_text(value)); }
-  bool key(const std::string& value) { return string(value); }
-  static bool binary(const Json::binary_t& /*value*/) { return false; }
-  bool start_array(std::size_t /*size*/) {
-    Nested::check(static_cast<int>(open_.size()) + 1, max_json_depth);
+  bool string(std::string& value) override { return add(to_text(value)); }
+  bool key(std::string& value) override { return string(value); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_array(std::size_t /*size*/) override {
     open_.emplace_back();
     return true;
   }
-  bool start_object(std::size_t size) { return start_array(size); }
-  bool end_array() { return add(close()); }
-  bool end_object() {
+  bool start_object(std::size_t size) override { return start_array(size); }
+  bool end_array() override { return add(close()); }
+  bool end_object() override {
     List items = close();
     Dict dict;
     for (std::size_t i = 0; i < items.size(); i += 2) put(dict, items[i], std::move(items[i + 1]));
     return add(std::move(dict));
   }
-  static bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) {
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) override {
     raise(json_message(error));
   }
 
@@ -93,8 +92,9 @@ inline std::string repair_surrogates(std::string json) {
   try {
     std::size_t spent = 0;
     const Budget budget(max_steps(text.size()), spent);
+    check_json_limits(text, "it");
     ValueBuilder builder;
-    Json::sax_parse(repair_surrogates(std::string(text)), &builder);
+    read_json_events(repair_surrogates(std::string(text)), builder);
     return builder.result;
   } catch (const Error& error) {
     raise(what, " cannot be read as JSON: ", error.what());
