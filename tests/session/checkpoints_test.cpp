@@ -255,6 +255,9 @@ TEST(InspectedMemory, CountsWindowsAndRecurrentStates) {
   const std::size_t lfm2_bytes =
       496 * 2 * shape.kv_heads * shape.head_dim * 2 + 3 * 2 * shape.hidden * sizeof(float) * 2;
   EXPECT_EQ(cache_bytes(lfm2, 496), lfm2_bytes);
+  EXPECT_EQ(cache_bytes(lfm2.config(), 496), lfm2_bytes);
+  EXPECT_EQ(cache_bytes(inspect(CHAKU_SOURCE_DIR "/tests/answers/models/tiny_lfm2").config, 496), lfm2_bytes);
+  EXPECT_THROW(random_model(lfm2.config()), Error);
   for (const auto& [name, bytes] : {std::pair("models/tiny_lfm2", lfm2_bytes),
                                     {"models/tiny_gemma3_text", gemma_position * (496 + 176)}}) {  // 9 + 128 + 16 + 15
     const ModelInfo info = inspect(committed(name));

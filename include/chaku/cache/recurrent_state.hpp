@@ -31,6 +31,7 @@ class RecurrentState final : public LayerState {
     }
   }
 
+  int floats() const { return static_cast<int>(floats_); }
   /// The floats after `size()` positions; empty if that is 0.
   CHAKU_INLINE std::span<const float> values() const;
 

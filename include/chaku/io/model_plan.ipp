@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "chaku/io/model_plan.hpp"
+#include "chaku/model/describe.hpp"
 #include "chaku/model/validate.hpp"
 #include "chaku/os/free_memory.hpp"
 #include "chaku/quant/quantize.hpp"
@@ -62,6 +63,7 @@ inline Linear<> read_token_matrix(const LayerReader& read, const char* name) {
   read_token_matrix(outer, "embed_tokens");
   layers.reserve(config.shape.layers);
   for (int index = 0; index < config.shape.layers; ++index) layers.push_back(family->layer({config, index, lister}));
+  describe_states(layers, config);
   outer.norm("norm");
   if (!config.tied_output) read_token_matrix(outer, "lm_head");
 }

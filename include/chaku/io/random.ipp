@@ -46,6 +46,9 @@ CHAKU_INLINE Tensor random_tensor(const PlannedTensor& tensor, int role, std::ui
 }
 
 [[gnu::cold]] CHAKU_INLINE ModelPlan random_plan(Config config, const RandomOptions& options) {
+  if (!config.recurrent_floats.empty()) {
+    fail(ErrorCode::unsupported, "random_model cannot build recurrent layers, which a Config does not describe");
+  }
   if (options.layers != 0) config.shape.layers = options.layers;
   const FamilyType type = families::for_layers_of(config);
   ModelPlan plan(type.make(), std::move(config));

@@ -84,6 +84,9 @@ struct Config {
   bool gemma_layers = false;  ///< the layers are `GemmaLayer`s
   ExpertsConfig experts{};
   bool has_implied_window = false;  ///< its file records no sliding window, and the model was recognised by its shape
+  /// For each layer, the size of the `RecurrentState` that it has in place of a KV cache; 0, or an empty list, for
+  /// none.
+  std::vector<int> recurrent_floats{};
 };
 
 namespace detail {

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstddef>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "chaku/cache/recurrent_state.hpp"
 #include "chaku/model/model_parts.hpp"
 
 // A model's `Config`, read from the names and values that its layers list in `visit`.
@@ -53,6 +56,16 @@ struct LayerConfig {
     }
   });
   return layer;
+}
+
+[[gnu::cold]] inline void describe_states(const std::vector<AnyLayer>& layers, Config& config) {
+  config.recurrent_floats.clear();
+  for (std::size_t index = 0; index < layers.size(); ++index) {
+    const std::unique_ptr<LayerState> state = layers[index].make_state(CacheType::f32);
+    if (state == nullptr || state->recurrent_state() == nullptr) continue;
+    config.recurrent_floats.resize(layers.size());
+    config.recurrent_floats[index] = state->recurrent_state()->floats();
+  }
 }
 
 /// Brings the model's config up to date with its blocks. Where layers differ in what a config says once, the first
@@ -109,6 +122,7 @@ struct LayerConfig {
   if (windows != config.sliding_windows) set_windows(config, windows);
   for (const int index : without_rope) ropes[index] = config.rope;
   set_ropes(config, ropes);
+  describe_states(model.layers, config);
 }
 
 }  // namespace chaku::detail

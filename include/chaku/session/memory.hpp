@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <span>
 
+#include "chaku/cache/recurrent_state.hpp"
 #include "chaku/model/model.hpp"
 #include "chaku/model/validate.hpp"
 #include "chaku/session/session_state.hpp"
@@ -12,12 +14,14 @@ namespace chaku {
 
 namespace detail {
 
-/// The cache of a model that is yet to be made, whose layers all have KV caches and differ only in their windows.
+/// The cache of a model that is yet to be made, whose KV caches differ only in their windows.
 [[gnu::cold]] inline SessionCache empty_cache_for(const Config& config, CacheType type) {
   validate(config);
   SessionCache cache(type);
   for (int layer = 0; layer < config.shape.layers; ++layer) {
-    cache.add_layer(nullptr, {config.shape.kv_heads, config.shape.head_dim, window_of(config, layer)});
+    const int floats = layer < std::ssize(config.recurrent_floats) ? config.recurrent_floats[layer] : 0;
+    cache.add_layer(floats != 0 ? std::make_unique<RecurrentState>(floats) : nullptr,
+                    {config.shape.kv_heads, config.shape.head_dim, window_of(config, layer)});
   }
   return cache;
 }
@@ -60,7 +64,7 @@ inline std::size_t cache_bytes(const Model& model, int positions, CacheType type
   return detail::impl_of(model).empty_cache(type).bytes_at(detail::checked_positions(positions));
 }
 
-/// The same for a model that is yet to be made, whose layers all have KV caches and differ only in their windows.
+/// The same for a model that is yet to be made, whose KV caches differ only in their windows.
 inline std::size_t cache_bytes(const Config& config, int positions, CacheType type = CacheType::f16) {
   return detail::empty_cache_for(config, type).bytes_at(detail::checked_positions(positions));
 }
