@@ -60,7 +60,21 @@ skip() {
   exit 77
 }
 
-skip_without_model() { build/examples/tokenize -m HuggingFaceTB/SmolLM2-135M-Instruct -p Hello > /dev/null || skip; }
+# Any other failure of the program is the check's.
+skip_without_model() {
+  local said
+  said=$(build/examples/tokenize -m HuggingFaceTB/SmolLM2-135M-Instruct -p Hello 2>&1) && return
+  echo "$said" >&2
+  [[ $said != *'does not exist'* ]] || skip
+  return 1
+}
+
+# Fails if grep finds anything, or fails itself.
+finds_nothing() {
+  local status=0
+  grep "$@" || status=$?
+  ((status == 1))
+}
 
 # Configures build/ with these arguments. A build folder that exists keeps its generator.
 configure() {
@@ -79,7 +93,19 @@ prepare_program() {
   build_program "$1"
 } >&2
 
+# Prints one translation unit made of these files, as the headers take most of a compiler's time. The main function of
+# name.cpp becomes main_name.
+unite() {
+  local file
+  for file; do
+    printf '#define main main_%s\n#include "%s"  // NOLINT\n#undef main\n' "$(basename "$file" .cpp)" "$(realpath "$file")"
+  done
+}
+
 # What a compiler needs for chaku/mpi.hpp, without the C++ bindings that MPI 3 removed.
 mpi_flags() { pkg-config --cflags-only-I mpi-c | sed 's/-I/-isystem/g; s/$/ -DOMPI_SKIP_MPICXX/'; }
+
+# What conda-forge's clang needs to use the system's C++ library, whose std::stable_sort it would warn of.
+system_library_flags() { echo "--target=$(g++ -dumpmachine) --gcc-toolchain=/usr --sysroot=/ -Wno-deprecated-declarations"; }
 
 cores() { nproc 2> /dev/null || getconf _NPROCESSORS_ONLN; }

@@ -11,7 +11,6 @@ function(add_test_program name)
   target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE CHAKU_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                              CHAKU_BINARY_DIR="${PROJECT_BINARY_DIR}")
-  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   target_link_libraries(${name} PRIVATE chaku_core GTest::gtest_main GTest::gmock)
   # For support/allocations.hpp. A compiler takes the built-in malloc to change no counter.
   target_compile_options(${name} PRIVATE -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc)
@@ -19,11 +18,16 @@ function(add_test_program name)
   gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
 endfunction()
 
-add_test_program(core_test base kernels cache layers model)
+add_test_program(core_test base kernels layers model)
+target_compile_options(core_test PRIVATE $<$<CONFIG:Release>:-O1>)
 
 if(CHAKU_BUILD_PROGRAMS)
   add_test_program(full_test io families session generate tokenizer jinja grammar chat serve regroup sharding programs fuzz)
   target_link_libraries(full_test PRIVATE chaku::compiled)
+  # Optimising these tests takes longer than it saves. The linker keeps the first copy of an inline function, so the
+  # library's objects go before them.
+  target_compile_options(full_test PRIVATE $<$<CONFIG:Release>:-O0>)
+  target_link_options(full_test PRIVATE $<TARGET_OBJECTS:chaku_kernels> $<TARGET_OBJECTS:chaku_core> $<TARGET_OBJECTS:chaku_text>)
   add_dependencies(full_test chat decode prefill regroup tokenize)
   if(TARGET sharded)
     find_package(MPI REQUIRED QUIET COMPONENTS CXX)
@@ -47,6 +51,6 @@ macro(add_checks group script)
 endmacro()
 
 if(CHAKU_CI)
-  add_checks(check .ci/check sanitizers tidy aarch64 threads nehalem avx_vnni intel_syntax style examples bench)
+  add_checks(check .ci/check sanitizers tidy aarch64 threads nehalem avx_vnni intel_syntax libraries style examples bench)
   add_checks(package tests/package/run headers released compiled plain archive installed fetched docs macros wrong_shapes download)
 endif()
