@@ -12,6 +12,7 @@
 #include "chaku/generate/sampler.ipp"
 #include "chaku/generate/speculation.ipp"
 #include "chaku/io/load.ipp"
+#include "chaku/io/lora.ipp"
 #include "chaku/io/model_plan.ipp"
 #include "chaku/io/random.ipp"
 #include "chaku/io/save_model.ipp"

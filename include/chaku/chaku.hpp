@@ -8,6 +8,7 @@
 #include "chaku/generate/score.hpp"
 #include "chaku/generate/score_text.hpp"
 #include "chaku/io/load.hpp"
+#include "chaku/io/lora.hpp"
 #include "chaku/io/random.hpp"
 #include "chaku/io/save_model.hpp"
 #include "chaku/layers/short_conv.hpp"

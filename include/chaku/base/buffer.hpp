@@ -6,6 +6,8 @@
 #include <memory>
 #include <new>
 
+#include "chaku/base/handle.hpp"
+
 namespace chaku::detail {
 
 inline constexpr std::size_t cache_line = 64;
@@ -40,7 +42,7 @@ class Buffer {
 
 /// The memory of a new `Buffer`, for several owners.
 inline std::shared_ptr<std::byte> shared_buffer(std::size_t bytes) {
-  const auto buffer = std::make_shared<Buffer>(bytes);
+  const auto buffer = make_handle<Buffer>(bytes);
   return {buffer, buffer->data()};
 }
 

@@ -1,53 +1,45 @@
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <initializer_list>
 #include <locale>
 #include <sstream>
 #include <string>
 
+// The library has hundreds of messages. Each costs the compiler a list of addresses, and not a function of its own.
 namespace chaku::detail {
 
-/// A reference to anything that a stream can write, with its type erased. The library has hundreds of messages, and
-/// with this each costs the compiler a list of pointers, not a function of its own.
-class Piece {
- public:
-  Piece(const char* text) : Piece(reinterpret_cast<std::uintptr_t>(text), write_text) {}
+using WritePiece = void (*)(std::ostream&, const void*);
 
-  template <class T>
-  Piece(const T& value) : Piece(reinterpret_cast<std::uintptr_t>(&value), write_value<T>) {}
+template <class T>
+void write_value(std::ostream& out, const void* value) {
+  out << *static_cast<const T*>(value);
+}
+inline void write_text(std::ostream& out, const void* text) { out << static_cast<const char*>(text); }
 
-  void write_to(std::ostream& out) const { write_(out, address_); }
+template <class T>
+inline constexpr WritePiece writer_of = write_value<T>;
+template <std::size_t Size>
+inline constexpr WritePiece writer_of<char[Size]> = write_text;
 
- private:
-  using Write = void (*)(std::ostream&, std::uintptr_t);
+template <class... Pieces>
+inline constexpr WritePiece writers_of[]{writer_of<Pieces>...};
 
-  Piece(std::uintptr_t address, Write write) : address_(address), write_(write) {}
+/// Of the pieces of a message, which are of any types that a stream can write. They go with those types' `writers_of`.
+using Addresses = std::initializer_list<const void*>;
 
-  // NOLINTBEGIN(performance-no-int-to-ptr): a manipulator is a function, whose address no `void*` may hold
-  static void write_text(std::ostream& out, std::uintptr_t address) { out << reinterpret_cast<const char*>(address); }
-  template <class T>
-  static void write_value(std::ostream& out, std::uintptr_t address) {
-    out << *reinterpret_cast<const T*>(address);
-  }
-  // NOLINTEND(performance-no-int-to-ptr)
-
-  std::uintptr_t address_;
-  Write write_;
-};
-
-[[gnu::noinline]] inline std::string join(std::initializer_list<Piece> pieces) {
+[[gnu::noinline]] inline std::string join(const WritePiece* writers, Addresses pieces) {
   std::ostringstream text;
   text.exceptions(std::ios::badbit);  // or the stream would swallow std::bad_alloc, and give half of the text
   text.imbue(std::locale::classic());
-  for (const Piece& piece : pieces) piece.write_to(text);
+  for (const void* const piece : pieces) (*writers++)(text, piece);
   return text.str();
 }
 
 /// The pieces as one string, whatever the process's locale.
 template <class... Pieces>
 [[gnu::always_inline]] inline std::string concat(const Pieces&... pieces) {
-  return join({pieces...});
+  return join(writers_of<Pieces...>, {&pieces...});
 }
 
 }  // namespace chaku::detail

@@ -3,7 +3,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <stdexcept>
 #include <string>
 
@@ -36,20 +35,21 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(ErrorCode code, std::initializer_list<Piece> message) {
-  throw Error(code, join(message));
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(ErrorCode code, const WritePiece* writers,
+                                                               Addresses pieces) {
+  throw Error(code, join(writers, pieces));
 }
 
 /// Throws an `Error` whose message is the pieces, as `concat` joins them.
 template <class... Pieces>
 [[noreturn, gnu::always_inline]] inline void fail(ErrorCode code, const Pieces&... pieces) {
-  throw_error(code, {pieces...});
+  throw_error(code, writers_of<Pieces...>, {&pieces...});
 }
 
 /// Throws `bad_argument` unless `condition` holds.
 template <class... Pieces>
 [[gnu::always_inline]] inline void require(bool condition, const Pieces&... pieces) {
-  if (!condition) throw_error(ErrorCode::bad_argument, {pieces...});
+  if (!condition) throw_error(ErrorCode::bad_argument, writers_of<Pieces...>, {&pieces...});
 }
 
 /// The enumerator as an index into a table of `count` rows. A value that was cast from another number throws.

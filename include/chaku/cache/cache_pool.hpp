@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/cache/page_budget.hpp"
 
 namespace chaku {
@@ -20,7 +21,7 @@ const std::shared_ptr<PageBudget>& budget_of(const CachePool& pool);
 class CachePool {
  public:
   /// `bytes` are as `cache_bytes` counts them. A session needs `peak_cache_bytes` of them.
-  explicit CachePool(std::size_t bytes) : budget_(std::make_shared<detail::PageBudget>(bytes)) {}
+  explicit CachePool(std::size_t bytes) : budget_(detail::make_handle<detail::PageBudget>(bytes)) {}
   /// It has no moves, so no handle is ever empty.
   CachePool(const CachePool&) = default;
   CachePool& operator=(const CachePool&) = default;

@@ -105,7 +105,7 @@ class Family {
   FamilyType type_{};
 };
 
-inline std::shared_ptr<Family> FamilyType::make() const {
+[[gnu::cold]] inline std::shared_ptr<Family> FamilyType::make() const {
   std::shared_ptr<Family> family(create());
   family->type_ = *this;
   return family;

@@ -91,14 +91,14 @@ struct Gemma : Family {
 
  protected:
   /// 0 turns a cap off.
-  static float read_soft_cap(const JsonObject& json, const char* key) {
+  [[gnu::cold]] static float read_soft_cap(const JsonObject& json, const char* key) {
     const auto cap = json.get_or_off<double>(key);
     return cap == 0 ? 0 : to_scale(cap);
   }
 
   [[gnu::cold]] static void read_common(const JsonObject& json, int period, const RopeConfig& local_rope,
                                         Config& config) {
-    if (json.get<std::string>("hidden_activation").value_or("gelu_pytorch_tanh") != "gelu_pytorch_tanh") {
+    if (json.text_or("hidden_activation", "gelu_pytorch_tanh") != "gelu_pytorch_tanh") {
       json.refuse_value("hidden_activation");
     }
     config.logit_soft_cap = read_soft_cap(json, "final_logit_softcapping");

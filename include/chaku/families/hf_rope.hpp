@@ -65,11 +65,11 @@ inline int read_original_context(const JsonObject& model, const JsonObject& json
 [[gnu::cold]] inline RopeConfig read_rope_parameters(const JsonObject& model, const JsonObject& json, double theta,
                                                      int context, bool has_mrope = false) {
   RopeConfig rope{json.get<double>("rope_theta").value_or(theta)};
-  const std::string kind = json.get<std::string>(rope_type_key(json)).value_or("default");
-  const auto* const found =
-      std::find(hf_rope_types.begin(), hf_rope_types.end(), has_mrope && kind == "mrope" ? "default" : kind);
-  if (found == hf_rope_types.end()) json.refuse_value(rope_type_key(json));
-  rope.scaling = static_cast<RopeScaling>(found - hf_rope_types.begin());
+  const std::string kind = json.text_or(rope_type_key(json), "default");
+  std::size_t type = 0;  // a multimodal RoPE is the default one to a text
+  while (type < hf_rope_types.size() && hf_rope_types[type] != kind && !(has_mrope && kind == "mrope")) ++type;
+  if (type == hf_rope_types.size()) json.refuse_value(rope_type_key(json));
+  rope.scaling = static_cast<RopeScaling>(type);
   if (json.get<double>("partial_rotary_factor").value_or(1) != 1) json.refuse_value("partial_rotary_factor");
   has_mrope ? refuse_unknown_rope_keys(json, {"mrope_section", "mrope_interleaved"})
             : refuse_unknown_rope_keys(json, {});

@@ -119,8 +119,8 @@ class LayerReader {
   /// Llama's whole layer.
   [[gnu::cold]] DecoderLayer<> decoder_layer() const {
     const RmsNorm<> first = norm("input_layernorm");
-    const auto [q, k, v, q_norm, k_norm, rope, heads, o] = attention();
-    return {first, q, k, v, q_norm, k_norm, rope, heads, o, norm("post_attention_layernorm"), ffn()};
+    auto [q, k, v, q_norm, k_norm, rope, heads, o] = attention();
+    return {first, q, k, v, q_norm, k_norm, std::move(rope), heads, o, norm("post_attention_layernorm"), ffn()};
   }
 
  private:

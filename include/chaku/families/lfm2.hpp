@@ -62,7 +62,7 @@ struct Lfm2 : Family {
   /// A convolution's layer has no KV heads.
   [[gnu::cold]] void read_gguf(GgufSettings& gguf, Config& config) override {
     const auto kv_heads = gguf.by_layer<int>("attention.head_count_kv", config.shape.layers);
-    is_conv.resize(config.shape.layers);
+    is_conv = std::vector<bool>(config.shape.layers);
     for (int layer = 0; kv_heads && layer < config.shape.layers; ++layer) is_conv[layer] = (*kv_heads)[layer] == 0;
     taps = gguf.at<int>("shortconv.l_cache");
   }

@@ -34,7 +34,7 @@ struct Phi3 : Family {
     rope.theta = json->get<double>("rope_theta").value_or(rope.theta);
     rope.partial_rotary_factor = json->get<double>("partial_rotary_factor").value_or(rope.partial_rotary_factor);
     const char* const type_key = detail::rope_type_key(*json);
-    const std::string kind = json->get<std::string>(type_key).value_or("default");
+    const std::string kind = json->text_or(type_key, "default");
     if (kind == "default") return;
     if (kind != "longrope" && kind != "su" && kind != "yarn") json->refuse_value(type_key);  // its older names
 

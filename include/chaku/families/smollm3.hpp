@@ -40,7 +40,7 @@ struct SmolLm3 : Family {
 
  private:
   template <class Rotates>
-  static void rotate_only_where(const Rotates& rotates, Config& config) {
+  [[gnu::cold]] static void rotate_only_where(const Rotates& rotates, Config& config) {
     std::vector<RopeConfig> ropes(config.shape.layers, config.rope);
     for (int layer = 0; layer < config.shape.layers; ++layer) {
       if (!rotates(layer)) ropes[layer] = {.pairing = config.rope.pairing, .partial_rotary_factor = 0};

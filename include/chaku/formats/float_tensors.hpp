@@ -21,7 +21,7 @@ inline std::vector<float> read_floats(const Tensor& tensor, int first, int count
 }
 
 /// With `offset` added to each value, and in F32 unless that is 0.
-inline Tensor with_offset(const Tensor& tensor, float offset) {
+[[gnu::cold]] inline Tensor with_offset(const Tensor& tensor, float offset) {
   if (offset == 0) return tensor;
   const auto read = [tensor, offset](int first, int count, std::byte* out) {
     std::vector<float> floats = read_floats(tensor, first, count);

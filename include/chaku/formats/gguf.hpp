@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -42,9 +41,11 @@ class Gguf {
     const std::size_t tensor_count = take_count(max_tensors, "tensors");
     const std::size_t key_count = take_count(max_gguf_keys, "metadata keys");
     for (std::size_t i = 0; i < key_count; ++i) read_key();
-    for (std::size_t i = 0; i < tensor_count; ++i) read_tensor_info();
+    tensors_ = std::vector<TensorInfo>(tensor_count);
+    for (TensorInfo& tensor : tensors_) read_tensor_info(tensor);
     alignment_ = get<std::uint32_t>("general.alignment").value_or(32);
-    if (!std::has_single_bit(alignment_)) damaged("general.alignment is ", alignment_, ", not a power of two");
+    if (!std::has_single_bit(alignment_))
+      reject_damaged(file_, "general.alignment is ", alignment_, ", not a power of two");
   }
 
   const File& file() const { return file_; }
@@ -52,29 +53,28 @@ class Gguf {
   std::uint64_t alignment() const { return alignment_; }
   std::uint64_t data_offset() const { return (end_ + alignment_ - 1) / alignment_ * alignment_; }
 
-  bool has(std::string_view key) const { return values_.contains(key); }
-  bool is_array(std::string_view key) const { return has(key) && values_.find(key)->second.is_array; }
+  bool has(std::string_view key) const { return find(key).has_value(); }
+  bool is_array(std::string_view key) const { return find(key).value_or(Value{}).is_array; }
 
   /// Whether `key`, which must be there, is the number zero, false or an empty list.
   bool is_zero(std::string_view key) const {
-    const Value& value = values_.find(key)->second;
+    const Value value = *find(key);
     if (value.is_array || value.type == Type::string) return value.count == 0;
     return std::string_view(header_).substr(value.offset, size_of(value.type)).find_first_not_of('\0') ==
            std::string::npos;
   }
 
   /// For a key that is only advice: its value if that is one finite number, and else nothing.
-  std::optional<double> number(std::string_view key) const {
-    const auto found = values_.find(key);
-    if (found == values_.end()) return std::nullopt;
-    const Value& value = found->second;
+  [[gnu::cold]] std::optional<double> number(std::string_view key) const {
+    if (!has(key)) return std::nullopt;
+    const Value value = *find(key);
     if (value.is_array || value.type == Type::string || value.type == Type::boolean) return std::nullopt;
     const double number =
         value.type == Type::u64 ? static_cast<double>(peek<std::uint64_t>(value.offset)) : at<double>(key);
     return is_finite(number) ? std::optional(number) : std::nullopt;
   }
 
-  std::vector<std::string> keys() const {
+  [[gnu::cold]] std::vector<std::string> keys() const {
     std::vector<std::string> keys;
     keys.reserve(values_.size());
     for (const auto& entry : values_) keys.push_back(entry.first);
@@ -85,29 +85,24 @@ class Gguf {
   /// std::vector of one of them. Any stored integer that fits will do; a value of another kind throws `bad_file`.
   template <class T>
   [[gnu::cold]] std::optional<T> get(std::string_view key) const {
-    const auto found = values_.find(key);
-    if (found == values_.end()) return std::nullopt;
-    const Value& value = found->second;
-    std::size_t at = value.offset;
-    if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
-      if (value.is_array) damaged(printable(key), " is a list, not a single value");
-      return decode<T>(key, value.type, at);
+    constexpr bool is_single = std::is_arithmetic_v<T> || std::is_same_v<T, std::string>;
+    std::optional<Value> value = find_as(key, !is_single);
+    if (!value) return std::nullopt;
+    if constexpr (is_single) {
+      return decode<T>(key, value->type, value->offset);
     } else {
-      if (!value.is_array) damaged(printable(key), " is not a list");
-      T list;
-      list.reserve(value.count);
-      for (std::size_t i = 0; i < value.count; ++i) list.push_back(decode<typename T::value_type>(key, value.type, at));
+      T list(value->count);
+      for (std::size_t i = 0; i < list.size(); ++i)
+        list[i] = decode<typename T::value_type>(key, value->type, value->offset);
       return list;
     }
   }
 
   /// As `get`, but a missing key throws `bad_file` too.
   template <class T>
-  T at(std::string_view key) const {
+  [[gnu::cold]] T at(std::string_view key) const {
     std::optional<T> value = get<T>(key);
-    if (!value)
-      file_.reject("lacks the key ", printable(key),
-                   ", which its converter must write. Convert the model with llama.cpp");
+    if (!value) reject_missing(key);
     return std::move(*value);
   }
 
@@ -127,16 +122,35 @@ class Gguf {
     return sizes[static_cast<std::size_t>(type)];
   }
 
-  template <class... Pieces>
-  [[noreturn, gnu::always_inline]] void damaged(const Pieces&... pieces) const {
-    reject_damaged(file_, pieces...);
+  [[gnu::cold]] std::optional<Value> find(std::string_view key) const {
+    const auto found = values_.find(std::string(key));
+    if (found == values_.end()) return std::nullopt;
+    const std::size_t at = found->second;  // of the type, which in a list the items' type and their count follow
+    if (peek<Type>(at) != Type::array) return Value{peek<Type>(at), false, 1, at + 4};
+    return Value{peek<Type>(at + 4), true, peek<std::uint64_t>(at + 8), at + 16};
+  }
+
+  [[gnu::cold]] std::optional<Value> find_as(std::string_view key, bool is_array) const {
+    const std::optional<Value> value = find(key);
+    if (value && value->is_array != is_array)
+      reject_value(key, is_array ? " is not a list" : " is a list, not a single value");
+    return value;
+  }
+
+  [[noreturn, gnu::cold]] void reject_value(std::string_view key, std::string_view fault) const {
+    reject_damaged(file_, printable(key), fault);
+  }
+
+  [[noreturn, gnu::cold]] void reject_missing(std::string_view key) const {
+    file_.reject("lacks the key ", printable(key),
+                 ", which its converter must write. Convert the model with llama.cpp");
   }
 
   /// Reads the header's next `count` bytes into memory, and returns their offset.
   std::size_t consume(std::uint64_t count) {
     if (!file_.holds(end_, count)) reject_cut_off(file_, "its header");
     if (end_ + count > max_gguf_header_bytes)
-      damaged("its header is over the limit of ", max_gguf_header_bytes, " bytes");
+      reject_damaged(file_, "its header is over the limit of ", max_gguf_header_bytes, " bytes");
     if (const std::size_t held = header_.size(); end_ + count > held) {
       header_.resize(std::min<std::uint64_t>(end_ + count + (1 << 18), file_.size()));
       file_.read(held, header_.size() - held, header_.data() + held);
@@ -156,13 +170,13 @@ class Gguf {
     return peek<T>(consume(sizeof(T)));
   }
 
-  std::size_t take_count(std::size_t limit, const char* what) {
+  [[gnu::cold]] std::size_t take_count(std::size_t limit, const char* what) {
     const auto count = take<std::uint64_t>();
-    if (count > limit) damaged("it claims ", count, " ", what, ", over the limit of ", limit);
+    if (count > limit) reject_damaged(file_, "it claims ", count, " ", what, ", over the limit of ", limit);
     return count;
   }
 
-  std::string take_name() {
+  [[gnu::cold]] std::string take_name() {
     const std::size_t length = take_count(0xffff, "bytes in a name");
     const std::size_t offset = consume(length);
     return header_.substr(offset, length);
@@ -170,7 +184,8 @@ class Gguf {
 
   Type take_type() {
     const auto type = take<std::uint32_t>();
-    if (type > static_cast<std::uint32_t>(Type::f64)) damaged("a metadata value has the unknown type ", type);
+    if (type > static_cast<std::uint32_t>(Type::f64))
+      reject_damaged(file_, "a metadata value has the unknown type ", type);
     return static_cast<Type>(type);
   }
 
@@ -192,6 +207,7 @@ class Gguf {
 
   [[gnu::cold]] void read_key() {
     const std::string key = take_name();
+    const std::size_t start = end_;
     Value value{take_type(), false, 1, 0};
     if (value.type == Type::array) {
       value = {take_type(), true, take_count(max_gguf_array, "items in a list"), 0};
@@ -199,20 +215,19 @@ class Gguf {
         fail(ErrorCode::unsupported, file_.name(), ": ", printable(key), " is a list of lists, which is not supported");
       }
     }
-    value.offset = consume(value.count * size_of(value.type));
+    consume(value.count * size_of(value.type));
     for (std::size_t i = 0; value.type == Type::string && i < value.count; ++i) consume(take<std::uint64_t>());
-    if (!values_.emplace(key, value).second) damaged("the key ", printable(key), " appears twice");
+    if (!values_.insert({key, start}).second) reject_damaged(file_, "the key ", printable(key), " appears twice");
   }
 
-  [[gnu::cold]] void read_tensor_info() {
-    TensorInfo tensor{take_name(), {}, 0, 0};
+  [[gnu::cold]] void read_tensor_info(TensorInfo& tensor) {
+    tensor.name = take_name();
     const auto rank = take<std::uint32_t>();
-    if (rank > 4) damaged("the tensor ", printable(tensor.name), " has ", rank, " dimensions");
-    tensor.shape.resize(rank);
+    if (rank > 4) reject_damaged(file_, "the tensor ", printable(tensor.name), " has ", rank, " dimensions");
+    tensor.shape = std::vector<std::uint64_t>(rank);
     for (std::size_t i = rank; i-- > 0;) tensor.shape[i] = take<std::uint64_t>();
     tensor.type = take<std::uint32_t>();
     tensor.offset = take<std::uint64_t>();
-    tensors_.push_back(std::move(tensor));
   }
 
   /// The item at `at`, which then moves on to the next.
@@ -220,18 +235,18 @@ class Gguf {
   T decode(std::string_view key, Type type, std::size_t& at) const {
     const std::size_t offset = std::exchange(at, at + size_of(type));
     if constexpr (std::is_same_v<T, std::string>) {
-      if (type != Type::string) damaged(printable(key), " is not text");
+      if (type != Type::string) reject_value(key, " is not text");
       at += 8 + peek<std::uint64_t>(offset);
       return header_.substr(offset + 8, at - offset - 8);
     } else if constexpr (std::is_same_v<T, bool>) {
-      if (type != Type::boolean) damaged(printable(key), " is not true or false");
+      if (type != Type::boolean) reject_value(key, " is not true or false");
       return header_[offset] != 0;
     } else if constexpr (std::is_floating_point_v<T>) {
       if (type == Type::f32) return peek<float>(offset);
       return static_cast<T>(type == Type::f64 ? peek<double>(offset) : static_cast<double>(integer(key, type, offset)));
     } else {
       const std::int64_t number = integer(key, type, offset);
-      if (!std::in_range<T>(number)) damaged(printable(key), " is ", number, ", which is out of range");
+      if (!std::in_range<T>(number)) reject_value(key, concat(" is ", number, ", which is out of range"));
       return static_cast<T>(number);
     }
   }
@@ -243,9 +258,9 @@ class Gguf {
     if (type == Type::i16) return peek<std::int16_t>(offset);
     if (type == Type::u32) return peek<std::uint32_t>(offset);
     if (type == Type::i32) return peek<std::int32_t>(offset);
-    if (type != Type::u64 && type != Type::i64) damaged(printable(key), " is not a number of the right kind");
+    if (type != Type::u64 && type != Type::i64) reject_value(key, " is not a number of the right kind");
     const auto number = peek<std::int64_t>(offset);
-    if (type == Type::u64 && number < 0) damaged(printable(key), " is out of range");
+    if (type == Type::u64 && number < 0) reject_value(key, " is out of range");
     return number;
   }
 
@@ -253,7 +268,7 @@ class Gguf {
   std::string header_;   // the start of the file, read ahead of `end_`
   std::size_t end_ = 0;  // of what has been parsed
   std::uint64_t alignment_ = 32;
-  std::map<std::string, Value, std::less<>> values_;
+  std::map<std::string, std::size_t> values_;  // where each begins in `header_`
   std::vector<TensorInfo> tensors_;
 };
 

@@ -50,15 +50,19 @@ class GgufSettings {
   }
 
   /// Throws `unsupported`.
-  [[noreturn]] CHAKU_INLINE void refuse_value(std::string_view key, const detail::Piece& value) const;
+  template <class T>
+  [[noreturn, gnu::cold]] void refuse_value(std::string_view key, const T& value) const {
+    refuse_text(key, detail::concat(value));
+  }
 
   /// For a key that changes no result.
-  void ignore(std::string_view key) { read_.push_back(prefix_ + std::string(key)); }
+  [[gnu::cold]] void ignore(std::string_view key) { read_.push_back(detail::concat(prefix_, key)); }
 
   /// Throws for a key that was neither read nor ignored, unless it is zero, which is how converters write "off".
   CHAKU_INLINE void refuse_unread() const;
 
  private:
+  [[noreturn]] CHAKU_INLINE void refuse_text(std::string_view key, std::string_view value) const;
   /// The whole key, which must not be a list.
   CHAKU_INLINE std::string single(std::string_view key);
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "chaku/formats/float_tensors.hpp"
@@ -17,7 +16,7 @@ CHAKU_INLINE const std::string& GgufSettings::name() const { return gguf_.file()
 
 [[gnu::cold]] CHAKU_INLINE std::string GgufSettings::single(std::string_view key) {
   ignore(key);
-  if (gguf_.is_array(read_.back())) refuse_value(key, "a list");
+  if (gguf_.is_array(read_.back())) refuse_text(key, "a list");
   return read_.back();
 }
 
@@ -33,10 +32,10 @@ template <class T>
 
 template <class T>
 [[gnu::cold]] std::optional<std::vector<T>> GgufSettings::by_layer(std::string_view key, int layers) {
-  if (!gguf_.is_array(prefix_ + std::string(key))) return std::nullopt;
+  if (!gguf_.is_array(detail::concat(prefix_, key))) return std::nullopt;
   ignore(key);
   auto list = gguf_.at<std::vector<T>>(read_.back());
-  if (std::ssize(list) != layers) refuse_value(key, "a list of another length than the layers'");
+  if (std::ssize(list) != layers) refuse_text(key, "a list of another length than the layers'");
   return list;
 }
 
@@ -56,11 +55,11 @@ template std::optional<std::vector<int>> GgufSettings::by_layer(std::string_view
 #endif
 
 [[gnu::cold]] CHAKU_INLINE int GgufSettings::size(std::string_view key, std::optional<int> absent) {
-  if (!gguf_.is_array(prefix_ + std::string(key))) return absent ? get<int>(key).value_or(*absent) : at<int>(key);
+  if (!gguf_.is_array(detail::concat(prefix_, key))) return absent ? get<int>(key).value_or(*absent) : at<int>(key);
   ignore(key);
   int common = 0;
   for (const int size : gguf_.at<std::vector<int>>(read_.back())) {
-    if (size != 0 && common != 0 && size != common) refuse_value(key, "a list of sizes that differ");
+    if (size != 0 && common != 0 && size != common) refuse_text(key, "a list of sizes that differ");
     if (size != 0) common = size;
   }
   return common != 0 ? common : absent.value_or(0);
@@ -75,14 +74,13 @@ CHAKU_INLINE bool GgufSettings::has_tensor(const std::string& name) const { retu
   return detail::read_floats(tensor, 0, 1);
 }
 
-CHAKU_INLINE void GgufSettings::refuse_value(std::string_view key, const detail::Piece& value) const {
-  detail::refuse(name(), detail::concat(prefix_, key, " = ", detail::printable(detail::join({value}))),
-                 detail::would_answer_wrongly);
+[[gnu::cold]] CHAKU_INLINE void GgufSettings::refuse_text(std::string_view key, std::string_view value) const {
+  detail::refuse(name(), detail::concat(prefix_, key, " = ", detail::printable(value)), detail::would_answer_wrongly);
 }
 
 [[gnu::cold]] CHAKU_INLINE void GgufSettings::refuse_unread() const {
   for (const std::string& key : gguf_.keys()) {
-    if (key.starts_with(prefix_) && !gguf_.is_zero(key) && std::count(read_.begin(), read_.end(), key) == 0) {
+    if (key.starts_with(prefix_) && !gguf_.is_zero(key) && !detail::includes(read_, key)) {
       detail::refuse(name(), "the setting " + detail::printable(key), detail::may_answer_wrongly);
     }
   }

@@ -36,7 +36,7 @@ inline constexpr auto ggml_types = std::to_array<std::string_view>(
 [[gnu::cold]] inline void add_gguf_tensors(TensorTable& table, const Gguf& gguf) {
   std::vector<StoredTensor> tensors;
   for (const Gguf::TensorInfo& tensor : gguf.tensors()) {
-    tensors.push_back({tensor.name, gguf_format(gguf.file(), tensor), tensor.shape, tensor.offset});
+    tensors.push_back({gguf.file(), tensor.name, gguf_format(gguf.file(), tensor), tensor.shape, tensor.offset});
     if (tensor.offset % gguf.alignment() != 0) {
       reject_damaged(gguf.file(), "the tensor ", printable(tensor.name), " is not aligned to ", gguf.alignment(),
                      " bytes");
@@ -70,7 +70,7 @@ inline constexpr auto ggml_types = std::to_array<std::string_view>(
 }
 
 /// Parts are found by their names, so a part that was renamed, or given alone in memory, leads nowhere.
-inline void check_split_name(const ModelFiles& files, const Gguf& gguf) {
+[[gnu::cold]] inline void check_split_name(const ModelFiles& files, const Gguf& gguf) {
   const int count = gguf.get<int>("split.count").value_or(1);
   const int index = gguf.get<int>("split.no").value_or(0);
   const auto split = SplitName::parse(files.gguf_name());

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -44,18 +46,40 @@ inline std::string_view string_in(const Json& value) {
   return value.is_string() ? value.get_ref<const std::string&>() : std::string_view();
 }
 
-/// Null if there is no such key.
+/// Null if there is no such key, or if `object` is none.
+inline const Json* find_member(const Json& object, std::string_view key) {
+  const auto* const members = object.get_ptr<const Json::object_t*>();
+  if (members == nullptr) return nullptr;
+  const auto found = members->find(key);
+  return found != members->end() ? &found->second : nullptr;
+}
+
+/// The same, but JSON's null for none.
 inline const Json& field(const Json& object, const char* key) {
   static const Json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
+  const Json* const found = find_member(object, key);
+  return found != nullptr ? *found : null;
+}
+
+/// The number that `value` is, or else nothing.
+inline std::optional<double> number_in(const Json& value) {
+  if (const auto* const number = value.get_ptr<const double*>()) return *number;
+  if (const auto* const number = value.get_ptr<const std::uint64_t*>()) return static_cast<double>(*number);
+  if (const auto* const number = value.get_ptr<const std::int64_t*>()) return static_cast<double>(*number);
+  return std::nullopt;
+}
+
+/// An array's items. Any other value is one item, unless it is null or an empty object.
+inline std::span<const Json> items_in(const Json& value) {
+  if (const auto* const items = value.get_ptr<const Json::array_t*>()) return {items->data(), items->size()};
+  return {&value, value.empty() ? 0U : 1U};
 }
 
 inline constexpr std::size_t max_json_bytes = JsonLimits().bytes;
 inline constexpr JsonLimits config_limits{.values = 1 << 18};
 
 /// The library's message without its "[json.exception...]" prefix.
-inline std::string json_message(const Json::exception& error) {
+[[gnu::cold]] inline std::string json_message(const Json::exception& error) {
   const std::string_view message = error.what();
   return printable(message.substr(message.find(' ') + 1), 200);
 }
@@ -89,7 +113,7 @@ class JsonBuilder final : public JsonEvents {
   }
 
  private:
-  bool add(Json value) {
+  [[gnu::noinline]] bool add(Json value) {
     if (!open_.empty() && open_.back()->is_array()) slot_ = &open_.back()->emplace_back();
     slot_->swap(value);
     return true;

@@ -32,8 +32,14 @@ class JsonObject {
     if (!json.is_object()) detail::fail(ErrorCode::bad_file, name_, " is not a JSON object. Fix it");
   }
 
-  /// The same object, in which `get` and `at` also find these numbers, unless it was given others for them before.
-  CHAKU_INLINE JsonObject with_defaults(std::span<const JsonDefault> defaults) const;
+  /// The same object, in which `get` and `at` also find these numbers: the `first`, or else the `second`. They must
+  /// outlive it.
+  JsonObject with_defaults(std::span<const JsonDefault> first, std::span<const JsonDefault> second = {}) const {
+    JsonObject object = *this;
+    object.defaults_[0] = first;
+    object.defaults_[1] = second;
+    return object;
+  }
 
   const std::string& name() const { return name_; }
   CHAKU_INLINE std::vector<std::string> keys() const;
@@ -54,11 +60,14 @@ class JsonObject {
 
   /// As `get`, but a missing key throws `bad_file` too.
   template <class T>
-  T at(std::string_view key) const {
+  [[gnu::cold]] T at(std::string_view key) const {
     std::optional<T> value = get<T>(key);
-    if (!value) detail::fail(ErrorCode::bad_file, name_, " lacks ", detail::printable(key), ". Fix it");
+    if (!value) reject_missing(key);
     return std::move(*value);
   }
+
+  /// The string under `key`, or else `absent`.
+  CHAKU_INLINE std::string text_or(std::string_view key, std::string_view absent) const;
 
   /// For a feature that null turns off, whatever its default: the number, or else 0.
   template <class T>
@@ -78,9 +87,12 @@ class JsonObject {
   }
 
  private:
+  CHAKU_INLINE std::optional<double> default_for(std::string_view key) const;
+  [[noreturn]] CHAKU_INLINE void reject_missing(std::string_view key) const;
+
   const void* json_;
   std::string name_;
-  std::vector<JsonDefault> defaults_;
+  std::span<const JsonDefault> defaults_[2];
 };
 
 /// A view of a JSON object that is being written.

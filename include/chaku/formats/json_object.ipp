@@ -11,13 +11,11 @@ namespace detail {
 
 /// Null if the key is absent.
 inline const Json* find_value(const JsonObject& object, std::string_view key) {
-  const auto& members = object.as<Json>().get_ref<const Json::object_t&>();
-  const auto found = members.find(std::string(key));
-  return found != members.end() ? &found->second : nullptr;
+  return find_member(object.as<Json>(), key);
 }
 
-[[noreturn]] inline void reject_value(const JsonObject& object, std::string_view key, const Json& value,
-                                      const char* wanted) {
+[[noreturn, gnu::cold]] inline void reject_value(const JsonObject& object, std::string_view key, const Json& value,
+                                                 const char* wanted) {
   fail(ErrorCode::bad_file, object.name(), " gives ", printable(value.dump()), " for ", printable(key), ", where ",
        wanted, " belongs. Fix it");
 }
@@ -26,19 +24,25 @@ template <class T>
 [[gnu::cold]] T checked_value(const JsonObject& object, std::string_view key, const Json& value) {
   if constexpr (std::is_same_v<T, std::string>) {
     if (!value.is_string()) reject_value(object, key, value, "a string");
+    return *value.get_ptr<const T*>();
   } else if constexpr (std::is_same_v<T, bool>) {
     if (!value.is_boolean()) reject_value(object, key, value, "true or false");
+    return *value.get_ptr<const T*>();
   } else if constexpr (std::is_floating_point_v<T>) {
     if (!value.is_number()) reject_value(object, key, value, "a number");
-  } else if (value.is_number_float()) {  // such as 4096.0
-    const double number = value.get<double>();
-    if (std::abs(number) > 0x1p53 || number != std::floor(number)) reject_value(object, key, value, "a whole number");
-    return checked_value<T>(object, key, static_cast<std::int64_t>(number));
-  } else if (value.is_number_unsigned() ? !std::in_range<T>(value.get<std::uint64_t>())
-                                        : !value.is_number() || !std::in_range<T>(value.get<std::int64_t>())) {
-    reject_value(object, key, value, "a whole number within range");
+    return static_cast<T>(*number_in(value));
+  } else {
+    if (const auto* const real = value.get_ptr<const double*>()) {  // such as 4096.0
+      if (std::abs(*real) > 0x1p53 || *real != std::floor(*real)) reject_value(object, key, value, "a whole number");
+      return checked_value<T>(object, key, static_cast<std::int64_t>(*real));
+    }
+    const auto* const natural = value.get_ptr<const std::uint64_t*>();
+    const auto* const integer = value.get_ptr<const std::int64_t*>();
+    if (natural != nullptr ? !std::in_range<T>(*natural) : integer == nullptr || !std::in_range<T>(*integer)) {
+      reject_value(object, key, value, "a whole number within range");
+    }
+    return natural != nullptr ? static_cast<T>(*natural) : static_cast<T>(*integer);
   }
-  return value.get<T>();
 }
 
 [[gnu::cold]] inline void assign(Json& slot, const JsonWriter::Value& value) {
@@ -52,10 +56,17 @@ template <class T>
 
 }  // namespace detail
 
-CHAKU_INLINE JsonObject JsonObject::with_defaults(std::span<const JsonDefault> defaults) const {
-  JsonObject object = *this;
-  for (const JsonDefault& known : defaults) object.defaults_.push_back(known);
-  return object;
+[[gnu::cold]] CHAKU_INLINE std::optional<double> JsonObject::default_for(std::string_view key) const {
+  for (const std::span<const JsonDefault> defaults : defaults_) {
+    for (const JsonDefault& known : defaults) {
+      if (known.key == key) return known.value;
+    }
+  }
+  return std::nullopt;
+}
+
+[[gnu::cold]] CHAKU_INLINE void JsonObject::reject_missing(std::string_view key) const {
+  detail::fail(ErrorCode::bad_file, name_, " lacks ", detail::printable(key), ". Fix it");
 }
 
 [[gnu::cold]] CHAKU_INLINE std::vector<std::string> JsonObject::keys() const {
@@ -77,7 +88,7 @@ CHAKU_INLINE bool JsonObject::is_null(std::string_view key) const {
 [[gnu::cold]] CHAKU_INLINE bool JsonObject::is_on(std::string_view key) const {
   if (!has(key)) return false;
   const detail::Json& value = *detail::find_value(*this, key);
-  return value.is_boolean() ? value.get<bool>() : value.is_number() ? value.get<double>() != 0 : !value.empty();
+  return value.is_boolean() ? *value.get_ptr<const bool*>() : !value.empty() && detail::number_in(value) != 0.0;
 }
 
 [[gnu::cold]] CHAKU_INLINE std::optional<JsonObject> JsonObject::child(std::string_view key) const {
@@ -89,9 +100,7 @@ template <class T>
 [[gnu::cold]] std::optional<T> JsonObject::get(std::string_view key) const {
   if (!has(key)) {
     if constexpr (std::is_arithmetic_v<T>) {
-      for (const JsonDefault& known : defaults_) {
-        if (known.key == key) return static_cast<T>(known.value);
-      }
+      if (const std::optional<double> known = default_for(key)) return static_cast<T>(*known);
     }
     return std::nullopt;
   }
@@ -100,10 +109,10 @@ template <class T>
     return detail::checked_value<T>(*this, key, value);
   } else {
     if (value.is_object()) detail::reject_value(*this, key, value, "a list");
-    T list;
-    for (const detail::Json& item : value) {
-      list.push_back(detail::checked_value<typename T::value_type>(*this, key, item));
-    }
+    const std::span<const detail::Json> items = detail::items_in(value);
+    T list(items.size());
+    for (std::size_t i = 0; i < items.size(); ++i)
+      list[i] = detail::checked_value<typename T::value_type>(*this, key, items[i]);
     return list;
   }
 }
@@ -121,27 +130,32 @@ template std::optional<std::vector<double>> JsonObject::get(std::string_view) co
 template std::optional<std::vector<std::string>> JsonObject::get(std::string_view) const;
 #endif
 
-CHAKU_INLINE void JsonObject::refuse_value(std::string_view key, std::string_view remedy) const {
-  const detail::Json* const value = detail::find_value(*this, key);
-  const std::string shown = value != nullptr ? " = " + detail::printable(value->dump()) : "";
-  detail::refuse(name_, detail::printable(key) + shown, remedy);
+[[gnu::cold]] CHAKU_INLINE std::string JsonObject::text_or(std::string_view key, std::string_view absent) const {
+  return has(key) ? at<std::string>(key) : std::string(absent);
 }
 
-CHAKU_INLINE void JsonWriter::set(std::string_view key, const Value& value) {
+[[gnu::cold]] CHAKU_INLINE void JsonObject::refuse_value(std::string_view key, std::string_view remedy) const {
+  const detail::Json* const value = detail::find_value(*this, key);
+  std::string shown = detail::printable(key);
+  if (value != nullptr) shown.append(" = ").append(detail::printable(value->dump()));
+  detail::refuse(name_, shown, remedy);
+}
+
+[[gnu::cold]] CHAKU_INLINE void JsonWriter::set(std::string_view key, const Value& value) {
   detail::assign((*static_cast<detail::Json*>(json_))[std::string(key)], value);
 }
 
-CHAKU_INLINE void JsonWriter::append(std::string_view key, const Value& value) {
+[[gnu::cold]] CHAKU_INLINE void JsonWriter::append(std::string_view key, const Value& value) {
   detail::Json& list = (*static_cast<detail::Json*>(json_))[std::string(key)];
   if (!list.is_array()) list = detail::Json::value_t::array;
   detail::assign(list.emplace_back(), value);
 }
 
-CHAKU_INLINE JsonWriter JsonWriter::child(std::string_view key) {
+[[gnu::cold]] CHAKU_INLINE JsonWriter JsonWriter::child(std::string_view key) {
   return JsonWriter((*static_cast<detail::Json*>(json_))[std::string(key)] = detail::Json::value_t::object);
 }
 
-CHAKU_INLINE void JsonWriter::erase(std::string_view key) {
+[[gnu::cold]] CHAKU_INLINE void JsonWriter::erase(std::string_view key) {
   static_cast<detail::Json*>(json_)->erase(std::string(key));
 }
 

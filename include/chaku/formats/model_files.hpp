@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <set>
@@ -12,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/formats/hub_cache.hpp"
 #include "chaku/formats/memory_files.hpp"
 #include "chaku/os/file.hpp"
@@ -34,33 +36,42 @@ inline constexpr std::array<std::string_view, 13> companion_names{"tokenizer.jso
                                                                   "modules.json",
                                                                   "1_Pooling/config.json"};
 
+[[gnu::cold]] inline std::vector<std::string> sorted_once_each(const std::vector<std::string>& names) {
+  std::set<std::string> set;  // other readers compile this set anyway, and nothing else sorts strings
+  for (const std::string& name : names) set.insert(name);
+  std::vector<std::string> sorted;
+  sorted.reserve(set.size());
+  for (const std::string& name : set) sorted.push_back(name);
+  return sorted;
+}
+
 /// The name of a part of a split GGUF, or of a shard: STEM-00002-of-00003.gguf.
 struct SplitName {
   std::string stem;
   int count;
   std::string suffix;
 
-  static std::optional<SplitName> parse(std::string_view name, const std::string& suffix = ".gguf") {
+  [[gnu::cold]] static std::optional<SplitName> parse(std::string_view name, const std::string& suffix = ".gguf") {
     const std::string pattern = "-#####-of-#####" + suffix;
     const auto matches = [](char wanted, char c) { return wanted == '#' ? c >= '0' && c <= '9' : c == wanted; };
     if (name.size() < pattern.size()) return std::nullopt;
     const std::string_view tail = name.substr(name.size() - pattern.size());
     if (!std::equal(pattern.begin(), pattern.end(), tail.begin(), matches)) return std::nullopt;
-    return SplitName{std::string(name.substr(0, name.size() - tail.size())), std::stoi(std::string(tail.substr(10, 5))),
-                     suffix};
+    return SplitName{std::string(name.substr(0, name.size() - tail.size())),
+                     static_cast<int>(std::strtol(&tail[10], nullptr, 10)), suffix};
   }
 
   /// `number` counts from 1.
-  std::string part(int number) const {
-    const auto five_digits = [](int value) { return std::to_string(100000 + value).substr(1); };
-    return stem + "-" + five_digits(number) + "-of-" + five_digits(count) + suffix;
+  [[gnu::cold]] std::string part(int number) const {
+    const auto five_digits = [](int value) { return concat(100000 + value).substr(1); };
+    return concat(stem, "-", five_digits(number), "-of-", five_digits(count), suffix);
   }
 };
 
 /// The files of one model, on disk or in memory: a GGUF with its other parts, or a Hugging Face folder.
 class ModelFiles {
  public:
-  explicit ModelFiles(const std::filesystem::path& name) : folder_(find_model_path(name)) {
+  [[gnu::cold]] explicit ModelFiles(const std::filesystem::path& name) : folder_(find_model_path(name)) {
     std::error_code ignored;
     if (!std::filesystem::is_directory(*folder_, ignored)) {
       chosen_ = folder_->filename().string();
@@ -82,21 +93,22 @@ class ModelFiles {
   const std::string& chosen() const { return chosen_; }
 
   /// What messages call the model: its GGUF file or its folder.
-  std::string name() const { return is_gguf() ? path_of(gguf_) : folder_name(); }
+  [[gnu::cold]] std::string name() const { return is_gguf() ? path_of(gguf_) : folder_name(); }
 
-  [[gnu::cold]] std::optional<File> find(const std::string& name) const {
+  [[gnu::cold]] std::optional<File> find(std::string_view name) const {
     if (!folder_) {
-      const auto found = memory_.find(name);
+      const auto found = memory_.find(std::string(name));
       if (found == memory_.end()) return std::nullopt;
       return File(path_of(name), found->second);
     }
     std::error_code ignored;  // a link that leads nowhere is found, so that the message names it
-    if (!std::filesystem::exists(std::filesystem::symlink_status(*folder_ / name, ignored))) return std::nullopt;
-    return File(*folder_ / name);
+    const std::filesystem::path path = path_of(name);
+    if (!std::filesystem::exists(std::filesystem::symlink_status(path, ignored))) return std::nullopt;
+    return File(path);
   }
 
   /// As `find`, but a missing file throws `bad_file`.
-  File open(const std::string& name) const {
+  [[gnu::cold]] File open(std::string_view name) const {
     std::optional<File> file = find(name);
     if (!file) fail(ErrorCode::bad_file, path_of(name), " is missing. Download all of the model's files");
     return std::move(*file);
@@ -106,11 +118,8 @@ class ModelFiles {
   [[gnu::cold]] std::vector<std::string> list(std::string_view suffix) const {
     std::vector<std::string> names = folder_ ? list_folder(folder_name()) : std::vector<std::string>();
     for (const auto& entry : memory_) names.push_back(entry.first);
-    std::set<std::string> sorted;  // other readers compile this set anyway, and nothing else sorts strings
-    for (const std::string& name : names) {
-      if (!name.starts_with('.') && name.ends_with(suffix)) sorted.insert(name);
-    }
-    return {sorted.begin(), sorted.end()};
+    erase_where(names, [&](const std::string& name) { return name.starts_with('.') || !name.ends_with(suffix); });
+    return sorted_once_each(names);
   }
 
   /// The files on disk that the model may be read from.
@@ -132,14 +141,14 @@ class ModelFiles {
   }
 
  private:
-  std::string folder_name() const {
+  [[gnu::cold]] std::string folder_name() const {
     return !folder_ ? "the model in memory" : folder_->empty() ? "." : folder_->string();
   }
-  std::string path_of(const std::string& name) const {
-    return folder_ ? (*folder_ / name).string() : name + " (in memory)";
+  [[gnu::cold]] std::string path_of(std::string_view name) const {
+    return folder_ ? (*folder_ / name).string() : concat(name, " (in memory)");
   }
 
-  static std::string first_part(const std::string& name) {
+  [[gnu::cold]] static std::string first_part(const std::string& name) {
     const auto split = SplitName::parse(name);
     return split ? split->part(1) : name;
   }
@@ -152,8 +161,8 @@ class ModelFiles {
     }
     if (!list(".safetensors").empty()) return;
     std::vector<std::string> models = list(".gguf");
-    std::transform(models.begin(), models.end(), models.begin(), first_part);
-    models.erase(std::unique(models.begin(), models.end()), models.end());
+    for (std::string& name : models) name = first_part(name);
+    models = sorted_once_each(models);
     if (models.size() > 1) {
       fail(ErrorCode::bad_file, folder_name(), " holds ", models.size(), " GGUF models. Name one, such as ",
            path_of(models.front()));

@@ -35,7 +35,7 @@ inline constexpr std::size_t max_safetensors_header_bytes = std::size_t{16} << 2
   return file.head(sizeof length + length).substr(sizeof length);
 }
 
-inline Format safetensors_format(const File& file, const std::string& tensor, const std::string& dtype) {
+[[gnu::cold]] inline Format safetensors_format(const File& file, const std::string& tensor, const std::string& dtype) {
   if (dtype == "F32") return Format::f32;
   if (dtype == "F16") return Format::f16;
   if (dtype == "BF16") return Format::bf16;
@@ -60,8 +60,8 @@ inline bool is_stored_buffer(std::string_view name) {
     const JsonObject entry(value, concat(file.name(), ", tensor ", printable(name)));
     const Format format = safetensors_format(file, name, entry.at<std::string>("dtype"));
     const auto span = entry.at<std::vector<std::uint64_t>>("data_offsets");
-    StoredTensor tensor{name, format, entry.at<std::vector<std::uint64_t>>("shape"), span.empty() ? 0 : span[0]};
-    if (span.size() != 2 || span[1] - span[0] != tensor.bytes(file)) {
+    StoredTensor tensor{file, name, format, entry.at<std::vector<std::uint64_t>>("shape"), span.empty() ? 0 : span[0]};
+    if (span.size() != 2 || span[1] - span[0] != tensor.bytes()) {
       reject_damaged(file, "the data_offsets of the tensor ", printable(name), " do not match its shape");
     }
     tensors.push_back(std::move(tensor));

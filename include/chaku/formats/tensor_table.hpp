@@ -18,20 +18,21 @@ namespace chaku::detail {
 
 /// A tensor as a header describes it. Nothing here is trusted.
 struct StoredTensor {
+  File file;
   std::string name;
   Format format;
   std::vector<std::uint64_t> shape;  ///< slowest dimension first
-  std::uint64_t offset;              ///< from the start of the file's data
+  std::uint64_t offset;              ///< from the start of the file's data; in a `TensorTable`, from that of the file
 
   /// Throws unless a row is whole blocks and the file is long enough for that many bytes.
-  [[gnu::cold]] std::uint64_t bytes(const File& file) const {
+  [[gnu::cold]] std::uint64_t bytes() const {
     const std::uint64_t cols = shape.empty() ? 1 : shape.back();
     if (cols % info(format).block != 0) {
       reject_damaged(file, "a row of ", printable(name), " is not a whole number of ", to_string(format), " blocks");
     }
     std::uint64_t total = info(format).block_bytes;
     const auto times = [&](std::uint64_t count) {
-      if (count > 0 && total > file.size() / count) reject_cut_off(file, "the tensor " + printable(name));
+      if (count > 0 && total > file.size() / count) reject_cut_off(file, concat("the tensor ", printable(name)));
       total *= count;
     };
     times(cols / info(format).block);
@@ -65,32 +66,33 @@ class TensorTable {
     for (const int index : order) {
       StoredTensor& tensor = tensors[index];
       const std::string shown = printable(tensor.name);
-      const std::uint64_t bytes = tensor.bytes(file);
+      const std::uint64_t bytes = tensor.bytes();
       if (!file.holds(start, tensor.offset) || !file.holds(start + tensor.offset, bytes)) {
         reject_cut_off(file, "the tensor " + shown);
       }
       if (bytes > 0 && tensor.offset < end) reject_damaged(file, "the tensor ", shown, " overlaps another");
       end = std::max(end, tensor.offset + bytes);
-      Entry entry{file, start + tensor.offset, tensor.format, std::move(tensor.shape)};
-      if (!entries_.emplace(tensor.name, std::move(entry)).second) {
+      if (!indices_.insert({tensor.name, tensors_.size()}).second) {
         reject_damaged(file, "the tensor ", shown, " appears twice in the model");
       }
+      tensor.offset += start;
+      tensors_.push_back(std::move(tensor));
     }
   }
 
-  std::size_t size() const { return entries_.size(); }
-  bool has(const std::string& name) const { return entries_.contains(name); }
-  void erase(const std::string& name) { entries_.erase(name); }
+  std::size_t size() const { return indices_.size(); }
+  bool has(const std::string& name) const { return indices_.contains(name); }
+  void erase(const std::string& name) { indices_.erase(name); }
 
   /// Does nothing if there is no tensor `from`, or already one called `to`.
-  void rename(const std::string& from, const std::string& to) {
-    if (has(from) && !has(to)) entries_.emplace(to, std::move(entries_.extract(from).mapped()));
+  [[gnu::cold]] void rename(const std::string& from, const std::string& to) {
+    if (has(from) && indices_.insert({to, indices_.find(from)->second}).second) erase(from);
   }
 
   [[gnu::cold]] std::vector<std::string> names() const {
     std::vector<std::string> names;
     names.reserve(size());
-    for (const auto& entry : entries_) names.push_back(entry.first);
+    for (const auto& entry : indices_) names.push_back(entry.first);
     return names;
   }
 
@@ -101,8 +103,7 @@ class TensorTable {
 
   /// [rows, cols] of a tensor. Throws unless that is there, in the slice's shape. Dimensions of 1 do not count.
   [[gnu::cold]] Tensor get(const TensorSlice& slice, int rows, int cols) const {
-    const Entry& entry = find(slice.name);
-    const auto squeezed = [](std::vector<std::uint64_t> shape) { return std::erase(shape, 1U), shape; };
+    const StoredTensor& entry = find(slice.name);
     if (squeezed(entry.shape) != squeezed(slice.shape)) {
       entry.file.reject("holds ", slice.name, " in the shape ", describe(entry.shape),
                         ", but the model's settings call for ", describe(slice.shape),
@@ -118,7 +119,7 @@ class TensorTable {
             [file = entry.file, offset, row_bytes](int first, int count, std::byte* out) {
               file.read(offset + first * row_bytes, count * row_bytes, out);
             },
-            entry.file.name() + ": the tensor " + slice.name};
+            concat(entry.file.name(), ": the tensor ", slice.name)};
   }
 
   [[noreturn]] void reject_missing(const std::string& name) const {
@@ -129,25 +130,24 @@ class TensorTable {
   [[gnu::cold]] static std::string describe(const std::vector<std::uint64_t>& shape) {
     std::string text;
     for (const std::uint64_t size : shape) text += concat(text.empty() ? "" : ", ", size);
-    return "[" + printable(text) + "]";
+    return concat("[", printable(text), "]");
   }
 
  private:
-  struct Entry {
-    File file;
-    std::uint64_t offset;
-    Format format;
-    std::vector<std::uint64_t> shape;
-  };
+  [[gnu::cold]] static std::vector<std::uint64_t> squeezed(std::vector<std::uint64_t> shape) {
+    erase_where(shape, [](std::uint64_t size) { return size == 1; });
+    return shape;
+  }
 
-  const Entry& find(const std::string& name) const {
-    const auto found = entries_.find(name);
-    if (found == entries_.end()) reject_missing(name);
-    return found->second;
+  const StoredTensor& find(const std::string& name) const {
+    const auto found = indices_.find(name);
+    if (found == indices_.end()) reject_missing(name);
+    return tensors_[found->second];
   }
 
   std::string model_;
-  std::map<std::string, Entry> entries_;
+  std::vector<StoredTensor> tensors_;
+  std::map<std::string, std::size_t> indices_;  // of those that have not been erased, by their present names
 };
 
 }  // namespace chaku::detail

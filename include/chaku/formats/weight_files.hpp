@@ -1,19 +1,16 @@
 #pragma once
 
-#include <algorithm>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "chaku/formats/json.hpp"
-#include "chaku/formats/json_object.hpp"
+#include "chaku/formats/json_file.hpp"
 #include "chaku/formats/model_files.hpp"
 
 // Which files of a Hugging Face folder hold the model's weights.
 namespace chaku::detail {
 
 /// Says what a folder holds in place of transformers' safetensors.
-[[noreturn]] inline void reject_folder_without_weights(const ModelFiles& files) {
+[[noreturn, gnu::cold]] inline void reject_folder_without_weights(const ModelFiles& files) {
   if (files.find("adapter_config.json")) {
     refuse(files.name(), "a LoRA adapter without its base model",
            "Merge it as that loads, with --lora, which is LoadOptions::lora in the API");
@@ -34,16 +31,17 @@ namespace chaku::detail {
        "file. Download all of the model's files, as `hf download` does");
 }
 
-[[gnu::cold]] inline std::set<std::string> read_shard_names(const File& index) {
-  const JsonDocument document = read_json(index, config_limits);
-  const Json& json = document.root;
-  if (!json.contains("weight_map")) reject_damaged(index, "it has no weight_map");
-  const JsonObject map(json["weight_map"], index.name() + ", weight_map");
-  std::set<std::string> names;
-  for (const std::string& key : map.keys()) names.insert(map.at<std::string>(key));
+[[gnu::cold]] inline std::vector<std::string> read_shard_names(const File& index) {
+  const JsonFile file(index);
+  const Json* const listed = find_member(file.object().as<Json>(), "weight_map");
+  if (listed == nullptr) reject_damaged(index, "it has no weight_map");
+  const JsonObject map(*listed, concat(index.name(), ", weight_map"));
+  std::vector<std::string> names = map.keys();
+  for (std::string& name : names) name = map.at<std::string>(name);
+  names = sorted_once_each(names);
   for (const std::string& name : names) {
     const auto is_forbidden = [](unsigned char c) { return c < ' ' || c == 0x7f || c == '/'; };
-    if (name.empty() || name.size() > 255 || std::any_of(name.begin(), name.end(), is_forbidden)) {
+    if (name.empty() || name.size() > 255 || any_of(name, is_forbidden)) {
       reject_damaged(index, "the shard ", in_quotes(name), " is not the name of a file in the same folder");
     }
   }
@@ -52,13 +50,12 @@ namespace chaku::detail {
 
 /// Without the files of another layout or of an adapter.
 [[gnu::cold]] inline std::vector<std::string> only_model_weights(std::vector<std::string> names) {
-  std::erase_if(names,
-                [](const auto& name) { return name.starts_with("consolidated") || name.starts_with("adapter_"); });
+  erase_where(names, [](const auto& name) { return name.starts_with("consolidated") || name.starts_with("adapter_"); });
   return names;
 }
 
 /// Whether these sorted names are shards 1 to N of one set, and nothing else.
-inline bool are_all_shards_of_one_set(const std::vector<std::string>& names) {
+[[gnu::cold]] inline bool are_all_shards_of_one_set(const std::vector<std::string>& names) {
   const auto split = SplitName::parse(names.front(), ".safetensors");
   if (!split || split->count != std::ssize(names)) return false;
   for (int number = 1; number <= split->count; ++number) {
@@ -68,25 +65,24 @@ inline bool are_all_shards_of_one_set(const std::vector<std::string>& names) {
 }
 
 struct WeightFiles {
-  std::set<std::string> names;
-  std::string description;  ///< what messages say lacks a tensor
+  std::vector<std::string> names;  ///< sorted
+  std::string description;         ///< what messages say lacks a tensor
 };
 
 /// Tools that convert a model often copy the index of its source. So where an index names none of the folder's files,
 /// and those are one whole set of shards, they are the model.
 [[gnu::cold]] inline WeightFiles follow_index(const ModelFiles& files, const File& index) {
-  const std::set<std::string> listed = read_shard_names(index);
+  const std::vector<std::string> listed = read_shard_names(index);
   const std::vector<std::string> present = only_model_weights(files.list(".safetensors"));
   std::vector<std::string> unlisted = present;
-  std::erase_if(unlisted, [&](const std::string& name) { return listed.contains(name); });
+  erase_where(unlisted, [&](const std::string& name) { return includes(listed, name); });
   if (unlisted.empty()) return {listed, files.name()};
   auto missing = listed.begin();
   while (missing != listed.end() && files.find(*missing)) ++missing;
   if (missing == listed.end()) {
     return {listed, concat(index.name(), ", which does not list ", printable(unlisted.front()), ",")};
   }
-  if (unlisted == present && are_all_shards_of_one_set(present))
-    return {{present.begin(), present.end()}, files.name()};
+  if (unlisted.size() == present.size() && are_all_shards_of_one_set(present)) return {present, files.name()};
   index.reject(
       "lists ", printable(*missing), ", which is missing, and does not list ", printable(unlisted.front()),
       ", which is there: it may be the index of another model. Download this model's index and all its shards, ",
@@ -101,9 +97,9 @@ struct WeightFiles {
   if (!chose_weights && files.find("model.safetensors")) return {{"model.safetensors"}, files.name()};
   const auto is_shard = [](const std::string& name) { return name.find("-of-0") != std::string::npos; };
   const auto index = files.find("model.safetensors.index.json");
-  if (index && (!chose_weights || is_shard(chosen) || read_shard_names(*index).contains(chosen))) {
+  if (index && (!chose_weights || is_shard(chosen) || includes(read_shard_names(*index), chosen))) {
     WeightFiles shards = follow_index(files, *index);
-    if (!chose_weights || shards.names.contains(chosen)) return shards;
+    if (!chose_weights || includes(shards.names, chosen)) return shards;
     index->reject("does not list ", printable(chosen), ": it is the index of another model. Download this one's");
   }
   const auto others = only_model_weights(chose_weights ? std::vector{chosen} : files.list(".safetensors"));

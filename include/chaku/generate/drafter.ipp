@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/generate/drafter.hpp"
 #include "chaku/generate/prompt_lookup.hpp"
 #include "chaku/session/memory.hpp"
@@ -154,17 +155,18 @@ class ModelDrafter : public SequenceDrafter {
 }  // namespace detail
 
 CHAKU_INLINE Drafter::Drafter()
-    : start_([](const detail::DraftTarget&) { return std::make_shared<detail::LookupDrafter>(); }) {}
+    : start_([](const detail::DraftTarget&) { return detail::make_handle<detail::LookupDrafter>(); }) {}
 
 CHAKU_INLINE Drafter::Drafter(const Model& draft, int shared_tokens)
-    : start_([shared = std::make_shared<detail::DraftModel>(draft, shared_tokens)](const detail::DraftTarget& target) {
-        return std::make_shared<detail::ModelDrafter>(shared, target);
-      }) {}
+    : start_(
+          [shared = detail::make_handle<detail::DraftModel>(draft, shared_tokens)](const detail::DraftTarget& target) {
+            return detail::make_handle<detail::ModelDrafter>(shared, target);
+          }) {}
 
 CHAKU_INLINE Drafter::Drafter(GuessNext guess_next) {
   detail::require(guess_next != nullptr, "the drafter's function is empty");
   start_ = [own = std::move(guess_next)](const detail::DraftTarget&) {
-    return std::make_shared<detail::UserDrafter>(own);
+    return detail::make_handle<detail::UserDrafter>(own);
   };
 }
 

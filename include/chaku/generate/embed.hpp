@@ -184,7 +184,8 @@ inline Matrix embed(const Model& model, std::span<const std::vector<Token>> text
     for (Text& text : batch) text.pooler.add(text.hidden);
     batch.remove_if([&](const Text& text) {
       if (text.session.computed() < text.session.size()) return false;
-      std::ranges::copy(text.pooler.result(), embeddings.row(text.row).data());
+      const std::vector<float> vector = text.pooler.result();
+      std::copy(vector.begin(), vector.end(), embeddings.data() + text.row * vector.size());
       return true;
     });
   }

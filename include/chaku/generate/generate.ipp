@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/generate/generate.hpp"
 
 namespace chaku {
@@ -113,8 +114,8 @@ CHAKU_INLINE void Generator::draft(std::span<Generator* const> generators, Gener
 }
 
 CHAKU_INLINE Generator* Generator::begin_pass(std::span<Generator* const> generators) {
-  const auto first =
-      std::find_if(generators.begin(), generators.end(), [](const Generator* one) { return !one->done_; });
+  auto first = generators.begin();
+  while (first != generators.end() && (*first)->done_) ++first;
   if (first == generators.end()) return nullptr;
   std::vector<Session*>& batch = (*first)->batch_;
   batch.clear();
@@ -183,8 +184,7 @@ CHAKU_INLINE NewToken Generator::choose() {
   const Token id = sampler_(edits ? edited(text, logits) : logits, text.size());
   speculation_.learn(text, id);
   count_penalty_.count(id);
-  return {id, options_.log_probabilities ? log_probability(logits, id) : 0,
-          std::find(options_.end_tokens.begin(), options_.end_tokens.end(), id) != options_.end_tokens.end()};
+  return {id, options_.log_probabilities ? log_probability(logits, id) : 0, detail::includes(options_.end_tokens, id)};
 }
 
 CHAKU_INLINE Logits Generator::edited(std::span<const Token> text, const Logits& logits) {
@@ -237,7 +237,7 @@ CHAKU_INLINE void detail::step_once(std::span<Generator* const> generators, std:
 CHAKU_INLINE bool step(std::span<Generator> generators) {
   if (generators.empty()) return false;
   const auto is_running = [](const Generator& generator) { return !generator.done(); };
-  const auto has_failed = [](const Generator& generator) { return generator.result().error != nullptr; };
+  const auto is_sound = [](const Generator& generator) { return generator.result().error == nullptr; };
   const auto count_tokens = [&] {
     std::size_t tokens = 0;
     for (const Generator& generator : generators) tokens += generator.count();
@@ -252,14 +252,13 @@ CHAKU_INLINE bool step(std::span<Generator> generators) {
     std::exception_ptr error;
     for (Generator& generator : generators) {
       if (!std::exchange(generator.error_is_new_, false) || error) continue;
-      if (!detail::is_library_error(generator.result_.error) ||
-          std::all_of(generators.begin(), generators.end(), has_failed)) {
+      if (!detail::is_library_error(generator.result_.error) || !detail::any_of(generators, is_sound)) {
         error = generator.result_.error;
       }
     }
     if (error) std::rethrow_exception(error);
-  } while (count_tokens() == tokens_before && std::any_of(generators.begin(), generators.end(), is_running));
-  return std::any_of(generators.begin(), generators.end(), is_running);
+  } while (count_tokens() == tokens_before && detail::any_of(generators, is_running));
+  return detail::any_of(generators, is_running);
 }
 
 CHAKU_INLINE Generation generate(Session& session, const GenerateOptions& options, const OnToken& on_token) {

@@ -47,7 +47,7 @@ struct GenerateOptions {
 
 namespace detail {
 
-inline void validate(const GenerateOptions& options) {
+[[gnu::cold]] inline void validate(const GenerateOptions& options) {
   validate(options.sampling);
   require(options.max_tokens >= 0, "the number of new tokens must be 0 or more, not ", options.max_tokens);
   require(is_within(options.repetition_penalty, std::numeric_limits<float>::min()),

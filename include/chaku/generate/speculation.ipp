@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/generate/speculation.hpp"
 
 namespace chaku::detail {
@@ -86,7 +87,7 @@ CHAKU_INLINE void Speculation::draft_all(std::span<Speculation* const> all, int 
   Plan plan(all.front()->pass_, rows);
   const auto is_drafting = [](const Speculation* one) { return one->is_drafting_; };
   const auto is_peer = [](const Speculation* one) { return one->is_drafting_ && one->runs_model_; };
-  while (std::any_of(all.begin(), all.end(), is_drafting)) {
+  while (any_of(all, is_drafting)) {
     const auto peers = static_cast<int>(std::count_if(all.begin(), all.end(), is_peer));
     sessions.clear();
     for (Speculation* one : all) {

@@ -48,9 +48,9 @@ struct TextConfig {
 
   const Multimodal& multimodal = type->traits->multimodal;
   const JsonObject text = json.child("text_config").value_or(json);  // Qwen2.5-VL was published without one
-  const std::string text_name = text.get<std::string>("model_type").value_or(name);
+  const std::string text_name = text.text_or("model_type", name);
   if (!text_name.starts_with(name)) type = &find_family(json.name(), text_name, families);  // Mistral 3 can hold any
-  return {*type, text.with_defaults(multimodal.defaults).with_defaults(type->traits->defaults), multimodal.has_mrope};
+  return {*type, text.with_defaults(multimodal.defaults, type->traits->defaults), multimodal.has_mrope};
 }
 
 [[gnu::cold]] inline void refuse_quantised(const JsonObject& json) {
@@ -68,7 +68,7 @@ struct TextConfig {
   const auto is_own = [&](std::string_view key) {
     return is_one_of(key, family.own_keys) || (family.has_experts && key.ends_with("_experts"));
   };
-  const std::string activation = json.get<std::string>("hidden_act").value_or("silu");
+  const std::string activation = json.text_or("hidden_act", "silu");
   if (activation != "silu" && activation != "swish" && !is_own("hidden_act")) json.refuse_value("hidden_act");
   if (!json.get<bool>("is_causal").value_or(true)) json.refuse_value("is_causal");
   for (const char* key : {"rope_interleaved", "rope_traditional", "use_bidirectional_attention", "alibi", "clip_qkv",
@@ -101,8 +101,8 @@ struct TextConfig {
   for (const std::int64_t id : chosen) {
     if (exists(id)) is_chosen[id] = true;
   }
-  std::erase_if(ends, [&](std::int64_t id) { return exists(id) && !is_chosen[id]; });
-  ends.insert(ends.end(), chosen.begin(), chosen.end());
+  erase_where(ends, [&](std::int64_t id) { return exists(id) && !is_chosen[id]; });
+  for (const std::int64_t id : chosen) ends.push_back(id);
   set_special_tokens(config, (json.has("bos_token_id") ? json : generation).get<std::int64_t>("bos_token_id"), ends);
 }
 

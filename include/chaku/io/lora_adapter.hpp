@@ -28,7 +28,7 @@ class LoraAdapter {
     const JsonDocument document = read_json(*file, config_limits);
     const JsonObject json(document.root, file->name());
     refuse_other_kinds(json);
-    base_ = json.get<std::string>("base_model_name_or_path").value_or("");
+    base_ = json.text_or("base_model_name_or_path", "");
     alpha_ = json.get<double>("lora_alpha").value_or(8);
     is_rank_stabilised_ = json.get<bool>("use_rslora").value_or(false);
     if (const auto patterns = json.child("alpha_pattern")) read_alphas(*patterns, file->contents(max_json_bytes));
@@ -116,8 +116,7 @@ class LoraAdapter {
   };
 
   [[gnu::cold]] static bool is_among(std::string_view name, const std::vector<std::string>& keys) {
-    return std::any_of(keys.begin(), keys.end(),
-                       [&](const std::string& key) { return name == key || name.ends_with("." + key); });
+    return any_of(keys, [&](const std::string& key) { return name == key || name.ends_with("." + key); });
   }
 
   static std::vector<std::string> names_in(const JsonObject& json, const char* key) {
@@ -159,7 +158,7 @@ class LoraAdapter {
     constexpr std::string_view remedy =
         "chaku applies plain LoRA. Merge this adapter with PEFT's merge_and_unload, if it can be";
     if (json.at<std::string>("peft_type") != "LORA") json.refuse_value("peft_type", remedy);
-    if (json.get<std::string>("bias").value_or("none") != "none") json.refuse_value("bias", remedy);
+    if (json.text_or("bias", "none") != "none") json.refuse_value("bias", remedy);
     for (const char* key : {"use_dora", "lora_bias", "layer_replication", "alora_invocation_tokens", "use_bdlora",
                             "use_qalora", "arrow_config", "kasa_config", "monteclora_config"}) {
       if (json.is_on(key)) json.refuse_value(key, remedy);
@@ -169,7 +168,7 @@ class LoraAdapter {
     if (!is_one_of(string_in(field(json.as<Json>(), "init_lora_weights")), keep_the_base)) {
       json.refuse_value("init_lora_weights", remedy);
     }
-    const std::string task = json.get<std::string>("task_type").value_or("CAUSAL_LM");
+    const std::string task = json.text_or("task_type", "CAUSAL_LM");
     if (task != "CAUSAL_LM" && task != "FEATURE_EXTRACTION")
       json.refuse_value("task_type", "Use an adapter for text generation");
   }

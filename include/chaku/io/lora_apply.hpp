@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/io/file_config.hpp"
 #include "chaku/io/lora_changes.hpp"
 #include "chaku/io/lora_merge.hpp"
@@ -51,7 +52,7 @@ inline Tensor with_height(const Tensor& tensor, int rows) {
   if (change.update) weights = merged(weights, change.update, format);
   const Format held = target.held_format(weights.format, quantize);
   const bool is_same = !change.shared && !now.update && weights.format == now.format;
-  return is_same ? nullptr : std::make_shared<const MergedTensor>(MergedTensor{weights, held});
+  return is_same ? nullptr : make_handle<const MergedTensor>(MergedTensor{weights, held});
 }
 
 /// In PEFT, a tied pair has one matrix and the embedding's trained tokens in common, but no factors and no copy.

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/io/lora_adapter.hpp"
 #include "chaku/io/lora_factors.hpp"
 
@@ -64,7 +65,7 @@ class ChangeFinder {
       }
       if (change.replacement) change.replacement = with_neighbours_paired(*change.replacement, config_.shape.head_dim);
     }
-    if (update) change.update = std::make_shared<const TensorUpdate>(std::move(*update));
+    if (update) change.update = make_handle<const TensorUpdate>(std::move(*update));
     return change;
   }
 
@@ -155,7 +156,7 @@ class ChangeFinder {
   const ModelPlan& plan_;
   const Config& config_;
   std::set<std::string> used_;
-  std::shared_ptr<FactorCache> cache_ = std::make_shared<FactorCache>();
+  std::shared_ptr<FactorCache> cache_ = make_handle<FactorCache>();
 };
 
 }  // namespace chaku::detail

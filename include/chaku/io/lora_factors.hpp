@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/formats/float_tensors.hpp"
 #include "chaku/quant/quantize.hpp"
 
@@ -39,7 +40,7 @@ class FactorCache {
     for (const auto& [name, values] : held_) {
       if (name == tensor.name) return values;
     }
-    auto values = std::make_shared<const std::vector<float>>(read_floats(tensor, 0, tensor.rows));
+    auto values = make_handle<const std::vector<float>>(read_floats(tensor, 0, tensor.rows));
     check_in_range(Format::f32, *values, tensor.name, ErrorCode::bad_file);
     held_[reads_++ % held_.size()] = {tensor.name, values};
     return values;

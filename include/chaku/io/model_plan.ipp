@@ -28,7 +28,7 @@ class TensorLister final : public TensorSupply {
   explicit TensorLister(ModelPlan& plan) : plan_(plan) {}
 
   [[gnu::cold]] Parameter take(const TensorRequest& request) override {
-    if (plan_.indices.emplace(request.name, plan_.tensors.size()).second) {
+    if (plan_.indices.insert({request.name, plan_.tensors.size()}).second) {
       plan_.tensors.push_back({request, expert_in(request.name)});
     }
     if (request.is_matrix()) return {.matrix = Weights(Format::f32, request.rows, request.cols)};
@@ -51,7 +51,7 @@ class TensorLister final : public TensorSupply {
   std::vector<Parameter> vectors_;  // one of each size, as the files have not yet vouched for any size
 };
 
-inline Linear<> read_token_matrix(const LayerReader& read, const char* name) {
+[[gnu::cold]] inline Linear<> read_token_matrix(const LayerReader& read, const char* name) {
   return read.linear(name, read.config().shape.hidden, read.config().shape.vocab);
 }
 
@@ -61,7 +61,6 @@ inline Linear<> read_token_matrix(const LayerReader& read, const char* name) {
   TensorLister lister(*this);
   const LayerReader outer(config, -1, lister);
   read_token_matrix(outer, "embed_tokens");
-  layers.reserve(config.shape.layers);
   for (int index = 0; index < config.shape.layers; ++index) layers.push_back(family->layer({config, index, lister}));
   describe_states(layers, config);
   outer.norm("norm");
@@ -116,7 +115,6 @@ CHAKU_INLINE const PlannedTensor* ModelPlan::find(const std::string& name) const
   double done = 0;
   report_progress(options, 0);
   std::shared_ptr<std::byte> experts;  // where the next expert's matrix goes
-  values_.reserve(plan.tensors.size());
   for (const PlannedTensor& tensor : plan.tensors) {
     if (tensor.is_matrix()) {
       const std::size_t bytes = shared_bytes(tensor);
@@ -155,7 +153,6 @@ CHAKU_INLINE const PlannedTensor* ModelPlan::find(const std::string& name) const
   const Runtime runtime = options.runtime ? *options.runtime : Runtime();
   LoadedTensors tensors(plan, options, runtime);
   ModelParts parts = outer_parts(plan, tensors, runtime);
-  parts.layers.reserve(plan.layers.size());
   for (int index = 0; index < plan.config.shape.layers; ++index) {
     parts.layers.push_back(plan.family->layer({plan.config, index, tensors}));
   }

@@ -96,10 +96,9 @@ namespace chaku::detail {
   if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
   const File config_file = files.open("config.json");
   const File generation_file = files.find("generation_config.json").value_or(config_file);
-  const JsonDocument json = read_json(config_file, config_limits);
-  const JsonDocument generation = read_json(generation_file, config_limits);
-  FileConfig settings =
-      read_hf_config({json.root, config_file.name()}, {generation.root, generation_file.name()}, families);
+  const JsonFile json(config_file);
+  const JsonFile generation(generation_file);
+  FileConfig settings = read_hf_config(json.object(), generation.object(), families);
 
   const WeightFiles weights = find_weight_files(files);
   TensorTable tensors(weights.description);

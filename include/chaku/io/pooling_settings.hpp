@@ -9,9 +9,10 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/formats/float_tensors.hpp"
 #include "chaku/formats/gguf.hpp"
-#include "chaku/formats/json_object.hpp"
+#include "chaku/formats/json_file.hpp"
 #include "chaku/formats/model_files.hpp"
 #include "chaku/formats/safetensors.hpp"
 #include "chaku/model/config.hpp"
@@ -25,22 +26,15 @@ inline constexpr std::string_view choose_pooling =
     "chaku pools by the last token or the mean: name one in EmbedOptions::pooling to get that instead";
 
 /// Throws for any key that is set, other than the `known`.
-inline void refuse_other_keys(const JsonObject& json, std::initializer_list<std::string_view> known) {
+[[gnu::cold]] inline void refuse_other_keys(const JsonObject& json, std::initializer_list<std::string_view> known) {
   for (const std::string& key : json.keys()) {
     if (json.is_on(key) && !is_one_of(key, known)) json.refuse_value(key, choose_pooling);
   }
 }
 
 /// Throws if the key holds another string than `wanted`.
-inline void expect_string(const JsonObject& json, const std::string& key, const std::string& wanted) {
-  if (json.get<std::string>(key).value_or(wanted) != wanted) json.refuse_value(key, choose_pooling);
-}
-
-/// Calls `read` on the JSON object in a file.
-template <class Read>
-void with_json_file(const File& file, const Read& read) {
-  const JsonDocument document = read_json(file, config_limits);
-  read(JsonObject(document.root, file.name()));
+[[gnu::cold]] inline void expect_string(const JsonObject& json, std::string_view key, std::string_view wanted) {
+  if (json.text_or(key, wanted) != wanted) json.refuse_value(key, choose_pooling);
 }
 
 /// sentence-transformers gives the mode by name, or in older files as a switch for each.
@@ -69,7 +63,7 @@ void with_json_file(const File& file, const Read& read) {
   }
   DenseModule dense{.in = static_cast<int>(shape[1]), .out = static_cast<int>(shape[0])};
   const Tensor weight = tensors.get({name + ".weight", shape}, dense.out, dense.in);
-  dense.weight = std::make_shared<const std::vector<float>>(read_floats(weight, 0, dense.out));
+  dense.weight = make_handle<const std::vector<float>>(read_floats(weight, 0, dense.out));
   if (tensors.has(name + ".bias"))
     dense.bias = read_floats(tensors.get({name + ".bias", {shape[0]}}, 1, dense.out), 0, 1);
   for (const char* suffix : {".weight", ".bias"}) tensors.erase(name + suffix);
@@ -90,20 +84,20 @@ inline void expect_pooled_vector(const JsonObject& json) {
   TensorTable tensors(weights.name());
   add_safetensors(tensors, weights);
   DenseModule dense = take_dense(tensors, "linear");
-  with_json_file(files.open(folder + "/config.json"), [&](const JsonObject& json) {
-    refuse_other_keys(json, {"in_features", "out_features", "bias", "activation_function", "module_input_name",
-                             "module_output_name"});
-    expect_pooled_vector(json);
-    const std::string activation = json.get<std::string>("activation_function").value_or("torch.nn.Tanh");
-    dense.has_tanh = activation.ends_with(".Tanh");
-    if (!activation.starts_with("torch.") || !(dense.has_tanh || activation.ends_with(".Identity"))) {
-      json.refuse_value("activation_function", choose_pooling);
-    }
-  });
+  const JsonFile config(files.open(folder + "/config.json"));
+  const JsonObject& json = config.object();
+  refuse_other_keys(
+      json, {"in_features", "out_features", "bias", "activation_function", "module_input_name", "module_output_name"});
+  expect_pooled_vector(json);
+  const std::string activation = json.text_or("activation_function", "torch.nn.Tanh");
+  dense.has_tanh = activation.ends_with(".Tanh");
+  if (!activation.starts_with("torch.") || !(dense.has_tanh || activation.ends_with(".Identity"))) {
+    json.refuse_value("activation_function", choose_pooling);
+  }
   return dense;
 }
 
-inline std::string module_folder(const JsonObject& module, const File& list) {
+[[gnu::cold]] inline std::string module_folder(const JsonObject& module, const File& list) {
   std::string folder = module.at<std::string>("path");
   if (folder.empty() || folder.front() == '.' || folder.find('/') != std::string::npos) {
     reject_damaged(list, in_quotes(folder), " is not the name of a folder beside it");
@@ -120,28 +114,27 @@ inline std::string module_folder(const JsonObject& module, const File& list) {
   const Json& modules = field(document.root, "modules");
   if (modules.size() > 16) reject_damaged(list, "it lists ", modules.size(), " modules, over the limit of 16");
   bool is_pooled = false;
-  for (const Json& entry : modules) {
+  for (const Json& entry : items_in(modules)) {
     const JsonObject module(entry, list.name());
     const std::string type = module.at<std::string>("type");
     // A class from another package is the model's own code, whatever its name.
     const std::string kind = type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
     if (kind == "Pooling" && !std::exchange(is_pooled, true)) {
-      with_json_file(files.open(module_folder(module, list) + "/config.json"), [&](const JsonObject& json) {
-        settings.include_prompt = json.get<bool>("include_prompt").value_or(true);
-        try {
-          settings.method = read_pooling_mode(json);
-        } catch (const Error& error) {
-          settings.problem = error.what();
-        }
-      });
+      const JsonFile config(files.open(module_folder(module, list) + "/config.json"));
+      settings.include_prompt = config.object().get<bool>("include_prompt").value_or(true);
+      try {
+        settings.method = read_pooling_mode(config.object());
+      } catch (const Error& error) {
+        settings.problem = error.what();
+      }
     } else if (kind == "Dense" && is_pooled) {
       settings.dense.push_back(read_dense_module(files, module_folder(module, list)));
       settings.dense.back().normalizes_input = std::exchange(settings.normalize, false);
     } else if (kind == "Normalize" && is_pooled) {
       settings.normalize = true;
-      if (module.get<std::string>("path").value_or("").empty()) continue;
+      if (module.text_or("path", "").empty()) continue;
       if (const auto file = files.find(module_folder(module, list) + "/config.json"))
-        with_json_file(*file, expect_pooled_vector);
+        expect_pooled_vector(JsonFile(*file).object());
     } else if (kind != "Transformer" && kind != "Dropout") {
       refuse(list.name(), "the module " + in_quotes(type), choose_pooling);
     }
@@ -154,21 +147,21 @@ inline std::string module_folder(const JsonObject& module, const File& list) {
   expect_string(json, "model_type", "SentenceTransformer");
   if (const auto prompts = json.child("prompts")) {
     for (const std::string& key : prompts->keys()) {
-      settings.prompts[key] = prompts->get<std::string>(key).value_or("");
+      settings.prompts[key] = prompts->text_or(key, "");
     }
   }
-  for (const char* name : {"query", "document"}) settings.prompts.try_emplace(name);  // every model has these two
-  settings.default_prompt_name = json.get<std::string>("default_prompt_name").value_or("");
+  for (const std::string name : {"query", "document"}) settings.prompts[name];  // every model has these two
+  settings.default_prompt_name = json.text_or("default_prompt_name", "");
   if (!settings.default_prompt_name.empty() && !settings.prompts.contains(settings.default_prompt_name)) {
     json.refuse_value("default_prompt_name", "Name one of its prompts");
   }
   settings.truncate_dim = json.get<int>("truncate_dim").value_or(0);
   if (settings.truncate_dim < 0) json.refuse_value("truncate_dim", "Make it positive");
-  settings.similarity_fn_name = json.get<std::string>("similarity_fn_name").value_or("");
+  settings.similarity_fn_name = json.text_or("similarity_fn_name", "");
 }
 
 /// A tokenizer without a limit gives 1e30.
-inline void read_length_limit(const JsonObject& json, const std::string& key, PoolingSettings& settings) {
+[[gnu::cold]] inline void read_length_limit(const JsonObject& json, std::string_view key, PoolingSettings& settings) {
   if (const auto length = json.get<double>(key)) {
     settings.max_seq_length = *length >= 1 && *length <= max_context ? static_cast<int>(*length) : 0;
   }
@@ -218,7 +211,7 @@ inline void read_length_limit(const JsonObject& json, const std::string& key, Po
   if (!modality) json.refuse_value("modality_config", choose_pooling);
   expect_string(*modality, "method", "forward");
   expect_string(*modality, "method_output_name", "last_hidden_state");
-  settings.chat_template.has_parts = modality->get<std::string>("format") == "structured";
+  settings.chat_template.has_parts = modality->text_or("format", "") == "structured";
 }
 
 [[gnu::cold]] inline PoolingSettings read_hf_pooling(const ModelFiles& files) try {
@@ -226,16 +219,15 @@ inline void read_length_limit(const JsonObject& json, const std::string& key, Po
   if (!list) return {};
   PoolingSettings settings{.normalize = false, .is_from_files = true};
   read_modules(files, *list, settings);
-  const auto read_if_present = [&](const std::string& name, const auto& read) {
-    if (const auto file = files.find(name))
-      with_json_file(*file, [&](const JsonObject& json) { read(json, settings); });
-  };
-  read_if_present("config_sentence_transformers.json", read_prompts);
-  read_if_present("tokenizer_config.json", [](const JsonObject& json, PoolingSettings& read) {
-    read_length_limit(json, "model_max_length", read);
-    read.truncates_left = json.get<std::string>("truncation_side") == "left";
-  });
-  read_if_present("sentence_bert_config.json", read_transformer_module);
+  if (const auto file = files.find("config_sentence_transformers.json"))
+    read_prompts(JsonFile(*file).object(), settings);
+  if (const auto file = files.find("tokenizer_config.json")) {
+    const JsonFile config(*file);
+    read_length_limit(config.object(), "model_max_length", settings);
+    settings.truncates_left = config.object().text_or("truncation_side", "") == "left";
+  }
+  if (const auto file = files.find("sentence_bert_config.json"))
+    read_transformer_module(JsonFile(*file).object(), settings);
   return settings;
 } catch (const Error& error) {
   return {.problem = error.what()};

@@ -40,10 +40,8 @@ SuggestedSampling read_sampling(const Number& number, const char* temperature, c
 
 /// Throws for the first of transformers' settings that would change the tokens, and that chaku lacks.
 [[gnu::cold]] inline void refuse_other_decoding(const JsonObject& json, bool samples) {
-  const auto refuse_unless = [&](const char* key, int neutral) {
-    const Json& value = field(json.as<Json>(), key);
-    if (json.is_on(key) && !(value.is_number() && value.get<double>() == neutral))
-      json.refuse_value(key, remove_suggestion);
+  const auto refuse_unless = [&](const char* key, double neutral) {
+    if (json.is_on(key) && number_in(field(json.as<Json>(), key)) != neutral) json.refuse_value(key, remove_suggestion);
   };
   for (const char* key : {"no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_new_tokens",
                           "begin_suppress_tokens", "sequence_bias", "force_words_ids", "forced_bos_token_id",
@@ -61,26 +59,25 @@ SuggestedSampling read_sampling(const Number& number, const char* temperature, c
 /// `suppress_tokens`, and the `bad_words_ids` of one token each.
 [[gnu::cold]] inline std::vector<Token> read_suppressed_tokens(const JsonObject& json, int vocab) {
   std::vector<Token> tokens = json.get<std::vector<Token>>("suppress_tokens").value_or(std::vector<Token>());
-  for (const Json& word : field(json.as<Json>(), "bad_words_ids")) {
-    if (!word.is_array() || word.size() != 1 || !word[0].is_number_integer())
+  for (const Json& word : items_in(field(json.as<Json>(), "bad_words_ids"))) {
+    if (!word.is_array() || word.size() != 1 || !items_in(word)[0].is_number_integer())
       json.refuse_value("bad_words_ids", remove_suggestion);
-    if (const auto id = word[0].get<double>(); id >= 0 && id < vocab) tokens.push_back(static_cast<Token>(id));
+    if (const double id = *number_in(items_in(word)[0]); id >= 0 && id < vocab)
+      tokens.push_back(static_cast<Token>(id));
   }
-  std::erase_if(tokens, [&](Token token) { return token < 0 || token >= vocab; });
+  erase_where(tokens, [&](Token token) { return token < 0 || token >= vocab; });
   return tokens;
 }
 
 /// transformers uses the temperature only with `do_sample`.
 [[gnu::cold]] inline SuggestedSampling read_hf_sampling(const JsonObject& file, int vocab) {
   const Json& json = file.as<Json>();
-  const auto number = [&](const char* key) {
-    return field(json, key).is_number() ? std::optional(field(json, key).get<double>()) : std::nullopt;
-  };
+  const auto number = [&](const char* key) { return number_in(field(json, key)); };
   SuggestedSampling sampling = read_sampling(number, "temperature", "repetition_penalty");
   const Json& do_sample = field(json, "do_sample");
   if (!do_sample.is_boolean()) {
     sampling.temperature.reset();
-  } else if (!do_sample.get<bool>()) {
+  } else if (!file.is_on("do_sample")) {
     sampling.temperature = 0;
   } else if (field(json, "temperature").is_null()) {
     sampling.temperature = 1;

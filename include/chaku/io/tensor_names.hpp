@@ -82,12 +82,12 @@ class TensorLocator {
     return tensor.layer < 0 ? 0 : tensor.name.find('.', 7) + 1;
   }
 
-  std::string prefix_of(const PlannedTensor& tensor) const {
+  [[gnu::cold]] std::string prefix_of(const PlannedTensor& tensor) const {
     const std::string root(tensor.name.starts_with("lm_head.") ? "" : root_);
     return tensor.layer < 0 ? root : root + (is_gguf_ ? "blk." : "layers.") + std::to_string(tensor.layer) + ".";
   }
 
-  static std::string with_expert(std::string_view pattern, int expert) {
+  [[gnu::cold]] static std::string with_expert(std::string_view pattern, int expert) {
     std::string text(pattern);
     const std::size_t at = text.find('#');
     return at != std::string::npos ? text.replace(at, 1, std::to_string(expert)) : text;

@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <tuple>
 #include <utility>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/layers/scoring.hpp"
 #include "chaku/layers/visitor.hpp"
 #include "chaku/ops/products.hpp"
@@ -72,27 +74,27 @@ class Linear {
     requires(detail::may_equal(In, OtherIn) && detail::may_equal(Out, OtherOut))
   Linear(const Linear<OtherIn, OtherOut>& other) : Linear(other.affine()) {}
 
-  explicit Linear(detail::Affine affine) : affine_(std::move(affine)) {
+  explicit Linear(detail::Affine affine) : affine_(detail::make_handle<const detail::Affine>(std::move(affine))) {
     detail::check_size("the width of Linear's weight", in(), In);
     detail::check_size("the height of Linear's weight", out(), Out);
-    if (!affine_.bias.empty()) detail::check_size("the length of Linear's bias", affine_.bias.size(), out());
+    if (!affine_->bias.empty()) detail::check_size("the length of Linear's bias", affine_->bias.size(), out());
   }
 
-  int in() const { return affine_.split ? affine_.split->in : affine_.weights.cols(); }
-  int out() const { return affine_.weights.rows(); }
-  Format format() const { return affine_.weights.format(); }
+  int in() const { return affine_->split ? affine_->split->in : affine_->weights.cols(); }
+  int out() const { return affine_->weights.rows(); }
+  Format format() const { return affine_->weights.format(); }
   /// Whether an adapter's update is held in F32 beside the weights of that format. `weight()` includes it.
-  bool has_update() const { return affine_.weights.update() != nullptr; }
+  bool has_update() const { return affine_->weights.update() != nullptr; }
   /// A copy, as floats: [out, in].
-  Matrix weight() const { return detail::to_eigen(affine_.weights, scale()); }
+  Matrix weight() const { return detail::to_eigen(affine_->weights, scale()); }
   /// A copy; empty if there is none.
-  Vector bias() const { return detail::to_eigen(affine_.bias, scale()); }
+  Vector bias() const { return detail::to_eigen(affine_->bias, scale()); }
 
   void visit(Visitor& visitor) const {
     visitor("in", in());
     visitor("out", out());
-    visitor("weight", Parameter{.matrix = affine_.weights, .scale = scale()});
-    visitor("bias", Parameter{.vector = affine_.bias, .scale = scale()});
+    visitor("weight", Parameter{.matrix = affine_->weights, .scale = scale()});
+    visitor("bias", Parameter{.vector = affine_->bias, .scale = scale()});
     visitor("scale", scale());
   }
   std::size_t weight_bytes() const { return weight_bytes_of(*this); }
@@ -101,9 +103,9 @@ class Linear {
   /// One whose results are `factor` times this one's, and so are its `weight()` and `bias()`. It shares the weights.
   [[nodiscard]] Linear scaled(float factor) const {
     detail::validate_scale("Linear's scale", scale() * factor);
-    return Linear(detail::Affine{affine_.weights, affine_.bias, scale() * factor, affine_.split});
+    return Linear(detail::Affine{affine_->weights, affine_->bias, scale() * factor, affine_->split});
   }
-  float scale() const { return affine_.scale; }
+  float scale() const { return affine_->scale; }
 
   template <class Input>
   Activations<Out> operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x) const {
@@ -117,13 +119,13 @@ class Linear {
   /// The same, to end a block with.
   LazyProduct lazy(Scratch x) const {
     detail::check_shape("Linear's input", x, x.rows, in());
-    return {std::move(x), affine_};
+    return {std::move(x), *affine_};
   }
 
-  const detail::Affine& affine() const { return affine_; }
+  const detail::Affine& affine() const { return *affine_; }
 
  private:
-  detail::Affine affine_;
+  std::shared_ptr<const detail::Affine> affine_;
 };
 
 template <>

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/layers/routing.hpp"
 #include "chaku/layers/swiglu.hpp"
 #include "chaku/ops/experts.hpp"
@@ -19,7 +20,7 @@ template <int Hidden = Dynamic, int Ffn = Dynamic, int Experts = Dynamic>
 class MixtureOfExperts {
  public:
   MixtureOfExperts(Linear<Hidden, Experts> router, std::vector<SwiGlu<Hidden, Ffn>> experts, const Routing& routing)
-      : router_(std::move(router)), held_(std::make_shared<const Held>(std::move(experts))), routing_(routing) {
+      : router_(std::move(router)), held_(detail::make_handle<const Held>(std::move(experts))), routing_(routing) {
     detail::check_size("the count of experts", std::ssize(held_->experts), router_.out());
     detail::validate(routing, router_.out());
     for (const SwiGlu<Hidden, Ffn>& expert : held_->experts) {

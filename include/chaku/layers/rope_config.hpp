@@ -68,7 +68,7 @@ inline RopeConfig with_one_table(RopeConfig rope, bool is_long) {
   return rope;
 }
 
-inline void validate(const RopeConfig& rope, int head_dim) {
+[[gnu::cold]] inline void validate(const RopeConfig& rope, int head_dim) {
   require(head_dim % 2 == 0, "RoPE turns pairs, so head_dim must be even, not ", head_dim);
   require_within("RoPE's partial_rotary_factor", rope.partial_rotary_factor, 0, 1);
   const int dims = rotated_dims(rope, head_dim);
@@ -96,7 +96,7 @@ inline void validate(const RopeConfig& rope, int head_dim) {
 
 /// Each pair's angle a position, in radians. Every scaling slows the slow pairs by `factor`; llama3 and yarn leave the
 /// fast ones alone, and blend those between.
-inline std::vector<double> rope_frequencies(const RopeConfig& rope, int head_dim) {
+[[gnu::cold]] inline std::vector<double> rope_frequencies(const RopeConfig& rope, int head_dim) {
   const int dims = rotated_dims(rope, head_dim);
   constexpr double circle = 2 * std::numbers::pi;
   const auto ramp = [](double x, double from, double to) {

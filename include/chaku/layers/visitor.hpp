@@ -1,8 +1,8 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -89,7 +89,7 @@ class Member {
   }
 
   template <class T>
-  static void visit_as(const void* erased, Visitor& visitor) {
+  [[gnu::cold]] static void visit_as(const void* erased, Visitor& visitor) {
     const T& value = *static_cast<const T*>(erased);
     if constexpr (detail::Visitable<T>) {
       value.visit(visitor);
@@ -107,13 +107,14 @@ class Member {
   std::optional<double> number_;
 };
 
-/// Is given a member and its dotted path, such as "self_attn.q_proj.weight". Both last until it returns.
-using OnMember = std::function<void(std::string_view path, const Member&)>;
+namespace detail {
 
-/// Calls `on_member` for all that `block` holds, at any depth, and for a block before its own members.
-[[gnu::cold]] inline void for_each_member(const Member& block, const OnMember& on_member) {
+using OnMember = void (*)(const void* callback, std::string_view path, const Member&);
+
+[[gnu::cold]] inline void walk_members(const Member& block, OnMember call, const void* callback) {
   struct Walker final : Visitor {
-    const OnMember* on_member = nullptr;
+    OnMember call = nullptr;
+    const void* callback = nullptr;
     std::string path;
 
     void operator()(std::string_view name, const Member& member) override {
@@ -121,13 +122,27 @@ using OnMember = std::function<void(std::string_view path, const Member&)>;
       if (parameter != nullptr && parameter->cols() == 0) return;
       const std::size_t parent = path.size();
       path.append(parent > 0 && !name.empty() ? "." : "").append(name);
-      (*on_member)(path, member);
+      call(callback, path, member);
       member.visit(*this);
       path.resize(parent);
     }
   } walker;
-  walker.on_member = &on_member;
+  walker.call = call;
+  walker.callback = callback;
   block.visit(walker);
+}
+
+}  // namespace detail
+
+/// Calls `on_member(path, member)` for all that `block` holds, at any depth, and for a block before its own members.
+/// The path is dotted, such as "self_attn.q_proj.weight". Both last until the call returns.
+template <std::invocable<std::string_view, const Member&> Callback>
+void for_each_member(const Member& block, Callback on_member) {
+  Callback* const address = &on_member;
+  const auto call = [](const void* erased, std::string_view path, const Member& member) {
+    (**static_cast<Callback* const*>(erased))(path, member);
+  };
+  detail::walk_members(block, call, &address);
 }
 
 struct NamedParameter : Parameter {

@@ -12,6 +12,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/model/decoder_layer.hpp"
 
 namespace chaku {
@@ -86,11 +87,11 @@ class AnyLayer {
  public:
   template <Layer L>
     requires(!std::same_as<L, AnyLayer>)
-  AnyLayer(L layer) {
+  [[gnu::cold]] AnyLayer(L layer) {
     if constexpr (detail::is_decoder_layer<L>) {
-      hold(DecoderLayer<>(std::move(layer)));  // every shape runs the same code
+      hold(detail::make_handle<const DecoderLayer<>>(std::move(layer)));  // every shape runs the same code
     } else {
-      hold(std::move(layer));
+      hold(detail::make_handle<const L>(std::move(layer)));
     }
   }
 
@@ -133,7 +134,8 @@ class AnyLayer {
   using Run = void (*)(const void*, Pass&, Rows, Batch&);
 
   template <class L>
-  [[gnu::cold]] void hold(L layer) {
+  [[gnu::cold]] void hold(const std::shared_ptr<const L>& handle) {
+    const L& layer = *handle;
     using detail::DescribesForward, detail::owner_of;
     if constexpr (requires {
                     requires DescribesForward<L, decltype(owner_of(&L::check_sizes))>;
@@ -176,7 +178,7 @@ class AnyLayer {
     if constexpr (requires { layer.weight_bytes(); }) {
       weight_bytes_ = std::max<std::size_t>(weight_bytes_, layer.weight_bytes());
     }
-    layer_ = std::make_shared<const L>(std::move(layer));
+    layer_ = handle;
     type_ = detail::type_tag<L>();
     if (!has_fingerprint()) unique_fingerprint_ = detail::unique_fingerprint(layer_.get());
   }

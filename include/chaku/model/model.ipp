@@ -2,11 +2,14 @@
 
 #include <utility>
 
+#include "chaku/base/handle.hpp"
+#include "chaku/base/loops.hpp"
 #include "chaku/model/model.hpp"
 
 namespace chaku {
 
-CHAKU_INLINE Model::Model(detail::ModelParts parts) : impl_(std::make_shared<detail::ModelImpl>(std::move(parts))) {}
+[[gnu::cold]] CHAKU_INLINE Model::Model(detail::ModelParts parts)
+    : impl_(detail::make_handle<detail::ModelImpl>(std::move(parts))) {}
 
 CHAKU_INLINE void Model::check_layer(int index) const {
   const int layers = config().shape.layers;
@@ -24,7 +27,8 @@ CHAKU_INLINE Model Model::with_layers(std::vector<AnyLayer> layers) const {
   impl_->refuse_if_sharded("replacing a layer");
   detail::ModelParts parts = *impl_;
   parts.layers = std::move(layers);
-  std::erase_if(parts.hooks, [&](const detail::PlacedHook& hook) { return hook.layer >= std::ssize(parts.layers); });
+  detail::erase_where(parts.hooks,
+                      [&](const detail::PlacedHook& hook) { return hook.layer >= std::ssize(parts.layers); });
   return Model(std::move(parts));
 }
 
@@ -52,7 +56,7 @@ CHAKU_INLINE Model Model::with_output(Linear<> output) const {
 CHAKU_INLINE Model Model::with_hook(int index, Hook hook, std::optional<std::uint64_t> fingerprint) const {
   check_layer(index);
   detail::require(hook != nullptr, "the hook is empty");
-  const auto call = std::make_shared<const Hook>(std::move(hook));
+  const auto call = detail::make_handle<const Hook>(std::move(hook));
   detail::ModelParts parts = *impl_;
   parts.hooks.push_back({index, call, fingerprint.value_or(detail::unique_fingerprint(call.get())), !fingerprint});
   return Model(std::move(parts));
@@ -62,7 +66,7 @@ CHAKU_INLINE Model Model::with_observer(int index, Observer observer) const {
   check_layer(index);
   detail::require(observer != nullptr, "the observer is empty");
   detail::ModelParts parts = *impl_;
-  parts.hooks.push_back({index, std::make_shared<const Hook>(std::move(observer)), std::nullopt});
+  parts.hooks.push_back({index, detail::make_handle<const Hook>(std::move(observer)), std::nullopt});
   return Model(std::move(parts));
 }
 

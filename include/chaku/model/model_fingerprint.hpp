@@ -61,16 +61,19 @@ namespace chaku::detail {
 
   std::vector<std::uint64_t> adapted;  // the exact digests, where `digest()` is that of a merged matrix
   const auto mix_tensors = [&](const Member& block, bool with_matrices = true) {
-    const std::vector<NamedParameter> tensors = parameters_of(block);
-    const bool has_post_norms = !tensors.empty() && tensors.back().name == "post_feedforward_layernorm.weight";
+    bool has_post_norms = false;  // which the last tensor shows, once the first group has been walked
     for (int group = 0; group < 3; ++group) {
-      for (const NamedParameter& tensor : tensors) {
-        const std::optional<Weights>& matrix = tensor.matrix;
-        if (tensor_group(tensor.name, has_post_norms) != group || (matrix && !with_matrices)) continue;
-        matrix ? mix(std::array{matrix->digest()}) : mix(tensor.vector.stored());
-        if (tensor.scale != 1) mix(std::array{tensor.scale});
+      const bool ends_in_norm = has_post_norms;
+      for_each_member(block, [&](std::string_view name, const Member& member) {
+        const auto* const tensor = member.get_if<Parameter>();
+        if (tensor == nullptr) return;
+        has_post_norms = name == "post_feedforward_layernorm.weight";
+        const std::optional<Weights>& matrix = tensor->matrix;
+        if (tensor_group(name, ends_in_norm) != group || (matrix && !with_matrices)) return;
+        matrix ? mix(std::array{matrix->digest()}) : mix(tensor->vector.stored());
+        if (tensor->scale != 1) mix(std::array{tensor->scale});
         if (matrix && matrix->exact_digest() != matrix->digest()) adapted.push_back(matrix->exact_digest());
-      }
+      });
     }
   };
   mix_tensors(model.embedding);

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "chaku/base/compiled.hpp"
 #include "chaku/cache/session_cache.hpp"
+#include "chaku/kernels/cache_layout.hpp"
 #include "chaku/model/model_parts.hpp"
 
 namespace chaku::detail {
@@ -31,11 +32,11 @@ struct ModelImpl : ModelParts {
   std::uint64_t fingerprint = 0;
   /// An empty cache of one type, or why there can be none.
   struct EmptyCache {
-    std::optional<SessionCache> cache{};
-    std::string problem{};
+    std::optional<SessionCache> cache;
+    std::string problem;
   };
   /// By type. Sessions begin as copies, so the pages that one frees serve all the others.
-  std::vector<EmptyCache> empty_caches;
+  std::array<EmptyCache, cache_layouts.size()> empty_caches;
 };
 
 }  // namespace chaku::detail

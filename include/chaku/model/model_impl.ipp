@@ -60,7 +60,7 @@ namespace chaku::detail {
   if (short_context > 0) fingerprint = fingerprint_of(fingerprint, config.rope.long_frequency_divisors, short_context);
   const double bias = other_ranks ? other_ranks->key_bias_ratio() : key_bias_ratio(layers);
   for (const CacheLayout& layout : cache_layouts) {
-    EmptyCache& empty = empty_caches.emplace_back();
+    EmptyCache& empty = empty_caches[static_cast<int>(layout.type)];
     empty.problem = why_unfit(layout, layers, bias);
     if (empty.problem.empty()) empty.cache.emplace(layers, layout.type, short_context);
   }

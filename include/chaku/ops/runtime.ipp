@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/kernels/tables.hpp"
 #include "chaku/ops/runtime.hpp"
 #include "chaku/os/cpu_count.hpp"
@@ -25,7 +26,7 @@ inline constexpr int max_threads = 1024;
 
 }  // namespace detail
 
-CHAKU_INLINE Runtime::Runtime(const RuntimeOptions& options) : state_(std::make_shared<State>()) {
+[[gnu::cold]] CHAKU_INLINE Runtime::Runtime(const RuntimeOptions& options) : state_(detail::make_handle<State>()) {
   detail::require(options.threads >= 0 && options.threads <= detail::max_threads, "threads must be from 1 to ",
                   detail::max_threads, ", or 0 for the default, not ", options.threads);
   state_->kernels = detail::choose_backend(options.backend);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <filesystem>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
@@ -9,14 +9,14 @@
 namespace chaku::detail {
 
 /// The CPUs' worth of time that the process's control groups (version 1 or 2) allow it, rounded up. `root` is "/".
-CHAKU_INLINE int cgroup_cpus(const std::filesystem::path& root);
+CHAKU_INLINE int cgroup_cpus(const std::string& root);
 
 /// How many threads can run at once, given the affinity mask and the CPU quota.
 CHAKU_INLINE int usable_cpus();
 
 /// The physical cores that these CPUs lie on, each by the number of its lowest CPU, from the topology under `root`. A
 /// CPU that has none there counts as a core.
-CHAKU_INLINE std::vector<int> cores_of(std::span<const int> cpus, const std::filesystem::path& root);
+CHAKU_INLINE std::vector<int> cores_of(std::span<const int> cpus, const std::string& root);
 
 /// Those of the affinity mask.
 CHAKU_INLINE std::vector<int> allowed_cores();

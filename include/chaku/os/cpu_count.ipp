@@ -3,31 +3,26 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <limits>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "chaku/base/concat.hpp"
+#include "chaku/base/loops.hpp"
 #include "chaku/base/types.hpp"
 #include "chaku/os/cpu_count.hpp"
 #include "chaku/os/system_files.hpp"
 
 namespace chaku::detail {
 
-[[gnu::cold]] CHAKU_INLINE int cgroup_cpus(const std::filesystem::path& root) {
-  long long cpus = std::numeric_limits<int>::max();
-  for (const auto& [folder, is_version_2] : control_groups(root, "cpu")) {
-    long long quota = 0;
-    long long period = 0;
-    if (is_version_2) {
-      open_system_file(folder / "cpu.max") >> quota >> period;
-    } else {
-      open_system_file(folder / "cpu.cfs_quota_us") >> quota;
-      open_system_file(folder / "cpu.cfs_period_us") >> period;
-    }
-    if (quota > 0 && period > 0) cpus = std::min(cpus, ceil_div(quota, period));
+[[gnu::cold]] CHAKU_INLINE int cgroup_cpus(const std::string& root) {
+  std::size_t cpus = std::numeric_limits<int>::max();
+  for (const std::string& group : control_groups(root, "cpu")) {
+    const auto version_2 = system_number(group, "cpu.max");  // the quota, a space and the period
+    const auto quota = version_2 ? version_2 : system_number(group, "cpu.cfs_quota_us");
+    const auto period = version_2 ? system_number(group, "cpu.max", " ") : system_number(group, "cpu.cfs_period_us");
+    if (quota.value_or(0) > 0 && period.value_or(0) > 0) cpus = std::min(cpus, ceil_div(*quota, *period));
   }
   return static_cast<int>(cpus);
 }
@@ -47,24 +42,24 @@ namespace chaku::detail {
   return cpus;
 }
 
-CHAKU_INLINE int usable_cpus() {
+[[gnu::cold]] CHAKU_INLINE int usable_cpus() {
   return std::max(1, std::min(static_cast<int>(allowed_cpus().size()), cgroup_cpus("/")));
 }
 
-[[gnu::cold]] CHAKU_INLINE std::vector<int> cores_of(std::span<const int> cpus, const std::filesystem::path& root) {
+[[gnu::cold]] CHAKU_INLINE std::vector<int> cores_of(std::span<const int> cpus, const std::string& root) {
   std::vector<int> cores;
   for (const int cpu : cpus) {
-    int lowest = 0;  // a list such as "0,64" or "2-3" begins with it
-    const std::string name = concat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list");
-    if (!(open_system_file(root / name) >> lowest)) lowest = cpu;
-    if (std::find(cores.begin(), cores.end(), lowest) == cores.end()) cores.push_back(lowest);
+    // A list such as "0,64" or "2-3" begins with the lowest.
+    const std::string topology = concat(root, "/sys/devices/system/cpu/cpu", cpu, "/topology");
+    const auto lowest = static_cast<int>(system_number(topology, "thread_siblings_list").value_or(cpu));
+    if (!includes(cores, lowest)) cores.push_back(lowest);
   }
   return cores;
 }
 
 CHAKU_INLINE std::vector<int> allowed_cores() { return cores_of(allowed_cpus(), "/"); }
 
-CHAKU_INLINE int usable_cores() {
+[[gnu::cold]] CHAKU_INLINE int usable_cores() {
   return std::max(1, std::min(static_cast<int>(allowed_cores().size()), cgroup_cpus("/")));
 }
 

@@ -19,6 +19,7 @@
 #include <utility>
 
 #include "chaku/base/error.hpp"
+#include "chaku/base/handle.hpp"
 #include "chaku/os/descriptor.hpp"
 
 namespace chaku::detail {
@@ -28,7 +29,8 @@ namespace chaku::detail {
 /// raise a signal instead of an error. A file that is written to while it is open is an error too, never a mix of both.
 class File {
  public:
-  explicit File(const std::filesystem::path& path) : name_(path.string()), disk_(std::make_shared<Descriptor>()) {
+  [[gnu::cold]] explicit File(const std::filesystem::path& path)
+      : name_(path.string()), disk_(make_handle<Descriptor>()) {
     disk_->reset(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));  // opening a pipe must not wait
     struct stat status {};
     if (!disk_->is_open() || ::fstat(disk_->get(), &status) != 0) fail_with(errno, "cannot be opened");
@@ -68,14 +70,14 @@ class File {
   }
 
   /// The first `count` bytes, or all of a shorter file.
-  std::string head(std::size_t count) const {
+  [[gnu::cold]] std::string head(std::size_t count) const {
     std::string bytes(std::min<std::uint64_t>(count, size_), '\0');
     read(0, bytes.size(), bytes.data());
     return bytes;
   }
 
   /// The whole file, which must be at most `limit` bytes long.
-  std::string contents(std::size_t limit) const {
+  [[gnu::cold]] std::string contents(std::size_t limit) const {
     if (size_ > limit) reject("has ", size_, " bytes, over the limit of ", limit, " for such a file");
     return head(limit);
   }
@@ -83,10 +85,14 @@ class File {
   /// Throws `bad_file` with a message that begins with the file's name.
   template <class... Pieces>
   [[noreturn, gnu::always_inline]] void reject(const Pieces&... pieces) const {
-    fail(ErrorCode::bad_file, name_, " ", pieces...);
+    reject_with(writers_of<Pieces...>, {&pieces...});
   }
 
  private:
+  [[noreturn, gnu::cold]] void reject_with(const WritePiece* writers, Addresses pieces) const {
+    fail(ErrorCode::bad_file, name_, " ", join(writers, pieces));
+  }
+
   static std::chrono::nanoseconds modification_time(const struct stat& status) {
 #ifdef __APPLE__
     const timespec time = status.st_mtimespec;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/base/hash.hpp"
 #include "chaku/os/thread_pool.hpp"
 #include "chaku/quant/packing.hpp"
@@ -58,8 +59,8 @@ inline void update_rows(const WeightUpdate& update, int first, int count, std::p
   }
 }
 
-CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame,
-                              std::shared_ptr<std::byte> memory)
+[[gnu::cold]] CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame,
+                                            std::shared_ptr<std::byte> memory)
     : format_(format), rows_(tensor.rows), cols_(tensor.cols), panels_(std::move(memory)) {
   const bool converts = format != tensor.format;
   if (converts) check_can_narrow(format, cols_);
@@ -88,7 +89,7 @@ CHAKU_INLINE Weights::Weights(const Tensor& tensor, Format format, ThreadPool& p
   digests.resize(ceil_div(rows_, panel_rows));
   exact_digest_ = digest_of(digests, format);
   if (tensor.update) {
-    update_ = std::make_shared<const WeightUpdate>(read_update(*tensor.update, pool));
+    update_ = make_handle<const WeightUpdate>(read_update(*tensor.update, pool));
     exact_digest_ = hash(std::as_bytes(std::span(update_->right)), exact_digest_);
     exact_digest_ = hash(std::as_bytes(std::span(update_->replaced)), exact_digest_);
     if (update_->left) exact_digest_ ^= update_->left->digest();
@@ -126,17 +127,17 @@ CHAKU_INLINE void Weights::read_rows(int first, int count, float* out) const {
   if (update_) update_rows(*update_, first, count, cols_, out);
 }
 
-CHAKU_INLINE WeightVector::WeightVector(const Tensor& tensor) {
+[[gnu::cold]] CHAKU_INLINE WeightVector::WeightVector(const Tensor& tensor) {
   std::vector<std::byte> stored(tensor.bytes());
   tensor.read(0, 1, stored.data());
   Held held{tensor.format, std::vector<float>(tensor.cols), {}};
   widen(tensor.format, stored.data(), tensor.cols, held.values.data());
   if (tensor.format != Format::f32) held.stored = std::move(stored);
-  held_ = std::make_shared<const Held>(std::move(held));
+  held_ = make_handle<const Held>(std::move(held));
 }
 
-CHAKU_INLINE WeightVector::WeightVector(std::span<const float> values) {
-  if (!values.empty()) held_ = std::make_shared<const Held>(Held{Format::f32, {values.begin(), values.end()}, {}});
+[[gnu::cold]] CHAKU_INLINE WeightVector::WeightVector(std::span<const float> values) {
+  if (!values.empty()) held_ = make_handle<const Held>(Held{Format::f32, {values.begin(), values.end()}, {}});
 }
 
 }  // namespace chaku::detail

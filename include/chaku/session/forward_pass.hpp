@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/model/model.hpp"
 
 namespace chaku::detail {
@@ -81,7 +82,7 @@ class ForwardPass {
       sequences_[i].cache = entries_[i]->cache->kv_cache(index);
     }
     const auto is_here = [&](const PlacedHook& hook) { return hook.layer == index; };
-    if (is_last && layer.has_fill_cache() && std::none_of(impl_.hooks.begin(), impl_.hooks.end(), is_here)) {
+    if (is_last && layer.has_fill_cache() && !any_of(impl_.hooks, is_here)) {
       fill_cache_of_unwanted(layer, index);
       keep_rows(Keep::wanted);
       if (x_.rows == 0) return;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/session/prefix_query.hpp"
 
 namespace chaku::detail {
@@ -37,7 +38,7 @@ class PrefixCache {
       if (old->client != client || common_prefix(old->tokens, tokens) < size) continue;
       if (old->cache.is_long() != entry.cache.is_long() || entry.cache.resume_point(size) < size) continue;
       for (const int end : old->ends) {
-        if (std::find(entry.ends.begin(), entry.ends.end(), end) == entry.ends.end()) entry.ends.push_back(end);
+        if (!includes(entry.ends, end)) entry.ends.push_back(end);
       }
       erase(old);
     }
@@ -83,7 +84,7 @@ class PrefixCache {
 
   /// An end beyond its tokens would pass to an entry with another text there, and let a hit end in mid-message.
   static void forget_lost_ends(Entry& entry) {
-    std::erase_if(entry.ends, [&](int end) { return end > std::ssize(entry.tokens); });
+    erase_where(entry.ends, [&](int end) { return end > std::ssize(entry.tokens); });
   }
 
   void erase(std::list<Entry>::iterator entry) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/session/session.hpp"
 
 namespace chaku::detail {
@@ -15,7 +16,7 @@ inline constexpr int hit_block = 64;
 inline int last_boundary(std::span<const Token> text, std::span<const Token> end_tokens, int floor = 0) {
   auto end = static_cast<int>(text.size());
   floor = std::max(floor, end / hit_block * hit_block);
-  while (end > floor && std::find(end_tokens.begin(), end_tokens.end(), text[end - 1]) == end_tokens.end()) --end;
+  while (end > floor && !includes(end_tokens, text[end - 1])) --end;
   return end;
 }
 

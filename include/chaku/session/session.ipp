@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/model/validate.hpp"
 #include "chaku/session/scheduler.hpp"
 #include "chaku/session/session.hpp"
@@ -13,7 +14,7 @@
 namespace chaku {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the released signature
-CHAKU_INLINE Session::Session(Model model, const SessionOptions& options)
+[[gnu::cold]] CHAKU_INLINE Session::Session(Model model, const SessionOptions& options)
     : state_{model, options, detail::impl_of(model).empty_cache(options.cache),
              std::vector<float>(model.config().shape.vocab)} {
   const int context = model.config().context;
@@ -190,18 +191,18 @@ CHAKU_INLINE void detail::check_batch(std::span<Session* const> sessions) {
     require(*at != nullptr, "a batch holds a null session");
     require((*at)->size() > 0, "the prompt is empty: give at least one token");
     require((*at)->model() == sessions.front()->model(), "the sessions of a batch must share one model");
-    require(std::find(sessions.begin(), at, *at) == at, "a session appears twice in one batch");
+    require(!includes(sessions.first(at - sessions.begin()), *at), "a session appears twice in one batch");
   }
 }
 
 CHAKU_INLINE void advance_all(std::span<Session* const> sessions, const Cancel& cancel) {
   detail::check_batch(sessions);
   std::exception_ptr first_error;
-  std::vector<const Session*> failed;
+  std::vector<Session*> failed;
   const auto is_waiting = [&](const Session* session) {
-    return !session->has_logits() && std::find(failed.begin(), failed.end(), session) == failed.end();
+    return !session->has_logits() && !detail::includes(failed, session);
   };
-  while (std::any_of(sessions.begin(), sessions.end(), is_waiting)) {
+  while (detail::any_of(sessions, is_waiting)) {
     detail::check_batch(sessions);  // again, as a callback may have changed a session that sat out the last step
     Pass pass(sessions.front()->model().runtime());
     detail::List<detail::StepRequest> requests(pass, sessions.size());
