@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/chat/constraint.hpp"
 #include "common/strings.hpp"
 #include "server/api_error.hpp"
 #include "server/inputs.hpp"

@@ -31,20 +31,20 @@ TextOptions hot(const Constraint& constraint, std::uint64_t seed = 1) {
 /// The tokens that a matcher reads one by one, with no index.
 Tokens readable_tokens(const LanguageModel& llm, const std::string& source, std::span<const Token> reply) {
   using namespace detail::schema;
-  const Document document(source, "the schema");
+  const Document<> document(source, "the schema");
   Budget budget;
   const auto rules = std::make_shared<ReplyRules>();
-  GrammarBuilder builder{rules->grammar};
+  GrammarBuilder<> builder{rules->grammar};
   rules->unmarked = compile_schema(document.root(), {document}, builder, budget);
-  const ReplyGraph graph = ReplyGraphBuilder::build(rules, detail::Markers(detail::dialect_of("")));
-  ReplyMatcher matcher(graph, ReplyGraphBuilder::answer);
+  const ReplyGraph graph = ReplyGraphBuilder<>::build(rules, detail::Markers(detail::dialect_of("")));
+  ReplyMatcher<> matcher(graph, ReplyGraphBuilder<>::answer);
   const Tokenizer& tokenizer = llm.tokenizer();
   for (const Token token : reply) EXPECT_TRUE(matcher.read(tokenizer.bytes(token)));
   Tokens tokens;
   for (Token token = 0; token < tokenizer.size(); ++token) {
     const bool is_end = std::ranges::count(llm.end_tokens(), token) > 0;
     const auto has_text = [&] { return !tokenizer.decode(Tokens{token, token}).empty(); };
-    if (is_end ? matcher.is_complete() : ReplyMatcher(matcher).read(tokenizer.bytes(token)) && has_text())
+    if (is_end ? matcher.is_complete() : ReplyMatcher<>(matcher).read(tokenizer.bytes(token)) && has_text())
       tokens.push_back(token);
   }
   return tokens;
@@ -239,7 +239,7 @@ TEST(Constraint, BuildsAPatternsTablesOnceForATokenizer) {
   const Tokenizer tokenizer = json_tokenizer();
   const auto groups = [&](const char* pattern) {
     Budget budget;
-    return TokenIndex::of(Tokenizer(tokenizer), {})->groups_for(*Patterns().matching(pattern, budget));
+    return TokenIndex<>::of(Tokenizer(tokenizer), {})->groups_for(*Patterns<>().matching(pattern, budget));
   };
   const auto first = groups("^[a-z]+$");
   EXPECT_NE(groups("^[a-y]+$"), first);

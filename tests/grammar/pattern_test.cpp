@@ -49,7 +49,7 @@ TEST(PatternDfa, AcceptsTheStringsInWhichPcre2FindsAMatch) {
         pcre2_code_free_8);
     ASSERT_TRUE(code) << pattern;
     detail::schema::Budget budget;
-    const detail::schema::Dfa dfa(detail::schema::Search(pattern, {}, budget), budget);
+    const detail::schema::Dfa<> dfa(detail::schema::Search<>(pattern, {}, budget), budget);
     for (const std::string& text : texts) {
       int state = 0;
       for (const char letter : text) state = state < 0 ? state : dfa.next(state, dfa.class_of(letter));

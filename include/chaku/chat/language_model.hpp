@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
-#include "chaku/chat/constraint.hpp"
+#include "chaku/chat/constraint_types.hpp"
 #include "chaku/chat/reply/on_text.hpp"
 #include "chaku/chat/reply/reply_stream.hpp"
 #include "chaku/generate/embed.hpp"

@@ -15,6 +15,7 @@ namespace chaku::detail::schema {
 
 /// All the code points, in *classes* that a pattern treats alike. A *run* is those from one cut up to the next. Classes
 /// are numbered in the order of their first runs, so alphabets with the same classes are equal.
+template <class = void>
 struct Alphabet {
   /// `key_of(code)` is the same within a class, and changes only at `cuts`, which hold 0.
   template <class KeyOf>

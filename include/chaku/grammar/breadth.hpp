@@ -15,9 +15,10 @@ namespace chaku::detail::schema {
 
 /// Bounds the work for any token before the first one. A matcher follows all the rules that a value may still meet, so
 /// this visits each set of rules that can be open at one place in an answer.
+template <class = void>
 class BreadthCheck {
  public:
-  BreadthCheck(const Grammar& grammar, Budget& budget) : grammar_(grammar), budget_(budget) {}
+  BreadthCheck(const Grammar<>& grammar, Budget& budget) : grammar_(grammar), budget_(budget) {}
 
   /// Throws if an answer for the node may pass a limit.
   [[gnu::cold]] void run(NodeId root) {
@@ -56,7 +57,7 @@ class BreadthCheck {
     rules.erase(std::unique(rules.begin(), rules.end()), rules.end());
     std::erase_if(rules, [&](RuleId rule) { return grammar_.rules[rule].depth == unlimited; });
     check(rules.size(), std::ranges::count_if(rules, [&](RuleId rule) {
-            return rule_if<StringRule>(rule) != nullptr && rule_if<StringRule>(rule)->dfa() != nullptr;
+            return rule_if<StringRule<>>(rule) != nullptr && rule_if<StringRule<>>(rule)->dfa() != nullptr;
           }));
     std::erase_if(rules, [&](RuleId rule) { return grammar_.rules[rule].depth == 0; });
     if (const auto [entry, is_new] = seen_.insert(std::move(rules)); is_new) pending_.push_back(&*entry);
@@ -100,7 +101,7 @@ class BreadthCheck {
     }
   }
 
-  const Grammar& grammar_;
+  const Grammar<>& grammar_;
   Budget& budget_;
   std::set<std::vector<RuleId>> seen_;  // sets of arrays' and objects' rules
   std::vector<const std::vector<RuleId>*> pending_;

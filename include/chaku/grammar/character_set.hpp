@@ -19,13 +19,15 @@ inline constexpr char32_t last_surrogate = 0xDFFF;
 /// Ranges of code points, each with its first and its last, in any order.
 using CharacterSet = std::vector<std::pair<char32_t, char32_t>>;
 
-inline CharacterSet united(CharacterSet set, const CharacterSet& more) {
+template <class = void>
+CharacterSet united(CharacterSet set, const CharacterSet& more) {
   set.insert(set.end(), more.begin(), more.end());
   return set;
 }
 
 /// It is sorted, and has no surrogate.
-inline CharacterSet complement(CharacterSet set) {
+template <class = void>
+CharacterSet complement(CharacterSet set) {
   set.emplace_back(first_surrogate, last_surrogate);
   std::sort(set.begin(), set.end());
   CharacterSet rest;
@@ -39,7 +41,8 @@ inline CharacterSet complement(CharacterSet set) {
 }
 
 /// The characters of the general categories whose names begin so: `Nd`, or `L` for all letters.
-[[gnu::cold]] inline CharacterSet unicode_category(std::string_view name) {
+template <class = void>
+[[gnu::cold]] CharacterSet unicode_category(std::string_view name) {
   static const auto categories = [] {
     std::array<CharacterSet, UTF8PROC_CATEGORY_CO + 1> sets;
     for (char32_t code = 0; code <= last_code; ++code) {
@@ -58,7 +61,8 @@ inline CharacterSet complement(CharacterSet set) {
 }
 
 /// `\d`, `\s` or `\w`, on which ECMA-262 and Python differ: what it holds in both, or if `is_wide`, in either.
-inline CharacterSet shorthand(char32_t letter, bool is_wide) {
+template <class = void>
+CharacterSet shorthand(char32_t letter, bool is_wide) {
   if (letter == 'd') return is_wide ? unicode_category("Nd") : CharacterSet{{'0', '9'}};
   if (letter == 'w') {
     const CharacterSet word{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};

@@ -21,16 +21,18 @@
 namespace chaku::detail::schema {
 
 /// A grammar in the making, with what the schemas that are added to it share.
+template <class = void>
 struct GrammarBuilder {
-  Grammar& grammar;
-  Patterns patterns{};
-  std::map<std::tuple<const Dfa*, int, int>, RuleId> string_rules{};  // by their lengths too
+  Grammar<>& grammar;
+  Patterns<> patterns{};
+  std::map<std::tuple<const Dfa<>*, int, int>, RuleId> string_rules{};  // by their lengths too
 };
 
 /// Adds one schema to a grammar. Each list of terms becomes a node once, which is what ends a recursion.
+template <class = void>
 class Compiler {
  public:
-  Compiler(const Json& schema, const Policy& policy, GrammarBuilder& builder, Budget& budget)
+  Compiler(const Json& schema, const Policy& policy, GrammarBuilder<>& builder, Budget& budget)
       : schema_(schema),
         policy_(policy),
         builder_(builder),
@@ -59,7 +61,7 @@ class Compiler {
       policy_.document.reject(ErrorCode::bad_argument, schema_,
                               concat("it admits no value, or none within the limit of ", max_answer_depth, " levels"));
     }
-    BreadthCheck(grammar_, budget_).run(root);
+    BreadthCheck<>(grammar_, budget_).run(root);
     return root;
   }
 
@@ -150,8 +152,8 @@ class Compiler {
     bool has_fractions = false;
     for (const Terms& terms : listing) {
       budget_.spend(512 + 192 * terms.size());
-      const NumberSet allowed_numbers = scalars_.number_rule(terms).numbers;
-      const StringRule allowed_strings = scalars_.string_rule(scalars_.string_demands(terms), terms);
+      const NumberSet<> allowed_numbers = scalars_.number_rule(terms).numbers;
+      const StringRule<> allowed_strings = scalars_.string_rule(scalars_.string_demands(terms), terms);
       for (const Json* value : expander_.values().of(terms)) {
         if (value->is_structured()) {
           budget_.spend(1024 + 192 * terms.size());
@@ -173,13 +175,13 @@ class Compiler {
     std::ranges::transform(texts, literals.begin(), [](const std::string& text) { return Words::Word{text}; });
     if (!literals.empty()) rules.push_back(grammar_.add_rule(LiteralRule{Words(std::move(literals))}));
     if (!numbers.empty())
-      rules.push_back(grammar_.add_rule(scalars_.number_rule_of(NumberSet(numbers), has_fractions)));
+      rules.push_back(grammar_.add_rule(scalars_.number_rule_of(NumberSet<>(numbers), has_fractions)));
     return rules;
   }
 
   /// Equal ones are one rule, so ten models with a UUID each cost the mask one pattern.
   [[gnu::cold]] RuleId string_rule(const Terms& terms) {
-    const ScalarRules::StringDemands demands = scalars_.string_demands(terms);
+    const ScalarRules<>::StringDemands demands = scalars_.string_demands(terms);
     const auto add = [&] { return grammar_.add_rule(scalars_.string_rule(demands, terms)); };
     if (!excluded_values(terms).empty()) return add();
     const std::tuple key(demands.strings.get(), demands.lengths.min, demands.lengths.max);
@@ -224,9 +226,9 @@ class Compiler {
       if (const auto* literal = std::get_if<LiteralRule>(&rule)) {
         for (int i = 0; i < std::min(literal->texts.all().end, array.min_items); ++i)
           literals.insert(literal->texts[i].text);
-      } else if (const auto* string = std::get_if<StringRule>(&rule)) {
+      } else if (const auto* string = std::get_if<StringRule<>>(&rule)) {
         strings = std::max(strings, string->count(array.min_items, budget_));
-      } else if (const auto* number = std::get_if<NumberRule>(&rule)) {
+      } else if (const auto* number = std::get_if<NumberRule<>>(&rule)) {
         numbers = std::max(numbers, number->numbers.count(array.min_items));
       } else {
         return policy_.give_up(keyword, "\"uniqueItems\" for arrays or objects");
@@ -242,7 +244,7 @@ class Compiler {
     const Json* const value = exact_value(terms);
     Terms for_names;
     for (const Json* schema : given(terms, "propertyNames")) for_names.push_back({schema});
-    const KeyRules keys(terms, alternatives(for_names), scalars_, expander_.values(), builder_.patterns, budget_);
+    const KeyRules<> keys(terms, alternatives(for_names), scalars_, expander_.values(), builder_.patterns, budget_);
     std::vector<std::string_view> names;
     for (const Json* listed : value != nullptr ? std::vector{value} : given(terms, "properties")) {
       budget_.spend(32 * listed->size());
@@ -273,7 +275,7 @@ class Compiler {
     return grammar_.add_rule(std::move(rule));
   }
 
-  std::vector<ObjectRule::Property> properties(const KeyRules& keys, const std::vector<std::string_view>& names,
+  std::vector<ObjectRule::Property> properties(const KeyRules<>& keys, const std::vector<std::string_view>& names,
                                                const std::set<std::string_view>& required) {
     std::vector<ObjectRule::Property> properties;
     std::set<std::string_view> seen;
@@ -285,11 +287,11 @@ class Compiler {
     return properties;
   }
 
-  std::vector<ObjectRule::Others> others(const KeyRules& keys, const std::vector<ObjectRule::Property>& named) {
+  std::vector<ObjectRule::Others> others(const KeyRules<>& keys, const std::vector<ObjectRule::Property>& named) {
     std::vector<std::string> names(named.size());
     std::ranges::transform(named, names.begin(), &ObjectRule::Property::name);
     std::vector<ObjectRule::Others> others;
-    for (KeyRules::Group& group : keys.others(names)) {
+    for (KeyRules<>::Group& group : keys.others(names)) {
       const auto is_false = [](const Term& term) { return *term.json == false; };
       if (std::ranges::none_of(group.value, is_false)) others.push_back({std::move(group.keys), node_of(group.value)});
     }
@@ -298,12 +300,12 @@ class Compiler {
 
   const Json& schema_;
   const Policy& policy_;
-  GrammarBuilder& builder_;
-  Grammar& grammar_;
+  GrammarBuilder<>& builder_;
+  Grammar<>& grammar_;
   Budget& budget_;
-  Expander expander_;
-  OneOf one_of_;
-  ScalarRules scalars_;
+  Expander<> expander_;
+  OneOf<> one_of_;
+  ScalarRules<> scalars_;
   Nodes nodes_;
   std::vector<Nodes::iterator> pending_;                       // the nodes that have no rules yet
   std::map<std::vector<Terms>, Rules> rules_;                  // of one alternative, or of a node's that list values
@@ -311,16 +313,17 @@ class Compiler {
 };
 
 /// As `Compiler::compile`. Negations can multiply a schema past the limits, so a lenient policy then does without them.
-[[gnu::cold]] inline NodeId compile_schema(const Json& schema, Policy policy, GrammarBuilder& builder, Budget& budget,
-                                           const Terms& more = {}) {
-  if (!policy.is_lenient()) return Compiler(schema, policy, builder, budget).compile(more);
+template <class = void>
+[[gnu::cold]] NodeId compile_schema(const Json& schema, Policy policy, GrammarBuilder<>& builder, Budget& budget,
+                                    const Terms& more = {}) {
+  if (!policy.is_lenient()) return Compiler<>(schema, policy, builder, budget).compile(more);
   try {
     Budget half = budget.half();
-    return Compiler(schema, policy, builder, half).compile(more);
+    return Compiler<>(schema, policy, builder, half).compile(more);
   } catch (const PastLimit&) {
     policy.skips_negations = true;
   }
-  return Compiler(schema, policy, builder, budget).compile(more);
+  return Compiler<>(schema, policy, builder, budget).compile(more);
 }
 
 }  // namespace chaku::detail::schema

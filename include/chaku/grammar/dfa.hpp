@@ -13,16 +13,17 @@
 namespace chaku::detail::schema {
 
 /// A table of the states that a string can be in, by the class of its next character. It starts in state 0.
+template <class = void>
 class Dfa {
  public:
   /// The state from which no string is accepted.
   static constexpr int dead = -1;
 
   /// Accepts the strings in which the search finds a match.
-  [[gnu::cold]] Dfa(Search search, Budget& budget) : alphabet_(search.alphabet()) {
+  [[gnu::cold]] Dfa(Search<> search, Budget& budget) : alphabet_(search.alphabet()) {
     explore(
-        search.start(), budget, [&](const Search::State& state) { return search.accepts(state); },
-        [&](const Search::State& state, char32_t code) { return search.next(state, alphabet_.class_of(code)); });
+        search.start(), budget, [&](const Search<>::State& state) { return search.accepts(state); },
+        [&](const Search<>::State& state, char32_t code) { return search.next(state, alphabet_.class_of(code)); });
   }
 
   /// Accepts the strings of `a` for which `b`'s answer is `b_accepts`.
@@ -30,7 +31,7 @@ class Dfa {
     std::set<char32_t> cuts(a.alphabet_.cuts.begin(), a.alphabet_.cuts.end());
     cuts.insert(b.alphabet_.cuts.begin(), b.alphabet_.cuts.end());
     budget.spend(64 * cuts.size());
-    alphabet_ = Alphabet::by_key(cuts, [&](char32_t code) { return std::pair(a.class_of(code), b.class_of(code)); });
+    alphabet_ = Alphabet<>::by_key(cuts, [&](char32_t code) { return std::pair(a.class_of(code), b.class_of(code)); });
     using Both = std::pair<int, int>;
     explore(
         Both(0, 0), budget,
@@ -41,7 +42,7 @@ class Dfa {
         });
   }
 
-  const Alphabet& alphabet() const { return alphabet_; }
+  const Alphabet<>& alphabet() const { return alphabet_; }
   int states() const { return static_cast<int>(distances_.size()); }
   int classes() const { return static_cast<int>(columns_.size()); }
   int class_of(char32_t code) const { return code < 128 ? ascii_classes_[code] : alphabet_.class_of(code); }
@@ -111,12 +112,12 @@ class Dfa {
       if (is_new) columns_.push_back(std::move(column));
       merged.push_back(entry->second);
     }
-    alphabet_ = Alphabet::by_key({alphabet_.cuts.begin(), alphabet_.cuts.end()},
-                                 [&](char32_t code) { return merged[alphabet_.class_of(code)]; });
+    alphabet_ = Alphabet<>::by_key({alphabet_.cuts.begin(), alphabet_.cuts.end()},
+                                   [&](char32_t code) { return merged[alphabet_.class_of(code)]; });
     for (char32_t code = 0; code < ascii_classes_.size(); ++code) ascii_classes_[code] = alphabet_.class_of(code);
   }
 
-  Alphabet alphabet_;
+  Alphabet<> alphabet_;
   std::array<int, 128> ascii_classes_{};
   std::vector<Column> columns_;  // of the classes
   std::vector<int> distances_;

@@ -18,6 +18,7 @@ namespace chaku::detail::schema {
 
 /// The JSON that holds schemas. It knows the order of each object's keys, which the JSON library sorts. Every whole
 /// number that fits is an `int64_t`, so that equal values have one form.
+template <class = void>
 class Document {
  public:
   /// `name` says what the text is, for messages.

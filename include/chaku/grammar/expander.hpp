@@ -18,6 +18,7 @@ namespace chaku::detail::schema {
 /// Multiplies out `$ref`, `allOf`, `anyOf`, `not` and the like, into disjunctive normal form: a value is valid if it
 /// meets all the terms of any one alternative. A negation is pushed down to single keywords, so leaving out a term can
 /// only admit more. A `oneOf` is an `anyOf` here, and `OneOf` does the rest.
+template <class = void>
 class Expander {
  public:
   /// The branch of a `oneOf` that an alternative has taken.
@@ -36,7 +37,7 @@ class Expander {
   Expander(const Json& root, const Policy& policy, Budget& budget)
       : policy_(policy), budget_(budget), references_(root, budget), values_(policy.document, budget) {}
 
-  ListedValues& values() { return values_; }
+  ListedValues<>& values() { return values_; }
 
   Alternatives expand(const Terms& terms) { return expand(terms, {}, {{}}); }
 
@@ -261,8 +262,8 @@ class Expander {
 
   const Policy& policy_;
   Budget& budget_;
-  References references_;
-  ListedValues values_;
+  References<> references_;
+  ListedValues<> values_;
   std::map<const Json*, Checked> checked_;
 };
 

@@ -24,7 +24,8 @@ inline constexpr const char* hex = "[0-9a-fA-F]";
 inline constexpr const char* ipv4 = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)){3})";
 
 /// RFC 3339. A leap second is allowed only in UTC. A duration may skip units and have a fraction, as in ISO 8601.
-[[gnu::cold]] inline std::vector<StringFormat> of_time() {
+template <class = void>
+[[gnu::cold]] std::vector<StringFormat> of_time() {
   const std::string fourth = "(0[48]|[2468][048]|[13579][26])";
   const std::string date =
       R"(((000[1-9]|00[1-9]\d|0[1-9]\d\d|[1-9]\d\d\d)-)"
@@ -39,7 +40,8 @@ inline constexpr const char* ipv4 = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.(25[0
 }
 
 /// RFC 4291.
-[[gnu::cold]] inline std::string ipv6() {
+template <class = void>
+[[gnu::cold]] std::string ipv6() {
   const std::string group = concat(hex, "{1,4}");
   const auto groups = [&](int most) {
     return most > 0 ? concat("(", group, "(:", group, "){0,", most - 1, "})?") : "";
@@ -54,7 +56,8 @@ inline constexpr const char* ipv4 = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.(25[0
 }
 
 /// RFC 1123, and RFC 5321's `Mailbox`.
-[[gnu::cold]] inline std::vector<StringFormat> of_hosts() {
+template <class = void>
+[[gnu::cold]] std::vector<StringFormat> of_hosts() {
   const auto dotted = [](std::string_view part) { return concat(part, R"((\.)", part, ")*"); };
   const std::string local = concat("(", dotted(R"([\w!#$%&'*+/=?^`{|}~-]+)"), R"(|"([ !#-\[\]-~]|\\[ -~])*"))");
   const std::string domain = dotted(R"([a-zA-Z\d](-*[a-zA-Z\d])*)");
@@ -65,7 +68,8 @@ inline constexpr const char* ipv4 = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.(25[0
 }
 
 /// RFC 3986; with `more` characters anywhere and `more_in_query`, RFC 3987.
-[[gnu::cold]] inline std::vector<StringFormat> of_links(const char* name, const char* more, const char* more_in_query) {
+template <class = void>
+[[gnu::cold]] std::vector<StringFormat> of_links(const char* name, const char* more, const char* more_in_query) {
   const auto letter = [&](std::string_view others) {
     return concat(R"(([\w.~!$&'()*+,;=)", more, others, "-]|%", hex, "{2})");
   };
@@ -81,7 +85,8 @@ inline constexpr const char* ipv4 = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.(25[0
            concat("((", scheme, ")?(", rooted, ")|", scheme, rootless, "|", letter("@"), "+", path, ")", end)}};
 }
 
-[[gnu::cold]] inline std::vector<StringFormat> all() {
+template <class = void>
+[[gnu::cold]] std::vector<StringFormat> all() {
   constexpr const char* international = "\u00A0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF\U00010000-\U000EFFFD";
   constexpr const char* private_use = "\uE000-\uF8FF\U000F0000-\U0010FFFD";
   const std::string pointer = "(/([^/~]|~[01])*)*";
@@ -114,20 +119,22 @@ inline bool is_irregular_format(std::string_view name) {
 }
 
 /// Null if there is none of that name.
-inline const StringFormat* find_format(std::string_view name) {
+template <class = void>
+const StringFormat* find_format(std::string_view name) {
   static const std::vector<StringFormat> list = formats::all();
   const auto found = std::ranges::find(list, name, &StringFormat::name);
   return found == list.end() ? nullptr : &*found;
 }
 
 /// Each format is compiled once in a process.
-[[gnu::cold]] inline Strings strings_of(const StringFormat& format) {
+template <class = void>
+[[gnu::cold]] Strings strings_of(const StringFormat& format) {
   static std::mutex mutex;
   static std::map<const StringFormat*, Strings> compiled;
   const std::lock_guard lock(mutex);
   Strings& strings = compiled[&format];
   Budget budget;
-  if (!strings) strings = Patterns().matching(concat("^", format.pattern, "$"), budget);
+  if (!strings) strings = Patterns<>().matching(concat("^", format.pattern, "$"), budget);
   return strings;
 }
 

@@ -12,6 +12,10 @@
 #include "chaku/grammar/words.hpp"
 
 // A compiled schema. A *rule* admits values of one type, and a *node* those of any of its rules.
+//
+// Much of this folder is `template <class = void>`, for the compile time of programs that make no constraint. A
+// compiler instantiates every container and algorithm that an inline function uses, even if nothing calls it, but
+// leaves a template alone until it is used. So whatever calls one of these should be a template too.
 namespace chaku::detail::schema {
 
 using NodeId = int;
@@ -46,10 +50,11 @@ struct ObjectRule {
 
   /// Properties that are not named.
   struct Others {
-    StringRule keys;
+    StringRule<> keys;
     NodeId value;
   };
 
+  template <class = void>
   explicit ObjectRule(std::vector<Property> named, std::vector<Others> unnamed = {})
       : properties(std::move(named)), others(std::move(unnamed)) {
     std::vector<Words::Word> words;
@@ -71,9 +76,10 @@ struct ObjectRule {
 
 /// The `depth` of a rule or a node is the fewest levels of arrays and objects in any of its values. It is `unlimited`
 /// if there is no value within `max_answer_depth`, and a matcher never enters such a one.
+template <class = void>
 struct Grammar {
   struct Rule {
-    std::variant<LiteralRule, StringRule, NumberRule, ArrayRule, ObjectRule> of;
+    std::variant<LiteralRule, StringRule<>, NumberRule<>, ArrayRule, ObjectRule> of;
     int depth = unlimited;
     bool has_plain_words = false;  // its names or literals take no needless escape
   };
@@ -84,14 +90,14 @@ struct Grammar {
   };
 
   [[gnu::cold]] Grammar() : nodes(2) {
-    nodes[any_value].rules = {add_rule(LiteralRule{Words({{"null"}, {"true"}, {"false"}})}), add_rule(NumberRule()),
-                              add_rule(StringRule()), add_rule(ArrayRule{.rest = any_value}),
-                              add_rule(ObjectRule({}, {{StringRule(), any_value}}))};
+    nodes[any_value].rules = {add_rule(LiteralRule{Words({{"null"}, {"true"}, {"false"}})}), add_rule(NumberRule<>()),
+                              add_rule(StringRule<>()), add_rule(ArrayRule{.rest = any_value}),
+                              add_rule(ObjectRule({}, {{StringRule<>(), any_value}}))};
   }
 
   template <class Kind>
   RuleId add_rule(Kind rule) {
-    rules.emplace_back().of.emplace<Kind>(std::move(rule));
+    rules.emplace_back().of.template emplace<Kind>(std::move(rule));
     return static_cast<RuleId>(rules.size()) - 1;
   }
 
@@ -126,10 +132,10 @@ struct Grammar {
   static bool has_value(const LiteralRule& rule, int /*depth*/, Budget& /*budget*/) {
     return rule.texts.all().is_live();
   }
-  static bool has_value(const StringRule& rule, int depth, Budget& budget) {
+  static bool has_value(const StringRule<>& rule, int depth, Budget& budget) {
     return depth == 0 && rule.count(1, budget) > 0;
   }
-  static bool has_value(const NumberRule& rule, int depth, Budget& /*budget*/) {
+  static bool has_value(const NumberRule<>& rule, int depth, Budget& /*budget*/) {
     return depth == 0 && rule.numbers.has_any(ValueSet::none());
   }
 

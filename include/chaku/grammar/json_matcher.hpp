@@ -31,10 +31,13 @@ class Gap {
 /// Reads JSON a byte at a time, and refuses the first byte after which no value of a node is possible: a pushdown
 /// automaton. All the alternatives of a schema read the same brackets, so there is one stack, and each level of it has
 /// the *candidates*: the rules that its value may still meet. A copy shares all but the top level.
+template <class = void>
 class JsonMatcher {
  public:
   JsonMatcher() = default;
-  JsonMatcher(const Grammar& grammar, NodeId root) : grammar_(&grammar) { top_.candidates.push_back({.value = root}); }
+  JsonMatcher(const Grammar<>& grammar, NodeId root) : grammar_(&grammar) {
+    top_.candidates.push_back({.value = root});
+  }
 
   /// Once this has returned false, the matcher is of no more use. A blank may close a value that is a number.
   bool read(char byte) {
@@ -74,7 +77,7 @@ class JsonMatcher {
   bool may_run_out() const {
     return (top_.expects == Expects::string || top_.expects == Expects::key) &&
            std::ranges::any_of(top_.candidates, [&](const Candidate& one) {
-             const StringRule* const rule = open_string(one);
+             const StringRule<>* const rule = open_string(one);
              return rule != nullptr && rule->may_run_out(start_of(one));
            });
   }
@@ -84,7 +87,7 @@ class JsonMatcher {
   template <class Take>
   bool split_off_open_strings(const Take& take) {
     return keep([&](const Candidate& one) {
-      const StringRule* const rule = open_string(one);
+      const StringRule<>* const rule = open_string(one);
       if (rule != nullptr) take(*rule, one.state, top_.length);
       return rule == nullptr;
     });
@@ -212,7 +215,7 @@ class JsonMatcher {
       for (const RuleId rule : grammar_->nodes[parent.value].rules) {
         Candidate one{rule, wants_new_item(parent)};
         if (!may_begin(one, byte)) continue;
-        const auto* const string = rule_if<StringRule>(one);
+        const auto* const string = rule_if<StringRule<>>(one);
         keeps_text = keeps_text || one.must_be_new || (string != nullptr && string->has_exclusions());
         candidates.push_back(one);
       }
@@ -240,9 +243,9 @@ class JsonMatcher {
       one.word = literals->texts.all();
       return literals->texts.after(one.word, byte).is_live();
     }
-    if (rule_if<NumberRule>(one) != nullptr) return byte == '-' || (byte >= '0' && byte <= '9');
+    if (rule_if<NumberRule<>>(one) != nullptr) return byte == '-' || (byte >= '0' && byte <= '9');
     if (const auto* object = rule_if<ObjectRule>(one)) one.missing = object->required;
-    return byte == (rule_if<StringRule>(one) != nullptr ? '"' : rule_if<ArrayRule>(one) != nullptr ? '[' : '{');
+    return byte == (rule_if<StringRule<>>(one) != nullptr ? '"' : rule_if<ArrayRule>(one) != nullptr ? '[' : '{');
   }
 
   /// Ends a value, and keeps the parent's candidates that wanted any rule that it has met.
@@ -266,23 +269,23 @@ class JsonMatcher {
     const bool is_number = top_.number.read(byte);
     if (top_.keeps_text) top_.text += byte;
     return keep([&](Candidate& one) {
-      const auto* rule = rule_if<NumberRule>(one);
+      const auto* rule = rule_if<NumberRule<>>(one);
       return rule != nullptr ? is_number && rule->is_live(top_.number, taken(one)) : read_characters(one, {&byte, 1});
     });
   }
 
   bool is_whole_atom(const Candidate& one) const {
-    const auto* rule = rule_if<NumberRule>(one);
+    const auto* rule = rule_if<NumberRule<>>(one);
     return rule != nullptr ? rule->may_end(top_.number, taken(one)) : is_whole_word(one);
   }
 
   /// Null if the candidate matches a literal or a name.
-  const StringRule* open_string(const Candidate& one) const {
-    if (top_.expects != Expects::key) return rule_if<StringRule>(one);
+  const StringRule<>* open_string(const Candidate& one) const {
+    if (top_.expects != Expects::key) return rule_if<StringRule<>>(one);
     return one.others == named ? nullptr : &rule_as<ObjectRule>(one).others[one.others].keys;
   }
 
-  StringRule::Start start_of(const Candidate& one) const { return {one.state, top_.length, top_.text, taken(one)}; }
+  StringRule<>::Start start_of(const Candidate& one) const { return {one.state, top_.length, top_.text, taken(one)}; }
 
   const Words& words_of(const Candidate& one) const {
     return top_.expects == Expects::key ? rule_as<ObjectRule>(one).names : rule_as<LiteralRule>(one).texts;
@@ -311,7 +314,7 @@ class JsonMatcher {
 
   /// Whether the candidate is live after these bytes of canonical text. An open string's state has taken them already.
   bool read_characters(Candidate& one, std::string_view bytes) const {
-    if (const StringRule* rule = open_string(one)) return rule->has_new(start_of(one));
+    if (const StringRule<>* rule = open_string(one)) return rule->has_new(start_of(one));
     return has_offered(one, one.word = words_of(one).after(one.word, bytes));
   }
 
@@ -333,7 +336,7 @@ class JsonMatcher {
     if (!top_.text.empty()) top_.text += bytes;
     ++top_.length;
     return keep([&](Candidate& one) {
-      if (const StringRule* rule = open_string(one)) {
+      if (const StringRule<>* rule = open_string(one)) {
         one.state = rule->next(one.state, code);
       } else if (was_partial && !any_writable(one, code, code, [](char32_t, char32_t) { return true; })) {
         return false;
@@ -354,7 +357,7 @@ class JsonMatcher {
   }
 
   bool may_finish_character(const Candidate& one) const {
-    const StringRule* const rule = open_string(one);
+    const StringRule<>* const rule = open_string(one);
     const auto has_word = [&](char32_t first, char32_t last) {
       return has_offered(one, words_of(one).between(one.word, utf8(first), utf8(last)));
     };
@@ -366,7 +369,7 @@ class JsonMatcher {
 
   bool close_string() {
     const auto is_whole = [&](const Candidate& one) {
-      const StringRule* const rule = open_string(one);
+      const StringRule<>* const rule = open_string(one);
       return rule != nullptr ? rule->may_end_new(start_of(one)) : is_whole_word(one);
     };
     return keep(is_whole) && (top_.expects == Expects::key ? close_key() : pop());
@@ -382,8 +385,8 @@ class JsonMatcher {
     return std::ranges::any_of(grammar_->nodes[node].rules, [&](RuleId id) {
       const Candidate one{id};
       if (grammar_->rules[id].depth > max_answer_depth - top_.depth) return false;
-      if (const auto* rule = rule_if<StringRule>(one)) return rule->has_new({0, 0, "\"", top_.used});
-      if (const auto* rule = rule_if<NumberRule>(one)) return rule->numbers.has_any(top_.used);
+      if (const auto* rule = rule_if<StringRule<>>(one)) return rule->has_new({0, 0, "\"", top_.used});
+      if (const auto* rule = rule_if<NumberRule<>>(one)) return rule->numbers.has_any(top_.used);
       const auto* rule = rule_if<LiteralRule>(one);
       return rule == nullptr || rule->texts.any_of(rule->texts.all(), [&](const Words::Word& word) {
         return !top_.used.contains(word.text);
@@ -444,7 +447,7 @@ class JsonMatcher {
     return expect(Expects::colon);
   }
 
-  const Grammar* grammar_ = nullptr;
+  const Grammar<>* grammar_ = nullptr;
   Level top_;
 };
 

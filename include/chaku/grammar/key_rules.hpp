@@ -16,22 +16,23 @@
 namespace chaku::detail::schema {
 
 /// The keys that one object may have, by its `propertyNames`, and how its `patternProperties` divide them.
+template <class = void>
 class KeyRules {
  public:
   /// The keys that match the same patterns, and the terms for their values.
   struct Group {
-    StringRule keys;
+    StringRule<> keys;
     Terms value;
   };
 
   /// `names` are the alternatives of its `propertyNames`.
-  [[gnu::cold]] KeyRules(const Terms& terms, const std::vector<Terms>& names, const ScalarRules& scalars,
-                         ListedValues& values, Patterns& patterns, Budget& budget)
+  [[gnu::cold]] KeyRules(const Terms& terms, const std::vector<Terms>& names, const ScalarRules<>& scalars,
+                         ListedValues<>& values, Patterns<>& patterns, Budget& budget)
       : terms_(terms), scalars_(scalars), patterns_(patterns), budget_(budget) {
     for (const Terms& name : names) {
       if ((allowed_types(name) & string_type) == 0) continue;
-      const ScalarRules::StringDemands demands = scalars.string_demands(name);
-      StringRule rule = scalars.string_rule(demands, name);
+      const ScalarRules<>::StringDemands demands = scalars.string_demands(name);
+      StringRule<> rule = scalars.string_rule(demands, name);
       if (!lists_values(name)) {
         open_.push_back({name, demands, std::move(rule)});
         continue;
@@ -82,14 +83,14 @@ class KeyRules {
   /// An alternative of `propertyNames` that lists no values.
   struct Open {
     Terms terms;
-    ScalarRules::StringDemands demands;
-    StringRule rule;
+    ScalarRules<>::StringDemands demands;
+    StringRule<> rule;
   };
 
   struct Pattern {
     Strings matching;
     Strings failing;
-    StringRule rule;  // of those that match
+    StringRule<> rule;  // of those that match
   };
 
   struct Part {
@@ -104,7 +105,7 @@ class KeyRules {
                            [&](Budget& budget) { return patterns_.matching(pattern, budget); }) &&
         scalars_.intersect(failing, location, pattern,
                            [&](Budget& budget) { return patterns_.failing(pattern, budget); })) {
-      compiled_.emplace(pattern, Pattern{matching, failing, StringRule(0, unlimited, matching, budget_)});
+      compiled_.emplace(pattern, Pattern{matching, failing, StringRule<>(0, unlimited, matching, budget_)});
     }
   }
 
@@ -123,8 +124,8 @@ class KeyRules {
   }
 
   const Terms& terms_;
-  const ScalarRules& scalars_;
-  Patterns& patterns_;
+  const ScalarRules<>& scalars_;
+  Patterns<>& patterns_;
   Budget& budget_;
   std::vector<std::string_view> listed_;
   std::set<std::string_view> is_listed_;

@@ -127,7 +127,8 @@ inline constexpr Keyword keywords[] = {{"type", &kinds::types},
                                        {"$recursiveRef", &kinds::any, all_types, Keyword::unsupported}};
 
 /// Null for an annotation.
-inline const Keyword* find_keyword(std::string_view name) {
+template <class = void>
+const Keyword* find_keyword(std::string_view name) {
   const Keyword* const found = std::ranges::find(keywords, name, &Keyword::name);
   return found == std::end(keywords) ? nullptr : found;
 }
@@ -135,7 +136,8 @@ inline const Keyword* find_keyword(std::string_view name) {
 /// What a look at a schema's own keywords finds.
 enum class Checked { malformed, asserts_nothing, asserts };
 
-[[gnu::cold]] inline Checked check_keywords(const Json& schema, const Policy& policy) {
+template <class = void>
+[[gnu::cold]] Checked check_keywords(const Json& schema, const Policy& policy) {
   if (!schema.is_object()) {
     policy.fault(schema, "a schema must be an object or a boolean");
     return Checked::malformed;

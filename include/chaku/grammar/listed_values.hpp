@@ -12,9 +12,10 @@
 namespace chaku::detail::schema {
 
 /// Compares the values of `const` and `enum`.
+template <class = void>
 class ListedValues {
  public:
-  ListedValues(const Document& document, Budget& budget) : document_(document), budget_(budget) {}
+  ListedValues(const Document<>& document, Budget& budget) : document_(document), budget_(budget) {}
 
   /// The values that `const`, `enum` and `type` allow, of terms that list some.
   [[gnu::cold]] std::vector<const Json*> of(const Terms& terms) {
@@ -58,7 +59,7 @@ class ListedValues {
     return found->second;
   }
 
-  const Document& document_;
+  const Document<>& document_;
   Budget& budget_;
   std::map<const Json*, std::set<std::string>> members_;  // the canonical texts of each `enum`
 };

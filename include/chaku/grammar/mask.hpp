@@ -35,10 +35,11 @@ void update_each(std::span<Value> values, const std::vector<Input>& inputs, cons
 
 /// The `edit_logits` of one sequence: it follows the tokens after a prompt, and masks those that may not come next.
 /// A copy has a state of its own.
+template <class = void>
 class Mask {
  public:
   /// `start` is a matcher over `graph`, as it is after the prompt.
-  Mask(std::shared_ptr<const TokenIndex> index, std::shared_ptr<const ReplyGraph> graph, const ReplyMatcher& start,
+  Mask(std::shared_ptr<const TokenIndex<>> index, std::shared_ptr<const ReplyGraph> graph, const ReplyMatcher<>& start,
        std::size_t prompt_size, std::vector<Token> end_tokens)
       : index_(std::move(index)),
         graph_(std::move(graph)),
@@ -83,7 +84,7 @@ class Mask {
       index_->other_in_strings.mark_readable(stack_, allowed_);
       mark_plain();
       stack_[0] = matcher_;
-      const auto may_run_out = [](ReplyMatcher& matcher) { return matcher.json().may_run_out(); };
+      const auto may_run_out = [](ReplyMatcher<>& matcher) { return matcher.json().may_run_out(); };
       if (may_run_out(matcher_)) index_->all.unmark_refused(stack_, allowed_, may_run_out);
     } else {
       index_->all.mark_readable(stack_, allowed_);
@@ -93,15 +94,16 @@ class Mask {
   /// It takes no heed of the strings that are used or excluded.
   void mark_plain() {
     int longest = 0;  // of the strings without a pattern
-    const bool has_words = stack_[0].json().split_off_open_strings([&](const StringRule& rule, int state, int length) {
-      if (rule.dfa() == nullptr) {
-        longest = std::max(longest, rule.max_length() - length);
-      } else if (longest < TokenIndex::not_plain) {
-        index_->groups_for(*rule.dfa())->mark_readable(rule, state, length, allowed_);
-      }
-    });
-    if (longest > 0) mark_plain_up_to(std::min(longest, TokenIndex::not_plain - 1));
-    if (has_words && longest < TokenIndex::not_plain) index_->all.mark_readable(stack_, allowed_);
+    const bool has_words =
+        stack_[0].json().split_off_open_strings([&](const StringRule<>& rule, int state, int length) {
+          if (rule.dfa() == nullptr) {
+            longest = std::max(longest, rule.max_length() - length);
+          } else if (longest < TokenIndex<>::not_plain) {
+            index_->groups_for(*rule.dfa())->mark_readable(rule, state, length, allowed_);
+          }
+        });
+    if (longest > 0) mark_plain_up_to(std::min(longest, TokenIndex<>::not_plain - 1));
+    if (has_words && longest < TokenIndex<>::not_plain) index_->all.mark_readable(stack_, allowed_);
   }
 
   void mark_plain_up_to(std::uint16_t length) {
@@ -120,14 +122,14 @@ class Mask {
                                [](float logit) { return std::bit_cast<std::uint32_t>(logit) != minus_infinity; });
   }
 
-  std::shared_ptr<const TokenIndex> index_;
+  std::shared_ptr<const TokenIndex<>> index_;
   std::shared_ptr<const ReplyGraph> graph_;
   std::size_t prompt_size_;
   std::vector<Token> end_tokens_;
-  ReplyMatcher start_;
-  ReplyMatcher matcher_;  // after `tokens_`
+  ReplyMatcher<> start_;
+  ReplyMatcher<> matcher_;  // after `tokens_`
   std::vector<Token> tokens_;
-  std::vector<ReplyMatcher> stack_;
+  std::vector<ReplyMatcher<>> stack_;
   std::vector<std::uint8_t> allowed_;
 };
 

@@ -28,13 +28,15 @@ struct NfaNode {
 /// and repeated by copying.
 using Nfa = std::vector<NfaNode>;
 
-inline void append(Nfa& nfa, const Nfa& more, Budget& budget) {
+template <class = void>
+void append(Nfa& nfa, const Nfa& more, Budget& budget) {
   budget.spend(4 + sizeof(NfaNode) * more.size());
   nfa.insert(nfa.end(), more.begin(), more.end());
 }
 
 /// `a|b|c`
-[[gnu::cold]] inline Nfa alternation(const std::vector<Nfa>& alternatives, Budget& budget) {
+template <class = void>
+[[gnu::cold]] Nfa alternation(const std::vector<Nfa>& alternatives, Budget& budget) {
   std::size_t size = 2 * (alternatives.size() - 1);
   for (const Nfa& alternative : alternatives) size += alternative.size();
   Nfa nfa;
@@ -48,7 +50,8 @@ inline void append(Nfa& nfa, const Nfa& more, Budget& budget) {
 }
 
 /// `body{min,max}`
-[[gnu::cold]] inline Nfa repeated(const Nfa& body, int min, int max, Budget& budget) {
+template <class = void>
+[[gnu::cold]] Nfa repeated(const Nfa& body, int min, int max, Budget& budget) {
   const int size = static_cast<int>(body.size());
   const int copies = max != unlimited ? max : min > 0 ? min : 1;
   budget.spend(sizeof(NfaNode) * copies * (body.size() + 1));

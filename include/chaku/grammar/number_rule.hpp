@@ -10,6 +10,7 @@
 namespace chaku::detail::schema {
 
 /// The ways to write some numbers.
+template <class = void>
 struct NumberRule {
   /// Whether a number that begins so can still be finished, as one that is not `taken`.
   bool is_live(const NumberReader& number, const ValueSet& taken) const {
@@ -28,7 +29,7 @@ struct NumberRule {
     return number.digits.empty() ? is_zero_allowed(number, taken) : numbers.contains(number.value(), taken);
   }
 
-  NumberSet numbers{};
+  NumberSet<> numbers{};
   bool is_plain = false;  // it has no exponent, and is not -0
   bool allows_fraction = true;
 
@@ -77,7 +78,7 @@ struct NumberRule {
   }
 
   bool has_power(const NumberReader& number, int low, int high, const ValueSet& taken) const {
-    const NumberSet::Magnitudes& some = numbers.magnitudes(number.is_negative);
+    const NumberSet<>::Magnitudes& some = numbers.magnitudes(number.is_negative);
     Decimal value(number.digits, 0, number.is_negative);
     value.point = std::max(number.point + low, some.min.point);
     int last = std::min(number.point + high, some.max.point);

@@ -13,6 +13,7 @@
 namespace chaku::detail::schema {
 
 /// Some numbers within a double's range. Each query leaves out those that are `taken`, too.
+template <class = void>
 class NumberSet {
  public:
   /// The numbers of one sign.

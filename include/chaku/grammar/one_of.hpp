@@ -16,22 +16,23 @@ namespace chaku::detail::schema {
 
 /// Makes each branch of a `oneOf` exclude the others. Most do already, by a *tag*: a constant that is the value, or one
 /// of its required properties. An index of the tags shows that without comparing each pair.
+template <class = void>
 class OneOf {
  public:
-  OneOf(Expander& expander, Budget& budget) : expander_(expander), budget_(budget) {}
+  OneOf(Expander<>& expander, Budget& budget) : expander_(expander), budget_(budget) {}
 
   /// The terms of each alternative, with no choice left to enforce.
-  [[gnu::cold]] std::vector<Terms> settle(Expander::Alternatives pending) {
+  [[gnu::cold]] std::vector<Terms> settle(Expander<>::Alternatives pending) {
     std::vector<Terms> settled;
     while (!pending.empty()) {
-      Expander::Alternative alternative = std::move(pending.back());
+      Expander<>::Alternative alternative = std::move(pending.back());
       pending.pop_back();
-      const std::vector<Expander::Choice> choices = std::exchange(alternative.choices, {});
+      const std::vector<Expander<>::Choice> choices = std::exchange(alternative.choices, {});
       if (choices.empty()) {
         settled.push_back(std::move(alternative.terms));
         continue;
       }
-      Expander::Alternatives cases{alternative};
+      Expander<>::Alternatives cases{alternative};
       for (const auto [one_of, taken] : choices) {
         for (const Json* other : rivals(alternative.terms, field(*one_of, "oneOf"))) {
           if (other != taken && may_meet(alternative.terms, *other)) expander_.exclude(cases, *other, *one_of);
@@ -52,8 +53,9 @@ class OneOf {
   };
 
   bool may_meet(const Terms& terms, const Json& branch) {
-    return !std::ranges::all_of(expander_.expand_roughly({{&branch}}, terms),
-                                [&](const Expander::Alternative& both) { return expander_.is_impossible(both.terms); });
+    return !std::ranges::all_of(expander_.expand_roughly({{&branch}}, terms), [&](const Expander<>::Alternative& both) {
+      return expander_.is_impossible(both.terms);
+    });
   }
 
   /// The branches that no tag tells from the terms.
@@ -81,7 +83,7 @@ class OneOf {
     const auto [entry, is_new] = indexes_.try_emplace({&branches, tag_key});
     for (auto branch = branches.begin(); is_new && branch != branches.end(); ++branch) {
       std::set<std::string> tags;
-      const auto has_tags = [&](const Expander::Alternative& one) { return add_tags(tags, one.terms, tag_key); };
+      const auto has_tags = [&](const Expander<>::Alternative& one) { return add_tags(tags, one.terms, tag_key); };
       if (!std::ranges::all_of(expander_.expand_roughly({{&*branch}}), has_tags))
         entry->second.untagged.insert(&*branch);
       for (const std::string& tag : tags) entry->second.tagged[tag].insert(&*branch);
@@ -94,14 +96,14 @@ class OneOf {
     budget_.spend(64 * terms.size());
     if (tag_key) {
       return std::ranges::all_of(expander_.expand_roughly(property_terms(terms, tag_key)),
-                                 [&](const Expander::Alternative& one) { return add_tags(tags, one.terms, {}); });
+                                 [&](const Expander<>::Alternative& one) { return add_tags(tags, one.terms, {}); });
     }
     if (!lists_values(terms)) return false;
     for (const Json* value : expander_.values().of(terms)) tags.insert(expander_.values().canonical_text(*value));
     return true;
   }
 
-  Expander& expander_;
+  Expander<>& expander_;
   Budget& budget_;
   std::map<std::pair<const Json*, TagKey>, Index> indexes_;
 };

@@ -42,6 +42,7 @@ inline std::size_t item_size(std::string_view pattern) {
 }
 
 /// Turns a schema's `pattern` into an NFA. What no NFA can follow, such as a back-reference, is refused.
+template <class = void>
 class PatternParser {
  public:
   [[gnu::cold]] PatternParser(std::string_view pattern, Reading reading, Budget& budget)

@@ -16,7 +16,7 @@
 namespace chaku::detail::schema {
 
 /// The strings that a DFA accepts; null for all.
-using Strings = std::shared_ptr<const Dfa>;
+using Strings = std::shared_ptr<const Dfa<>>;
 
 /// A pattern that must match, or must not.
 struct Condition {
@@ -25,7 +25,8 @@ struct Condition {
 };
 
 /// Takes a pattern apart where it begins `^(?=a)(?!b)c`: each look-ahead there is a condition on the whole string.
-[[gnu::cold]] inline std::vector<Condition> conditions_of(std::string_view pattern) {
+template <class = void>
+[[gnu::cold]] std::vector<Condition> conditions_of(std::string_view pattern) {
   bool is_anchored = pattern.starts_with('^');
   for (std::string_view rest = pattern; !rest.empty(); rest.remove_prefix(item_size(rest))) {
     is_anchored = is_anchored && !rest.starts_with('|');
@@ -41,6 +42,7 @@ struct Condition {
 }
 
 /// Compiles each pattern once, however often it is used.
+template <class = void>
 class Patterns {
  public:
   /// Those that match in both ECMA-262 and Python.
@@ -114,16 +116,16 @@ class Patterns {
     budget.spend(64 + 4 * pattern.size());
     require(pattern.size() <= max_pattern_bytes, "it is longer than the limit of ", max_pattern_bytes, " bytes");
     return once(searches_[{pattern, reading}],
-                [&] { return std::make_shared<const Dfa>(Search(pattern, reading, budget), budget); });
+                [&] { return std::make_shared<const Dfa<>>(Search<>(pattern, reading, budget), budget); });
   }
 
   [[gnu::cold]] Strings combined(const Strings& a, const Strings& b, bool b_accepts, Budget& budget) {
     return once(products_[{a.get(), b.get(), b_accepts}],
-                [&] { return std::make_shared<const Dfa>(*a, *b, b_accepts, budget); });
+                [&] { return std::make_shared<const Dfa<>>(*a, *b, b_accepts, budget); });
   }
 
   std::map<std::pair<std::string, Reading>, Outcome> searches_;
-  std::map<std::tuple<const Dfa*, const Dfa*, bool>, Outcome> products_;
+  std::map<std::tuple<const Dfa<>*, const Dfa<>*, bool>, Outcome> products_;
 };
 
 }  // namespace chaku::detail::schema

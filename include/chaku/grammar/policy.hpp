@@ -22,7 +22,7 @@ struct Policy {
     if (!forgives_faults) document.reject(ErrorCode::bad_argument, location, problem);
   }
 
-  const Document& document;
+  const Document<>& document;
   SchemaMode mode = SchemaMode::exact;
   bool forgives_faults = false;  // as for a tool that is not strict, which the model may never call
   bool skips_negations = false;  // and conditions, which have them

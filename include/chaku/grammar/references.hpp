@@ -12,6 +12,7 @@
 namespace chaku::detail::schema {
 
 /// Follows each `$ref` within one schema: a pointer, an `$anchor` or an `$id`.
+template <class = void>
 class References {
  public:
   [[gnu::cold]] References(const Json& root, Budget& budget) : budget_(budget) {

@@ -23,7 +23,7 @@ struct ReplyGraph {
     bool may_end = false;
   };
 
-  std::shared_ptr<const Grammar> grammar;
+  std::shared_ptr<const Grammar<>> grammar;
   std::vector<Part> parts;
 };
 

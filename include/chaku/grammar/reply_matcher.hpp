@@ -11,6 +11,7 @@
 namespace chaku::detail::schema {
 
 /// Reads a reply's marked text a byte at a time, and refuses the first byte after which it cannot be finished.
+template <class = void>
 class ReplyMatcher {
  public:
   /// The graph must outlive it.
@@ -53,7 +54,7 @@ class ReplyMatcher {
   static constexpr std::string_view free_text_stops = ">]{[\"";
 
   bool is_in_string() const { return in_json_ && json_.is_in_string(); }
-  JsonMatcher& json() { return json_; }
+  JsonMatcher<>& json() { return json_; }
 
  private:
   bool enter(int part) {
@@ -70,7 +71,7 @@ class ReplyMatcher {
   void begin_json(char byte) {
     const bool is_tentative = part_->tentative_until != no_value;
     in_json_ = part_->json != no_value && (!is_free() || byte == '{' || (byte == '[' && !is_tentative));
-    if (in_json_) json_ = JsonMatcher(*graph_->grammar, part_->json);
+    if (in_json_) json_ = JsonMatcher<>(*graph_->grammar, part_->json);
     if (in_json_ && is_tentative) tentative_.emplace(*graph_->grammar, part_->tentative_until);
   }
 
@@ -82,8 +83,8 @@ class ReplyMatcher {
 
   const ReplyGraph* graph_;
   const ReplyGraph::Part* part_ = nullptr;
-  JsonMatcher json_;
-  std::optional<JsonMatcher> tentative_;
+  JsonMatcher<> json_;
+  std::optional<JsonMatcher<>> tentative_;
   Words::Prefix word_;
   Gap gap_;
   bool has_begun_ = false;  // the part has had more than white space

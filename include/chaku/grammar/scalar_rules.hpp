@@ -16,13 +16,14 @@
 namespace chaku::detail::schema {
 
 /// From terms to the rules for numbers and strings.
+template <class = void>
 class ScalarRules {
  public:
-  ScalarRules(const Policy& policy, Patterns& patterns, Budget& budget)
+  ScalarRules(const Policy& policy, Patterns<>& patterns, Budget& budget)
       : policy_(policy), patterns_(patterns), budget_(budget) {}
 
-  [[gnu::cold]] NumberRule number_rule(const Terms& terms) const {
-    NumberSet numbers;
+  [[gnu::cold]] NumberRule<> number_rule(const Terms& terms) const {
+    NumberSet<> numbers;
     std::vector<std::string> excluded;
     for (const Term& term : terms) add_bounds(numbers, excluded, term);
     for (const Json* value : excluded_values(terms)) {
@@ -44,7 +45,7 @@ class ScalarRules {
     return number_rule_of(std::move(numbers), (types & fraction_type) != 0);
   }
 
-  NumberRule number_rule_of(NumberSet numbers, bool has_fractions) const {
+  NumberRule<> number_rule_of(NumberSet<> numbers, bool has_fractions) const {
     const bool is_plain = policy_.is_strict() && !numbers.is_all();
     return {std::move(numbers), is_plain, !is_plain || has_fractions};
   }
@@ -72,9 +73,9 @@ class ScalarRules {
   }
 
   /// `excluded` are canonical texts, to leave out with those that the terms do.
-  [[gnu::cold]] StringRule string_rule(const StringDemands& demands, const Terms& terms,
-                                       std::vector<std::string> excluded = {}) const {
-    StringRule rule(demands.lengths.min, demands.lengths.max, demands.strings, budget_);
+  [[gnu::cold]] StringRule<> string_rule(const StringDemands& demands, const Terms& terms,
+                                         std::vector<std::string> excluded = {}) const {
+    StringRule<> rule(demands.lengths.min, demands.lengths.max, demands.strings, budget_);
     for (const Json* value : excluded_values(terms)) {
       if (value->is_string()) excluded.push_back(canonical(string_in(*value)));
     }
@@ -97,7 +98,7 @@ class ScalarRules {
   }
 
  private:
-  void add_bounds(NumberSet& numbers, std::vector<std::string>& excluded, const Term& term) const {
+  void add_bounds(NumberSet<>& numbers, std::vector<std::string>& excluded, const Term& term) const {
     if (term.kind != Term::schema && term.kind != Term::broken) return;
     for (const bool is_maximum : {false, true}) {
       const char* const exclusive = is_maximum ? "exclusiveMaximum" : "exclusiveMinimum";
@@ -142,7 +143,7 @@ class ScalarRules {
   }
 
   const Policy& policy_;
-  Patterns& patterns_;
+  Patterns<>& patterns_;
   Budget& budget_;
 };
 

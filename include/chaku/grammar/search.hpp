@@ -16,6 +16,7 @@
 namespace chaku::detail::schema {
 
 /// A search for a `pattern`, a character at a time, which follows all the paths of its NFA at once.
+template <class = void>
 class Search {
  public:
   /// What lies on one side of a position in the string.
@@ -31,16 +32,16 @@ class Search {
 
   [[gnu::cold]] Search(std::string_view pattern, Reading reading, Budget& budget) : budget_(&budget) {
     budget.spend(4096 + 256 * pattern.size());
-    const PatternParser parser(pattern, reading, budget);
+    const PatternParser<> parser(pattern, reading, budget);
     std::vector<CharacterSet> sets = parser.sets();
     sets.push_back(parser.words());
-    alphabet_ = Alphabet::telling_apart(sets, budget);
+    alphabet_ = Alphabet<>::telling_apart(sets, budget);
     for (const CharacterSet& set : sets) members_.push_back(classes_of(set));
     nfa_ = parser.nfa();
     visits_.resize(nfa_.size());
   }
 
-  const Alphabet& alphabet() const { return alphabet_; }
+  const Alphabet<>& alphabet() const { return alphabet_; }
 
   State start() { return state_at({0}, Side::edge); }
 
@@ -112,7 +113,7 @@ class Search {
 
   Budget* budget_;
   Nfa nfa_;
-  Alphabet alphabet_;
+  Alphabet<> alphabet_;
   std::vector<std::vector<bool>> members_;  // [sets, classes]; the last set is the characters of words
   std::vector<int> visits_;                 // for each node, the last closure that reached it
   int visit_ = 0;

@@ -17,11 +17,12 @@ namespace chaku::detail::schema {
 
 /// The strings of some lengths, in code points, that a DFA accepts, but for some excluded ones. Without a DFA there is
 /// one state, 0.
+template <class = void>
 class StringRule {
  public:
   StringRule() = default;
 
-  [[gnu::cold]] StringRule(int min_length, int max_length, std::shared_ptr<const Dfa> dfa, Budget& budget)
+  [[gnu::cold]] StringRule(int min_length, int max_length, std::shared_ptr<const Dfa<>> dfa, Budget& budget)
       : min_length_(min_length), max_length_(max_length), dfa_(std::move(dfa)) {
     if (!dfa_ || min_length > max_length) return;
     const std::size_t states = dfa_->states();
@@ -47,7 +48,7 @@ class StringRule {
   }
 
   bool has_exclusions() const { return !excluded_.empty(); }
-  const Dfa* dfa() const { return dfa_.get(); }
+  const Dfa<>* dfa() const { return dfa_.get(); }
   int max_length() const { return max_length_; }
 
   int next(int state, char32_t code) const { return dfa_ ? dfa_->next(state, dfa_->class_of(code)) : 0; }
@@ -156,7 +157,7 @@ class StringRule {
   template <class Test>
   bool any_run(int state, char32_t first, char32_t last, const Test& test) const {
     if (!dfa_) return test(0, first, last);
-    const Alphabet& alphabet = dfa_->alphabet();
+    const Alphabet<>& alphabet = dfa_->alphabet();
     for (std::size_t run = alphabet.run_of(first); run < alphabet.cuts.size() && alphabet.cuts[run] <= last; ++run) {
       const char32_t end = run + 1 < alphabet.cuts.size() ? alphabet.cuts[run + 1] - 1 : last_code;
       if (test(dfa_->next(state, alphabet.classes[run]), std::max(first, alphabet.cuts[run]), std::min(last, end)))
@@ -166,12 +167,12 @@ class StringRule {
   }
 
   int distance(int state, int length) const {
-    return state == Dfa::dead ? unlimited : distances_[std::min(length, min_length_) * dfa_->states() + state];
+    return state == Dfa<>::dead ? unlimited : distances_[std::min(length, min_length_) * dfa_->states() + state];
   }
 
   int min_length_ = 0;
   int max_length_ = unlimited;
-  std::shared_ptr<const Dfa> dfa_;
+  std::shared_ptr<const Dfa<>> dfa_;
   ValueSet excluded_;
   std::vector<int>
       distances_;  // [min_length + 1, states]: the fewest characters to an accepted string that is long enough

@@ -48,7 +48,8 @@ inline const Json& false_schema() {
 }
 
 /// The values that the schemas give the keyword.
-inline std::vector<const Json*> given(const Terms& terms, const char* keyword) {
+template <class = void>
+std::vector<const Json*> given(const Terms& terms, const char* keyword) {
   std::vector<const Json*> values;
   for (const Term& term : terms) {
     if (term.kind == Term::schema && term.json->contains(keyword)) values.push_back(&field(*term.json, keyword));
@@ -57,7 +58,8 @@ inline std::vector<const Json*> given(const Terms& terms, const char* keyword) {
 }
 
 /// The values of the keyword that must not be met.
-inline std::vector<const Json*> broken(const Terms& terms, const char* keyword) {
+template <class = void>
+std::vector<const Json*> broken(const Terms& terms, const char* keyword) {
   std::vector<const Json*> values;
   for (const Term& term : terms) {
     if (term.kind == Term::broken && term.name == keyword) values.push_back(&field(*term.json, keyword));
@@ -66,17 +68,20 @@ inline std::vector<const Json*> broken(const Terms& terms, const char* keyword) 
 }
 
 /// Null if no term is a value.
-inline const Json* exact_value(const Terms& terms) {
+template <class = void>
+const Json* exact_value(const Terms& terms) {
   const auto found = std::ranges::find(terms, Term::value, &Term::kind);
   return found == terms.end() ? nullptr : found->json;
 }
 
-inline bool lists_values(const Terms& terms) {
+template <class = void>
+bool lists_values(const Terms& terms) {
   return exact_value(terms) != nullptr || !given(terms, "const").empty() || !given(terms, "enum").empty();
 }
 
 /// The values that a `const` or an `enum` must not be.
-inline std::vector<const Json*> excluded_values(const Terms& terms) {
+template <class = void>
+std::vector<const Json*> excluded_values(const Terms& terms) {
   std::vector<const Json*> values = broken(terms, "const");
   for (const Json* list : broken(terms, "enum")) {
     for (const Json& value : *list) values.push_back(&value);
@@ -84,7 +89,8 @@ inline std::vector<const Json*> excluded_values(const Terms& terms) {
   return values;
 }
 
-inline unsigned allowed_types(const Terms& terms) {
+template <class = void>
+unsigned allowed_types(const Terms& terms) {
   const auto named_in = [](const Json& schema) {
     unsigned types = field(schema, "nullable") == true ? unsigned{null_type} : 0;
     for (const Json& name : field(schema, "type")) types |= types_named(name);
@@ -105,7 +111,8 @@ struct Counts {
   int max = unlimited;
 };
 
-inline Counts allowed_counts(const Terms& terms, const char* min_keyword, const char* max_keyword) {
+template <class = void>
+Counts allowed_counts(const Terms& terms, const char* min_keyword, const char* max_keyword) {
   const auto count = [](const Json* json, int offset = 0) {
     return static_cast<int>(std::min<double>(json->get<double>() + offset, unlimited));
   };
@@ -123,7 +130,8 @@ inline const Json& prefix_items(const Json& schema) {
 }
 
 /// The terms for an array's item at `index`.
-inline Terms item_terms(const Terms& terms, std::size_t index) {
+template <class = void>
+Terms item_terms(const Terms& terms, std::size_t index) {
   Terms item;
   for (const auto& [json, kind, name] : terms) {
     if (kind == Term::value && index < json->size()) item.push_back({&(*json)[index], Term::value});
@@ -142,8 +150,9 @@ inline Terms item_terms(const Terms& terms, std::size_t index) {
 using MatchesPattern = std::function<std::optional<bool>(const std::string& pattern)>;
 
 /// Adds what one schema says of a property.
-inline void add_property_terms(Terms& property, const Json& schema, std::optional<std::string_view> name,
-                               const MatchesPattern& matches) {
+template <class = void>
+void add_property_terms(Terms& property, const Json& schema, std::optional<std::string_view> name,
+                        const MatchesPattern& matches) {
   const Json& named = field(schema, "properties");
   const auto found = name ? named.find(*name) : named.end();
   bool is_additional = found == named.end();
@@ -159,8 +168,8 @@ inline void add_property_terms(Terms& property, const Json& schema, std::optiona
 }
 
 /// The terms for an object's property; without a `name`, for those that no term names.
-inline Terms property_terms(const Terms& terms, std::optional<std::string_view> name,
-                            const MatchesPattern& matches = {}) {
+template <class = void>
+Terms property_terms(const Terms& terms, std::optional<std::string_view> name, const MatchesPattern& matches = {}) {
   Terms property;
   for (const Term& term : terms) {
     if (term.kind == Term::schema) add_property_terms(property, *term.json, name, matches);
@@ -174,7 +183,8 @@ inline Terms property_terms(const Terms& terms, std::optional<std::string_view> 
 }
 
 /// A name may come more than once.
-inline std::vector<std::string_view> required_names(const Terms& terms) {
+template <class = void>
+std::vector<std::string_view> required_names(const Terms& terms) {
   std::vector<std::string_view> names;
   for (const Term& term : terms) {
     if (term.kind == Term::present) names.push_back(term.name);

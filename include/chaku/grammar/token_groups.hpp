@@ -21,10 +21,11 @@ struct PlainToken {
 
 /// The plain tokens, in groups that a DFA cannot tell apart: their characters are of the same classes. For `[a-z]+`
 /// there is a group for each length. The groups form a trie, so each costs one step of the DFA.
+template <class = void>
 class TokenGroups {
  public:
   /// `text` is the whole characters of the plain tokens, in a row.
-  TokenGroups(const Dfa& dfa, std::size_t vocabulary, std::span<const PlainToken> tokens, std::u32string_view text)
+  TokenGroups(const Dfa<>& dfa, std::size_t vocabulary, std::span<const PlainToken> tokens, std::u32string_view text)
       : alphabet_(dfa.alphabet()), group_of_(vocabulary, never) {
     const int dead_class = dfa.dead_class();
     std::vector<Links> links(groups_.size());
@@ -42,7 +43,7 @@ class TokenGroups {
     groups_.shrink_to_fit();
   }
 
-  const Alphabet& alphabet() const { return alphabet_; }
+  const Alphabet<>& alphabet() const { return alphabet_; }
 
   std::size_t bytes() const {
     return groups_.capacity() * sizeof(Group) + group_of_.capacity() * sizeof(int) +
@@ -50,13 +51,13 @@ class TokenGroups {
   }
 
   /// Sets `allowed[token]` for the plain tokens that a string in `state` may take after `length` characters.
-  void mark_readable(const StringRule& rule, int state, int length, std::span<std::uint8_t> allowed) const {
-    std::vector<int> states(groups_.size(), Dfa::dead);
+  void mark_readable(const StringRule<>& rule, int state, int length, std::span<std::uint8_t> allowed) const {
+    std::vector<int> states(groups_.size(), Dfa<>::dead);
     std::vector<std::uint8_t> is_live(groups_.size());
     states[root] = state;
     for (std::size_t i = root + 1; i < groups_.size(); ++i) {
       const Group& group = groups_[i];
-      if (states[group.parent] == Dfa::dead) continue;
+      if (states[group.parent] == Dfa<>::dead) continue;
       states[i] = rule.dfa()->next(states[group.parent], group.last_class);
       is_live[i] = rule.is_live(states[i], length + group.length) ? 1 : 0;
     }
@@ -64,7 +65,7 @@ class TokenGroups {
     for (std::uint8_t* token = allowed.data(); const int group : group_of_) *token++ |= live[group];
     for (const auto& [group, plain] : partial_) {
       const auto [first, last] = plain.partial;
-      if (states[group] != Dfa::dead && rule.may_take(states[group], length + plain.whole_characters, first, last)) {
+      if (states[group] != Dfa<>::dead && rule.may_take(states[group], length + plain.whole_characters, first, last)) {
         allowed[plain.token] = 1;
       }
     }
@@ -96,7 +97,7 @@ class TokenGroups {
     return links[parent].last_child = static_cast<int>(groups_.size()) - 1;
   }
 
-  Alphabet alphabet_;
+  Alphabet<> alphabet_;
   std::vector<Group> groups_{2};                     // each after its parent
   std::vector<int> group_of_;                        // each token's
   std::vector<std::pair<int, PlainToken>> partial_;  // those that end within a character, after a group

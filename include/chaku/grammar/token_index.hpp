@@ -30,6 +30,7 @@ struct MarkedToken {
 /// A vocabulary, arranged for masks. Inside a string and in free text nearly every token is allowed, and a walk of the
 /// whole trie would be slow. So for each of the two, the few tokens that can change the matcher's course have a trie of
 /// their own, and the rest are settled together.
+template <class = void>
 class TokenIndex {
  public:
   /// The first call for a tokenizer, or for any copy of it, builds it. `markers` must be the same in each.
@@ -43,7 +44,7 @@ class TokenIndex {
   static constexpr std::uint16_t not_plain = std::numeric_limits<std::uint16_t>::max();
 
   [[gnu::cold]] TokenIndex(const Vocabulary& vocabulary, std::span<const MarkedToken> markers) {
-    std::vector<TokenTrie::Entry> entries;
+    std::vector<TokenTrie<>::Entry> entries;
     texts.reserve(vocabulary.entries.size());
     for (const Vocabulary::Entry& entry : vocabulary.entries) {
       const auto token = static_cast<Token>(texts.size());
@@ -51,18 +52,18 @@ class TokenIndex {
       if (!text.empty()) entries.push_back({text, token});
       is_control.push_back(entry.control);
       is_free_text.push_back(text.empty() ? entry.control
-                                          : text.find_first_of(ReplyMatcher::free_text_stops) == std::string::npos);
+                                          : text.find_first_of(ReplyMatcher<>::free_text_stops) == std::string::npos);
     }
-    std::ranges::sort(entries, {}, &TokenTrie::Entry::bytes);
-    all = TokenTrie(entries);
+    std::ranges::sort(entries, {}, &TokenTrie<>::Entry::bytes);
+    all = TokenTrie<>(entries);
     index_strings(entries);
-    std::erase_if(entries, [&](const TokenTrie::Entry& entry) { return is_free_text[entry.token] != 0; });
-    leaving_free_text = TokenTrie(entries);
+    std::erase_if(entries, [&](const TokenTrie<>::Entry& entry) { return is_free_text[entry.token] != 0; });
+    leaving_free_text = TokenTrie<>(entries);
   }
 
   /// The groups depend only on the DFA's alphabet, so all sequences and constraints share them. Those that were used
   /// last are kept, within `most_group_bytes`.
-  std::shared_ptr<const TokenGroups> groups_for(const Dfa& dfa) const {
+  std::shared_ptr<const TokenGroups<>> groups_for(const Dfa<>& dfa) const {
     const std::lock_guard lock(groups_mutex_);
     const auto found =
         std::ranges::find_if(groups_, [&](const auto& one) { return one->alphabet() == dfa.alphabet(); });
@@ -70,7 +71,7 @@ class TokenIndex {
       groups_.splice(groups_.begin(), groups_, found);
       return groups_.front();
     }
-    groups_.push_front(std::make_shared<const TokenGroups>(dfa, texts.size(), plain, characters));
+    groups_.push_front(std::make_shared<const TokenGroups<>>(dfa, texts.size(), plain, characters));
     group_bytes_ += groups_.front()->bytes();
     for (; groups_.size() > 1 && (group_bytes_ > most_group_bytes || groups_.size() > most_groups);
          groups_.pop_back()) {
@@ -81,15 +82,15 @@ class TokenIndex {
 
   std::vector<std::string> texts;  // each token's marked text; a control token that is no marker has none
   std::vector<bool> is_control;
-  TokenTrie all;
+  TokenTrie<> all;
 
   std::vector<std::uint8_t> is_free_text;
-  TokenTrie leaving_free_text;
+  TokenTrie<> leaving_free_text;
 
   std::vector<std::uint16_t> plain_lengths;  // each token's, in characters
   std::vector<PlainToken> plain;             // sorted by their bytes
   std::u32string characters;                 // their whole ones, in a row
-  TokenTrie other_in_strings;                // those with a quote or an escape
+  TokenTrie<> other_in_strings;              // those with a quote or an escape
 
  private:
   static constexpr std::size_t most_group_bytes = std::size_t{128} << 20;
@@ -104,10 +105,10 @@ class TokenIndex {
     return entry.marker ? "\xFF" + entry.bytes : entry.bytes;
   }
 
-  void index_strings(const std::vector<TokenTrie::Entry>& entries) {
+  void index_strings(const std::vector<TokenTrie<>::Entry>& entries) {
     plain_lengths.assign(texts.size(), not_plain);
-    std::vector<TokenTrie::Entry> others;
-    for (const TokenTrie::Entry& entry : entries) {
+    std::vector<TokenTrie<>::Entry> others;
+    for (const TokenTrie<>::Entry& entry : entries) {
       StringReader reader;
       StringReader::Event event = StringReader::partial;
       std::u32string own;
@@ -123,7 +124,7 @@ class TokenIndex {
         add_plain(entry.token, own, reader);
       }
     }
-    other_in_strings = TokenTrie(others);
+    other_in_strings = TokenTrie<>(others);
   }
 
   void add_plain(Token token, std::u32string_view whole, const StringReader& reader) {
@@ -138,7 +139,7 @@ class TokenIndex {
   }
 
   mutable std::mutex groups_mutex_;
-  mutable std::list<std::shared_ptr<const TokenGroups>> groups_;  // the latest first
+  mutable std::list<std::shared_ptr<const TokenGroups<>>> groups_;  // the latest first
   mutable std::size_t group_bytes_ = 0;
 };
 

@@ -12,6 +12,7 @@
 namespace chaku::detail::schema {
 
 /// Some tokens by their bytes, so that a prefix that they share is read once, and one that is refused ends them all.
+template <class = void>
 class TokenTrie {
  public:
   struct Entry {

@@ -19,6 +19,7 @@ class ValueSet {
  public:
   ValueSet() = default;
 
+  template <class = void>
   explicit ValueSet(std::vector<std::string> texts) {
     std::sort(texts.begin(), texts.end());
     texts.erase(std::unique(texts.begin(), texts.end()), texts.end());
@@ -37,11 +38,13 @@ class ValueSet {
     return latest_.starts_with(text) || first_from(text).starts_with(text);
   }
 
+  template <class = void>
   void insert(std::string text) {
     merge();
     latest_ = std::move(text);
   }
 
+  template <class = void>
   void merge() {
     if (latest_.empty()) return;
     Texts texts = sorted_ ? *sorted_ : Texts();

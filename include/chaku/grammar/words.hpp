@@ -27,6 +27,7 @@ class Words {
   };
 
   Words() = default;
+  template <class = void>
   explicit Words(std::vector<Word> words) : words_(std::move(words)) {
     std::sort(words_.begin(), words_.end(), [](const Word& a, const Word& b) { return a.text < b.text; });
   }
@@ -34,6 +35,7 @@ class Words {
   const Word& operator[](int index) const { return words_[index]; }
   Prefix all() const { return {0, static_cast<int>(words_.size())}; }
 
+  template <class = void>
   Prefix after(const Prefix& prefix, char byte) const {
     const auto next_byte = [&](const Word& word) {
       return prefix.size < std::ssize(word.text) ? static_cast<unsigned char>(word.text[prefix.size]) : -1;
@@ -44,12 +46,14 @@ class Words {
             prefix.size + 1};
   }
 
+  template <class = void>
   Prefix after(Prefix prefix, std::string_view bytes) const {
     for (const char byte : bytes) prefix = after(prefix, byte);
     return prefix;
   }
 
   /// Those of the words that go on with anything from `first` to `last`.
+  template <class = void>
   Prefix between(const Prefix& prefix, std::string_view first, std::string_view last) const {
     const auto first_where = [&](const auto& test) {
       const auto is_before = [&](const Word& word) { return !test(std::string_view(word.text).substr(prefix.size)); };

@@ -19,6 +19,7 @@
 namespace chaku {
 
 namespace detail::schema {
+template <class>
 class TokenIndex;
 }
 
@@ -64,12 +65,13 @@ class Tokenizer {
   const detail::Vocabulary& vocabulary() const { return *vocabulary_; }
 
  private:
+  template <class>
   friend class detail::schema::TokenIndex;
 
   /// What the first constraint builds.
   struct Lazy {
     std::mutex mutex;
-    std::shared_ptr<const detail::schema::TokenIndex> index;
+    std::shared_ptr<const detail::schema::TokenIndex<void>> index;
   };
 
   explicit Tokenizer(std::shared_ptr<const detail::Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {}

@@ -14,6 +14,7 @@
 namespace chaku::detail::schema {
 
 /// Builds the graph of a reply's sections, as `ReplyStream` reads them. It is over marked text (see `Markers`).
+template <class = void>
 class ReplyGraphBuilder {
  public:
   /// The parts of the graph at which a reply may begin.

@@ -15,7 +15,7 @@ struct ReplyRules {
     NodeId arguments;
   };
 
-  Grammar grammar{};
+  Grammar<> grammar{};
   NodeId answer = no_value;  // the JSON that a reply with no call may be
   bool allows_text = false;  // in place of that, any
   bool allows_trailing_blanks = true;

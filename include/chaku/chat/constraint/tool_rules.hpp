@@ -15,6 +15,7 @@
 namespace chaku::detail::schema {
 
 /// Adds tools to rules that have their form, and perhaps an answer.
+template <class = void>
 class ToolCompiler {
  public:
   ToolCompiler(ReplyRules& rules, std::string_view tools)
@@ -82,13 +83,13 @@ class ToolCompiler {
     names.reserve(rules_.tools.size());
     for (const ReplyRules::Tool& tool : rules_.tools) names.push_back({canonical(tool.name)});
     Budget budget;
-    StringRule other_keys;
+    StringRule<> other_keys;
     other_keys.exclude({canonical("name")}, budget);
     rules_.naming =
         node(ObjectRule({{canonical("name"), node(LiteralRule{Words(std::move(names))})}}, {{other_keys, any_value}}));
     try {
       add_call_rules(false);
-      BreadthCheck(grammar_, budget)
+      BreadthCheck<>(grammar_, budget)
           .run(rules_.form->may_be_bare && rules_.unmarked != no_value ? rules_.unmarked : rules_.call);
     } catch (const PastLimit&) {
       add_call_rules(true);
@@ -122,9 +123,9 @@ class ToolCompiler {
   }
 
   ReplyRules& rules_;
-  Grammar& grammar_;
-  GrammarBuilder builder_;
-  Document document_;
+  Grammar<>& grammar_;
+  GrammarBuilder<> builder_;
+  Document<> document_;
   Budget budget_;
 };
 
