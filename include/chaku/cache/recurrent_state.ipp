@@ -28,7 +28,7 @@ CHAKU_INLINE std::span<const float> RecurrentState::values() const {
 /// It takes only the committed floats: the others may still be written.
 CHAKU_INLINE std::unique_ptr<LayerState> RecurrentState::fork() const {
   auto copy = std::make_unique<RecurrentState>(static_cast<int>(floats_));
-  if (committed() > 0) copy->versions_.push_back(versions_.front());
+  if (committed() > 0) copy->versions_.push_back({committed(), versions_.front().block});
   copy->budget_ = budget_;
   return copy;
 }

@@ -148,7 +148,7 @@ CHAKU_INLINE void SessionCache::cut(int length) noexcept {
   while (!checkpoints_.empty() && checkpoints_.back().position > length) checkpoints_.pop_back();
 }
 
-CHAKU_INLINE void SessionCache::add_checkpoint(int position, int most) {
+[[gnu::cold]] CHAKU_INLINE void SessionCache::add_checkpoint(int position, int most) {
   auto at = checkpoints_.begin();
   while (at != checkpoints_.end() && at->position < position) ++at;
   if (position == 0 || (at != checkpoints_.end() && at->position == position)) return;
@@ -177,7 +177,7 @@ CHAKU_INLINE void SessionCache::take_checkpoints() {
   }
 }
 
-CHAKU_INLINE bool SessionCache::drop_checkpoint(bool must_hold_states) {
+[[gnu::cold]] CHAKU_INLINE bool SessionCache::drop_checkpoint(bool must_hold_states) {
   std::vector<int> positions;
   for (const SessionCheckpoint& checkpoint : checkpoints_) {
     if (!must_hold_states || checkpoint.holds_states()) positions.push_back(checkpoint.position);

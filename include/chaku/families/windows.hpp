@@ -23,7 +23,7 @@ namespace chaku::detail {
     const std::string& type = (*types)[layer];
     is_other[layer] = type == other;
     if (type != other && type != "full_attention") {
-      refuse(json.name(), in_quotes(type) + " in layer_types", would_answer_wrongly);
+      refuse(json.name(), concat(in_quotes(type), " in layer_types"), would_answer_wrongly);
     }
   }
   return is_other;

@@ -81,7 +81,7 @@ CHAKU_INLINE bool GgufSettings::has_tensor(const std::string& name) const { retu
 [[gnu::cold]] CHAKU_INLINE void GgufSettings::refuse_unread() const {
   for (const std::string& key : gguf_.keys()) {
     if (key.starts_with(prefix_) && !gguf_.is_zero(key) && !detail::includes(read_, key)) {
-      detail::refuse(name(), "the setting " + detail::printable(key), detail::may_answer_wrongly);
+      detail::refuse(name(), detail::concat("the setting ", detail::printable(key)), detail::may_answer_wrongly);
     }
   }
 }

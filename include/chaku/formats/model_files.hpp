@@ -49,10 +49,10 @@ inline constexpr std::array<std::string_view, 13> companion_names{"tokenizer.jso
 struct SplitName {
   std::string stem;
   int count;
-  std::string suffix;
+  const char* suffix;
 
-  [[gnu::cold]] static std::optional<SplitName> parse(std::string_view name, const std::string& suffix = ".gguf") {
-    const std::string pattern = "-#####-of-#####" + suffix;
+  [[gnu::cold]] static std::optional<SplitName> parse(std::string_view name, const char* suffix = ".gguf") {
+    const std::string pattern = std::string("-#####-of-#####").append(suffix);
     const auto matches = [](char wanted, char c) { return wanted == '#' ? c >= '0' && c <= '9' : c == wanted; };
     if (name.size() < pattern.size()) return std::nullopt;
     const std::string_view tail = name.substr(name.size() - pattern.size());

@@ -68,7 +68,7 @@ class TensorTable {
       const std::string shown = printable(tensor.name);
       const std::uint64_t bytes = tensor.bytes();
       if (!file.holds(start, tensor.offset) || !file.holds(start + tensor.offset, bytes)) {
-        reject_cut_off(file, "the tensor " + shown);
+        reject_cut_off(file, concat("the tensor ", shown));
       }
       if (bytes > 0 && tensor.offset < end) reject_damaged(file, "the tensor ", shown, " overlaps another");
       end = std::max(end, tensor.offset + bytes);

@@ -22,7 +22,7 @@ namespace chaku::detail {
   for (const char* suffix : {".bin", ".pth", ".pt"}) {
     for (const std::string& name : files.list(suffix)) {
       if (name == "training_args.bin") continue;
-      refuse(files.name(), "a PyTorch pickle (" + printable(name) + ")",
+      refuse(files.name(), concat("a PyTorch pickle (", printable(name), ")"),
              "Download the model's safetensors or GGUF files, or write safetensors with transformers' save_pretrained");
     }
   }

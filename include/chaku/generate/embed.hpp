@@ -170,13 +170,13 @@ inline Matrix embed(const Model& model, std::span<const std::vector<Token>> text
       batch.back().session.append(texts[next]);
       pending += batch.back().session.size();
     }
-    std::vector<detail::StepRequest> requests;
+    Pass pass(model.runtime());
+    detail::List<detail::StepRequest> requests(pass, batch.size());
     for (Text& text : batch) {
       requests.push_back({.session = &text.session,
                           .hidden_from = text.pooler.first_position(text.session.size()),
                           .outputs = &text.hidden});
     }
-    Pass pass(model.runtime());
     detail::run_step(pass, requests, cancel);
     for (const detail::StepRequest& request : requests) {
       if (request.error) std::rethrow_exception(request.error);

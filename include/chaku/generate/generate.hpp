@@ -63,6 +63,7 @@ class Generator {
   /// Calls `work` unless this is done. What it throws ends this generator.
   template <class Work>
   void attempt(const Work& work);
+  CHAKU_INLINE void keep_error() noexcept;
 
   /// Computes what the unfinished generators and `others` have pending, as far as one pass gets.
   CHAKU_INLINE static void run_pass(std::span<Generator* const> generators, std::span<detail::StepRequest> others,

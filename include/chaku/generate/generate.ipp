@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
 #include <new>
 #include <utility>
 
@@ -12,7 +11,7 @@ namespace chaku {
 namespace detail {
 
 /// Whether chaku itself throws exceptions of this one's type.
-inline bool is_library_error(const std::exception_ptr& error) {
+[[gnu::cold]] inline bool is_library_error(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);
   } catch (const Error&) {
@@ -53,7 +52,7 @@ CHAKU_INLINE int Generator::tokens_left() const {
   return std::min(options_.max_tokens - count(), session_->options().context - session_->size());
 }
 
-CHAKU_INLINE void Generator::reserve(std::size_t tokens) {
+[[gnu::cold]] CHAKU_INLINE void Generator::reserve(std::size_t tokens) {
   if (options_.log_probabilities) result_.log_probabilities.reserve(tokens);
   result_.tokens.reserve(tokens);
 }
@@ -73,10 +72,14 @@ void Generator::attempt(const Work& work) {
   try {
     if (!done_) work();
   } catch (...) {
-    result_.error = std::current_exception();
-    result_.stop_reason = StopReason::error;
-    done_ = error_is_new_ = true;
+    keep_error();
   }
+}
+
+[[gnu::cold]] CHAKU_INLINE void Generator::keep_error() noexcept {
+  result_.error = std::current_exception();
+  result_.stop_reason = StopReason::error;
+  done_ = error_is_new_ = true;
 }
 
 template <class Check>
@@ -263,7 +266,7 @@ CHAKU_INLINE bool step(std::span<Generator> generators) {
 
 CHAKU_INLINE Generation generate(Session& session, const GenerateOptions& options, const OnToken& on_token) {
   // By reference, so that a callback with a state of its own is not copied.
-  Generator generator(session, options, on_token ? OnToken(std::cref(on_token)) : OnToken());
+  Generator generator(session, options, [&](const NewToken& token) { return !on_token || on_token(token); });
   while (step({&generator, 1})) {
   }
   return generator.result();

@@ -31,8 +31,8 @@ struct FileConfig {
     names += concat(names.empty() ? "" : ", ", type.traits->name);
     if (!type.traits->multimodal.name.empty()) multimodals += concat(", ", type.traits->multimodal.name);
   }
-  refuse(file, "the architecture " + in_quotes(architecture),
-         "Use a causal language model of one of these families: " + names + multimodals);
+  refuse(file, concat("the architecture ", in_quotes(architecture)),
+         concat("Use a causal language model of one of these families: ", names, multimodals));
 }
 
 inline const FamilyType& find_family(const std::string& file, std::string_view name, Families families) {
@@ -43,7 +43,7 @@ inline const FamilyType& find_family(const std::string& file, std::string_view n
 }
 
 /// Throws an error about a setting again, as the fault of the file that gave it and not of the caller.
-[[noreturn]] inline void blame_file(const std::string& file, const Error& error) {
+[[noreturn, gnu::cold]] inline void blame_file(const std::string& file, const Error& error) {
   fail(error.code() == ErrorCode::bad_argument ? ErrorCode::bad_file : error.code(), file,
        " has a setting that chaku cannot run: ", error.what());
 }

@@ -89,7 +89,7 @@ namespace chaku::detail {
   }
   if (found != nullptr) return *found;
   const std::string& file = gguf.file().name();
-  refuse(file, "the architecture " + in_quotes(find_family(file, name, families).traits->name),
+  refuse(file, concat("the architecture ", in_quotes(find_family(file, name, families).traits->name)),
          "Convert the model with llama.cpp, which stores it under another name, such as \"llama\"");
 }
 

@@ -49,24 +49,27 @@ inline constexpr std::string_view choose_pooling =
   }
   if (modes.size() > 1) refuse(json.name(), "pooling in several modes at once", choose_pooling);
   if (modes.empty() || modes.front() == "mean" || modes.front() == "mean_tokens") return Pooling::mean;
-  if (modes.front() != "lasttoken") refuse(json.name(), "the pooling mode " + in_quotes(modes.front()), choose_pooling);
+  if (modes.front() != "lasttoken")
+    refuse(json.name(), concat("the pooling mode ", in_quotes(modes.front())), choose_pooling);
   return Pooling::last_token;
 }
 
 /// Takes `NAME.weight`, and `NAME.bias` if it is there, from `tensors`.
 [[gnu::cold]] inline DenseModule take_dense(TensorTable& tensors, const std::string& name) {
-  const std::vector<std::uint64_t>& shape = tensors.shape(name + ".weight");
+  const std::string weight_name = name + ".weight";
+  const std::string bias_name = name + ".bias";
+  const std::vector<std::uint64_t>& shape = tensors.shape(weight_name);
   const auto is_size = [](std::uint64_t size) { return size >= 1 && size <= 1 << 17; };
   if (shape.size() != 2 || !is_size(shape[0]) || !is_size(shape[1])) {
     fail(ErrorCode::bad_file, name, ".weight has the shape ", TensorTable::describe(shape),
          ", which no projection has");
   }
   DenseModule dense{.in = static_cast<int>(shape[1]), .out = static_cast<int>(shape[0])};
-  const Tensor weight = tensors.get({name + ".weight", shape}, dense.out, dense.in);
+  const Tensor weight = tensors.get({weight_name, shape}, dense.out, dense.in);
   dense.weight = make_handle<const std::vector<float>>(read_floats(weight, 0, dense.out));
-  if (tensors.has(name + ".bias"))
-    dense.bias = read_floats(tensors.get({name + ".bias", {shape[0]}}, 1, dense.out), 0, 1);
-  for (const char* suffix : {".weight", ".bias"}) tensors.erase(name + suffix);
+  if (tensors.has(bias_name)) dense.bias = read_floats(tensors.get({bias_name, {shape[0]}}, 1, dense.out), 0, 1);
+  tensors.erase(weight_name);
+  tensors.erase(bias_name);
   return dense;
 }
 
@@ -76,11 +79,12 @@ inline void expect_pooled_vector(const JsonObject& json) {
 }
 
 [[gnu::cold]] inline DenseModule read_dense_module(const ModelFiles& files, const std::string& folder) {
-  if (!files.find(folder + "/model.safetensors") && files.find(folder + "/pytorch_model.bin")) {
-    refuse(files.name(), "a PyTorch pickle (" + printable(folder) + "/pytorch_model.bin)",
+  const std::string weights_name = folder + "/model.safetensors";
+  if (!files.find(weights_name) && files.find(folder + "/pytorch_model.bin")) {
+    refuse(files.name(), concat("a PyTorch pickle (", printable(folder), "/pytorch_model.bin)"),
            "Load and save the model with sentence-transformers, which writes safetensors");
   }
-  const File weights = files.open(folder + "/model.safetensors");
+  const File weights = files.open(weights_name);
   TensorTable tensors(weights.name());
   add_safetensors(tensors, weights);
   DenseModule dense = take_dense(tensors, "linear");
@@ -136,7 +140,7 @@ inline void expect_pooled_vector(const JsonObject& json) {
       if (const auto file = files.find(module_folder(module, list) + "/config.json"))
         expect_pooled_vector(JsonFile(*file).object());
     } else if (kind != "Transformer" && kind != "Dropout") {
-      refuse(list.name(), "the module " + in_quotes(type), choose_pooling);
+      refuse(list.name(), concat("the module ", in_quotes(type)), choose_pooling);
     }
   }
   if (!is_pooled) refuse(list.name(), "a list with no Pooling module", choose_pooling);
@@ -242,7 +246,8 @@ inline void expect_pooled_vector(const JsonObject& json) {
       if (tensors.has(name + ".weight")) settings.dense.push_back(take_dense(tensors, name));
     }
     for (const std::string& name : tensors.names()) {
-      if (name.starts_with("dense_")) refuse(gguf.file().name(), "the tensor " + printable(name), choose_pooling);
+      if (name.starts_with("dense_"))
+        refuse(gguf.file().name(), concat("the tensor ", printable(name)), choose_pooling);
     }
     const std::string key = gguf.at<std::string>("general.architecture") + ".pooling_type";
     const double type = gguf.number(key).value_or(0);

@@ -83,8 +83,10 @@ class TensorLocator {
   }
 
   [[gnu::cold]] std::string prefix_of(const PlannedTensor& tensor) const {
-    const std::string root(tensor.name.starts_with("lm_head.") ? "" : root_);
-    return tensor.layer < 0 ? root : root + (is_gguf_ ? "blk." : "layers.") + std::to_string(tensor.layer) + ".";
+    std::string prefix(tensor.name.starts_with("lm_head.") ? "" : root_);
+    if (tensor.layer >= 0)
+      prefix.append(is_gguf_ ? "blk." : "layers.").append(std::to_string(tensor.layer)).append(".");
+    return prefix;
   }
 
   [[gnu::cold]] static std::string with_expert(std::string_view pattern, int expert) {

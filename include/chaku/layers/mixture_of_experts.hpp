@@ -70,9 +70,9 @@ class MixtureOfExperts {
 
  private:
   struct Held {
-    explicit Held(std::vector<SwiGlu<Hidden, Ffn>> all) : experts(std::move(all)) {
-      for (const SwiGlu<Hidden, Ffn>& expert : experts) {
-        matrices.push_back({&expert.gate().affine(), &expert.up().affine(), &expert.down().affine()});
+    explicit Held(std::vector<SwiGlu<Hidden, Ffn>> all) : experts(std::move(all)), matrices(experts.size()) {
+      for (std::size_t i = 0; i < experts.size(); ++i) {
+        matrices[i] = {&experts[i].gate().affine(), &experts[i].up().affine(), &experts[i].down().affine()};
       }
     }
 

@@ -150,7 +150,8 @@ struct NamedParameter : Parameter {
 };
 
 /// The tensors of a block, a layer or a model, in the order of their `visit`s.
-[[gnu::cold]] inline std::vector<NamedParameter> parameters_of(const Member& block) {
+template <class Block>
+[[gnu::cold]] std::vector<NamedParameter> parameters_of(const Block& block) {
   std::vector<NamedParameter> parameters;
   for_each_member(block, [&](std::string_view path, const Member& member) {
     if (const auto* parameter = member.get_if<Parameter>()) parameters.push_back({*parameter, std::string(path)});

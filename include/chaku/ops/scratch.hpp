@@ -15,7 +15,7 @@ namespace chaku {
 class Scratch : public Rows {
  public:
   /// The values are not initialised.
-  Scratch(Pass& pass, int height, int width)
+  [[gnu::noinline]] Scratch(Pass& pass, int height, int width)
       : Rows(nullptr, height, width), pass_(&pass), lease_(pass.arena(), bytes(height, width)) {
     data = lease_.data<float>();
   }
@@ -35,7 +35,7 @@ class Scratch : public Rows {
 namespace detail {
 
 /// Throws unless `x` is [rows, cols].
-inline void check_shape(const char* what, const Rows& x, int rows, int cols) {
+[[gnu::noinline]] inline void check_shape(const char* what, const Rows& x, int rows, int cols) {
   require(x.rows == rows && x.cols == cols, what, " is [", x.rows, ", ", x.cols, "], but must be [", rows, ", ", cols,
           "]");
 }

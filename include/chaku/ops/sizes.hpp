@@ -46,14 +46,17 @@ WeightVector vector_of(const Eigen::MatrixBase<Derived>& values) {
   return WeightVector(std::span(copy.data(), copy.size()));
 }
 
-inline Vector to_eigen(const WeightVector& vector, float scale = 1) {
-  Vector copy(vector.size());
+/// Templates, so that only a program that asks for weights compiles Eigen's matrices.
+template <class Result = Vector>
+Result to_eigen(const WeightVector& vector, float scale = 1) {
+  Result copy(vector.size());
   for (int i = 0; i < vector.size(); ++i) copy[i] = vector.values()[i] * scale;
   return copy;
 }
 
-inline Matrix to_eigen(const Weights& weights, float scale) {
-  Matrix matrix(weights.rows(), weights.cols());
+template <class Result = Matrix>
+Result to_eigen(const Weights& weights, float scale) {
+  Result matrix(weights.rows(), weights.cols());
   weights.read_rows(0, weights.rows(), matrix.data());
   for (float& weight : std::span(matrix.data(), matrix.size())) weight *= scale;
   return matrix;
