@@ -87,8 +87,16 @@ inline constexpr JsonLimits config_limits{.values = 1 << 18};
 /// Takes a text's values in their order. The parser is slow to compile, and is compiled once, for this class.
 using JsonEvents = nlohmann::json_sax<Json>;
 
+namespace {
+/// `sax_parse` also reads five binary formats. For a type with internal linkage, a compiler sees every call of it, and
+/// so leaves those out: 68 kB of code.
+struct JsonText : std::string_view {};
+}  // namespace
+
 /// The library's one way into the parser. It reads UTF-8, with or without a byte order mark.
-inline void read_json_events(std::string_view text, JsonEvents& events) { Json::sax_parse(text, &events); }
+[[gnu::noinline]] inline void read_json_events(std::string_view text, JsonEvents& events) {
+  Json::sax_parse(JsonText{text}, &events);
+}
 
 /// Builds each value where it is to stay, unlike `Json::parse`: see `JsonDocument`.
 class JsonBuilder final : public JsonEvents {
