@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
+#include "chaku/base/handle.hpp"
 #include "chaku/chat/message.hpp"
 #include "chaku/chat/prompt/chat_prompt.hpp"
 #include "chaku/chat/reply/reply_stream.hpp"
@@ -104,7 +105,7 @@ class ChatFormat {
   bool is_turnwise_ = false;                                 // as `TurnwiseCheck` found
   std::string name_;
   std::string end_of_turn_;  // of a named format, if it is not the EOS token
-  std::shared_ptr<FoundForm> found_ = std::make_shared<FoundForm>();
+  std::shared_ptr<FoundForm> found_ = detail::make_handle<FoundForm>();
 };
 
 }  // namespace chaku

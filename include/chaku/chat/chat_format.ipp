@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "chaku/base/handle.hpp"
+#include "chaku/base/loops.hpp"
 #include "chaku/chat/chat_format.hpp"
 #include "chaku/chat/dialects/named_formats.hpp"
 #include "chaku/chat/prompt/call_probe.hpp"
@@ -46,7 +48,7 @@ inline ChatPrompt prompt_of(const jinja::Text& text) {
     if (vocabulary().chat_template.empty()) {
       detail::fail(ErrorCode::unsupported, "the model has no chat template, so it may not be made for chat");
     }
-    template_ = std::make_shared<const detail::jinja::Template>(vocabulary().chat_template);
+    template_ = detail::make_handle<const detail::jinja::Template>(vocabulary().chat_template);
     is_models_template_ = true;
     keeps_plain_turns_ = keeps_sample_turns();
   } catch (const Error& error) {
@@ -111,7 +113,7 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
                                                          std::size_t spent_steps) const {
   const bool is_for_tools = is_models_template_ && !options.tools.empty() && !vocabulary().tool_template.empty();
   const auto source =
-      is_for_tools ? std::make_shared<const detail::jinja::Template>(vocabulary().tool_template) : template_;
+      is_for_tools ? detail::make_handle<const detail::jinja::Template>(vocabulary().tool_template) : template_;
   return detail::prompt_of(
       detail::render_messages(*source, messages, detail::template_variables(options, opens_reply, named_tokens()),
                               options.now.value_or(std::time(nullptr)), spent_steps, keeps_plain_turns_));
@@ -141,13 +143,13 @@ CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
   std::vector<Message> bare = detail::copy_messages(given);
   for (Message& message : bare) message.content = "?";
   const std::string written = formatter_(bare).str();
-  bool lacks_tools = false;
-  for (std::size_t i = 0; tools.is_true() && i < tools.items().size() && !lacks_tools; ++i)
-    lacks_tools = !detail::contains(written, detail::text_member(detail::function_of(tools.items()[i]), U"name"));
-  bool lacks_calls = false;
-  for (const Message& message : given) {
-    for (const ToolCall& call : message.tool_calls) lacks_calls = lacks_calls || !detail::contains(written, call.name);
-  }
+  const auto lacks_tool = [&](const jinja::Value& tool) {
+    return !detail::contains(written, detail::text_member(detail::function_of(tool), U"name"));
+  };
+  const auto lacks_call = [&](const ToolCall& call) { return !detail::contains(written, call.name); };
+  const bool lacks_tools = tools.is_true() && detail::any_of(tools.items(), lacks_tool);
+  const bool lacks_calls =
+      detail::any_of(given, [&](const Message& one) { return detail::any_of(one.tool_calls, lacks_call); });
   if (!lacks_tools && !lacks_calls) return formatter_(given);
   jinja::List list = detail::with_results_as_user(detail::with_calls_as_text(detail::template_messages(given)));
   if (lacks_tools) list = detail::with_tools_described(list, tools);
@@ -231,7 +233,7 @@ CHAKU_INLINE std::vector<Token> ChatFormat::encode(std::span<const Message> mess
     PromptEnd end) const {
   const detail::PromptCache none;
   if (earlier == nullptr) earlier = &none;
-  auto cache = std::make_shared<detail::PromptCache>();
+  auto cache = detail::make_handle<detail::PromptCache>();
   if (is_turnwise_ && end == PromptEnd::new_reply && options.tools.empty() &&
       prompt_bytes(messages, options) <= detail::max_text_bytes) {
     cache->text = earlier->extended(messages, options, [&](std::span<const Message> some) {

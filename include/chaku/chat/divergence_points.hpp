@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/base/types.hpp"
 
 namespace chaku::detail {
@@ -16,9 +17,7 @@ namespace chaku::detail {
 inline std::array<int, 3> divergence_points(std::span<const Token> prompt, std::span<const Token> end_tokens) {
   constexpr int longest_opening = 16;  // for a template that has no end token after the user's message
   const int size = static_cast<int>(prompt.size());
-  const auto is_message_end = [&](int position) {
-    return std::find(end_tokens.begin(), end_tokens.end(), prompt[position - 1]) != end_tokens.end();
-  };
+  const auto is_message_end = [&](int position) { return includes(end_tokens, prompt[position - 1]); };
   int opening = size;
   while (opening > std::max(size - longest_opening, 0) && !is_message_end(opening)) --opening;
   int last = std::max(opening - 1, 0);

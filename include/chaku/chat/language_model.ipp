@@ -4,6 +4,8 @@
 #include <iterator>
 #include <limits>
 
+#include "chaku/base/handle.hpp"
+#include "chaku/base/loops.hpp"
 #include "chaku/chat/dialects/list.hpp"
 #include "chaku/chat/embed_encoder.hpp"
 #include "chaku/chat/language_model.hpp"
@@ -14,8 +16,7 @@ namespace chaku {
 [[gnu::cold]] CHAKU_INLINE LanguageModel::LanguageModel(Model model, Tokenizer tokenizer)
     : model_(std::move(model)), tokenizer_(std::move(tokenizer)), end_tokens_(model_.config().end_tokens) {
   const auto add_end = [&](std::optional<Token> token) {
-    if (token && *token < model_.config().shape.vocab &&
-        std::count(end_tokens_.begin(), end_tokens_.end(), *token) == 0) {
+    if (token && *token < model_.config().shape.vocab && !detail::includes(end_tokens_, *token)) {
       end_tokens_.push_back(*token);
     }
   };
@@ -26,9 +27,10 @@ namespace chaku {
   for (Token id = 0; id < model_.config().shape.vocab; ++id) {
     if (id >= tokenizer_.size() || tokenizer_.bytes(id).empty()) spare.push_back(id);
   }
-  spare_ids_ = std::make_shared<const std::vector<Token>>(std::move(spare));
+  spare_ids_ = detail::make_handle<const std::vector<Token>>(std::move(spare));
   try {
-    if (model_.config().pooling.chat_template.is_used) embed_format_ = std::make_shared<const ChatFormat>(tokenizer_);
+    if (model_.config().pooling.chat_template.is_used)
+      embed_format_ = detail::make_handle<const ChatFormat>(tokenizer_);
   } catch (const Error& error) {
     embed_problem_ = error.what();
   }
@@ -66,7 +68,7 @@ CHAKU_INLINE GenerateOptions LanguageModel::for_text(GenerateOptions options) co
   if (options.end_tokens.empty()) options.end_tokens = end_tokens_;
   std::vector<Token> masked = *spare_ids_;
   for (const Token token : options.end_tokens) {
-    if (!options.ignore_end_tokens) std::erase(masked, token);
+    if (!options.ignore_end_tokens) detail::erase_where(masked, [&](Token id) { return id == token; });
   }
   if (masked.empty()) return options;
   options.edit_logits = [masked = std::move(masked), edit = std::move(options.edit_logits)](std::span<const Token> text,

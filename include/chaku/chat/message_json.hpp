@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/chat/message_types.hpp"
 #include "chaku/jinja/json.hpp"
 
@@ -36,9 +37,9 @@ namespace chaku::detail {
 [[gnu::cold]] inline jinja::Value read_tools(std::string_view json) {
   if (json.empty()) return nullptr;
   jinja::Value tools = jinja::from_json(json, "the tools");
-  bool is_right = tools.is(jinja::Type::list);
-  for (std::size_t i = 0; is_right && i < tools.items().size(); ++i) is_right = tools.items()[i].is(jinja::Type::dict);
-  require(is_right, "the tools must be a JSON array of objects");
+  const auto is_no_object = [](const jinja::Value& tool) { return !tool.is(jinja::Type::dict); };
+  require(tools.is(jinja::Type::list) && !any_of(tools.items(), is_no_object),
+          "the tools must be a JSON array of objects");
   return tools;
 }
 

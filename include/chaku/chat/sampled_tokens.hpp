@@ -43,7 +43,7 @@ inline SampledTokens keep_sampled_tokens(std::span<const Token> prompt, std::spa
       old_bytes.remove_prefix(size);
       new_bytes.remove_prefix(size);
     } while (!old_bytes.empty() || !new_bytes.empty());
-    if (std::find(is_sampled.begin() + kept, is_sampled.begin() + i, true) == is_sampled.begin() + i) return false;
+    if (std::count(is_sampled.begin() + kept, is_sampled.begin() + i, true) == 0) return false;
     kept = i;
     covered = j;
     return true;
@@ -52,8 +52,9 @@ inline SampledTokens keep_sampled_tokens(std::span<const Token> prompt, std::spa
     while (kept < held.size() && covered < prompt.size() && held[kept] == prompt[covered]) ++kept, ++covered;
   } while (match_by_text());
 
-  SampledTokens result{{held.begin(), held.begin() + kept}, {is_sampled.begin(), is_sampled.begin() + kept}};
+  SampledTokens result{{held.begin(), held.begin() + kept}, is_sampled};
   result.tokens.insert(result.tokens.end(), prompt.begin() + covered, prompt.end());
+  result.is_sampled.resize(kept);
   result.is_sampled.resize(result.tokens.size());
   return result;
 }

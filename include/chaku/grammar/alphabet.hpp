@@ -52,7 +52,9 @@ struct Alphabet {
     });
   }
 
-  std::ptrdiff_t run_of(char32_t code) const { return std::ranges::upper_bound(cuts, code) - cuts.begin() - 1; }
+  std::ptrdiff_t run_of(char32_t code) const {
+    return std::upper_bound(cuts.begin(), cuts.end(), code) - cuts.begin() - 1;
+  }
   int class_of(char32_t code) const { return classes[run_of(code)]; }
 
   /// The first code point of each class.

@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cstddef>
-#include <iterator>
 #include <map>
 #include <set>
 #include <string>
@@ -14,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/grammar/breadth.hpp"
 #include "chaku/grammar/key_rules.hpp"
 #include "chaku/grammar/one_of.hpp"
@@ -95,7 +95,7 @@ class Compiler {
 
   static bool can_break(std::string_view keyword) {
     return keyword.starts_with("min") || keyword.starts_with("max") || keyword.starts_with("exclusive") ||
-           std::ranges::count(std::array{"type", "const", "enum", "pattern", "multipleOf"}, keyword) > 0;
+           includes(std::array{"type", "const", "enum", "pattern", "multipleOf"}, keyword);
   }
 
   /// The alternatives that list values share their rules, so a union of constants costs what an `enum` does.
@@ -248,7 +248,7 @@ class Compiler {
     std::vector<std::string_view> names;
     for (const Json* listed : value != nullptr ? std::vector{value} : given(terms, "properties")) {
       budget_.spend(32 * listed->size());
-      std::ranges::copy(policy_.document.keys(*listed), std::back_inserter(names));
+      for (const std::string_view name : policy_.document.keys(*listed)) names.push_back(name);
     }
     // Where it lists properties, a strict schema has others only if it asks for them.
     const bool is_open = value == nullptr &&
@@ -289,7 +289,7 @@ class Compiler {
 
   std::vector<ObjectRule::Others> others(const KeyRules<>& keys, const std::vector<ObjectRule::Property>& named) {
     std::vector<std::string> names(named.size());
-    std::ranges::transform(named, names.begin(), &ObjectRule::Property::name);
+    for (std::size_t i = 0; i < named.size(); ++i) names[i] = named[i].name;
     std::vector<ObjectRule::Others> others;
     for (KeyRules<>::Group& group : keys.others(names)) {
       const auto is_false = [](const Term& term) { return *term.json == false; };

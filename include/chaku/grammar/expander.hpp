@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/grammar/formats.hpp"
 #include "chaku/grammar/listed_values.hpp"
 #include "chaku/grammar/references.hpp"
@@ -89,7 +90,7 @@ class Expander {
   void add(Alternatives& so_far, const Term& term) {
     for (Alternative& alternative : so_far) {
       budget_.spend(32 + 2 * alternative.terms.size());
-      if (std::ranges::count(alternative.terms, term) == 0) alternative.terms.push_back(term);
+      if (!includes(alternative.terms, term)) alternative.terms.push_back(term);
     }
   }
 
@@ -100,7 +101,7 @@ class Expander {
     Alternatives some = so_far;
     change(some);
     budget_.spend(4 * some.size());
-    std::ranges::move(some, std::back_inserter(all));
+    std::move(some.begin(), some.end(), std::back_inserter(all));
   }
 
   /// Applies a keyword that has a negation in it, unless that makes too many cases.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 #include <string>
@@ -122,8 +121,10 @@ inline bool is_irregular_format(std::string_view name) {
 template <class = void>
 const StringFormat* find_format(std::string_view name) {
   static const std::vector<StringFormat> list = formats::all();
-  const auto found = std::ranges::find(list, name, &StringFormat::name);
-  return found == list.end() ? nullptr : &*found;
+  for (const StringFormat& format : list) {
+    if (format.name == name) return &format;
+  }
+  return nullptr;
 }
 
 /// Each format is compiled once in a process.

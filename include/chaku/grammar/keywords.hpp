@@ -28,7 +28,7 @@ enum Types : unsigned {
 /// None if `name` is no type's.
 inline unsigned types_named(const Json& name) {
   constexpr std::array<std::string_view, 7> names{"null", "boolean", "integer", "number", "string", "array", "object"};
-  const unsigned type = 1U << (std::ranges::find(names, string_in(name)) - names.begin()) & all_types;
+  const unsigned type = 1U << (std::find(names.begin(), names.end(), string_in(name)) - names.begin()) & all_types;
   return type == fraction_type ? number_type : type;
 }
 
@@ -129,8 +129,10 @@ inline constexpr Keyword keywords[] = {{"type", &kinds::types},
 /// Null for an annotation.
 template <class = void>
 const Keyword* find_keyword(std::string_view name) {
-  const Keyword* const found = std::ranges::find(keywords, name, &Keyword::name);
-  return found == std::end(keywords) ? nullptr : found;
+  for (const Keyword& keyword : keywords) {
+    if (keyword.name == name) return &keyword;
+  }
+  return nullptr;
 }
 
 /// What a look at a schema's own keywords finds.

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/grammar/token_index.hpp"
 
 namespace chaku::detail::schema {
@@ -67,8 +68,7 @@ class Mask {
     std::vector<Token> tokens = std::exchange(tokens_, {});
     if (tokens.empty()) matcher_ = start_;
     for (const Token token : reply.subspan(tokens.size())) {
-      const bool has_text =
-          token >= 0 && token < std::ssize(index_->texts) && std::ranges::count(end_tokens_, token) == 0;
+      const bool has_text = token >= 0 && token < std::ssize(index_->texts) && !includes(end_tokens_, token);
       require(!has_text || matcher_.read(index_->texts[token]), "the token ", token, " breaks the constraint");
       tokens.push_back(token);
     }
@@ -78,7 +78,7 @@ class Mask {
   void mark_readable() {
     stack_[0] = matcher_;
     if (matcher_.is_free()) {
-      std::ranges::copy(index_->is_free_text, allowed_.begin());
+      std::copy(index_->is_free_text.begin(), index_->is_free_text.end(), allowed_.begin());
       index_->leaving_free_text.mark_readable(stack_, allowed_);
     } else if (matcher_.is_in_string()) {
       index_->other_in_strings.mark_readable(stack_, allowed_);

@@ -38,7 +38,7 @@ class OneOf {
           if (other != taken && may_meet(alternative.terms, *other)) expander_.exclude(cases, *other, *one_of);
         }
       }
-      std::ranges::move(cases, std::back_inserter(pending));
+      std::move(cases.begin(), cases.end(), std::back_inserter(pending));
     }
     return settled;
   }
@@ -61,7 +61,9 @@ class OneOf {
   /// The branches that no tag tells from the terms.
   Branches rivals(const Terms& terms, const Json& branches) {
     std::vector<TagKey> tag_keys{std::nullopt};
-    if (allowed_types(terms) == object_type) std::ranges::copy(required_names(terms), std::back_inserter(tag_keys));
+    if (allowed_types(terms) == object_type) {
+      for (const std::string_view name : required_names(terms)) tag_keys.emplace_back(name);
+    }
     std::optional<Branches> fewest;
     for (const TagKey& tag_key : tag_keys) {
       std::set<std::string> own;

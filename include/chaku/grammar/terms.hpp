@@ -70,8 +70,10 @@ std::vector<const Json*> broken(const Terms& terms, const char* keyword) {
 /// Null if no term is a value.
 template <class = void>
 const Json* exact_value(const Terms& terms) {
-  const auto found = std::ranges::find(terms, Term::value, &Term::kind);
-  return found == terms.end() ? nullptr : found->json;
+  for (const Term& term : terms) {
+    if (term.kind == Term::value) return term.json;
+  }
+  return nullptr;
 }
 
 template <class = void>

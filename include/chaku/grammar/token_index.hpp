@@ -54,7 +54,7 @@ class TokenIndex {
       is_free_text.push_back(text.empty() ? entry.control
                                           : text.find_first_of(ReplyMatcher<>::free_text_stops) == std::string::npos);
     }
-    std::ranges::sort(entries, {}, &TokenTrie<>::Entry::bytes);
+    std::sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.bytes < b.bytes; });
     all = TokenTrie<>(entries);
     index_strings(entries);
     std::erase_if(entries, [&](const TokenTrie<>::Entry& entry) { return is_free_text[entry.token] != 0; });

@@ -30,7 +30,7 @@ class TokenTrie {
     };
     std::string_view last;
     for (const auto& [bytes, token] : entries) {
-      leave_to(std::ranges::mismatch(last, bytes).in1 - last.begin());
+      leave_to(std::mismatch(last.begin(), last.end(), bytes.begin(), bytes.end()).first - last.begin());
       while (path.size() < bytes.size()) {
         nodes_.push_back({.first_token = static_cast<int>(tokens_.size()), .byte = bytes[path.size()]});
         path.push_back(nodes_.size() - 1);

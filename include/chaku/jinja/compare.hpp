@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/jinja/value.hpp"
 
 // Python's equality and order, and what rests on them: `in`, a dict's keys, and sorting.
@@ -78,10 +79,7 @@ inline const Value& as_key(const Value& key) {
 inline bool is_in(const Value& item, const Value& container) {
   if (container.is_string()) return find(container.text(), item.text()) != npos;
   if (container.is(Type::dict)) return lookup(container.dict(), as_key(item)) != nullptr;
-  for (const Value& other : iterate(container)) {
-    if (equal(item, other)) return true;
-  }
-  return false;
+  return any_of(iterate(container), [&](const Value& other) { return equal(item, other); });
 }
 
 /// `op` is a comparison as a template spells it.

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/jinja/hoist.hpp"
 #include "chaku/jinja/interpreter.hpp"
 #include "chaku/jinja/parser.hpp"
@@ -70,11 +71,9 @@ class Template {
     return size;
   }
 
-  static bool mentions(const Node& node, std::string_view name) {
-    for (const Node& child : node.children) {
-      if (mentions(child, name)) return true;
-    }
-    return node.kind == Node::variable && node.name == name;
+  [[gnu::cold]] static bool mentions(const Node& node, std::string_view name) {
+    return (node.kind == Node::variable && node.name == name) ||
+           any_of(node.children, [&](const Node& child) { return mentions(child, name); });
   }
 
   Node root_;

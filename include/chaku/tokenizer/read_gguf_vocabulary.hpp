@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "chaku/base/error.hpp"
+#include "chaku/base/loops.hpp"
 #include "chaku/formats/gguf.hpp"
 #include "chaku/formats/json.hpp"
 #include "chaku/tokenizer/named_splits.hpp"
@@ -124,9 +125,7 @@ class TokenizerGguf {
     return !result_.byte_level && exists(sentencepiece_default.value_or(-1)) ? sentencepiece_default : std::nullopt;
   }
 
-  [[gnu::cold]] bool has(std::string_view content) const {
-    return std::count(tokens_.begin(), tokens_.end(), content) > 0;
-  }
+  [[gnu::cold]] bool has(std::string_view content) const { return includes(tokens_, content); }
 
   /// Phi's added tokens take the white space after them, and Phi-4's that before them too. GGUF does not record this,
   /// and a fine-tune may have any name, so each vocabulary is known by a token of its own.

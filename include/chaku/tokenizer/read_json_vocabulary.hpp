@@ -67,7 +67,8 @@ class TokenizerJson {
     if (text_or(model, "type", "BPE") != "BPE") refuse("model type", required(model, "type"));
     for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
       const Json& value = field(model, key);
-      if (!value.is_null() && value != 0 && value != Json("")) refuse(key, value);
+      if (!value.is_null() && number_in(value) != 0 && !(value.is_string() && string_in(value).empty()))
+        refuse(key, value);
     }
     result_.bpe.ignore_merges = flag(model, "ignore_merges");
     result_.bpe.byte_fallback = flag(model, "byte_fallback");
@@ -136,8 +137,8 @@ class TokenizerJson {
     const std::string_view type = string_in(required(step, "type"));
     if (result_.byte_level) {
       if (type != "ByteLevel") refuse("decoder", step);
-    } else if (type == "Strip" && string_in(required(step, "content")) == " " && required(step, "start") == 1 &&
-               required(step, "stop") == 0) {
+    } else if (type == "Strip" && string_in(required(step, "content")) == " " &&
+               number_in(required(step, "start")) == 1 && number_in(required(step, "stop")) == 0) {
       result_.strip_first_space = true;
     } else if (type == "Metaspace") {
       result_.strip_first_space = prepend_scheme(step) != SpacePrefix::none;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/base/unicode.hpp"
 #include "chaku/tokenizer/text_stream.hpp"
 #include "chaku/tokenizer/vocabulary.hpp"
@@ -53,7 +54,7 @@ CHAKU_INLINE std::string TextStream::push(Token token) {
   const detail::Vocabulary::Entry& entry = vocabulary_->at(token);
   if (stopped()) return {};
   if (entry.control && !special_) {
-    if (std::count(filter_.strings().begin(), filter_.strings().end(), entry.bytes) == 0) return {};
+    if (!detail::includes(filter_.strings(), entry.bytes)) return {};
     std::string rest = finish();
     has_stop_token_ = true;
     return rest;

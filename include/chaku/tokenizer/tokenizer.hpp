@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
+#include "chaku/base/handle.hpp"
 #include "chaku/base/types.hpp"
 #include "chaku/formats/model_source.hpp"
 #include "chaku/tokenizer/text_stream.hpp"
@@ -77,7 +78,7 @@ class Tokenizer {
   explicit Tokenizer(std::shared_ptr<const detail::Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {}
 
   std::shared_ptr<const detail::Vocabulary> vocabulary_;
-  std::shared_ptr<Lazy> lazy_ = std::make_shared<Lazy>();
+  std::shared_ptr<Lazy> lazy_ = detail::make_handle<Lazy>();
 };
 
 }  // namespace chaku

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
@@ -10,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/formats/json.hpp"
 #include "chaku/formats/model_files.hpp"
 #include "chaku/tokenizer/added_tokens.hpp"
@@ -20,7 +20,7 @@ namespace chaku::detail {
 [[gnu::noinline]] inline const Json& required(const Json& object, std::string_view key) {
   return object.at(std::string(key));
 }
-[[gnu::noinline]] inline bool has_key(const Json& object, const char* key) { return object.find(key) != object.end(); }
+inline bool has_key(const Json& object, const char* key) { return find_member(object, key) != nullptr; }
 [[gnu::noinline]] inline bool flag(const Json& object, const char* key, bool absent = false) {
   return object.value(key, absent);
 }
@@ -81,8 +81,6 @@ class TokenizerConfig {
   static constexpr std::array<std::string_view, 7> usual_names{"bos_token", "eos_token", "unk_token", "sep_token",
                                                                "pad_token", "cls_token", "mask_token"};
 
-  static bool is_usual(std::string_view name) { return std::count(usual_names.begin(), usual_names.end(), name) > 0; }
-
   [[gnu::cold]] void read_config(const Json& json) {
     read_special_tokens(json);
     read_templates(json);
@@ -111,15 +109,19 @@ class TokenizerConfig {
             extra_.push_back(listed);
           }
         }
-      } else if (is_usual(key) || (key.ends_with("_token") && (value.is_string() || has_key(value, "content")))) {
+      } else if (includes(usual_names, key) ||
+                 (key.ends_with("_token") && (value.is_string() || has_key(value, "content")))) {
         name_token(key, value);
       }
     }
   }
 
   [[gnu::cold]] void name_token(const std::string& name, const Json& token) {
-    named_.erase(name);
-    if (token.is_string() || token.is_object()) named_[name] = ListedToken::read(token);
+    if (token.is_string() || token.is_object()) {
+      named_[name] = ListedToken::read(token);
+    } else if (const auto old = named_.find(name); old != named_.end()) {
+      named_.erase(old);
+    }
   }
 
   /// In the order in which transformers gives ids to those that have none.
@@ -130,7 +132,7 @@ class TokenizerConfig {
     }
     for (const auto& [name, listed] : named_) {
       named_tokens[name] = listed.token.content;
-      if (!is_usual(name)) special_tokens.push_back(listed);
+      if (!includes(usual_names, name)) special_tokens.push_back(listed);
     }
     for (const ListedToken& listed : extra_) special_tokens.push_back(listed);
   }

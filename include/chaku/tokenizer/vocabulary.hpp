@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "chaku/base/error.hpp"
+#include "chaku/base/loops.hpp"
 #include "chaku/base/types.hpp"
 #include "chaku/base/unicode.hpp"
 #include "chaku/tokenizer/added_tokens.hpp"
@@ -47,7 +48,7 @@ inline bool looks_like_marker(std::string_view content) {
   const auto is_in_name = [](unsigned char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c >= 0x80; };
   for (const auto& [open, close] : brackets) {
     if (!content.starts_with(open) || !content.ends_with(close)) continue;
-    return std::any_of(content.begin() + open.size(), content.end() - close.size(), is_in_name);
+    return any_of(content.substr(open.size(), content.size() - open.size() - close.size()), is_in_name);
   }
   return false;
 }

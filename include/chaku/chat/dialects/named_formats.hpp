@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "chaku/base/concat.hpp"
+#include "chaku/base/handle.hpp"
 #include "chaku/jinja/template.hpp"
 
 namespace chaku::detail {
@@ -53,8 +54,7 @@ inline constexpr NamedFormat named_formats[] = {
 [[gnu::cold]] inline std::shared_ptr<const jinja::Template> template_of(const NamedFormat& format) {
   static const auto templates = [] {
     std::array<std::shared_ptr<const jinja::Template>, std::size(named_formats)> all;
-    for (std::size_t i = 0; i < all.size(); ++i)
-      all[i] = std::make_shared<const jinja::Template>(named_formats[i].source());
+    for (std::size_t i = 0; i < all.size(); ++i) all[i] = make_handle<const jinja::Template>(named_formats[i].source());
     return all;
   }();
   return templates[&format - std::begin(named_formats)];

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <charconv>
 #include <cstddef>
 #include <string>
@@ -8,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/chat/prompt/template_message.hpp"
 
 namespace chaku::detail {
@@ -39,7 +39,7 @@ class LossProbe {
       const char* const end = std::from_chars(text.data() + at, text.data() + text.size(), number).ptr;
       if (number < tags_ && *end == '~') is_found[number] = true;
     }
-    return std::find(is_found.begin(), is_found.end(), false) == is_found.end();
+    return !includes(is_found, false);
   }
 
  private:

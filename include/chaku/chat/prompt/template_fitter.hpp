@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <ctime>
 #include <exception>
@@ -8,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/chat/prompt/loss_probe.hpp"
 #include "chaku/chat/prompt/message_rewrites.hpp"
 #include "chaku/chat/prompt/tools_as_text.hpp"
@@ -198,8 +198,7 @@ class TemplateFitter {
     for (const Form form : draft.aspects[aspect]) {
       if (!may_help(form)) continue;
       const jinja::Value next = rewritten(tagged, form);
-      const auto is_same = [&](const jinja::Value& one) { return jinja::equal(one, next); };
-      if (std::count_if(tried.begin(), tried.end(), is_same) > 0) continue;
+      if (any_of(tried, [&](const jinja::Value& one) { return jinja::equal(one, next); })) continue;
       tried.push_back(next);
       draft.chosen[aspect] = form;
       if (auto text = search_from(aspect + 1, draft, next.items())) return text;

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/jinja/object.hpp"
 #include "chaku/jinja/syntax.hpp"
 
@@ -54,10 +55,7 @@ class TurnwiseCheck {
   /// A condition may also ask whether the list is empty.
   [[gnu::cold]] bool allows_condition(const Node& node, Scope scope) {
     if (node.kind != Node::logical && node.kind != Node::negation) return is_list(node) || allows(node, scope);
-    for (const Node& child : node.children) {
-      if (!allows_condition(child, scope)) return false;
-    }
-    return true;
+    return !any_of(node.children, [&](const Node& child) { return !allows_condition(child, scope); });
   }
 
   [[gnu::cold]] bool allows(const Node& node, Scope scope) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/chat/message_json.hpp"
 #include "chaku/chat/reply/markers.hpp"
 
@@ -96,8 +97,7 @@ inline bool accept_openers(std::string_view& marked, const Markers& markers) {
     if (is_bare ? !form->may_be_bare : !marked.starts_with(markers.marked(form->open))) continue;
     std::vector<ToolCall> calls = read_calls(rest, *form, markers);
     bool counts = !calls.empty();
-    for (const ToolCall& call : calls)
-      counts = counts && (!is_bare || std::count(tools.begin(), tools.end(), call.name) > 0);
+    for (const ToolCall& call : calls) counts = counts && (!is_bare || includes(tools, call.name));
     if (!counts) continue;
     rest = trim_left(rest);
     for (const CallForm* const any : markers.dialect().calls) {  // models mix up their endings too
@@ -112,10 +112,8 @@ inline bool accept_openers(std::string_view& marked, const Markers& markers) {
 /// Whether more text could change what `take_tool_calls` makes of `marked`.
 inline bool may_be_unfinished_call(std::string_view marked, const Markers& markers) {
   const auto may_begin = [&](std::string_view text, std::string_view CallForm::*marker) {
-    for (const CallForm* const form : markers.dialect().calls) {
-      if (markers.marked(form->*marker).starts_with(text)) return true;
-    }
-    return false;
+    return any_of(markers.dialect().calls,
+                  [&](const CallForm* form) { return markers.marked(form->*marker).starts_with(text); });
   };
   if (may_begin(marked, &CallForm::open)) return true;
   const bool is_bare = !accept_openers(marked, markers);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "chaku/base/handle.hpp"
 #include "chaku/base/hash.hpp"
+#include "chaku/base/loops.hpp"
 #include "chaku/chat/reply/call_parser.hpp"
 #include "chaku/chat/reply/reply_stream.hpp"
 #include "chaku/tokenizer/vocabulary.hpp"
@@ -29,7 +31,7 @@ inline std::vector<std::string> stops_anywhere(const ReplyStreamOptions& options
       message_(std::move(options.unfinished).value_or(Message{Role::assistant})) {
   message_.source.clear();
   if (options.is_plain) return;
-  markers_ = std::make_shared<const detail::Markers>(tokenizer);
+  markers_ = detail::make_handle<const detail::Markers>(tokenizer);
   id_seed_ = options.id_seed.value_or(detail::hash(std::as_bytes(prompt)));
   for (const std::string& stop : stop_.strings()) {
     const auto token = tokenizer.find(stop);
@@ -70,7 +72,7 @@ CHAKU_INLINE ReplyPiece ReplyStream::push(Token token) {
 CHAKU_INLINE const ReplyPiece& ReplyStream::take(const NewToken& token) {
   clear_piece();
   if (token.is_end || token.id >= vocabulary_size_) return piece_;
-  has_stop_token_ = has_stop_token_ || std::count(stop_tokens_.begin(), stop_tokens_.end(), token.id) > 0;
+  has_stop_token_ = has_stop_token_ || detail::includes(stop_tokens_, token.id);
   if (stopped()) return piece_;
   if (markers_ && markers_->find(token.id) != nullptr) {
     waiting_.emplace_back(received_ + TextStream(stream_).finish().size(), token.id);
