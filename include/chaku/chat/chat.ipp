@@ -200,7 +200,7 @@ CHAKU_INLINE void Chat::feed(std::span<const Token> prompt, std::vector<bool>& i
     session_.rewind(reply.usage.prompt_tokens + tokens_of_text(reply));
     is_sampled.resize(session_.size(), true);
     if (end == PromptEnd::unfinished) messages.pop_back();
-    messages.push_back(Message(reply.message));
+    messages.push_back(reply.message);
     state_.messages = std::move(messages);
     state_.is_sampled = std::move(is_sampled);
     return reply;

@@ -85,7 +85,7 @@ class Interpreter {
         return child(child(1).is_true() ? 0 : 2);
       case Node::logical: {
         Value left = child(0);
-        return left.is_true() == (node.name == "or") ? left : child(1);
+        return left.is_true() == (node.name == "or") ? std::move(left) : child(1);
       }
       case Node::negation:
         return !child(0).is_true();

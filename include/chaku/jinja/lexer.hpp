@@ -70,7 +70,7 @@ class Lexer {
   void skip_blanks() { take(rest_.size() - strip(rest_, Ends::left).size()); }
 
   /// Takes the data before the tag at `at`, less the white space that the tag takes.
-  [[gnu::cold]] void read_data(std::size_t at) {
+  void read_data(std::size_t at) {
     const bool at_line_start = starts_line_;
     View data = take(at);
     const std::size_t last_line = data.rfind(U'\n') + 1;
@@ -84,7 +84,7 @@ class Lexer {
   }
 
   /// Takes `close` with its sign, if it comes next, and the white space that it takes.
-  [[gnu::cold]] bool accept_close(View close) {
+  bool accept_close(View close) {
     const bool is_block = close != U"}}";
     const char32_t sign = peek() == U'-' || (is_block && peek() == U'+') ? peek() : 0;
     if (!rest_.substr(sign != 0 ? 1 : 0).starts_with(close)) return false;
@@ -95,7 +95,7 @@ class Lexer {
   }
 
   /// If `text` begins with the statement `word` alone: how far it is to that tag's close. Otherwise 0.
-  [[gnu::cold]] static std::size_t bare_statement(View text, View word) {
+  static std::size_t bare_statement(View text, View word) {
     if (!text.starts_with(U"{%")) return 0;
     View rest = strip(text.substr(text.substr(2, 1).find_first_of(U"+-") == 0 ? 3 : 2), Ends::left);
     if (!rest.starts_with(word)) return 0;
@@ -114,7 +114,7 @@ class Lexer {
     accept_close(U"%}");
   }
 
-  [[gnu::cold]] void read_data_and_tag() {
+  void read_data_and_tag() {
     std::size_t at = 0;
     while (at < rest_.size() && (peek(at) != U'{' || View(U"{%#").find(peek(at + 1)) == npos)) ++at;
     read_data(at);
@@ -131,7 +131,7 @@ class Lexer {
     if (kind != U'#') add(Lexeme::symbol, to_utf8(close));
   }
 
-  [[gnu::cold]] void read_lexeme() {
+  void read_lexeme() {
     const char32_t first = peek();
     if (first == U'\'' || first == U'"') return read_string();
     if (is_digit(0)) return read_number();
@@ -202,7 +202,7 @@ class Lexer {
     }
   }
 
-  [[gnu::cold]] void read_string() {
+  void read_string() {
     const View quote = take(1);
     Text text;
     while (!accept(quote)) {

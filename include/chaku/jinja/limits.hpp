@@ -30,7 +30,7 @@ class Budget {
   Budget& operator=(const Budget&) = delete;
   ~Budget() { current() = outer_; }
 
-  [[gnu::noinline]] static void spend(std::size_t steps) {
+  static void spend(std::size_t steps) {
     Budget* const budget = current();
     if (budget == nullptr) return;
     if (steps > budget->limit_ - std::min(budget->spent_, budget->limit_))

@@ -226,8 +226,9 @@ inline std::optional<Value> python_item(const Value& self, const Value& key) {
 
 /// `self.name`: the attribute, or else the item.
 [[gnu::noinline]] inline Value attribute(Heap& heap, const Value& self, const Value& name) {
-  if (auto found = python_attribute(heap, self.expect(self.is_defined(), ""), name)) return std::move(*found);
-  return python_item(self, name).value_or(Value::undefined(name));
+  if (auto own = python_attribute(heap, self.expect(self.is_defined(), ""), name)) return std::move(*own);
+  std::optional<Value> found = python_item(self, name);
+  return found ? std::move(*found) : Value::undefined(name);
 }
 
 /// `self[key]`: the item, or else the attribute.

@@ -86,7 +86,7 @@ inline Value call(const Value& function, Arguments& arguments) {
 }
 
 /// Whether `word` is one of the words in `list`, which has a space before and after each.
-[[gnu::noinline]] inline bool is_among(std::string_view word, std::string_view list) {
+inline bool is_among(std::string_view word, std::string_view list) {
   for (std::size_t at = 0; !word.empty() && (at = list.find(word, at + 1)) != npos;) {
     if (list[at - 1] == ' ' && list.substr(at + word.size()).starts_with(' ')) return !contains(word, " ");
   }

@@ -58,7 +58,7 @@ inline Value joined(const Value& a, const Value& b) {
   }
   const List& more = b.expect(b.type() == a.type(), "a sequence of the same type").items();
   List items = a.items();
-  for (const Value& item : more) items.push_back(item);
+  items.insert(items.end(), more.begin(), more.end());
   return {std::move(items), a.type()};
 }
 
@@ -67,7 +67,7 @@ inline Value joined(const Value& a, const Value& b) {
   List items;
   while (count-- > 0 && !sequence.items().empty()) {
     spend(sequence.items().size());
-    for (const Value& item : sequence.items()) items.push_back(item);
+    items.insert(items.end(), sequence.items().begin(), sequence.items().end());
   }
   return {std::move(items), sequence.type()};
 }

@@ -63,7 +63,7 @@ inline Text markup(std::string_view utf8) { return to_text(utf8, markup_bit); }
   return utf8;
 }
 
-[[gnu::noinline]] inline void append(Text& text, View more) {
+inline void append(Text& text, View more) {
   spend_on_text(more.size());
   text += more;
 }
@@ -115,7 +115,7 @@ inline bool is_alphanumeric(char32_t c) { return is_letter(c) || is_numeral(c); 
 enum class Ends { left, right, both };
 
 /// `text` without any of `characters` at its ends, or for null, without white space.
-[[gnu::noinline]] inline View strip(View text, Ends ends = Ends::both, const Text* characters = nullptr) {
+inline View strip(View text, Ends ends = Ends::both, const Text* characters = nullptr) {
   const auto goes = [&](char32_t character) {
     spend_on_text(characters != nullptr ? characters->size() : 0);
     return characters != nullptr ? characters->find(character) != npos : is_blank(character);

@@ -44,8 +44,8 @@ enum class Type : std::uint8_t {
 class Value {
  public:
   Value() = default;
-  // Values are copied and destroyed in thousands of places, which are slow to compile with these inlined.
-  [[gnu::noinline]] Value(const Value&) = default;
+  // Values are assigned and destroyed in thousands of places, which are slow to compile with those inlined.
+  Value(const Value&) = default;
   Value(Value&&) = default;
   [[gnu::noinline]] Value& operator=(const Value&) = default;
   [[gnu::noinline]] Value& operator=(Value&&) = default;
@@ -186,7 +186,7 @@ struct Entry {
 }
 
 /// Appends an item.
-[[gnu::noinline]] inline void add(List& list, Value item) { list.push_back(std::move(item)); }
+[[gnu::noinline]] inline void add(List& list, Value&& item) { list.push_back(std::move(item)); }
 
 /// Appends an entry whose key is new.
 [[gnu::noinline]] inline void add(Dict& dict, Value key, Value value) {
@@ -207,7 +207,7 @@ struct Entry {
   if (value.is_string()) {
     for (const char32_t& character : value.text()) add(items, View(&character, 1));
   } else if (value.is(Type::dict)) {
-    for (const auto& entry : value.dict()) add(items, entry.key);
+    for (const auto& entry : value.dict()) items.push_back(entry.key);
   } else if (!value.has_items() && value.is_defined()) {
     value.reject("a list");
   }
