@@ -27,7 +27,10 @@ class LoraPath {
  public:
   LoraPath() = default;
   template <std::convertible_to<std::filesystem::path> Name, class Lora = detail::Lora>
-  LoraPath(const Name& name) : apply(Lora::apply), add_files(Lora::add_files), path_(name) {}
+  LoraPath(const Name& name)
+      : apply(Lora::apply),  // an adapter needs <chaku/text.hpp> or <chaku/chaku.hpp>
+        add_files(Lora::add_files),
+        path_(name) {}
 
   bool empty() const { return path_.empty(); }
   const std::filesystem::path& path() const { return path_; }
