@@ -18,9 +18,6 @@ function(add_test_program name)
   gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
 endfunction()
 
-add_test_program(core_test base kernels layers model)
-target_compile_options(core_test PRIVATE $<$<CONFIG:Release>:-O1>)
-
 if(CHAKU_BUILD_PROGRAMS)
   add_test_program(full_test io families session generate tokenizer jinja grammar chat serve regroup sharding programs fuzz)
   target_link_libraries(full_test PRIVATE chaku::compiled)
@@ -39,6 +36,9 @@ if(CHAKU_BUILD_PROGRAMS)
   add_test(NAME mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpi/run)
   set_tests_properties(server mpi PROPERTIES COST 1000 TIMEOUT 1200 SKIP_RETURN_CODE 77)
 endif()
+
+add_test_program(core_test base kernels layers model)
+target_compile_options(core_test PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # Adds a test for each of a script's checks. ctest starts the scripts first, in the order in which they are added.
 set(cost 10000)

@@ -35,7 +35,7 @@ std::vector<chaku::Token> prompt_ids(const DecodeFlags& flags, const std::option
 std::optional<chaku::Constraint> constraint_of(const DecodeFlags& flags,
                                                const std::optional<chaku::ChatFormat>& format) {
   if (flags.schema.empty()) return std::nullopt;
-  const chaku::Constraint answer = chaku::Constraint::json_schema(flags.schema, {.mode = flags.schema_mode});
+  chaku::Constraint answer = chaku::Constraint::json_schema(flags.schema, {.mode = flags.schema_mode});
   if (flags.reply.prompt.tools.empty()) return answer;
   return chaku::Constraint::tool_calls(*format, {.tools = flags.reply.prompt.tools, .answer = answer});
 }

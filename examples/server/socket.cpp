@@ -52,7 +52,7 @@ Listener::Listener(const std::string& host, int port) {
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  getaddrinfo(host.c_str(), concat(port).c_str(), &wanted, &found);
+  if (getaddrinfo(host.c_str(), concat(port).c_str(), &wanted, &found) != 0) found = nullptr;
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> addresses(found, freeaddrinfo);
   for (; found != nullptr && socket_ < 0; found = found->ai_next) socket_ = listen_at(*found);
   if (socket_ < 0) {

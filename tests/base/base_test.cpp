@@ -61,12 +61,12 @@ TEST(Quantize, EachWeightIsWithinHalfAStepOfItsLevel) {
   for (const auto& [format, step] : {std::pair{Format::q8_0, 2.0F / 127}, {Format::q4_0, 2.0F / 8}}) {
     std::array<std::byte, sizeof weights> stored{};
     std::array<float, 64> rounded{};
-    detail::narrow(format, weights.data(), 64, stored.data());
-    detail::widen(format, stored.data(), 64, rounded.data());
+    detail::quantize_floats(format, weights.data(), 64, stored.data());
+    detail::dequantize(format, stored.data(), 64, rounded.data());
     EXPECT_THAT(rounded, testing::Pointwise(testing::FloatNear(0.501F * step), weights));
   }
-  EXPECT_THAT([] { detail::check_can_narrow(Format::q4_k, 256); }, fails(ErrorCode::unsupported, "q4_k"));
-  EXPECT_THAT([] { detail::check_can_narrow(Format::q8_0, 40); }, fails(ErrorCode::bad_argument, "multiple of 32"));
+  EXPECT_THAT([] { detail::check_can_quantize(Format::q4_k, 256); }, fails(ErrorCode::unsupported, "q4_k"));
+  EXPECT_THAT([] { detail::check_can_quantize(Format::q8_0, 40); }, fails(ErrorCode::bad_argument, "multiple of 32"));
 }
 
 TEST(CpuCount, FollowsTheTightestQuotaOfTheGroupAndItsAncestors) {

@@ -13,6 +13,7 @@
 #include "support/generated_answer.hpp"
 #include "support/reference.hpp"
 
+#undef main
 #define main own_family_main              // NOLINT(readability-identifier-naming)
 #include "../../examples/own_family.cpp"  // NOLINT(bugprone-suspicious-include)
 #undef main

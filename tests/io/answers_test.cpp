@@ -139,7 +139,7 @@ TEST(CommittedModels, CoverEachFamily) {
   }
 }
 
-// tests/kernels checks the panels and every back end against `widen`.
+// tests/kernels checks the panels and every back end against `dequantize`.
 TEST(Blocks, OfEachFormatDecodeAsInTheGgufPackage) {
   const detail::Json blocks = detail::Json::parse(read_file(committed("blocks.json")));
   for (std::size_t index = 0; index < detail::formats.size(); ++index) {
@@ -150,7 +150,7 @@ TEST(Blocks, OfEachFormatDecodeAsInTheGgufPackage) {
     const std::vector<float> expected = block["weights"];
     std::vector<float> weights(expected.size());
     ASSERT_EQ(stored.size(), detail::stored_bytes(static_cast<Format>(index), weights.size()));
-    detail::widen(static_cast<Format>(index), stored.data(), static_cast<int>(weights.size()), weights.data());
+    detail::dequantize(static_cast<Format>(index), stored.data(), static_cast<int>(weights.size()), weights.data());
     EXPECT_THAT(weights, testing::Pointwise(testing::FloatNear(1e-6F), expected)) << detail::formats[index].name;
   }
 }

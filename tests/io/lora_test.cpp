@@ -197,7 +197,7 @@ TEST(PeftAdapters, OfOtherKindsAreRefusedByName) {
 
 class PeftAnswer : public testing::TestWithParam<std::string> {};
 
-// F16 weights are widened, and nothing else is rounded. So the model that holds its updates apart must give
+// F16 weights are converted, and nothing else is rounded. So the model that holds its updates apart must give
 // what it does once it is saved, with them merged in F32.
 TEST_P(PeftAnswer, IsMatchedWhetherTheUpdateIsMergedOrNot) {
   REQUIRE_PATH(generated("models") / GetParam());

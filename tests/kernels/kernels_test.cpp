@@ -1,5 +1,5 @@
-// Matrix products in every format, and the choice of a back end. tests/io/answers_test.cpp checks `widen` against the
-// gguf package.
+// Matrix products in every format, and the choice of a back end. tests/io/answers_test.cpp checks `dequantize` against
+// the gguf package.
 #include <gmock/gmock.h>
 
 #include <cstdlib>
@@ -35,14 +35,14 @@ struct Stored {
       : format(kind), bytes(rows * detail::stored_bytes(kind, cols)), values(rows, cols) {
     const detail::FormatInfo& spec = detail::info(format);
     std::mt19937 bits(cols);
-    if (spec.is_float()) detail::narrow(format, noise(rows, cols, 1).data(), rows * cols, bytes.data());
+    if (spec.is_float()) detail::quantize_floats(format, noise(rows, cols, 1).data(), rows * cols, bytes.data());
     for (std::size_t at = 0; !spec.is_float() && at < bytes.size(); at += spec.block_bytes) {
       for (int i = 0; i < spec.block_bytes; ++i) bytes[at + i] = static_cast<std::byte>(fill < 0 ? bits() : fill);
       for (const int offset : factor_offsets(format)) {
         detail::write_as(&bytes[at + offset], detail::float_to_f16((static_cast<float>(bits() % 200) - 99.5F) / 9000));
       }
     }
-    detail::widen(format, bytes.data(), rows * cols, values.data());
+    detail::dequantize(format, bytes.data(), rows * cols, values.data());
   }
 
   detail::Affine affine() const {

@@ -69,8 +69,8 @@ TEST_F(Engines, ThreadsGetWhatTheyWouldAloneUnderATightBudgetWhileOthersCancel) 
       left.get();
     }
   };
-  std::vector<std::thread> clients;
-  for (unsigned seed = 0; seed < 4; ++seed) clients.emplace_back(client, seed);
+  std::vector<std::thread> clients(4);
+  for (unsigned seed = 0; seed < 4; ++seed) clients[seed] = std::thread(client, seed);
   for (std::thread& thread : clients) thread.join();
   const EngineStats stats = engine.stats();
   EXPECT_EQ(stats.finished, 48);

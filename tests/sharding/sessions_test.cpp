@@ -38,7 +38,7 @@ TEST(ShardedSessions, TakeTwoAllReducesALayerAndNoOtherMessage) {
     lead(deep_config(layers), [&](const Model& model, const ThreadRank& rank) {
       Session session(model);
       session.prefill(some_tokens(5));
-      const ThreadRank before = rank;
+      const ThreadRank before = rank;  // NOLINT(performance-unnecessary-copy-initialization): `rank` goes on counting
       session.decode(1);
       EXPECT_EQ(rank.all_reduces - before.all_reduces, 2 * layers + 1);  // and one for the embedding
       other_calls.push_back(rank.other_calls - before.other_calls);

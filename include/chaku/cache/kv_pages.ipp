@@ -75,8 +75,8 @@ CHAKU_INLINE void KvPages::read(int first, bool values, const Rows& out) const {
     for (int row = 0; row < out.rows; ++row) {
       const int slot = (first + row) % page_positions;
       if (row == 0 || slot == 0) {
-        layout_->widen_page(head_slice(kv_head, (first + row) / page_positions), head_dim_, page_keys.data(),
-                            page_positions, page_values.data());
+        layout_->dequantize_page(head_slice(kv_head, (first + row) / page_positions), head_dim_, page_keys.data(),
+                                 page_positions, page_values.data());
       }
       float* const to = out.row(row) + kv_head * head_dim_;
       for (int k = 0; k < head_dim_; ++k)

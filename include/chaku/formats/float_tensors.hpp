@@ -15,7 +15,7 @@ inline std::vector<float> read_floats(const Tensor& tensor, int first, int count
   tensor.read(first, count, stored.data());
   std::vector<float> floats(static_cast<std::size_t>(count) * tensor.cols);
   for (std::ptrdiff_t row = 0; row < count; ++row) {
-    widen(tensor.format, stored.data() + row * tensor.row_bytes(), tensor.cols, floats.data() + row * tensor.cols);
+    dequantize(tensor.format, stored.data() + row * tensor.row_bytes(), tensor.cols, floats.data() + row * tensor.cols);
   }
   return floats;
 }

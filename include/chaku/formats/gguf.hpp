@@ -91,9 +91,9 @@ class Gguf {
     if constexpr (is_single) {
       return decode<T>(key, value->type, value->offset);
     } else {
-      T list(value->count);
-      for (std::size_t i = 0; i < list.size(); ++i)
-        list[i] = decode<typename T::value_type>(key, value->type, value->offset);
+      T list;
+      while (list.size() < value->count)
+        list.push_back(decode<typename T::value_type>(key, value->type, value->offset));
       return list;
     }
   }

@@ -43,7 +43,7 @@ inline bool is_hub_word(std::string_view word) {
   if (!std::filesystem::is_regular_file(reference, ignored)) return std::nullopt;
   std::string revision = File(reference).head(200);
   revision.erase(revision.find_last_not_of(" \r\n") + 1);
-  const std::filesystem::path snapshot = folder / concat("snapshots/", revision);
+  std::filesystem::path snapshot = folder / concat("snapshots/", revision);
   if (!is_hub_word(revision) || !std::filesystem::is_directory(snapshot, ignored)) return std::nullopt;
   return snapshot;
 }

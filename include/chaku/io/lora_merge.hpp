@@ -51,7 +51,7 @@ inline void add_low_rank(std::span<const float> left, std::span<const float> rig
       if (row >= 0 && row < count) right.read(i, 1, reinterpret_cast<std::byte*>(&floats[row * base.cols]));
     }
     check_in_range(format, floats, base.name, ErrorCode::bad_file);
-    narrow(format, floats.data(), count * base.cols, out);
+    quantize_floats(format, floats.data(), count * base.cols, out);
   };
   return {format, base.rows, base.cols, read, base.name};
 }

@@ -15,7 +15,7 @@ namespace chaku::detail {
 [[gnu::cold]] CHAKU_INLINE Format PlannedTensor::held_format(Format stored, std::optional<Format> quantize) const {
   if (kind == exact_matrix) return Format::f32;
   if (!quantize || !is_matrix()) return stored;
-  check_can_narrow(*quantize, 256);
+  check_can_quantize(*quantize, 256);
   // Four bits cost the most in the output matrix, which the embedding may be too.
   const Format format = *quantize == Format::q4_0 && layer < 0 ? Format::q8_0 : *quantize;
   const bool gains = info(stored).is_float() || stored_bytes(format, 256) < stored_bytes(stored, 256);

@@ -165,7 +165,7 @@ class SafetensorsWriter {
       check_in_range(out.format, std::span(floats).first(count * cols), out.slice.name, ErrorCode::bad_argument);
       for (int row = 0; row < count; ++row) {
         const int to = reorders && row < turning ? place_in_halves(row, turning) : row;
-        narrow(out.format, &floats[row * cols], cols, &bytes[to * row_bytes]);
+        quantize_floats(out.format, &floats[row * cols], cols, &bytes[to * row_bytes]);
       }
       folder.write(std::span(bytes).first(count * row_bytes));
     }

@@ -25,7 +25,7 @@ struct CacheLayout {
   bool (*write)(const Kernels& kernels, const float* key, const float* value, int head_dim, int slot, std::byte* part);
   /// Writes a part's keys as [head_dim][`stride`], and its values as [position][head_dim]. Those of a quantised type
   /// are as `spread_head` left them.
-  void (*widen_page)(const std::byte* part, int head_dim, float* keys, int stride, float* values);
+  void (*dequantize_page)(const std::byte* part, int head_dim, float* keys, int stride, float* values);
   /// Between a slot and the `key_bytes` and `value_bytes` that a session file holds.
   void (*export_slot)(const std::byte* part, int head_dim, int slot, std::byte* key, std::byte* value);
   void (*import_slot)(const std::byte* key, const std::byte* value, int head_dim, int slot, std::byte* part);
@@ -49,7 +49,7 @@ constexpr CacheLayout layout_with(CacheType type, std::string_view name) {
           Pages::value_bits,
           Pages::scale_bytes,
           Pages::write,
-          Pages::widen_page,
+          Pages::dequantize_page,
           Pages::export_slot,
           Pages::import_slot};
 }

@@ -43,7 +43,7 @@ struct CodedPages {
     return true;
   }
 
-  static void widen_page(const std::byte* part, int head_dim, float* keys, int stride, float* values) {
+  static void dequantize_page(const std::byte* part, int head_dim, float* keys, int stride, float* values) {
     Key key;
     Value value;
     for (int slot = 0; slot < page_positions; ++slot) {

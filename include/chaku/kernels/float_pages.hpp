@@ -27,9 +27,9 @@ struct FloatPages {
     return encode(kernels, value, head_dim, part + value_at(head_dim, slot)) && key_fits;
   }
 
-  static void widen_page(const std::byte* part, int head_dim, float* keys, int stride, float* values) {
-    for (int k = 0; k < head_dim; ++k) widen(Kind, part + key_at(k, 0), page_positions, keys + k * stride);
-    widen(Kind, part + value_at(head_dim, 0), page_positions * head_dim, values);
+  static void dequantize_page(const std::byte* part, int head_dim, float* keys, int stride, float* values) {
+    for (int k = 0; k < head_dim; ++k) dequantize(Kind, part + key_at(k, 0), page_positions, keys + k * stride);
+    dequantize(Kind, part + value_at(head_dim, 0), page_positions * head_dim, values);
   }
 
   static void export_slot(const std::byte* part, int head_dim, int slot, std::byte* key, std::byte* value) {

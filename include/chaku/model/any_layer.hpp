@@ -87,7 +87,7 @@ class AnyLayer {
  public:
   template <Layer L>
     requires(!std::same_as<L, AnyLayer>)
-  [[gnu::cold]] AnyLayer(L layer) {
+  [[gnu::cold]] AnyLayer(L layer) {  // NOLINT(performance-unnecessary-value-param): only a fixed shape is not moved
     if constexpr (detail::is_decoder_layer<L>) {
       hold(detail::make_handle<const DecoderLayer<>>(std::move(layer)));  // every shape runs the same code
     } else {

@@ -111,12 +111,12 @@ inline bool has_experts(const Config& config, int layer) {
 }
 
 /// Sets `sliding_windows` from a list with an item for each layer.
-inline void set_windows(Config& config, const std::vector<int>& windows) {
+[[gnu::cold]] inline void set_windows(Config& config, const std::vector<int>& windows) {
   config.sliding_windows = windows == std::vector<int>(windows.size()) ? std::vector<int>() : windows;
 }
 
 /// The same for `rope` and `ropes`.
-inline void set_ropes(Config& config, const std::vector<RopeConfig>& ropes) {
+[[gnu::cold]] inline void set_ropes(Config& config, const std::vector<RopeConfig>& ropes) {
   config.rope = ropes.front();
   const bool are_alike = std::count(ropes.begin(), ropes.end(), config.rope) == std::ssize(ropes);
   config.ropes = are_alike ? std::vector<RopeConfig>() : ropes;

@@ -131,7 +131,7 @@ inline void decode_block(Format format, const std::byte* stored, DecodedBlock& b
 }
 
 /// Turns `count` stored weights, a whole number of blocks, into floats.
-inline void widen(Format format, const std::byte* stored, int count, float* out) {
+inline void dequantize(Format format, const std::byte* stored, int count, float* out) {
   const FormatInfo& spec = info(format);
   if (format == Format::f32) {
     std::memcpy(out, stored, sizeof(float) * count);

@@ -85,7 +85,7 @@ inline void pack_panel(Format format, const std::byte* stored, int rows, int col
 /// Turns a unit into floats, [column][row], with columns `stride` apart. The loops over rows are ones that compilers
 /// vectorise.
 template <Format Kind>
-void widen_unit(const std::byte* __restrict unit, float* __restrict out, std::size_t stride) {
+void dequantize_unit(const std::byte* __restrict unit, float* __restrict out, std::size_t stride) {
   constexpr FormatInfo spec = info(Kind);
   constexpr UnitLayout layout(Kind);
   const auto half = [&](int index) { return read_as<std::uint16_t>(unit + 2 * index); };
@@ -128,16 +128,16 @@ void widen_unit(const std::byte* __restrict unit, float* __restrict out, std::si
   }
 }
 
-/// Columns that `widen_panel` takes at once: a whole number of any format's units.
-inline constexpr int widen_cols = 256;
+/// Columns that `dequantize_panel` takes at once: a whole number of any format's units.
+inline constexpr int dequantize_cols = 256;
 
-/// Turns the columns of a panel from `first`, a multiple of `widen_cols`, up to the next or to `cols` into floats.
-inline void widen_panel(Format format, const std::byte* panel, int first, int cols, float* out,
-                        std::size_t stride = panel_rows) {
+/// Turns the columns of a panel from `first`, a multiple of `dequantize_cols`, up to the next or to `cols` into floats.
+inline void dequantize_panel(Format format, const std::byte* panel, int first, int cols, float* out,
+                             std::size_t stride = panel_rows) {
   with_format(format, [&]<Format Kind>() {
     constexpr UnitLayout layout(Kind);
-    for (int col = first; col < std::min(cols, first + widen_cols); col += layout.cols) {
-      widen_unit<Kind>(panel + panel_bytes(Kind, col), out + (col - first) * stride, stride);
+    for (int col = first; col < std::min(cols, first + dequantize_cols); col += layout.cols) {
+      dequantize_unit<Kind>(panel + panel_bytes(Kind, col), out + (col - first) * stride, stride);
     }
   });
 }

@@ -15,8 +15,8 @@
 
 namespace chaku::detail {
 
-/// Throws unless `narrow` can write rows of `cols` weights in this format.
-inline void check_can_narrow(Format format, int cols) {
+/// Throws unless `quantize_floats` can write rows of `cols` weights in this format.
+inline void check_can_quantize(Format format, int cols) {
   const std::string_view name = to_string(format);
   if (!info(format).is_float() && format != Format::q8_0 && format != Format::q4_0) {
     fail(ErrorCode::unsupported, "chaku reads ", name, " but cannot quantise to it: use q8_0, q4_0, f16, bf16 or f32");
@@ -25,7 +25,8 @@ inline void check_can_narrow(Format format, int cols) {
           ", which needs a multiple of ", info(format).block);
 }
 
-/// Throws unless `narrow` can hold these weights. It would turn a NaN into an ordinary weight, and clamp a huge one.
+/// Throws unless `quantize_floats` can hold these weights. It would turn a NaN into an ordinary weight, and clamp a
+/// huge one.
 inline void check_in_range(Format format, std::span<const float> weights, std::string_view name, ErrorCode code) {
   // A block's scale is an F16, and multiplies levels of up to 127 or 8.
   const float limit = format == Format::f16    ? largest_f16
@@ -61,8 +62,8 @@ inline void quantize_block(Format format, const float* weights, std::byte* out) 
   }
 }
 
-/// Rounds `count` floats to a format that has passed `check_can_narrow`.
-inline void narrow(Format format, const float* weights, int count, std::byte* out) {
+/// Rounds `count` floats to a format that has passed `check_can_quantize`.
+inline void quantize_floats(Format format, const float* weights, int count, std::byte* out) {
   if (format == Format::f32) {
     std::memcpy(out, weights, sizeof(float) * count);
   } else if (info(format).is_float()) {

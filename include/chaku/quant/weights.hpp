@@ -44,7 +44,7 @@ class Weights {
   std::uint64_t digest() const { return digest_; }
   bool is_shared_with(const Weights& other) const { return panels_ == other.panels_; }
 
-  /// Widens `count` rows, from `first` on, to [count, cols], with the update made.
+  /// Dequantises `count` rows, from `first` on, to [count, cols], with the update made.
   CHAKU_INLINE void read_rows(int first, int count, float* out) const;
 
  private:

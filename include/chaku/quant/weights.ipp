@@ -63,7 +63,7 @@ inline void update_rows(const WeightUpdate& update, int first, int count, std::p
                                             std::shared_ptr<std::byte> memory)
     : format_(format), rows_(tensor.rows), cols_(tensor.cols), panels_(std::move(memory)) {
   const bool converts = format != tensor.format;
-  if (converts) check_can_narrow(format, cols_);
+  if (converts) check_can_quantize(format, cols_);
   if (panels_ == nullptr) panels_ = shared_buffer(packed_bytes(format, rows_, cols_));
   const std::size_t row_bytes = stored_bytes(format, cols_);
   std::vector<std::uint64_t> digests(strips() * strip_panels);
@@ -76,9 +76,9 @@ inline void update_rows(const WeightUpdate& update, int first, int count, std::p
       const int rows = std::clamp(rows_ - index * panel_rows, 0, panel_rows);
       if (rows > 0) tensor.read(index * panel_rows, rows, stored.data());
       for (int row = 0; converts && row < rows; ++row) {
-        widen(tensor.format, stored.data() + row * tensor.row_bytes(), cols_, floats.data());
+        dequantize(tensor.format, stored.data() + row * tensor.row_bytes(), cols_, floats.data());
         check_in_range(format, floats, tensor.name, blame);
-        narrow(format, floats.data(), cols_, rounded.data() + row * row_bytes);
+        quantize_floats(format, floats.data(), cols_, rounded.data() + row * row_bytes);
       }
       pack_panel(format, (converts ? rounded : stored).data(), rows, cols_,
                  panels_.get() + index * panel_bytes(format, cols_));
@@ -113,14 +113,15 @@ CHAKU_INLINE Weights Weights::from_floats(const float* values, int rows, int col
 
 CHAKU_INLINE void Weights::read_rows(int first, int count, float* out) const {
   if (panels_ == nullptr) return std::fill(out, out + std::ptrdiff_t{count} * cols_, 0.0F);
-  std::array<float, widen_cols * panel_rows> floats;  // [column][row]
+  std::array<float, dequantize_cols * panel_rows> floats;  // [column][row]
   for (int top = first; top < first + count; top = round_up(top + 1, panel_rows)) {
     const int bottom = std::min(first + count, round_up(top + 1, panel_rows));
-    for (int left = 0; left < cols_; left += widen_cols) {
-      widen_panel(format_, panel(top / panel_rows), left, cols_, floats.data());
+    for (int left = 0; left < cols_; left += dequantize_cols) {
+      dequantize_panel(format_, panel(top / panel_rows), left, cols_, floats.data());
       for (int row = top; row < bottom; ++row) {
         float* const to = out + std::ptrdiff_t{row - first} * cols_ + left;
-        for (int k = 0; k < std::min(widen_cols, cols_ - left); ++k) to[k] = floats[k * panel_rows + row % panel_rows];
+        for (int k = 0; k < std::min(dequantize_cols, cols_ - left); ++k)
+          to[k] = floats[k * panel_rows + row % panel_rows];
       }
     }
   }
@@ -131,7 +132,7 @@ CHAKU_INLINE void Weights::read_rows(int first, int count, float* out) const {
   std::vector<std::byte> stored(tensor.bytes());
   tensor.read(0, 1, stored.data());
   Held held{tensor.format, std::vector<float>(tensor.cols), {}};
-  widen(tensor.format, stored.data(), tensor.cols, held.values.data());
+  dequantize(tensor.format, stored.data(), tensor.cols, held.values.data());
   if (tensor.format != Format::f32) held.stored = std::move(stored);
   held_ = make_handle<const Held>(std::move(held));
 }

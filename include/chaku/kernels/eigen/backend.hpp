@@ -15,7 +15,7 @@
 #include "chaku/kernels/kernels.hpp"
 #include "chaku/quant/packing.hpp"
 
-// The portable back end and the reference: weights and cache pages are widened to F32, and Eigen does the rest.
+// The portable back end and the reference: weights and cache pages are converted to F32, and Eigen does the rest.
 namespace chaku::detail::eigen {
 
 using Array = Eigen::Map<Eigen::ArrayXf>;
@@ -42,18 +42,18 @@ inline void multiply(const Multiplication& job) {
   const int panels = job.tokens > tuning.few_tokens ? job.panels : 1;  // in one product
   const int rows = panels * panel_rows;
   const int stride = (panels | 1) * panel_rows;  // an odd number of cache lines, so that a column's fill all the sets
-  std::array<float, widen_cols * panel_rows> narrow;
-  const Buffer wide = panels > 1 ? Buffer(sizeof(float) * widen_cols * stride) : Buffer();
-  float* const widened = panels > 1 ? reinterpret_cast<float*>(wide.data()) : narrow.data();
+  std::array<float, dequantize_cols * panel_rows> one_panel;
+  const Buffer many_panels = panels > 1 ? Buffer(sizeof(float) * dequantize_cols * stride) : Buffer();
+  float* const floats = panels > 1 ? reinterpret_cast<float*>(many_panels.data()) : one_panel.data();
   for (int first = 0; first < job.panels; first += panels) {
-    for (int col = 0; col < job.cols; col += widen_cols) {
-      const int depth = std::min(widen_cols, job.cols - col);
+    for (int col = 0; col < job.cols; col += dequantize_cols) {
+      const int depth = std::min(dequantize_cols, job.cols - col);
       for (int i = 0; i < panels; ++i) {
         const std::byte* const panel = job.weights + (first + i) * panel_bytes(job.format, job.cols);
-        widen_panel(job.format, panel, col, job.cols, widened + i * panel_rows, stride);
+        dequantize_panel(job.format, panel, col, job.cols, floats + i * panel_rows, stride);
       }
       add_product({job.sums + first * panel_rows, job.tokens, rows, round_up(job.panels * panel_rows, strip_rows)},
-                  {x + col, job.tokens, depth, job.cols}, {widened, depth, rows, stride});
+                  {x + col, job.tokens, depth, job.cols}, {floats, depth, rows, stride});
     }
   }
 }
@@ -63,7 +63,7 @@ inline void dot_rows(const float* matrix, int rows, int cols, const float* x, fl
     out[row] = (ConstArray(matrix + row * cols, cols) * ConstArray(x, cols)).sum();
 }
 
-/// Queries stay floats here, as the cache is widened.
+/// Queries stay floats here, as the cache is dequantised.
 inline void round_query(CacheType /*type*/, float* /*query*/, int /*head_dim*/) {}
 
 inline void soft_cap(float* x, float cap, int count) {
@@ -78,8 +78,8 @@ inline void attend(const SegmentAttention& job) {
   Matrix keys(head_dim, segment_positions);
   Matrix values(segment_positions, head_dim);
   for (int position = 0; position < length; position += page_positions) {
-    layout_of(job.type).widen_page(job.pages[position / page_positions], head_dim, &keys(0, position),
-                                   segment_positions, &values(position, 0));
+    layout_of(job.type).dequantize_page(job.pages[position / page_positions], head_dim, &keys(0, position),
+                                        segment_positions, &values(position, 0));
   }
 
   std::vector<float> scores(static_cast<std::size_t>(job.rows) * length);

@@ -4,7 +4,7 @@
 //   registers            how many vectors the CPU holds
 //   in_order             its argument; such values are computed in the order written, as any other spills registers
 //   fma, nearest         a * b + c; the nearest integers
-//   load_f16, load_i8    one value to a lane, widened; store_f16 and store_i8 narrow
+//   load_f16, load_i8    one value to a lane, as 32 bits; store_f16 and store_i8 convert back
 //   look_up              each byte's entry in a table of 16
 //   dot_bytes, total     add four products of bytes to each lane; such a sum as integers
 //   signed_codes         whether dot_bytes takes the weights as signed
