@@ -52,5 +52,5 @@ endmacro()
 
 if(CHAKU_CI)
   add_checks(check .ci/check sanitizers tidy aarch64 threads nehalem avx_vnni intel_syntax libraries style examples bench)
-  add_checks(package tests/package/run headers released compiled plain archive installed fetched docs macros wrong_shapes download)
+  add_checks(package tests/package/run headers released compiled plain archive installed fetched unused docs macros wrong_shapes download)
 endif()
