@@ -1,4 +1,4 @@
-#include <chaku/text.hpp>
+#include <chaku/chat.hpp>
 #include <iostream>
 
 int main() {

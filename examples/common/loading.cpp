@@ -2,6 +2,7 @@
 
 #include "chaku/chat/language_model.hpp"
 #include "chaku/io/load.hpp"
+#include "chaku/io/lora.hpp"
 #include "chaku/model/llama2.hpp"
 #include "common/strings.hpp"
 
