@@ -10,6 +10,7 @@
 #include "chaku/chat/embed_encoder.hpp"
 #include "chaku/chat/language_model.hpp"
 #include "chaku/formats/diagnose.hpp"
+#include "chaku/tokenizer/vocabulary.hpp"
 
 namespace chaku {
 
