@@ -5,7 +5,6 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <filesystem>
@@ -84,8 +83,7 @@ class CommandLine {
     std::string list;
     for (const std::string& item : names) list += (list.empty() ? "" : ", ") + item;
     return option(name, "NAME", help + ": " + list, [=](const std::string& text) {
-      std::string lower = text;
-      for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      const std::string lower = lower_case(text);
       require(std::ranges::count(names, lower) > 0, name, ": '", text, "' is not one of ", list);
       take(lower);
     });

@@ -3,8 +3,14 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <cctype>
 
 namespace programs {
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;

@@ -25,6 +25,9 @@ void require(bool condition, const Pieces&... pieces) {
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
+/// `text` with its ASCII letters in lower case.
+std::string lower_case(std::string text);
+
 /// `text` without the white space at its ends, Unicode's included.
 std::string_view trim(std::string_view text);
 

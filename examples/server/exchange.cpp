@@ -7,7 +7,6 @@
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/chunk_encode.hpp>
 #include <boost/beast/http/parser.hpp>
-#include <cctype>
 #include <charconv>
 #include <chrono>
 #include <cstdint>
@@ -24,11 +23,6 @@ namespace programs {
 namespace {
 
 namespace http = boost::beast::http;
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
 
 std::string path_of(std::string_view target) {
   target = target.substr(0, target.find_first_of("?#"));

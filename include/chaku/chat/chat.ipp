@@ -128,8 +128,7 @@ CHAKU_INLINE Usage Chat::prefill(const Cancel& cancel) {
   std::vector<Token> prompt = encode(messages);
   if (awaits_user) {  // what is settled is what two different messages would share
     messages.back().content = "1";
-    const std::vector<Token> other = encode(messages);
-    prompt.erase(std::mismatch(prompt.begin(), prompt.end(), other.begin(), other.end()).first, prompt.end());
+    prompt.resize(detail::common_prefix(prompt, encode(messages)));
   }
   return undoing_on_failure([&] {
     std::vector<bool> is_sampled;
