@@ -1,5 +1,7 @@
 // All of chaku.hpp that is built once for chaku::compiled, but for the kernels.
 #include "chaku/cache/append.ipp"
+#include "chaku/cache/delta_rule.ipp"
+#include "chaku/cache/delta_state.ipp"
 #include "chaku/cache/kv_pages.ipp"
 #include "chaku/cache/paged_attention.ipp"
 #include "chaku/cache/recurrent_state.ipp"

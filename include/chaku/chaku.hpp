@@ -11,6 +11,7 @@
 #include "chaku/io/lora.hpp"
 #include "chaku/io/random.hpp"
 #include "chaku/io/save_model.hpp"
+#include "chaku/layers/gated_delta_net.hpp"
 #include "chaku/layers/short_conv.hpp"
 #include "chaku/model/decoder.hpp"
 #include "chaku/model/expert_layer.hpp"

@@ -11,6 +11,7 @@
 
 namespace chaku {
 
+class DeltaState;
 class RecurrentState;
 
 /// Where a state is saved. Each call writes one record of a session file.
@@ -29,8 +30,8 @@ class StateReader {
   [[noreturn]] virtual void reject(std::string_view reason) const = 0;
 };
 
-/// What one layer remembers of one sequence: a KV cache, a `RecurrentState`, or a class of your own that the layer's
-/// `make_state` returns. A session knows its layers' states by this interface alone.
+/// What one layer remembers of one sequence: a KV cache, a `RecurrentState`, a `DeltaState`, or a class of your own
+/// that the layer's `make_state` returns. A session knows its layers' states by this interface alone.
 ///
 /// For each pass the session calls `reserve`, the layer adds its rows' positions, and the session then calls `commit`,
 /// or `truncate` to undo them.
@@ -84,6 +85,7 @@ class LayerState {
   /// The KV cache or the recurrent state that it is or holds, for `Batch` to hand to the layer; else null.
   virtual KvCache<>* kv_cache() { return nullptr; }
   virtual RecurrentState* recurrent_state() { return nullptr; }
+  virtual DeltaState* delta_state() { return nullptr; }
 };
 
 }  // namespace chaku

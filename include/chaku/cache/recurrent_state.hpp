@@ -35,6 +35,9 @@ class RecurrentState final : public LayerState {
   /// The floats after `size()` positions; empty if that is 0.
   CHAKU_INLINE std::span<const float> values() const;
 
+  /// Makes this state, which is empty and as large, a fork of `other`.
+  CHAKU_INLINE void share(const RecurrentState& other);
+
   CHAKU_INLINE std::unique_ptr<LayerState> fork() const override;
   int size() const override { return versions_.empty() ? 0 : versions_.back().length; }
   CHAKU_INLINE void reserve(int count, int guesses) override;

@@ -26,16 +26,22 @@ CHAKU_INLINE std::span<const float> RecurrentState::values() const {
 }
 
 /// It takes only the committed floats: the others may still be written.
+CHAKU_INLINE void RecurrentState::share(const RecurrentState& other) {
+  detail::require(versions_.empty() && floats_ == other.floats_,
+                  "only an empty state of the same size can share another");
+  if (other.committed() > 0) versions_.push_back(other.versions_.front());
+  budget_ = other.budget_;
+}
+
 CHAKU_INLINE std::unique_ptr<LayerState> RecurrentState::fork() const {
   auto copy = std::make_unique<RecurrentState>(static_cast<int>(floats_));
-  if (committed() > 0) copy->versions_.push_back({committed(), versions_.front().block});
-  copy->budget_ = budget_;
+  copy->share(*this);
   return copy;
 }
 
 CHAKU_INLINE void RecurrentState::reserve(int count, int guesses) {
   first_guess_ = size() + count - guesses;
-  const std::size_t blocks = guesses + (versions_.empty() ? 2 : 1);
+  const std::size_t blocks = guesses + (count > guesses ? 1 : 0) + (versions_.empty() ? 1 : 0);
   versions_.reserve(guesses + 2);
   spares_.reserve(guesses + 2);
   while (spares_.size() < blocks) spares_.push_back(new_block());

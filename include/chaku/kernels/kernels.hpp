@@ -35,6 +35,22 @@ struct Multiplication {
   int streams;  ///< `Tuning::streams`
 };
 
+/// `out = scale * start + left * right`, in F32, for matrices that fit in the cache. All but `left` are row-major with
+/// no gaps. `out` may be `start`, and overlaps nothing else.
+struct SmallProduct {
+  int rows;
+  int depth;
+  int cols;
+  const float* left;  ///< [rows, depth]
+  int row_stride = 0;
+  int depth_stride = 1;
+  const float* right;            ///< [depth, cols]
+  bool is_cold = false;          ///< `right` comes from memory
+  const float* start = nullptr;  ///< null for zeros
+  float scale = 1;
+  float* out;
+};
+
 inline constexpr int max_head_dim = 1024;
 /// The positions in a cache page, whose contents cache_layout.hpp describes.
 inline constexpr int page_positions = 16;
@@ -92,6 +108,10 @@ struct Kernels {
   /// `out = matrix * x`, in F32, for a row-major matrix of a few rows: too few to fill panels.
   void (*dot_rows)(const float* matrix, int rows, int cols, const float* x, float* out);
 
+  void (*multiply_small)(const SmallProduct& job);
+  /// One position of a depthwise convolution: `out = silu(sum of inputs * weights)`. Both are [taps, width].
+  void (*convolve)(const float* inputs, const float* weights, int taps, int width, float* out);
+
   /// Readies a query for a quantised cache, in place, once `spread_head` has run on it.
   void (*round_query)(CacheType type, float* query, int head_dim);
   void (*attend)(const SegmentAttention& job);
@@ -101,8 +121,10 @@ struct Kernels {
   void (*rms_norm)(const float* x, const float* gain, float eps, int width, float* out);
   /// RoPE: `x = x * cos + partner(x) * sin` on one head. `cos_sin` is [2][dims], with the signs in the sines.
   void (*rotate)(float* x, int dims, const float* cos_sin, bool neighbours);
-  /// `out = activation(gate) * up`
+  /// `out = activation(gate) * up`. `out` may be `gate` if that is SiLU.
   void (*glu)(Activation activation, const float* gate, const float* up, int count, float* out);
+  /// `x *= sigmoid(gate)`
+  void (*sigmoid_gate)(const float* gate, int count, float* x);
   /// `x = cap * tanh(x / cap)`
   void (*soft_cap)(float* x, float cap, int count);
   void (*add)(const float* x, int count, float* out);

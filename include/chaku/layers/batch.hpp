@@ -9,6 +9,7 @@
 
 #include "chaku/cache/kv_cache.hpp"
 #include "chaku/cache/recurrent_state.hpp"
+#include "chaku/ops/sizes.hpp"
 
 namespace chaku {
 
@@ -108,4 +109,26 @@ class Batch {
   detail::RopeTables rope_tables_;
 };
 
+namespace detail {
+
+/// Runs a mixer alone on `x`, whose tokens follow those that `state` has taken in. If it throws, the state is
+/// unchanged.
+template <int Width, class Mixer>
+Activations<Width> run_with_state(const Runtime& runtime, const Mixer& mixer, Activations<Width> x, LayerState& state) {
+  const Sequence sequence{.rows = static_cast<int>(x.rows()), .position = state.size(), .state = &state};
+  Pass pass(runtime);
+  Batch batch({&sequence, 1});
+  try {
+    state.reserve(sequence.rows, 0);
+    const Scratch y = mixer(pass, rows_of<Width>(x), batch);
+    Activations<Width> result = y.matrix();
+    state.commit(state.size());
+    return result;
+  } catch (...) {
+    state.truncate(sequence.position);
+    throw;
+  }
+}
+
+}  // namespace detail
 }  // namespace chaku

@@ -24,8 +24,7 @@ class ShortConv {
   /// `in_proj` is from hidden to 3 * hidden. `kernel` is [hidden, taps], and its last column weighs the newest input.
   /// `bias` is [hidden], or empty.
   ShortConv(Linear<> in_proj, const Matrix& kernel, const Vector& bias, Linear<> out_proj)
-      : ShortConv(std::move(in_proj), parameter_of(kernel.data(), kernel.size()),
-                  parameter_of(bias.data(), bias.size()), std::move(out_proj)) {
+      : ShortConv(std::move(in_proj), parameter_of(kernel), parameter_of(bias), std::move(out_proj)) {
     detail::check_size("the height of ShortConv's kernel", kernel.rows(), hidden());
   }
 
@@ -72,20 +71,7 @@ class ShortConv {
   /// Runs alone on `x`, whose tokens follow those that `state`, a `RecurrentState(state_floats())`, has taken in.
   template <class Input>
   Matrix operator()(const Runtime& runtime, const Eigen::MatrixBase<Input>& x, RecurrentState& state) const {
-    Matrix input = detail::input_of<Dynamic>(x, hidden());
-    const Sequence sequence{.rows = static_cast<int>(input.rows()), .position = state.size(), .state = &state};
-    Pass pass(runtime);
-    Batch batch({&sequence, 1});
-    try {
-      state.reserve(sequence.rows, 0);
-      const Scratch y = (*this)(pass, detail::rows_of<Dynamic>(input), batch);
-      Matrix result = y.matrix();
-      state.commit(state.size());
-      return result;
-    } catch (...) {
-      state.truncate(sequence.position);
-      throw;
-    }
+    return detail::run_with_state<Dynamic>(runtime, *this, detail::input_of<Dynamic>(x, hidden()), state);
   }
 
   LazyProduct operator()(Pass& pass, const Rows& x, Batch& batch) const { return (*this)(pass, LazyRows(x), batch); }
@@ -117,10 +103,6 @@ class ShortConv {
   }
 
  private:
-  static Parameter parameter_of(const float* values, std::size_t count) {
-    return count == 0 ? Parameter{} : Parameter{.vector = detail::WeightVector(std::span(values, count))};
-  }
-
   static void multiply(float* x, const float* factors, int count) {
     for (int i = 0; i < count; ++i) x[i] *= factors[i];
   }

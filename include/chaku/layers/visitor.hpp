@@ -4,12 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
 #include "chaku/base/fingerprint.hpp"
+#include "chaku/base/matrix.hpp"
 #include "chaku/base/type_id.hpp"
 #include "chaku/quant/weights.hpp"
 
@@ -30,6 +32,14 @@ struct Parameter {
 
 template <>
 inline constexpr TypeId type_id<Parameter> = make_type_id("Parameter");
+
+/// A copy of a vector, or of a matrix row by row, for a block that takes a tensor as a `Parameter`.
+template <class Values>
+Parameter parameter_of(const Eigen::MatrixBase<Values>& values) {
+  const Matrix copy = values;
+  return copy.size() == 0 ? Parameter{}
+                          : Parameter{.vector = detail::WeightVector(std::span(copy.data(), copy.size()))};
+}
 
 class Member;
 

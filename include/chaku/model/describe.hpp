@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "chaku/cache/recurrent_state.hpp"
+#include "chaku/cache/delta_state.hpp"
 #include "chaku/model/model_parts.hpp"
 
 // A model's `Config`, read from the names and values that its layers list in `visit`.
@@ -62,9 +62,11 @@ struct LayerConfig {
   config.recurrent_floats.clear();
   for (std::size_t index = 0; index < layers.size(); ++index) {
     const std::unique_ptr<LayerState> state = layers[index].make_state(CacheType::f32);
-    if (state == nullptr || state->recurrent_state() == nullptr) continue;
+    const RecurrentState* const plain = state ? state->recurrent_state() : nullptr;
+    const DeltaState* const delta = state ? state->delta_state() : nullptr;
+    if (plain == nullptr && delta == nullptr) continue;
     config.recurrent_floats.resize(layers.size());
-    config.recurrent_floats[index] = state->recurrent_state()->floats();
+    config.recurrent_floats[index] = plain != nullptr ? plain->floats() : delta->floats();
   }
 }
 

@@ -63,6 +63,21 @@ inline void dot_rows(const float* matrix, int rows, int cols, const float* x, fl
     out[row] = (ConstArray(matrix + row * cols, cols) * ConstArray(x, cols)).sum();
 }
 
+/// Row by row, so that a row's bits do not depend on the others.
+inline void multiply_small(const SmallProduct& job) {
+  for (std::ptrdiff_t row = 0; row < job.rows; ++row) {
+    Array sums(job.out + row * job.cols, job.cols);
+    if (job.start != nullptr) {
+      sums = ConstArray(job.start + row * job.cols, job.cols) * job.scale;
+    } else {
+      sums.setZero();
+    }
+    for (std::ptrdiff_t j = 0; j < job.depth; ++j) {
+      sums += job.left[row * job.row_stride + j * job.depth_stride] * ConstArray(job.right + j * job.cols, job.cols);
+    }
+  }
+}
+
 /// Queries stay floats here, as the cache is dequantised.
 inline void round_query(CacheType /*type*/, float* /*query*/, int /*head_dim*/) {}
 
@@ -143,6 +158,18 @@ inline void glu(Activation activation, const float* gate, const float* up, int c
   y = x / (1 + (-y).min(60).exp()) * ConstArray(up, count);  // bounded, for -ffast-math
 }
 
+inline void sigmoid_gate(const float* gate, int count, float* x) {
+  Array(x, count) /= 1 + (-ConstArray(gate, count)).min(60).exp();
+}
+
+inline void convolve(const float* inputs, const float* weights, int taps, int width, float* out) {
+  Array sums(out, width);
+  sums.setZero();
+  for (int at = 0; at < taps * width; at += width)
+    sums += ConstArray(inputs + at, width) * ConstArray(weights + at, width);
+  sigmoid_gate(out, width, out);
+}
+
 inline void add(const float* x, int count, float* out) { Array(out, count) += ConstArray(x, count); }
 
 inline void scale(const float* x, float factor, int count, float* out) {
@@ -185,8 +212,9 @@ inline bool to_codes(const float* x, int count, int bits, std::uint8_t* codes, s
 }
 
 inline void offer(std::vector<Kernels>& backends) {
-  backends.push_back({"eigen", tuning, input_bytes, prepare, multiply, dot_rows, round_query, attend, merge, rms_norm,
-                      rotate, glu, soft_cap, add, scale, to_f16, plain_hadamard, to_codes});
+  backends.push_back({"eigen",      tuning,      input_bytes, prepare, multiply, dot_rows,       multiply_small,
+                      convolve,     round_query, attend,      merge,   rms_norm, rotate,         glu,
+                      sigmoid_gate, soft_cap,    add,         scale,   to_f16,   plain_hadamard, to_codes});
 }
 
 }  // namespace chaku::detail::eigen

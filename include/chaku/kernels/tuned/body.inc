@@ -17,6 +17,7 @@
 // clang-format off
 #include "chaku/kernels/tuned/vector.inc"
 #include "chaku/kernels/tuned/rows.inc"
+#include "chaku/kernels/tuned/recurrent.inc"
 #include "chaku/kernels/tuned/heads.inc"
 #include "chaku/kernels/tuned/unpack.inc"
 #include "chaku/kernels/tuned/float_dots.inc"

@@ -48,11 +48,19 @@ inline void rotate(float* x, int dims, const float* cos_sin, bool neighbours) {
   }
 }
 
+[[gnu::always_inline]] inline F one_plus_exp(F x) { return 1.0F + exp(at_most(x, splat(60.0F))); }
+
 inline void glu(Activation activation, const float* gate, const float* up, int count, float* out) {
   for (int i = 0; i < count; i += lanes) {
     const F x = load(gate + i, count - i);
     const F y = activation == Activation::silu ? x : x * fma(x * x, splat(gelu_b), splat(gelu_a));
-    store(out + i, x / (1.0F + exp(at_most(-y, splat(60.0F)))) * load(up + i, count - i), count - i);
+    store(out + i, x / one_plus_exp(-y) * load(up + i, count - i), count - i);
+  }
+}
+
+inline void sigmoid_gate(const float* gate, int count, float* x) {
+  for (int i = 0; i < count; i += lanes) {
+    store(x + i, load(x + i, count - i) / one_plus_exp(-load(gate + i, count - i)), count - i);
   }
 }
 
