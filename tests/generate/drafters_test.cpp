@@ -21,6 +21,13 @@ GuessNext oracle(const std::vector<Token>& whole, const std::function<bool(std::
   };
 }
 
+/// A draft model's session, once it has computed `text`.
+Session& having_read(detail::SequenceDrafter& drafter, std::span<const Token> text) {
+  EXPECT_NE(drafter.prepare(text, 1000, {}), nullptr);
+  drafter.session()->logits();
+  return *drafter.session();
+}
+
 class Drafters : public testing::Test {
  protected:
   Generation run(const GenerateOptions& options, int seed = 1) const {
@@ -91,10 +98,10 @@ TEST_F(Drafters, AModelReadsAPromptOnceForAllForksAndLaterTurns) {
   {
     const auto first = drafter.start({target, {}, {1, 0}});
     const auto second = drafter.start({target, {}, {1, 0}});
-    for (const auto& one : {first, second}) one->prepare(std::span(text).first(150), 1000, {})->logits();
+    for (const auto& one : {first, second}) having_read(*one, std::span(text).first(150));
     EXPECT_EQ(draft_rows, 150);
   }
-  drafter.start({target, {}, {1, 0}})->prepare(text, 1000, {})->logits();
+  having_read(*drafter.start({target, {}, {1, 0}}), text);
   EXPECT_EQ(draft_rows, 200);
   EXPECT_EQ(drafter.start({target, {}, {1, 0}})->prepare(some_tokens(200, 9), 4, {}), nullptr) << "for so few tokens";
   EXPECT_EQ(draft_rows, 200);
@@ -105,7 +112,7 @@ TEST_F(Drafters, AModelReusesOnlyAClientsOwnCacheAndOnlyInStepsOf64Tokens) {
   const Session target(model);
   const auto rows_for = [&](const char* client, int length) {
     draft_rows = 0;
-    drafter.for_client(client).start({target, {}, {1, 0}})->prepare(some_tokens(length), 1000, {})->logits();
+    having_read(*drafter.for_client(client).start({target, {}, {1, 0}}), some_tokens(length));
     return draft_rows;
   };
   EXPECT_EQ(rows_for("a", 150), 150);
@@ -116,11 +123,11 @@ TEST_F(Drafters, AModelReusesOnlyAClientsOwnCacheAndOnlyInStepsOf64Tokens) {
 TEST_F(Drafters, AModelGivesUpItsCacheInAPause) {
   const Session target(model);
   const auto drafter = Drafter(similar).start({target, {}, {1, 0}});
-  Session& own = *drafter->prepare(some_tokens(100), 1000, {});
+  Session& own = having_read(*drafter, some_tokens(100));
   EXPECT_EQ(drafter->bytes(100), cache_bytes(similar, own.computed()));
   drafter->pause();
   EXPECT_EQ(own.cache_bytes() + drafter->bytes(100), 0);
-  EXPECT_TRUE(is_like_fresh(*drafter->prepare(some_tokens(100), 1000, {})));
+  EXPECT_TRUE(is_like_fresh(having_read(*drafter, some_tokens(100))));
   EXPECT_GT(drafter->bytes(100), 0);
 }
 
@@ -128,7 +135,7 @@ TEST_F(Drafters, AModelGoesOnGuessingPastATokenThatItLacks) {
   const Session target(model);
   const auto drafter = Drafter(similar, 90).start({target, {}, {1.5F, 0}});
   const std::vector<Token> text{1, 95, 2};
-  EXPECT_THAT(drafter->prepare(text, 100, {})->tokens(), testing::ElementsAre(1, 2));
+  EXPECT_THAT(having_read(*drafter, text).tokens(), testing::ElementsAre(1, 2));
   EXPECT_TRUE(drafter->guess(text).has_value());
 }
 
@@ -193,7 +200,7 @@ struct Economy {
     };
     Session session = session_of(model, std::span(whole).first(1));
     detail::Speculation speculation(Drafter(slow).start({session, {}, {1, 0}}), 15);
-    std::vector<Session*> scratch;
+    std::vector<detail::SequenceDrafter*> scratch;
     now = 0;
     while (session.size() < tokens) {
       speculation.end();

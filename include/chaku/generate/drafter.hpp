@@ -35,10 +35,14 @@ class SequenceDrafter {
 
   /// Whether a guess takes so little time that it can be made at every step.
   virtual bool is_free() const { return false; }
-  /// Comes before `guess`. It may return a session that has to be computed, which a batch's drafters then do together.
-  virtual Session* prepare(std::span<const Token> /*text*/, int /*tokens_left*/, const Cancel& /*cancel*/) {
+  /// Comes before `guess`. If it has a model or a layer to run, it returns the address of that, and else null.
+  virtual const void* prepare(std::span<const Token> /*text*/, int /*tokens_left*/, const Cancel& /*cancel*/) {
     return nullptr;
   }
+  /// Runs it once for all the `peers` that returned the same. One that this leaves unfinished runs alone in `guess`.
+  virtual void run(std::span<SequenceDrafter* const> /*peers*/) {}
+  /// A draft model's.
+  virtual Session* session() { return nullptr; }
   virtual std::optional<Guess> guess(std::span<const Token> text) = 0;
   /// Notes that `next` followed `text`.
   virtual void learn(std::span<const Token> /*text*/, Token /*next*/) {}
@@ -66,6 +70,9 @@ class Drafter {
 
   /// Your own. It is called on the generating thread, and may read, fork or save the session.
   CHAKU_INLINE explicit Drafter(GuessNext guess_next);
+
+  /// The model's own MTP layer, which `LoadOptions::mtp` reads. With a model that has none, generation throws.
+  CHAKU_INLINE static Drafter mtp();
 
   /// The same drafter, for a server whose clients must learn nothing of each other's texts from its timing. It reuses
   /// a draft model's cache only if the same client left it, and only up to a multiple of 64 tokens.

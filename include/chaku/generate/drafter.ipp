@@ -8,6 +8,7 @@
 
 #include "chaku/base/handle.hpp"
 #include "chaku/generate/drafter.hpp"
+#include "chaku/generate/mtp_drafter.hpp"
 #include "chaku/generate/prompt_lookup.hpp"
 #include "chaku/session/memory.hpp"
 #include "chaku/session/prefix_cache.hpp"
@@ -73,7 +74,7 @@ class ModelDrafter : public SequenceDrafter {
     }
   }
 
-  Session* prepare(std::span<const Token> text, int tokens_left, const Cancel& cancel) override {
+  const void* prepare(std::span<const Token> text, int tokens_left, const Cancel& cancel) override {
     is_paused_ = false;
     text_.clear();
     std::copy_if(text.begin(), text.end(), std::back_inserter(text_), [&](Token token) { return token < known_ids_; });
@@ -85,8 +86,16 @@ class ModelDrafter : public SequenceDrafter {
     session_.assign(text_);
     if (std::exchange(is_first_guess_, false)) session_.checkpoint_if_recurrent();  // where a wrong guess goes back to
     if (pending() > short_lag) catch_up(tokens_left, cancel);
-    return is_ready_ ? &session_ : nullptr;
+    return is_ready_ ? &impl_of(draft_->model) : nullptr;
   }
+
+  void run(std::span<SequenceDrafter* const> peers) override {
+    batch_.clear();
+    for (SequenceDrafter* peer : peers) batch_.push_back(peer->session());
+    advance_all(batch_);
+  }
+
+  Session* session() override { return &session_; }
 
   /// It draws with the random number that the model will use at this position.
   std::optional<Guess> guess(std::span<const Token> text) override {
@@ -150,6 +159,7 @@ class ModelDrafter : public SequenceDrafter {
   bool is_first_guess_ = true;  // of a step, so the text holds none yet
   bool is_ready_ = false;       // the session holds the text
   std::vector<float> penalised_;
+  std::vector<Session*> batch_;
 };
 
 }  // namespace detail
@@ -168,6 +178,12 @@ CHAKU_INLINE Drafter::Drafter(GuessNext guess_next) {
   start_ = [own = std::move(guess_next)](const detail::DraftTarget&) {
     return detail::make_handle<detail::UserDrafter>(own);
   };
+}
+
+CHAKU_INLINE Drafter Drafter::mtp() {
+  Drafter drafter;
+  drafter.start_ = [](const detail::DraftTarget& target) { return detail::make_handle<detail::MtpDrafter>(target); };
+  return drafter;
 }
 
 CHAKU_INLINE Drafter Drafter::for_client(std::string client) const {

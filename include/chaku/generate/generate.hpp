@@ -97,6 +97,7 @@ class Generator {
   std::vector<Generator*> peers_;
   std::vector<Session*> batch_;
   std::vector<detail::Speculation*> speculations_;
+  std::vector<detail::SequenceDrafter*> drafters_;
 };
 
 /// Computes the session's pending tokens and continues its text. Every new token is appended to the session, and the

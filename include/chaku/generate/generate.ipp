@@ -39,7 +39,7 @@ namespace detail {
   for (const auto& biased : options_.logit_bias) detail::check_token(biased.first, config.shape.vocab);
   if (options_.end_tokens.empty()) options_.end_tokens = config.end_tokens;
   if (options_.ignore_end_tokens) options_.end_tokens.clear();
-  if (options_.speculate > 0 && !options_.drafter) options_.drafter.emplace();
+  if (options_.speculate > 0 && !options_.drafter) options_.drafter = config.has_mtp ? Drafter::mtp() : Drafter();
   if (options_.drafter) {
     speculation_ = {options_.drafter->start({session, options_.sampling, penalty()}), detail::guess_limit(options_)};
   }
@@ -112,7 +112,7 @@ CHAKU_INLINE void Generator::draft(std::span<Generator* const> generators, Gener
       first.speculations_.push_back(&generator->speculation_);
     }
   }
-  detail::Speculation::draft_all(first.speculations_, rows, first.batch_);
+  detail::Speculation::draft_all(first.speculations_, rows, first.drafters_);
   for (Generator* generator : generators) generator->stop_if_failed([&] { generator->speculation_.check(); });
 }
 

@@ -19,6 +19,7 @@ struct RepetitionPenalty {
     out.assign(logits.begin(), logits.end());
     const auto count = static_cast<std::size_t>(window);
     for (const Token token : count > 0 && count < text.size() ? text.last(count) : text) {
+      if (token >= std::ssize(logits)) continue;  // a drafter may have only the first ids' logits
       out[token] = logits[token] > 0 ? logits[token] / factor : logits[token] * factor;
     }
   }

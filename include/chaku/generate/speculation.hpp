@@ -31,9 +31,9 @@ class Speculation {
   /// Starts a step for a session that has one pending token. Returns false if it cannot guess.
   CHAKU_INLINE bool begin(Session& session, int tokens_left, const Cancel& cancel);
 
-  /// Makes the drafts of those that have begun, for a pass of `rows` sequences. `sessions` is scratch memory.
-  CHAKU_INLINE static void draft_all(std::span<Speculation* const> all, int rows, std::vector<Session*>& sessions,
-                                     Clock clock = steady_seconds);
+  /// Makes the drafts of those that have begun, for a pass of `rows` sequences. `drafters` is scratch memory.
+  CHAKU_INLINE static void draft_all(std::span<Speculation* const> all, int rows,
+                                     std::vector<SequenceDrafter*>& drafters, Clock clock = steady_seconds);
 
   /// Throws what the drafter threw in this step, if anything.
   CHAKU_INLINE void check() const;

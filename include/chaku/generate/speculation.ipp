@@ -81,32 +81,32 @@ CHAKU_INLINE void Speculation::check() const {
 }
 
 /// A round gives each sequence that wants it one more guess, with one pass of the draft model for them all.
-CHAKU_INLINE void Speculation::draft_all(std::span<Speculation* const> all, int rows, std::vector<Session*>& sessions,
-                                         Clock clock) {
+CHAKU_INLINE void Speculation::draft_all(std::span<Speculation* const> all, int rows,
+                                         std::vector<SequenceDrafter*>& drafters, Clock clock) {
   if (all.empty()) return;
   Plan plan(all.front()->pass_, rows);
   const auto is_drafting = [](const Speculation* one) { return one->is_drafting_; };
   const auto is_peer = [](const Speculation* one) { return one->is_drafting_ && one->runs_model_; };
   while (any_of(all, is_drafting)) {
     const auto peers = static_cast<int>(std::count_if(all.begin(), all.end(), is_peer));
-    sessions.clear();
+    drafters.clear();
+    const void* shared_model = nullptr;
     for (Speculation* one : all) {
       one->is_drafting_ = one->is_drafting_ && one->wants_guess(plan, one->runs_model_ ? peers : 1);
       if (!one->is_drafting_) continue;
       const double start = clock();
       one->attempt([&] {
-        Session* const session = one->drafter_->prepare(one->text_, one->tokens_left_, *one->cancel_);
-        one->runs_model_ = session != nullptr;
-        if (session != nullptr && (sessions.empty() || session->model() == sessions.front()->model())) {
-          sessions.push_back(session);
-        }
+        const void* const model = one->drafter_->prepare(one->text_, one->tokens_left_, *one->cancel_);
+        one->runs_model_ = model != nullptr;
+        if (shared_model == nullptr) shared_model = model;
+        if (model != nullptr && model == shared_model) drafters.push_back(one->drafter_.get());
       });
       one->own_seconds_ = clock() - start;
     }
     const double start = clock();
     try {
-      advance_all(sessions);
-    } catch (...) {  // a session that is left unfinished runs alone next, and so its error stays its own
+      if (!drafters.empty()) drafters.front()->run(drafters);
+    } catch (...) {  // one that is left unfinished runs alone next, and so its error stays its own
     }
     const double shared_seconds = clock() - start;
     if (plan.is_timed) plan.seconds += shared_seconds;

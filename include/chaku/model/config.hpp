@@ -87,6 +87,7 @@ struct Config {
   /// For each layer, the size of the `RecurrentState` that it has in place of a KV cache; 0, or an empty list, for
   /// none.
   std::vector<int> recurrent_floats{};
+  bool has_mtp = false;  ///< it has an `MtpLayer`, as only a model that was loaded with `LoadOptions::mtp` may
 };
 
 namespace detail {

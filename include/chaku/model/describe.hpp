@@ -84,6 +84,7 @@ struct LayerConfig {
   config.logit_scale = model.output.scale();
   config.qkv_bias = config.o_bias = config.ffn_bias = false;
   config.experts = {};
+  config.has_mtp = model.mtp.has_value();
 
   std::vector<int> windows(shape.layers);
   std::vector<RopeConfig> ropes(shape.layers);

@@ -44,7 +44,10 @@ class Model {
   /// From that norm's result to the logits.
   Linear<> output() const { return impl_->output; }
 
-  /// Lists "embed_tokens", "layers", "norm" and "lm_head", for `for_each_member` and `parameters_of`.
+  /// The layer that guesses further tokens, if it has one: see `LoadOptions::mtp`. The fingerprint does not cover it.
+  std::optional<MtpLayer> mtp() const { return impl_->mtp; }
+
+  /// Lists "embed_tokens", "layers", "norm", "lm_head" and any "mtp", for `for_each_member` and `parameters_of`.
   void visit(Visitor& visitor) const { impl_->visit(visitor); }
 
   /// Layer `index`, counted from 0. Throws unless it is an `L`; a `DecoderLayer` comes at any shape that fits it.
@@ -66,6 +69,7 @@ class Model {
   [[nodiscard]] CHAKU_INLINE Model with_embedding(Embedding<> embedding) const;
   [[nodiscard]] CHAKU_INLINE Model with_norm(RmsNorm<> norm) const;
   [[nodiscard]] CHAKU_INLINE Model with_output(Linear<> output) const;
+  [[nodiscard]] CHAKU_INLINE Model with_mtp(std::optional<MtpLayer> mtp) const;
 
   /// A model that calls `hook` after layer `index`, for each sequence of each pass, on the thread that runs the pass.
   /// `fingerprint` is `fingerprint_of` all that the hook computes with. Without one, a saved session opens only with

@@ -53,6 +53,13 @@ CHAKU_INLINE Model Model::with_output(Linear<> output) const {
   return Model(std::move(parts));
 }
 
+CHAKU_INLINE Model Model::with_mtp(std::optional<MtpLayer> mtp) const {
+  impl_->refuse_if_sharded("with_mtp");
+  detail::ModelParts parts = *impl_;
+  parts.mtp = std::move(mtp);
+  return Model(std::move(parts));
+}
+
 CHAKU_INLINE Model Model::with_hook(int index, Hook hook, std::optional<std::uint64_t> fingerprint) const {
   check_layer(index);
   detail::require(hook != nullptr, "the hook is empty");

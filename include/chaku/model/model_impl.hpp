@@ -19,7 +19,8 @@ struct ModelImpl : ModelParts {
   /// cap on the logits.
   CHAKU_INLINE explicit ModelImpl(ModelParts parts);
 
-  /// From hidden states after the last norm, [rows, hidden], to [rows, vocabulary].
+  /// From hidden states after the last norm, [rows, hidden], to [rows, vocabulary]. Unless the model is
+  /// sharded, `logits` may be narrower by whole strips, and gets those of the first ids.
   CHAKU_INLINE void write_logits(Pass& pass, const Rows& hidden, const Rows& logits) const;
 
   /// Throws unless the sizes are ones that `fixed` allows.

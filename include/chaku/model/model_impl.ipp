@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "chaku/base/finite.hpp"
+#include "chaku/cache/mtp_state.hpp"
 #include "chaku/model/cache_fitness.hpp"
 #include "chaku/model/describe.hpp"
 #include "chaku/model/model_fingerprint.hpp"
@@ -21,6 +22,7 @@ namespace chaku::detail {
   check_size("the width of the last norm", model.norm.width(), hidden);
   check_size("the width of the output matrix", model.output.in(), hidden);
   check_size("the height of the output matrix", model.output.out(), model.embedding.vocab());
+  if (model.mtp) model.mtp->check_sizes(hidden);
   validate_context(model.config.context);
   validate_soft_cap("logit_soft_cap", model.config.logit_soft_cap);
 }
@@ -29,6 +31,7 @@ namespace chaku::detail {
 [[gnu::cold]] inline std::size_t count_weight_bytes(const ModelParts& model) {
   std::size_t bytes = model.embedding.weight_bytes() + model.norm.weight_bytes() + model.output.weight_bytes();
   for (const AnyLayer& layer : model.layers) bytes += layer.weight_bytes();
+  if (model.mtp) bytes += weight_bytes_of(*model.mtp);
   std::set<const void*> seen;
   for_each_member(model, [&](std::string_view /*path*/, const Member& member) {
     const auto* const tensor = member.get_if<Parameter>();
@@ -62,7 +65,10 @@ namespace chaku::detail {
   for (const CacheLayout& layout : cache_layouts) {
     EmptyCache& empty = empty_caches[static_cast<int>(layout.type)];
     empty.problem = why_unfit(layout, layers, bias);
-    if (empty.problem.empty()) empty.cache.emplace(layers, layout.type, short_context);
+    if (empty.problem.empty() && mtp) empty.problem = why_unfit(layout, {&mtp->layer, 1}, bias);
+    if (!empty.problem.empty()) continue;
+    empty.cache.emplace(layers, layout.type, short_context);
+    if (mtp) add_mtp_state(*empty.cache, mtp->layer.make_state(layout.type), mtp->layer.cache_shape());
   }
 }
 
@@ -76,7 +82,9 @@ CHAKU_INLINE void ModelImpl::write_logits(Pass& pass, const Rows& hidden, const 
   if (other_ranks) {
     other_ranks->write_logits(pass, hidden, logits);
   } else {
-    multiply(pass, LazyRows(hidden), std::array{&output.affine()}, {&logits, 1});
+    const Affine& whole = output.affine();
+    const Affine wanted{whole.weights.first_rows(logits.cols), whole.bias, whole.scale};
+    multiply(pass, LazyRows(hidden), std::array{&wanted}, {&logits, 1});
   }
   if (config.logit_soft_cap == 0) return;
   pass.for_each(logits.rows, logits.cols, [&](int row) {

@@ -10,6 +10,7 @@
 #include "chaku/layers/embedding.hpp"
 #include "chaku/model/any_layer.hpp"
 #include "chaku/model/hook.hpp"
+#include "chaku/model/mtp_layer.hpp"
 #include "chaku/model/other_ranks.hpp"
 
 namespace chaku {
@@ -45,6 +46,7 @@ struct ModelParts {
   /// Null unless the model is sharded. The embedding, the layers and the output are then rank 0's share.
   std::shared_ptr<OtherRanks> other_ranks{};
   std::shared_ptr<const chaku::Family> family{};  ///< that of a loaded model, for `save_model`
+  std::optional<MtpLayer> mtp{};
 
   /// A tied output is listed too, and shares the embedding's table.
   void visit(Visitor& visitor) const {
@@ -52,6 +54,7 @@ struct ModelParts {
     visitor("layers", layers);
     visitor("norm", norm);
     visitor("lm_head", output);
+    if (mtp) visitor("mtp", *mtp);
   }
 
   /// For what needs all the weights, or all of a cache.

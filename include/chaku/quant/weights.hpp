@@ -44,6 +44,13 @@ class Weights {
   std::uint64_t digest() const { return digest_; }
   bool is_shared_with(const Weights& other) const { return panels_ == other.panels_; }
 
+  /// A view of the first `count` rows, to multiply by. That is all of them, or whole strips.
+  Weights first_rows(int count) const {
+    Weights view = *this;
+    view.rows_ = count;
+    return view;
+  }
+
   /// Dequantises `count` rows, from `first` on, to [count, cols], with the update made.
   CHAKU_INLINE void read_rows(int first, int count, float* out) const;
 

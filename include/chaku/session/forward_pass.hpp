@@ -7,6 +7,7 @@
 
 #include "chaku/base/loops.hpp"
 #include "chaku/model/model.hpp"
+#include "chaku/session/mtp_pass.hpp"
 
 namespace chaku::detail {
 
@@ -46,8 +47,9 @@ class ForwardPass {
     for (int index = 0; index < layers; ++index) {
       poll(cancel);
       keep_rows(Keep::all);
-      if (x_.rows > 0) run_layer(index, index + 1 == layers);
+      if (x_.rows > 0) run_layer(index, index + 1 == layers && !impl_.mtp);
     }
+    if (impl_.mtp) return finish_with_mtp();
     keep_rows(Keep::wanted);
     return impl_.norm(pass_, x_);
   }
@@ -96,6 +98,20 @@ class ForwardPass {
         (*hook.call)(states);
       });
     }
+  }
+
+  /// An MTP layer attends over the whole text, so its cache needs every token's final hidden state.
+  Scratch finish_with_mtp() {
+    keep_rows(Keep::all);
+    impl_.norm.apply(pass_, x_);
+    MtpPass mtp(pass_, impl_, sequences_.size(), x_.rows);
+    for (int i = 0; i < sequences_.size(); ++i) {
+      const SessionCache& cache = *entries_[i]->cache;
+      mtp.add(cache, sequences_[i].tokens, cache.output(), x_.row(sequences_[i].row), sequences_[i].error);
+    }
+    mtp.fill_caches();
+    keep_rows(Keep::wanted);
+    return std::move(x_);
   }
 
   /// No later layer reads the last one's output, so a token whose logits nobody wants needs only its K and V there.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "chaku/cache/mtp_state.hpp"
 #include "chaku/cache/recurrent_state.hpp"
 #include "chaku/model/model.hpp"
 #include "chaku/model/validate.hpp"
@@ -23,6 +24,7 @@ namespace detail {
     cache.add_layer(floats != 0 ? std::make_unique<RecurrentState>(floats) : nullptr,
                     {config.shape.kv_heads, config.shape.head_dim, window_of(config, layer)});
   }
+  if (config.has_mtp) add_mtp_state(cache, nullptr, {config.shape.kv_heads, config.shape.head_dim});
   return cache;
 }
 

@@ -123,8 +123,9 @@ class StepRun {
     }
   }
 
-  /// A state that cannot go back cannot run its last token again, so it always keeps that token's hidden state.
-  static void prepare(StepRequest& request, Entry& entry) {
+  /// A state that cannot go back cannot run its last token again, so it always keeps that token's hidden state. An
+  /// MTP layer needs that too, for the next token's row.
+  void prepare(StepRequest& request, Entry& entry) const {
     try {
       reserve(entry, !request.draft.empty());
     } catch (...) {
@@ -132,7 +133,7 @@ class StepRun {
     }
     const auto count = static_cast<int>(entry.tokens.size());
     const int first_wanted = request.hidden_from >= 0 ? request.hidden_from : request.session->size() - 1;
-    const int fewest = entry.cache->rewind_margin() == 0 ? 1 : 0;
+    const int fewest = entry.cache->rewind_margin() == 0 || impl_.mtp ? 1 : 0;
     entry.wanted = std::clamp(entry.cache->size() + count - first_wanted, fewest, count);
   }
 

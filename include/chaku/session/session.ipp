@@ -114,7 +114,7 @@ CHAKU_INLINE void Session::accept_guess(std::span<const float> logits) {
 }
 
 CHAKU_INLINE KvCache<> Session::cache(int layer) const {
-  const int layers = state_.cache.layers();
+  const int layers = model().config().shape.layers;
   detail::require(layer >= 0 && layer < layers, "there is no layer ", layer, ": the model has 0 to ", layers - 1);
   detail::require(states().kv_cache(layer) != nullptr, "layer ", layer, " uses no cache of keys and values");
   KvCache<> copy = *states().kv_cache(layer);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chaku/cache/kv_state.hpp"
+#include "chaku/cache/mtp_state.hpp"
 #include "chaku/model/validate.hpp"
 #include "chaku/session/session_file.hpp"
 #include "chaku/session/session_fingerprint.hpp"
@@ -104,7 +105,7 @@ inline void check_session_size(const File& file, const SessionHeader& header, st
                                const SessionCache& empty) {
   constexpr std::uint64_t checksum = sizeof(std::uint64_t);
   std::uint64_t size = sizeof header + header.note_bytes + std::uint64_t{sizeof(Token)} * header.tokens + 3 * checksum;
-  if (header.version == stateful_session_version) {
+  if (header.version >= stateful_session_version) {
     if (file.size() < size) file.reject("is cut off: it ends at byte ", file.size());
     return;
   }
@@ -119,6 +120,41 @@ inline void check_session_size(const File& file, const SessionHeader& header, st
   check_size(file, size);
 }
 
+/// Comes before the rows of an MTP layer's state.
+struct MtpHeader {
+  std::uint64_t fingerprint = 0;  ///< of that layer
+  std::uint64_t first = 0;        ///< the position of the first row
+};
+
+[[gnu::cold]] inline void write_mtp_state(RecordWriter& records, const MtpLayer& layer, const SessionCache& cache) {
+  const MtpState& state = mtp_state(cache);
+  const int first = std::min(state.first(), cache.size());
+  const MtpHeader header{mtp_fingerprint(layer), static_cast<std::uint64_t>(first)};
+  records.write_values(&header, 1);
+  state.rows().save(records, cache.size() - first);
+}
+
+/// Returns false if it leaves the rows unread: the model has no such layer, or another, or the pool has no room. Only
+/// guesses need them.
+[[gnu::cold]] inline bool read_mtp_state(RecordReader& records, const ModelImpl& model, const SessionCache& cache) {
+  MtpHeader header;
+  records.read_values(&header, 1);
+  if (std::cmp_greater(header.first, cache.size()) || (header.first == 0 && cache.size() > 0)) {
+    records.reject("the header of its MTP layer's state is not consistent");
+  }
+  if (!model.mtp || header.fingerprint != mtp_fingerprint(*model.mtp)) return false;
+  MtpState& state = mtp_state(cache);
+  try {
+    state.rows().load(records, cache.size() - static_cast<int>(header.first));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::pool_full) throw;
+    state.rows().truncate(0);
+    return false;
+  }
+  state.start_at(static_cast<int>(header.first));
+  return true;
+}
+
 [[gnu::cold]] inline RestoredSession restore_session(const Model& model, const File& file, SessionOptions options) {
   RecordReader records(file);
   const SessionHeader header = read_session_header(file, records, model);
@@ -130,8 +166,10 @@ inline void check_session_size(const File& file, const SessionHeader& header, st
   const std::optional<int> usable = usable_positions(impl_of(model), header.fingerprint, cached, is_long);
   if (!usable) reject_other_model(file, impl_of(model));
   options.cache = stored_layout(header)->type;
-  const SessionCache& empty = impl_of(model).empty_cache(options.cache);
-  if (empty.has_only_kv_caches() == (header.version == stateful_session_version)) {
+  impl_of(model).empty_cache(options.cache);                       // throws if the type cannot serve the model
+  const SessionCache empty(impl_of(model).layers, options.cache);  // without an MTP layer's state
+  if (header.version != mtp_session_version &&
+      empty.has_only_kv_caches() == (header.version == stateful_session_version)) {
     records.reject("its header is not consistent");
   }
   const std::vector<std::uint32_t> firsts = read_first_positions(file, records, header, empty);
@@ -151,16 +189,21 @@ inline void check_session_size(const File& file, const SessionHeader& header, st
   restored.session.append(tokens);
 
   SessionCache cache = restored.session.states();
-  if (header.version == stateful_session_version) {
-    const int hidden = model.config().shape.hidden;
-    if (read_states(records, cache, cached, hidden, options.checkpoints)) check_size(file, records.offset());
+  if (header.version >= stateful_session_version) {
+    if (read_states(records, cache, cached, model.config().shape.hidden, options.checkpoints) &&
+        (header.version != mtp_session_version || read_mtp_state(records, impl_of(model), cache))) {
+      check_size(file, records.offset());
+    }
   } else {
     Snapshot own{LayerStates(cache.layers()), {}};
     for (int layer = 0; layer < cache.layers(); ++layer) {
       if (cache.state(layer) == nullptr) continue;
-      auto state = std::make_unique<KvState>(*kv_state(cache, layer));
-      state->load_rows(records, static_cast<int>(firsts[layer]), cached);
-      own.states[layer] = std::move(state);
+      own.states[layer] = cache.state(layer)->fork();
+      if (layer == empty.layers()) {
+        own.states[layer]->load(records, cached);  // an MTP layer's, which reads nothing
+      } else {
+        static_cast<KvState&>(*own.states[layer]).load_rows(records, static_cast<int>(firsts[layer]), cached);
+      }
     }
     cache.restore(cached, std::move(own), {}, 0);
   }
@@ -176,7 +219,8 @@ CHAKU_INLINE void save_session(const Session& session, const std::filesystem::pa
                   " bytes, over the limit of ", detail::max_session_note_bytes);
   const Shape& shape = session.model().config().shape;
   const detail::SessionCache& cache = session.states();
-  detail::SessionHeader header{.version = detail::oldest_version_for(cache)};
+  const std::optional<MtpLayer>& mtp = detail::impl_of(session.model()).mtp;
+  detail::SessionHeader header{.version = mtp ? detail::mtp_session_version : detail::oldest_version_for(cache)};
   header.value_size = detail::value_size_in(header.version, detail::layout_of(cache.type()));
   header.fingerprint = detail::cache_fingerprint(detail::impl_of(session.model()), cache.is_long());
   header.layers = shape.layers;
@@ -198,8 +242,9 @@ CHAKU_INLINE void save_session(const Session& session, const std::filesystem::pa
   }
   records.write_values(note.data(), note.size());
   records.write(std::as_bytes(session.tokens()));
-  if (header.version == detail::stateful_session_version) {
+  if (header.version >= detail::stateful_session_version) {
     detail::write_states(records, cache);
+    if (mtp) detail::write_mtp_state(records, *mtp, cache);
   } else {
     for (int layer = 0; layer < cache.layers(); ++layer) {
       if (cache.state(layer) != nullptr) detail::kv_state(cache, layer)->save_rows(records, cache.size());

@@ -29,6 +29,9 @@ namespace chaku::detail {
   return model_fingerprint(parts, as_merged);
 }
 
+/// Of an MTP layer, which the model's own leaves out. An `AnyLayer` brings its own `fingerprint()`.
+[[gnu::cold]] inline std::uint64_t mtp_fingerprint(const MtpLayer& mtp) { return fingerprint_of_members(mtp); }
+
 /// How many of a file's `cached` positions, from the first, are what this model computes for a sequence whose table
 /// `is_long` or not. Nothing if the file is another model's.
 [[gnu::cold]] inline std::optional<int> usable_positions(const ModelImpl& model, std::uint64_t fingerprint, int cached,

@@ -26,7 +26,9 @@ static_assert(sizeof(SessionHeader) == 48 && std::endian::native == std::endian:
 inline constexpr std::uint32_t windowed_session_version = 3;
 /// The version for a model some of whose layers make their own states. It holds checkpoints too.
 inline constexpr std::uint32_t stateful_session_version = 4;
-inline constexpr std::uint32_t latest_session_version = 4;
+/// The same, and then the state of an MTP layer.
+inline constexpr std::uint32_t mtp_session_version = 5;
+inline constexpr std::uint32_t latest_session_version = 5;
 inline constexpr std::size_t max_session_note_bytes = std::size_t{1} << 30;
 
 }  // namespace chaku::detail

@@ -52,6 +52,7 @@ inline void observe_attention(const Model& model, std::span<const Token> tokens,
   parts.layers.erase(parts.layers.begin() + index + 1, parts.layers.end());
   parts.layers.back() = ObservedLayer{parts.layers.back(), {observer}};
   std::erase_if(parts.hooks, [&](const PlacedHook& hook) { return hook.layer >= index; });
+  parts.mtp.reset();
   Session(Model(std::move(parts)), options).prefill(tokens);
   require(was_called, "layer ", index, " calls no GroupedAttention");
 }
