@@ -33,6 +33,15 @@ Model with_kv_heads(const Model& model, int kv_heads) {
   return model.with_layers(layers);
 }
 
+/// Gives a recurrent state small random floats.
+struct Noise final : chaku::StateReader {
+  void read(std::span<std::byte> record) override {
+    Eigen::Map<Eigen::ArrayXf> floats(reinterpret_cast<float*>(record.data()), std::ssize(record) / 4);
+    floats = 0.1F * Eigen::ArrayXf::Random(floats.size()).abs();
+  }
+  void reject(std::string_view reason) const override { chaku::detail::fail(chaku::ErrorCode::bad_file, reason); }
+};
+
 }  // namespace
 
 std::vector<Variant> variants_of(const Settings& settings) {
@@ -65,6 +74,11 @@ chaku::Session session_at(const Model& model, chaku::CacheType type, int positio
   chaku::detail::SessionCache cache = session.states();
   chaku::Pass pass(model.runtime());
   for (int layer = 0; layer < shape.layers; ++layer) {
+    if (cache.kv_cache(layer) == nullptr) {
+      Noise noise;
+      cache.state(layer)->load(noise, positions);
+      continue;
+    }
     fill(pass, kept[layer], positions);
     *cache.kv_cache(layer) = kept[layer];
     cache.kv_cache(layer)->rewind(positions);

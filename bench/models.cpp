@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "chaku/io/load.hpp"
-#include "chaku/model/expert_layer.hpp"
 #include "chaku/session/memory.hpp"
 #include "fixtures.hpp"
 
@@ -15,13 +14,25 @@ using chaku::Model;
 using chaku::Session;
 using chaku::detail::concat;
 
-/// Of a token that sees `positions` positions, in the layers.
+bool is_of_an_expert(const chaku::NamedParameter& tensor) { return tensor.name.starts_with("mlp.experts."); }
+
+/// The share of a layer's experts that one token goes to.
+double chosen_share(const Model& model) {
+  const chaku::ExpertsConfig& experts = model.config().experts;
+  return experts.count > 0 ? 1.0 * experts.routing.chosen / experts.count : 1;
+}
+
+/// Of a token that sees `positions` positions, in the layers' matrices and attention.
 double multiply_adds(const Model& model, double positions) {
   const chaku::Shape& s = model.config().shape;
-  const chaku::ExpertsConfig& experts = model.config().experts;
-  const double ffn = experts.count > 0 ? 3.0 * experts.routing.chosen * experts.ffn + experts.count : 3.0 * s.ffn;
-  return s.layers *
-         (s.hidden * (2.0 * (s.heads + s.kv_heads) * s.head_dim + ffn) + 2 * positions * s.heads * s.head_dim);
+  double total = 0;
+  for (const chaku::AnyLayer& layer : model.layers()) {
+    if (layer.cache_shape() != chaku::CacheShape{}) total += 2 * positions * s.heads * s.head_dim;
+    for (const chaku::NamedParameter& tensor : chaku::parameters_of(layer)) {
+      if (tensor.matrix) total += (is_of_an_expert(tensor) ? chosen_share(model) : 1) * tensor.rows() * tensor.cols();
+    }
+  }
+  return total;
 }
 
 /// The weights that a pass of `tokens` tokens reads. An embedding of its own is not among them, nor are the experts
@@ -29,12 +40,19 @@ double multiply_adds(const Model& model, double positions) {
 double weight_bytes(const Model& model, int tokens) {
   auto bytes =
       static_cast<double>(model.weight_bytes() - (model.config().tied_output ? 0 : model.embedding().weight_bytes()));
-  for (const chaku::AnyLayer& any : model.layers()) {
-    const auto* const layer = any.get_if<chaku::ExpertLayer>();
-    if (layer == nullptr) continue;
-    const double left_out = std::pow(1 - 1.0 * layer->ffn.routing().chosen / layer->ffn.router().out(), tokens);
-    bytes -= left_out * static_cast<double>(layer->ffn.weight_bytes() - layer->ffn.router().weight_bytes());
+  const double left_out = std::pow(1 - chosen_share(model), tokens);
+  for (const chaku::AnyLayer& layer : model.layers()) {
+    for (const chaku::NamedParameter& tensor : chaku::parameters_of(layer)) {
+      if (is_of_an_expert(tensor)) bytes -= left_out * static_cast<double>(tensor.bytes());
+    }
   }
+  return bytes;
+}
+
+/// What a step reads of one sequence's cache. A recurrent state holds as much again, for the step to write.
+double cache_read(const Model& model, int positions, chaku::CacheType type) {
+  auto bytes = static_cast<double>(chaku::cache_bytes(model, positions, type));
+  for (const int floats : model.config().recurrent_floats) bytes -= 1.0 * sizeof(float) * floats;
   return bytes;
 }
 
@@ -55,11 +73,12 @@ void decode(benchmark::State& state, const Model& model, chaku::CacheType type, 
   std::vector<Session*> batch(sequences);
   sessions.reserve(sequences);
   for (int i = 0; i < sequences; ++i) batch[i] = &sessions.emplace_back(session_at(model, type, positions, i));
-  const double cache = static_cast<double>(chaku::cache_bytes(model, positions, type)) * sequences;
+  const double cache = cache_read(model, positions, type) * sequences;
+  const bool can_rewind = model.config().recurrent_floats.empty();  // else the text just grows
   // Step 0 is not timed, or a short run would bear the whole cost of new pages that serve 16 steps.
   for (int step = 0; step == 0 || state.KeepRunning(); ++step) {
     for (Session& session : sessions) {
-      if (step % 16 == 0) session.rewind(positions);
+      if (can_rewind && step % 16 == 0) session.rewind(positions);
       session.append(1 + step % 16);
     }
     chaku::advance_all(batch);
@@ -73,13 +92,14 @@ void decode(benchmark::State& state, const Model& model, chaku::CacheType type, 
 /// One sequence's next `tokens` tokens in one pass, each with its logits, as when guesses are checked.
 void step(benchmark::State& state, const Model& model, chaku::CacheType type, int positions, int tokens) {
   Session session = session_at(model, type, positions);
+  session.checkpoint();
   const std::vector<chaku::Token> ids = some_ids(model, tokens);
   for (int step = 0; step == 0 || state.KeepRunning(); ++step) {
     session.evaluate(ids, [](const chaku::Outputs&) {});
     session.rewind(positions);
   }
   report(state, tokens, tokens * multiply_adds(model, positions),
-         weight_bytes(model, tokens) + static_cast<double>(chaku::cache_bytes(model, positions, type)));
+         weight_bytes(model, tokens) + cache_read(model, positions, type));
 }
 
 /// Llama's layer as a user would write it again, from the public classes.

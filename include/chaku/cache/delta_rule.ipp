@@ -86,6 +86,10 @@ class DeltaJob::Head {
     const Version* new_tail = sequence.new_tails;
     const Version* new_matrices = sequence.new_matrices;
     int first = sequence.position % delta_span;
+    end_ = sequence.row + sequence.rows;
+    prefetch(sequence.tail + head_ * tail_.floats, tail_.keys);
+    prefetch(taps(), shape_.taps * tail_.width);
+    if (matrices != nullptr) prefetch(matrices, std::min<std::ptrdiff_t>(matrix_floats, 2048));
     read_tail(sequence.tail + head_ * tail_.floats, first);
     for (int done = 0, spans = 0; done < sequence.rows; first = 0) {
       const int count = std::min(delta_span - first, sequence.rows - done);
@@ -114,6 +118,15 @@ class DeltaJob::Head {
   }
 
  private:
+  static void prefetch(const float* values, std::ptrdiff_t count) {
+    for (std::ptrdiff_t at = 0; at < count; at += cache_line / sizeof(float)) __builtin_prefetch(values + at, 0, 2);
+  }
+  /// A head's pieces of the rows lie too far apart for the CPU to foresee.
+  void prefetch_next_span(const Rows& rows, int row, int first, int count) const {
+    if (row + delta_span < end_) prefetch(rows.row(row + delta_span) + first, count);
+  }
+
+  const float* taps() const { return &constants_.taps[head_ * shape_.taps * tail_.width]; }
   float* input(int index) const { return inputs_ + index * tail_.width; }
   float* update(int member, int slot) const { return updates_ + (member * delta_span + slot) * shape_.value_dim; }
   float* decays(int member) const { return decays_ + member * (delta_span + 1); }
@@ -149,8 +162,9 @@ class DeltaJob::Head {
   void mix(int row, int index, int slot) {
     const int dim = shape_.key_dim;
     gather_head(shape_, head_, rows_.qkv.row(row), input(shape_.taps - 1 + index));
-    kernels_.convolve(input(index), &constants_.taps[head_ * shape_.taps * tail_.width], shape_.taps, tail_.width,
-                      mixed_);
+    kernels_.convolve(input(index), taps(), shape_.taps, tail_.width, mixed_);
+    prefetch_next_span(rows_.qkv, row, head_ * dim, dim);
+    prefetch_next_span(rows_.qkv, row, (shape_.key_heads + head_) * dim, dim);
     float* const key = probes_ + 2 * index * dim;
     float* const query = key + dim;
     const float eps = 1e-6F / static_cast<float>(dim);
@@ -192,6 +206,8 @@ class DeltaJob::Head {
   void step(int member, int row, int index, int slot) const {
     const int head = value_head_of(shape_, head_, member);
     const int dim = shape_.value_dim;
+    prefetch_next_span(rows_.qkv, row, 2 * shape_.key_heads * shape_.key_dim + head * dim, dim);
+    prefetch_next_span(rows_.z, row, head * dim, dim);
     const float time = rows_.a.row(row)[head] + constants_.biases[head];
     const float alpha = std::exp(constants_.rates[head] * (time > 20 ? time : std::log1p(std::exp(time))));
     const float beta = 1 / (1 + std::exp(std::min(-rows_.b.row(row)[head], 60.0F)));
@@ -242,6 +258,7 @@ class DeltaJob::Head {
   DeltaTail tail_;
   const DeltaRows& rows_;
   int head_ = 0;
+  int end_ = 0;  // of the sequence's rows
   std::size_t bytes_ = 0;
   float* inputs_;    // of the convolution: [taps - 1 + new rows, width]
   float* mixed_;     // its output for one row
@@ -264,7 +281,7 @@ CHAKU_INLINE void DeltaJob::add(DeltaState& state, int row, int count) {
   const auto advance = [&](RecurrentState& part, int steps, const float*& old) {
     const Version* const versions = versions_.end();
     part.advance(steps, [&](int first, int length, std::span<const float> before, std::span<float> after) {
-      if (first == 0) old = before.data();
+      if (first == 0 && !before.empty()) old = before.data();
       versions_.push_back({first + length, after.data()});
     });
     return versions;

@@ -17,7 +17,7 @@ namespace chaku {
 
 CHAKU_INLINE DeltaState::DeltaState(const DeltaShape& shape)
     : shape_(detail::validate(shape)),
-      matrices_(shape.value_heads * shape.key_dim * shape.value_dim),
+      matrices_(shape.value_heads * shape.key_dim * shape.value_dim, RecurrentState::Start::nothing),
       tail_(shape.key_heads * detail::DeltaTail(shape).floats) {}
 
 CHAKU_INLINE std::unique_ptr<LayerState> DeltaState::fork() const {

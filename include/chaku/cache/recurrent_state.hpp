@@ -17,7 +17,13 @@ namespace chaku {
 /// costs nothing, and forks share the committed floats. It cannot go back: the session's checkpoints do that.
 class RecurrentState final : public LayerState {
  public:
-  CHAKU_INLINE explicit RecurrentState(int floats);
+  /// What a state's first step is given as `before`.
+  enum class Start {
+    zeros,
+    nothing,  ///< an empty span, which spares a large state the writing and reading of zeros
+  };
+
+  CHAKU_INLINE explicit RecurrentState(int floats, Start start = Start::zeros);
 
   /// Takes in `count` positions. For each run of them, in order, it calls `step(first, count, before, after)`, which
   /// must write all of `after`. `first` counts from 0. The spans never overlap, and last until the next `advance`.
@@ -26,7 +32,7 @@ class RecurrentState final : public LayerState {
   void advance(int count, const Step& step) {
     for (int first = 0; first < count;) {
       const Run run = begin_run(count - first);
-      step(first, run.count, std::span<const float>(run.before, floats_), std::span<float>(run.after, floats_));
+      step(first, run.count, run.before, std::span<float>(run.after, floats_));
       first += run.count;
     }
   }
@@ -67,7 +73,7 @@ class RecurrentState final : public LayerState {
   };
   struct Run {
     int count;
-    const float* before;
+    std::span<const float> before;
     float* after;
   };
 
@@ -79,6 +85,7 @@ class RecurrentState final : public LayerState {
   CHAKU_INLINE void recycle(std::shared_ptr<Block> block) noexcept;
 
   std::size_t floats_;
+  Start start_;
   std::vector<Version> versions_;               // the committed one, and then those of the pass in hand
   std::vector<std::shared_ptr<Block>> spares_;  // which no fork holds
   int first_guess_ = unlimited;                 // a position of the pass in hand

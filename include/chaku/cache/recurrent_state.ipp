@@ -17,7 +17,7 @@ struct RecurrentState::Block {
   detail::Buffer memory;
 };
 
-CHAKU_INLINE RecurrentState::RecurrentState(int floats) : floats_(floats) {
+CHAKU_INLINE RecurrentState::RecurrentState(int floats, Start start) : floats_(floats), start_(start) {
   detail::require(floats > 0, "a recurrent state must have at least 1 float, not ", floats);
 }
 
@@ -34,7 +34,7 @@ CHAKU_INLINE void RecurrentState::share(const RecurrentState& other) {
 }
 
 CHAKU_INLINE std::unique_ptr<LayerState> RecurrentState::fork() const {
-  auto copy = std::make_unique<RecurrentState>(static_cast<int>(floats_));
+  auto copy = std::make_unique<RecurrentState>(static_cast<int>(floats_), start_);
   copy->share(*this);
   return copy;
 }
@@ -50,7 +50,7 @@ CHAKU_INLINE void RecurrentState::reserve(int count, int guesses) {
 CHAKU_INLINE RecurrentState::Run RecurrentState::begin_run(int most) {
   if (versions_.empty()) {
     versions_.push_back({0, take_block()});
-    std::fill_n(versions_.front().block->floats(), floats_, 0.0F);
+    if (start_ == Start::zeros) std::fill_n(versions_.front().block->floats(), floats_, 0.0F);
   }
   const int position = size();
   const int count = std::clamp(first_guess_ - position, 1, most);
@@ -59,10 +59,10 @@ CHAKU_INLINE RecurrentState::Run RecurrentState::begin_run(int most) {
       position < first_guess_) {  // no commit will ask for the latest, so its block serves again
     copy_.assign(latest, latest + floats_);
     versions_.back().length += count;
-    return {count, copy_.data(), latest};
+    return {count, copy_, latest};
   }
   versions_.push_back({position + count, take_block()});
-  return {count, latest, versions_.back().block->floats()};
+  return {count, {latest, position == 0 && start_ == Start::nothing ? 0 : floats_}, versions_.back().block->floats()};
 }
 
 CHAKU_INLINE void RecurrentState::commit(int length) noexcept {
