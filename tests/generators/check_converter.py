@@ -48,7 +48,10 @@ class Converter:
             # Gemma 3's embedding is cut to the length of this vocabulary.
             vocabulary = {str(token): token for token in range(model.config.get_text_config().vocab_size)}
             Path(folder, "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}, "added_tokens": []}))
-            with mock.patch("sys.argv", ["convert", folder, "--outtype", output_type, "--outfile", str(file)]):
+            arguments = ["convert", folder, "--outtype", output_type, "--outfile", str(file)]
+            if model.config.model_type.startswith(("qwen3_5", "qwen3_next")):
+                arguments.append("--no-mtp")  # transformers does not have that layer
+            with mock.patch("sys.argv", arguments):
                 self.script["main"]()
 
 

@@ -12,7 +12,7 @@ Each case is a folder under models/. Beside the model's files it holds:
                     ids             the token ids
                     rounding_error  the relative error that rounding the activations causes
                     rounding_kl     with experts: the mean KL divergence that the same rounding causes
-                    attention_layer  with convolutions: the last layer that has attention
+                    attention_layer  with recurrent layers: the last layer that has attention
     logits.f32      [positions, vocabulary]
     short_logits.f32  with LongRoPE, those of the ids within the original context, run alone
     attention.f32   [positions, positions], for the last head of the last attention layer

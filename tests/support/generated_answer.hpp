@@ -10,6 +10,7 @@
 
 #include "chaku/formats/json.hpp"
 #include "chaku/io/load.hpp"
+#include "chaku/io/lora.hpp"
 #include "support/files.hpp"
 
 namespace chaku::test {

@@ -22,6 +22,8 @@ struct TensorName {
   std::string_view stored{};
 };
 
+using detail::TensorOrder;
+
 /// A model with a vision tower, whose `text_config` is of a family.
 struct Multimodal {
   std::string_view name{};
@@ -51,6 +53,7 @@ struct FamilyTraits {
   JsonDefault defaults[16]{};  ///< what transformers assumes where config.json is silent
   Windows windows = Windows::never;
   bool own_rope = false;        ///< `read_hf` reads it
+  bool partial_rope = false;    ///< the files may say that only part of each head turns
   bool rope_tables = false;     ///< config.json can hold any table of frequencies
   bool qkv_bias = false;        ///< always there
   bool attention_bias = false;  ///< the class has this switch, for biases on Q, K, V and O
@@ -96,6 +99,20 @@ class Family {
 
   /// What transformers adds to the values of a stored tensor before it uses them.
   virtual float hf_offset(std::string_view /*tensor*/) const { return 0; }
+
+  /// What turns each value that GGUF stores for a tensor into the layer's. Null if they are the same.
+  using Decoding = float (*)(float stored);
+  virtual Decoding gguf_decoding(std::string_view /*tensor*/) const { return nullptr; }
+
+  /// For a tensor whose rows or columns lie in another order in the one called `stored`, in either format. Rows count
+  /// from the start of that, even if it is fused. Loading, LoRA and `save_model` all follow this.
+  virtual TensorOrder order_in(std::string_view /*stored*/, std::string_view /*tensor*/,
+                               const Config& /*config*/) const {
+    return {};
+  }
+  /// For layers that may keep an order which config.json cannot state. `save_model` calls this after `read_hf`, so that
+  /// `layer` and `order_in` follow the layers that it is to write.
+  virtual void take_order_of(std::span<const AnyLayer> /*layers*/) {}
 
   const FamilyType& type() const { return type_; }
 

@@ -63,14 +63,17 @@ inline int read_original_context(const JsonObject& model, const JsonObject& json
 
 /// `json` is one such object of the `model`'s, and `theta` is for where that has none.
 [[gnu::cold]] inline RopeConfig read_rope_parameters(const JsonObject& model, const JsonObject& json, double theta,
-                                                     int context, bool has_mrope = false) {
+                                                     int context, bool has_mrope = false, bool may_be_partial = false) {
   RopeConfig rope{json.get<double>("rope_theta").value_or(theta)};
   const std::string kind = json.text_or(rope_type_key(json), "default");
   std::size_t type = 0;  // a multimodal RoPE is the default one to a text
   while (type < hf_rope_types.size() && hf_rope_types[type] != kind && !(has_mrope && kind == "mrope")) ++type;
   if (type == hf_rope_types.size()) json.refuse_value(rope_type_key(json));
   rope.scaling = static_cast<RopeScaling>(type);
-  if (json.get<double>("partial_rotary_factor").value_or(1) != 1) json.refuse_value("partial_rotary_factor");
+  rope.partial_rotary_factor =
+      json.get<double>("partial_rotary_factor")
+          .value_or(may_be_partial ? model.get<double>("partial_rotary_factor").value_or(1) : 1);
+  if (rope.partial_rotary_factor != 1 && !may_be_partial) json.refuse_value("partial_rotary_factor");
   has_mrope ? refuse_unknown_rope_keys(json, {"mrope_section", "mrope_interleaved"})
             : refuse_unknown_rope_keys(json, {});
 
@@ -88,11 +91,14 @@ inline int read_original_context(const JsonObject& model, const JsonObject& json
   return rope;
 }
 
-[[gnu::cold]] inline RopeConfig read_hf_rope(const JsonObject& model, int context, bool has_mrope) {
-  if (model.get<double>("partial_rotary_factor").value_or(1) != 1) model.refuse_value("partial_rotary_factor");
+[[gnu::cold]] inline RopeConfig read_hf_rope(const JsonObject& model, int context, bool has_mrope,
+                                             bool may_be_partial) {
+  const double partial = model.get<double>("partial_rotary_factor").value_or(1);
+  if (partial != 1 && !may_be_partial) model.refuse_value("partial_rotary_factor");
   const double theta = model.get<double>("rope_theta").value_or(RopeConfig().theta);
   const auto json = find_rope_parameters(model);
-  return json ? read_rope_parameters(model, *json, theta, context, has_mrope) : RopeConfig{theta};
+  return json ? read_rope_parameters(model, *json, theta, context, has_mrope, may_be_partial)
+              : RopeConfig{.theta = theta, .partial_rotary_factor = partial};
 }
 
 /// As transformers 4 has it, which 5 reads too.

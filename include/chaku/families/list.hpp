@@ -9,6 +9,7 @@
 #include "chaku/families/phi3.hpp"
 #include "chaku/families/qwen2.hpp"
 #include "chaku/families/qwen3.hpp"
+#include "chaku/families/qwen3_5.hpp"
 #include "chaku/families/smollm3.hpp"
 
 namespace chaku::families {
@@ -29,6 +30,9 @@ inline constexpr FamilyType all[]{
     family_of<Qwen3Moe>,    //
     family_of<GraniteMoe>,  //
     family_of<Lfm2>,        //
+    family_of<Qwen35>,      //
+    family_of<Qwen35Moe>,   //
+    family_of<Qwen3Next>,   //
 };
 
 /// One that builds the layers that a `Config` alone describes, as `random_model` needs.

@@ -20,6 +20,7 @@ struct Phi3 : Family {
       .defaults = {{"max_position_embeddings", 4096}, {"rms_norm_eps", 1e-5}},
       .windows = Windows::every_layer,
       .own_rope = true,
+      .partial_rope = true,
       .rope_tables = true,
       .hf_names = {{"self_attn.{q,k,v}_proj", "self_attn.qkv_proj"}, {"mlp.{gate,up}_proj", "mlp.gate_up_proj"}},
       .gguf_names = {{"mlp.{gate,up}_proj", "ffn_up"}}};
@@ -53,9 +54,7 @@ struct Phi3 : Family {
 
   [[gnu::cold]] void read_gguf(GgufSettings& gguf, Config& config) override {
     const Shape& shape = config.shape;
-    const int rotated = gguf.get<int>("rope.dimension_count").value_or(shape.head_dim);
-    if (rotated < 2 || rotated > shape.head_dim) gguf.refuse_value("rope.dimension_count", rotated);
-    config.rope.partial_rotary_factor = static_cast<double>(rotated) / shape.head_dim;
+    const int rotated = detail::rotated_dims(config.rope, shape.head_dim);
     if (const auto for_short = gguf.take_tensor("rope_factors_short.weight", rotated / 2); !for_short.empty()) {
       const std::vector<float> for_long = gguf.take_tensor("rope_factors_long.weight", rotated / 2);
       if (for_long.empty())
@@ -73,7 +72,6 @@ struct Phi3 : Family {
                               JsonWriter model) const override {
     const RopeConfig& rope = config.rope;
     const int original = rope.short_context > 0 ? rope.short_context : config.context;
-    model.set("partial_rotary_factor", rope.partial_rotary_factor);
     model.set("original_max_position_embeddings", original);
     if (rope.frequency_divisors.empty() && rope.short_context == 0) return;
     JsonWriter json = model.child("rope_scaling");

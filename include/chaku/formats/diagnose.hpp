@@ -15,7 +15,7 @@
 namespace chaku::detail {
 
 /// The most that one model may have, in any file format.
-inline constexpr std::size_t max_tensors = 1 << 16;
+inline constexpr std::size_t max_tensors = 1 << 17;
 
 inline constexpr std::string_view use_plain_weights =
     "Use a GGUF file of the model, or its F32, F16 or BF16 safetensors, which chaku can quantise as it loads them";

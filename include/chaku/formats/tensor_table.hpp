@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "chaku/formats/diagnose.hpp"
+#include "chaku/formats/float_tensors.hpp"
 #include "chaku/os/file.hpp"
 #include "chaku/quant/tensor.hpp"
 
@@ -46,6 +47,7 @@ struct TensorSlice {
   std::string name;
   std::vector<std::uint64_t> shape;  ///< of the whole tensor, slowest dimension first
   std::uint64_t first = 0;           ///< how many values come before the slice
+  TensorOrder order{};               ///< if it picks the slice's values from among the whole tensor's, `first` is 0
 };
 
 /// The tensors of one model by name, over all of its files. Each is known to lie within its file and to overlap no
@@ -84,6 +86,12 @@ class TensorTable {
   bool has(const std::string& name) const { return indices_.contains(name); }
   void erase(const std::string& name) { indices_.erase(name); }
 
+  [[gnu::cold]] void erase_under(std::string_view prefix) {
+    for (const std::string& name : names()) {
+      if (name.starts_with(prefix)) erase(name);
+    }
+  }
+
   /// Does nothing if there is no tensor `from`, or already one called `to`.
   [[gnu::cold]] void rename(const std::string& from, const std::string& to) {
     if (has(from) && indices_.insert({to, indices_.find(from)->second}).second) erase(from);
@@ -109,21 +117,25 @@ class TensorTable {
                         ", but the model's settings call for ", describe(slice.shape),
                         ". The weights and the settings must be those of one model");
     }
+    if (!slice.order.rows.empty()) rows = static_cast<int>(slice.shape.front());
+    if (!slice.order.columns.empty() && slice.shape.size() == 1) cols = static_cast<int>(slice.shape.front());
     const int block = info(entry.format).block;
     if (slice.first % block != 0 || cols % block != 0) {
       reject_damaged(entry.file, "the parts of ", slice.name, " are not whole ", to_string(entry.format), " blocks");
     }
     const std::size_t row_bytes = stored_bytes(entry.format, cols);
     const std::uint64_t offset = entry.offset + slice.first / block * info(entry.format).block_bytes;
-    return {entry.format, rows, cols,
-            [file = entry.file, offset, row_bytes](int first, int count, std::byte* out) {
-              file.read(offset + first * row_bytes, count * row_bytes, out);
-            },
-            concat(entry.file.name(), ": the tensor ", slice.name)};
+    return in_order({entry.format, rows, cols,
+                     [file = entry.file, offset, row_bytes](int first, int count, std::byte* out) {
+                       file.read(offset + first * row_bytes, count * row_bytes, out);
+                     },
+                     concat(entry.file.name(), ": the tensor ", slice.name)},
+                    slice.order);
   }
 
-  [[noreturn]] void reject_missing(const std::string& name) const {
-    fail(ErrorCode::bad_file, model_, " lacks the tensor ", name, ", which its settings call for. ",
+  [[noreturn]] void reject_missing(const std::string& name, const std::string& other_names = {}) const {
+    fail(ErrorCode::bad_file, model_, " lacks the tensor ", name, ", which its settings call for",
+         other_names.empty() ? "" : ", and does not hold it as ", other_names, ". ",
          "No file is cut off, so check that the weights and the settings are those of one model");
   }
 

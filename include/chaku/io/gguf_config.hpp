@@ -122,7 +122,8 @@ namespace chaku::detail {
   shape.heads = settings.size("attention.head_count");
   shape.kv_heads = settings.size("attention.head_count_kv", shape.heads);
   shape.head_dim = settings.get<int>("attention.key_length").value_or(shape.hidden / std::max(shape.heads, 1));
-  shape.ffn = settings.size("feed_forward_length");
+  shape.ffn = family.has_experts ? settings.size("feed_forward_length", 0) : settings.size("feed_forward_length");
+  if (shape.ffn == 0 && family.has_experts) shape.ffn = settings.size("expert_feed_forward_length");
   config.context = settings.at<int>("context_length");
   config.norm_eps = settings.at<float>("attention.layer_norm_rms_epsilon");
   config.rope = read_gguf_rope(settings, family.gguf_pairing, config.context);
@@ -138,7 +139,15 @@ namespace chaku::detail {
 
   stretch_context_for_yarn(config);
   config.rope.frequency_divisors = settings.take_tensor("rope_freqs.weight", shape.head_dim / 2);
+  if (family.partial_rope) {
+    const int turning = settings.get<int>("rope.dimension_count").value_or(shape.head_dim);
+    if (turning < 2 || turning > shape.head_dim || turning % 2 != 0)
+      settings.refuse_value("rope.dimension_count", turning);
+    config.rope.partial_rotary_factor = static_cast<double>(turning) / shape.head_dim;
+  }
+  const int blocks = shape.layers;
   result.family->read_gguf(settings, config);
+  for (int block = shape.layers; block < blocks; ++block) tensors.erase_under(concat("blk.", block, "."));
   if (family.windows != Windows::own && config.sliding_windows.empty()) {
     read_gguf_window(settings, config);
     // Qwen has a window in some layers only, and the file does not say which.

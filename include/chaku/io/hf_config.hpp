@@ -44,9 +44,11 @@ struct TextConfig {
        json.get<std::vector<std::string>>("architectures").value_or(std::vector<std::string>{})) {
     if (!is_family_class(given, families)) refuse_architecture(json.name(), given, families);
   }
-  if (name == type->traits->name) return {*type, json.with_defaults(type->traits->defaults)};
-
   const Multimodal& multimodal = type->traits->multimodal;
+  if (name == type->traits->name) {  // a text half that was saved alone, as "NAME_text", keeps its RoPE's sections
+    return {*type, json.with_defaults(type->traits->defaults),
+            multimodal.has_mrope && name.starts_with(multimodal.name)};
+  }
   const JsonObject text = json.child("text_config").value_or(json);  // Qwen2.5-VL was published without one
   const std::string text_name = text.text_or("model_type", name);
   if (!text_name.starts_with(name)) type = &find_family(json.name(), text_name, families);  // Mistral 3 can hold any
@@ -119,7 +121,7 @@ struct TextConfig {
   config.shape = read_hf_shape(json);
   config.context = json.at<int>("max_position_embeddings");
   config.norm_eps = static_cast<float>(json.get<double>("rms_norm_eps").value_or(1e-6));
-  if (!family.own_rope) config.rope = read_hf_rope(json, config.context, has_mrope);
+  if (!family.own_rope) config.rope = read_hf_rope(json, config.context, has_mrope, family.partial_rope);
   config.o_bias = !family.qkv_bias && json.get<bool>("attention_bias").value_or(false);
   config.qkv_bias = family.qkv_bias || config.o_bias;
   config.ffn_bias = json.get<bool>("mlp_bias").value_or(false);

@@ -35,7 +35,8 @@ inline Tensor with_height(const Tensor& tensor, int rows) {
                                     std::optional<Format> quantize) {
   Tensor weights = change.replacement.value_or(change.shared.value_or(with_height(base, target.rows)));
   if (!change.update) return weights;
-  if (target.held_format(weights.format, quantize) == Format::f32) return merged(weights, change.update, Format::f32);
+  if (!target.is_matrix() || target.held_format(weights.format, quantize) == Format::f32)
+    return merged(weights, change.update, Format::f32);
   weights.update = change.update;
   return weights;
 }

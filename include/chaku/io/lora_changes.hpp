@@ -51,11 +51,12 @@ class ChangeFinder {
       const std::string module = slice.name.substr(0, dot);
       for (const std::string& name : {slice.name, module + ".base_layer" + slice.name.substr(module.size())}) {
         if (!tensors_.has(name)) continue;
-        const Tensor tensor = take({name, slice.shape, slice.first}, target.rows, target.cols);
+        const Tensor tensor = take({name, slice.shape, slice.first, slice.order}, target.rows, target.cols);
         change.replacement = with_offset(tensor, plan_.family->hf_offset(target.name));
         change.is_copy = adapter_.saves_a_copy_of(module);
       }
-      if (!update && target.is_matrix()) update = find_factors(target, slice, module);
+      const bool is_linear = target.is_matrix() || (target.shape.size() == 2 && target.shape[0] == 1);  // of one row
+      if (!update && is_linear) update = find_factors(target, slice, module);
       if (!update && target.is_matrix() && target.layer < 0) update = find_token_rows(target, module);
     }
     if (follows_rope_pairing(target) && config_.rope.pairing == RopePairing::neighbours) {
@@ -131,11 +132,14 @@ class ChangeFinder {
     const Tensor b = take_whole(b_name, out, rank * experts);
     const FactorLayout own_a{static_cast<int>(rank), a.cols, expert * rank * in, in, 1};
     const FactorLayout own_b{b.rows, static_cast<int>(rank), expert, rank * experts, experts};
+    const FactorLayout all_rows = is_transposed ? own_a.transposed() : own_b;
     const FactorLayout left =
-        (is_transposed ? own_a.transposed() : own_b).middle_rows(slice.first / width % height, target.rows);
+        slice.order.rows.empty() ? all_rows.middle_rows(slice.first / width % height, target.rows) : all_rows;
     const double scale = adapter_.scale(adapter_.targets_parameter(slice.name) ? slice.name : module, own_a.rows);
-    return TensorUpdate{.right = is_transposed ? factor_of(cache_, b, own_b.transposed()) : factor_of(cache_, a, own_a),
-                        .left = factor_of(cache_, is_transposed ? a : b, left, to_scale(scale))};
+    const Tensor right = is_transposed ? factor_of(cache_, b, own_b.transposed()) : factor_of(cache_, a, own_a);
+    return TensorUpdate{
+        .right = in_order(right, {.columns = slice.order.columns}),
+        .left = in_order(factor_of(cache_, is_transposed ? a : b, left, to_scale(scale)), {.rows = slice.order.rows})};
   }
 
   /// Despite their name, PEFT's deltas are whole rows.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -37,7 +39,11 @@ namespace chaku::detail {
       if (chosen != nullptr) stored.file(slice.name).reject("holds both ", slice.name, " and its part ", chosen->name);
       chosen = &slice;
     }
-    if (chosen == nullptr) stored.reject_missing(slices.front().name);
+    if (chosen == nullptr) {
+      std::string others;
+      for (std::size_t i = 1; i < slices.size(); ++i) others += concat(i > 1 ? " or " : "", slices[i].name);
+      stored.reject_missing(slices.front().name, others);
+    }
     used.push_back(chosen->name);
   }
   for (const std::string& name : used) stored.erase(name);
@@ -46,6 +52,20 @@ namespace chaku::detail {
            concat("A ", plan.config.family, " model with these settings has no use for it, and would answer wrongly ",
                   "without it. Check that the weights and the settings are those of one model"));
   }
+}
+
+/// In F32.
+[[gnu::cold]] inline Tensor decoded(const Tensor& tensor, Family::Decoding decode) {
+  const auto read = [tensor, decode](int first, int count, std::byte* out) {
+    std::vector<float> floats = read_floats(tensor, first, count);
+    for (float& value : floats) {
+      const float stored = std::exchange(value, decode(value));
+      if (!std::isfinite(value))
+        fail(ErrorCode::bad_file, tensor.name, " holds ", stored, ", which is out of its range");
+    }
+    std::memcpy(out, floats.data(), sizeof(float) * floats.size());
+  };
+  return {Format::f32, tensor.rows, tensor.cols, read, tensor.name};
 }
 
 [[gnu::cold]] inline ModelPlan open_gguf(const ModelFiles& files, Families families) {
@@ -59,6 +79,9 @@ namespace chaku::detail {
     if (name.starts_with("cls.") || name.starts_with("dense_")) tensors.erase(name);
   }
   find_sources(tensors, TensorLocator::gguf(plan), plan);
+  for (PlannedTensor& tensor : plan.tensors) {
+    if (const auto decode = plan.family->gguf_decoding(tensor.name)) tensor.source = decoded(tensor.source, decode);
+  }
   return plan;
 }
 
@@ -66,6 +89,7 @@ namespace chaku::detail {
 /// text depends on those. Returns the root of the decoder's names, which is where its last norm is.
 [[gnu::cold]] inline std::string_view keep_the_decoder(const ModelPlan& plan, TensorTable& tensors) {
   tensors.rename("language_model.lm_head.weight", "lm_head.weight");
+  for (const char* predictor : {"mtp.", "model.mtp."}) tensors.erase_under(predictor);
   for (const std::string_view root : hf_roots) {
     if (!tensors.has(TensorLocator::hf(plan, root).slices(*plan.find("norm.weight")).front().name)) continue;
     for (const std::string& name : tensors.names()) {
@@ -89,6 +113,19 @@ namespace chaku::detail {
          " lacks the tensor lm_head.weight, and tie_word_embeddings is false: it was ",
          "saved without an output matrix, as embedding models are, and has no logits. Set that to true in config.json ",
          "if it does use its embedding as that matrix, or if you need only its hidden states");
+  }
+}
+
+/// MLX's converter moves a convolution's axes and, in the same step, adds `hf_offset` to the gains. Nothing else shows
+/// it.
+[[gnu::cold]] inline void refuse_mlx_layout(const ModelPlan& plan, const TensorLocator& locator,
+                                            const TensorTable& stored) {
+  for (const PlannedTensor& tensor : plan.tensors) {
+    if (tensor.shape.size() != 3 || tensor.shape[2] == 1 || plan.family->hf_offset("norm.weight") == 0) continue;
+    const std::string name = locator.slices(tensor).front().name;
+    if (!stored.has(name) || stored.shape(name) != std::vector{tensor.shape[0], tensor.shape[2], tensor.shape[1]})
+      continue;
+    refuse(stored.file(name).name(), concat("MLX's layout of the tensor ", name), use_plain_weights);
   }
 }
 
@@ -124,6 +161,7 @@ namespace chaku::detail {
   config.pooling = read_hf_pooling(files);
 
   ModelPlan plan = plan_from(config_file.name(), settings);
+  refuse_mlx_layout(plan, TensorLocator::hf(plan, root), tensors);
   find_sources(tensors, TensorLocator::hf(plan, root), plan);
   for (PlannedTensor& tensor : plan.tensors) {
     tensor.source = with_offset(tensor.source, plan.family->hf_offset(tensor.name));

@@ -40,10 +40,7 @@ class SafetensorsWriter {
       if (is_new) tensors_.push_back({slice, options.format.value_or(held)});
       Out& out = tensors_[found->second];
       if (!options.format && held != out.format) out.format = Format::f32;
-      source.first = slice.first;
-      auto after = out.sources.end();
-      while (after != out.sources.begin() && after[-1].first > source.first) --after;
-      out.sources.insert(after, source);
+      out.add(std::move(source), slice);
     }
     // The file may have no gaps, so this is how each tensor comes to be aligned.
     std::stable_partition(tensors_.begin(), tensors_.end(), [](const Out& out) { return out.format == Format::f32; });
@@ -71,12 +68,17 @@ class SafetensorsWriter {
   }
 
  private:
-  /// One tensor of the model.
+  /// One tensor of the model, or a run of its rows. A vector is taken as a column here.
   struct Source {
     const PlannedTensor* tensor = nullptr;
-    Parameter values{};  ///< none for a bias that the family has and the layer lacks
-    float offset = 0;    ///< what transformers adds to the stored values
-    std::uint64_t first = 0;
+    Parameter values{};          ///< none for a bias that the family has and the layer lacks
+    float offset = 0;            ///< what transformers adds to the stored values
+    std::vector<int> columns{};  ///< where the file has each; empty for the same order
+    int top = 0;
+    int rows = 0;
+    std::uint64_t first = 0;  ///< how many of the file's tensor's values come before it
+
+    int cols() const { return tensor->is_matrix() ? tensor->cols : 1; }
   };
 
   /// One tensor of the file. A fused or a stacked one has several sources.
@@ -87,8 +89,25 @@ class SafetensorsWriter {
 
     std::size_t bytes() const {
       std::size_t total = 0;
-      for (const Source& source : sources) total += source.tensor->rows * stored_bytes(format, source.tensor->cols);
+      for (const Source& source : sources) total += source.rows * stored_bytes(format, source.cols());
       return total;
+    }
+
+    /// In its place, and cut into runs if the file has its rows in another order.
+    [[gnu::cold]] void add(Source source, const TensorSlice& place) {
+      const bool is_matrix = source.tensor->is_matrix();
+      const int height = is_matrix ? source.tensor->rows : source.tensor->cols;
+      const std::vector<int>& rows = is_matrix ? place.order.rows : place.order.columns;
+      if (is_matrix) source.columns = place.order.columns;
+      for (; source.top < height; source.top += source.rows) {
+        source.rows = rows.empty() ? height : 1;
+        while (source.top + source.rows < height && rows[source.top + source.rows] == rows[source.top] + source.rows)
+          ++source.rows;
+        source.first = rows.empty() ? place.first : std::uint64_t{1} * rows[source.top] * source.cols();
+        auto after = sources.end();
+        while (after != sources.begin() && after[-1].first > source.first) --after;
+        sources.insert(after, source);
+      }
     }
   };
 
@@ -144,28 +163,29 @@ class SafetensorsWriter {
     return static_cast<double>(offset);
   }
 
-  /// A vector is taken as a column here, so that its values are reordered just as its matrix's rows are.
   void write_source(AtomicFolder& folder, const Source& source, const Out& out) const {
     const PlannedTensor& tensor = *source.tensor;
     const Parameter& values = source.values;
-    const int rows = values.matrix ? tensor.rows : tensor.cols;
-    const int cols = values.matrix ? tensor.cols : 1;
+    const int end = source.top + source.rows;
+    const int cols = source.cols();
     const int head_dim = config_.shape.head_dim;
     const bool reorders = follows_rope_pairing(tensor) && config_.rope.pairing != RopePairing::halves;
     const int turning = config_.rope.partial_rotary_factor != 0 ? rotated_dims(config_.rope, head_dim) : head_dim;
-    const int height = reorders ? head_dim : values.matrix ? strip_rows : rows;
+    const int height = reorders ? head_dim : values.matrix ? strip_rows : source.rows;
     const std::size_t row_bytes = stored_bytes(out.format, cols);
     std::vector<float> floats(static_cast<std::size_t>(height) * cols);
     std::vector<std::byte> bytes(height * row_bytes);
-    for (int first = 0; first < rows; first += height) {
-      const int count = std::min(height, rows - first);
+    std::vector<float> moved(source.columns.size());
+    for (int first = source.top; first < end; first += height) {
+      const int count = std::min(height, end - first);
       if (values.matrix) values.matrix->read_rows(first, count, floats.data());
       if (!values.vector.empty()) std::copy_n(&values.vector.values()[first], count, floats.data());
       for (float& value : std::span(floats).first(count * cols)) value = value * values.scale - source.offset;
       check_in_range(out.format, std::span(floats).first(count * cols), out.slice.name, ErrorCode::bad_argument);
       for (int row = 0; row < count; ++row) {
         const int to = reorders && row < turning ? place_in_halves(row, turning) : row;
-        quantize_floats(out.format, &floats[row * cols], cols, &bytes[to * row_bytes]);
+        for (std::size_t i = 0; i < moved.size(); ++i) moved[source.columns[i]] = floats[row * cols + i];
+        quantize_floats(out.format, moved.empty() ? &floats[row * cols] : moved.data(), cols, &bytes[to * row_bytes]);
       }
       folder.write(std::span(bytes).first(count * row_bytes));
     }

@@ -121,10 +121,15 @@ struct SavePlan {
     own.qkv_bias = read.config.qkv_bias;
     own.o_bias = read.config.o_bias;
     own.qk_norm = read.config.qk_norm;
+    read.family->take_order_of(model.layers);
     SavePlan result{{read.family, std::move(own)}, std::move(wanted)};
     bool has_qk_norm = false;  // a family's own layer may have one that its config does not speak of
-    for (const PlannedTensor& tensor : result.plan.tensors) has_qk_norm |= tensor.name.ends_with("q_norm.weight");
-    if (model.config.qk_norm && !has_qk_norm) {
+    bool has_attention = false;
+    for (const PlannedTensor& tensor : result.plan.tensors) {
+      has_qk_norm |= tensor.name.ends_with("q_norm.weight");
+      has_attention |= tensor.name.ends_with("q_proj.weight");
+    }
+    if (model.config.qk_norm && has_attention && !has_qk_norm) {
       obstacle = "has no q_norm and k_norm";
     } else if (!result.plan.layers.front().has_type_of(model.layers.front())) {
       obstacle = "has another type of layer";

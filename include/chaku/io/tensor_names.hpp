@@ -44,6 +44,21 @@ inline constexpr TensorName usual_gguf_names[]{
     {"mlp.experts.#.gate_proj", "ffn_gate.#"},  // the first files of Mixtral
     {"mlp.experts.#.up_proj", "ffn_up.#"},
     {"mlp.experts.#.down_proj", "ffn_down.#"},
+    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
+    {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+    {"linear_attn.in_proj_qkv", "attn_qkv"},
+    {"linear_attn.in_proj_z", "attn_gate"},
+    {"linear_attn.in_proj_{qkv,z}", "attn_qkv_gate"},
+    {"linear_attn.in_proj_b", "ssm_beta"},
+    {"linear_attn.in_proj_a", "ssm_alpha"},
+    {"linear_attn.in_proj_{b,a}", "ssm_beta_alpha"},
+    {"linear_attn.conv1d", "ssm_conv1d"},
+    {"linear_attn.A_log", "ssm_a"},
+    {"linear_attn.dt_bias", "ssm_dt.bias"},
+    {"linear_attn.norm", "ssm_norm"},
+    {"linear_attn.out_proj", "ssm_out"},
     {"norm", "output_norm"},
     {"lm_head", "output"},
 };
@@ -60,6 +75,19 @@ class TensorLocator {
 
   /// Each way that a file may store the tensor. The first is the one to write.
   [[gnu::cold]] std::vector<TensorSlice> slices(const PlannedTensor& tensor) const {
+    std::vector<TensorSlice> found = named_slices(tensor);
+    for (TensorSlice& slice : found) {
+      slice.order = plan_.family->order_in(slice.name, tensor.name, plan_.config);
+      if (!slice.order.rows.empty() || !slice.order.columns.empty()) slice.first = 0;
+    }
+    return found;
+  }
+
+ private:
+  TensorLocator(const ModelPlan& plan, std::string_view root, bool is_gguf)
+      : plan_(plan), root_(root), is_gguf_(is_gguf) {}
+
+  [[gnu::cold]] std::vector<TensorSlice> named_slices(const PlannedTensor& tensor) const {
     const FamilyTraits& traits = *plan_.family->type().traits;
     std::vector<TensorSlice> found;
     for (const TensorName& name : is_gguf_ ? traits.gguf_names : traits.hf_names) add_slice(tensor, name, found);
@@ -72,10 +100,6 @@ class TensorLocator {
     if (found.empty()) found.push_back(unchanged);
     return found;
   }
-
- private:
-  TensorLocator(const ModelPlan& plan, std::string_view root, bool is_gguf)
-      : plan_(plan), root_(root), is_gguf_(is_gguf) {}
 
   /// The length of "layers.3.".
   static std::size_t scope_of(const PlannedTensor& tensor) {

@@ -42,6 +42,7 @@ namespace chaku::detail {
   int turning = 0;  // the first layer that has RoPE
   while (turning + 1 < shape.layers && rope_of(config, turning).partial_rotary_factor == 0) ++turning;
   write_hf_rope(rope_of(config, turning), json);
+  if (traits.partial_rope) json.set("partial_rotary_factor", rope_of(config, turning).partial_rotary_factor);
   write_hf_windows(config, traits.windows, json);
   write_hf_special_tokens(config, json);
   json.set("pad_token_id", {});  // some classes' own would lie outside a small vocabulary

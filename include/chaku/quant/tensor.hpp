@@ -29,6 +29,13 @@ struct Tensor {
   std::size_t bytes() const { return rows * row_bytes(); }
 };
 
+/// Where a stored tensor has each row and each column of one that a layer holds. A vector is one row, so its values are
+/// its columns. An empty list stands for the same order.
+struct TensorOrder {
+  std::vector<int> rows{};
+  std::vector<int> columns{};
+};
+
 /// What an adapter does to a matrix, in F32. It stays beside the matrix, whose format would round a small change away.
 struct TensorUpdate {
   Tensor right;                  ///< [rank, cols]

@@ -22,6 +22,9 @@ inline constexpr std::string_view llama3_pattern =
     R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 inline constexpr std::string_view qwen2_pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+inline constexpr std::string_view qwen35_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
+    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 inline constexpr std::string_view tekken_pattern =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
@@ -62,6 +65,7 @@ inline constexpr auto named_splits = std::to_array<NamedSplit>({
     {.names = "smaug-bpe", .patterns = {llama3_pattern}, .ignore_merges = true},
     {.names = "dbrx chatglm-bpe", .patterns = {llama3_pattern}},
     {.names = "qwen2 deepseek-r1-qwen", .patterns = {qwen2_pattern}, .nfc = true},
+    {.names = "qwen35", .patterns = {qwen35_pattern}, .nfc = true},
     {.names = "kormo f2llmv2 megrez stablelm2 hunyuan solar-open grok-2", .patterns = {qwen2_pattern}},
     {.names = "tekken pixtral", .patterns = {tekken_pattern}, .ignore_merges = true, .add_bos = true},
     {.names = "smollm starcoder refact command-r codeshell exaone minerva-7b", .patterns = {R"(\p{N})", gpt2_pattern}},

@@ -14,6 +14,7 @@ import torch
 import transformers
 from gguf import GGMLQuantizationType as Type
 
+from . import families
 from .answers import write_answer
 from .weights import WIDE, load_model, random_model
 
@@ -61,6 +62,20 @@ def write_lora(folder: Path, base: str, config: Any, renamed: dict[str, str] | N
     write_lora_answer(folder, load_model(folder.parent / base), f"../{base}", stored_type(folder.parent / base))
 
 
+def write_hybrid_loras(models: Path) -> None:
+    """Each adapter is for a folder, and for the GGUF file of the same model, whose heads may lie in another order."""
+    copies = ["layers.1.linear_attn", "layers.3.self_attn", "layers.0.input_layernorm"]
+    for name, family, settings, config in (
+        ("qwen3_5", "qwen3_5", families.QWEN3_5, lora("all-linear")),
+        ("qwen3_5_moe", "qwen3_5_moe", families.QWEN3_5_MOE, lora("all-linear", lora_dropout=0)),
+        ("qwen3_next", "qwen3_next", families.QWEN3_NEXT, lora("all-linear", lora_dropout=0)),
+        ("qwen3_5_copies", "qwen3_5", families.QWEN3_5, lora(["up_proj"], modules_to_save=copies)),
+    ):
+        write_lora(models / f"lora_{name}", family, config)
+        shutil.copytree(models / f"lora_{name}/adapter", models / f"lora_gguf_{name}/adapter")
+        write_lora_answer(models / f"lora_gguf_{name}", random_model(family, settings), f"../gguf_{family}/model.gguf")
+
+
 def write_loras(models: Path) -> None:
     write_lora(models / "lora_llama", "llama_mha", lora("all-linear"))
     # A key matches a module's whole name, or all that follows a dot. The first such key in the file's order counts.
@@ -89,6 +104,7 @@ def write_loras(models: Path) -> None:
     write_lora(models / "lora_gemma3_old", "gemma3", lora([*ATTENTION, "down_proj"]), as_in_transformers_4)
     write_lora(models / "lora_qwen3_moe", "qwen3_moe", lora(ATTENTION))
     write_lora(models / "lora_lfm2", "lfm2", lora("all-linear"))
+    write_hybrid_loras(models)
     saved = lora(["q_proj", "v_proj"], modules_to_save=["lm_head", "layers.0.input_layernorm"])
     write_lora(models / "lora_modules_to_save", "llama_mha", saved)
 

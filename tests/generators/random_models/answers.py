@@ -19,11 +19,11 @@ ROUTING_MARGIN = 2e-4  # between the router's logits for the last expert taken a
 
 
 def has_experts(model: Any) -> bool:
-    return hasattr(model.config, "num_experts_per_tok")
+    return hasattr(model.config.get_text_config(), "num_experts_per_tok")
 
 
 def routing_margin(model: Any, outputs: Any) -> float:
-    top = torch.cat(outputs.router_logits).topk(model.config.num_experts_per_tok + 1).values
+    top = torch.cat(outputs.router_logits).topk(model.config.get_text_config().num_experts_per_tok + 1).values
     return (top[:, -2] - top[:, -1]).min().item()
 
 
@@ -58,9 +58,11 @@ class RoundedProducts(torch.overrides.TorchFunctionMode):
 
 
 def rounded_logits(model: Any, ids: torch.Tensor, exact: torch.Tensor, type_of: Callable[[str], Type]) -> torch.Tensor:
-    """The logits with each matrix's input rounded, but not a router's. This changes the model for good."""
+    """The logits with each matrix's input rounded, but not a router's or a gate's. This changes the model for good."""
     changed = False
     for name, module in model.named_modules():
+        if name.endswith("shared_expert_gate"):
+            continue
         if isinstance(module, torch.nn.Linear) or name.endswith(".experts"):
             kind = type_of(f"{name}.weight" if isinstance(module, torch.nn.Linear) else f"{name}.down_proj")
             if kind not in (Type.F32, Type.F16):
@@ -91,7 +93,7 @@ def write_answer(folder: Path, model: Any, paths: dict[str, str], type_of: Calla
     rounded = rounded_logits(model, ids, exact.logits, type_of)
     error = (rounded - exact.logits).norm() / exact.logits.norm()
     answer: Settings = paths | {"ids": ids[0].tolist(), "rounding_error": error.item()}
-    if "conv" in (getattr(model.config, "layer_types", None) or []):
+    if {"conv", "linear_attention"} & set(getattr(model.config.get_text_config(), "layer_types", None) or []):
         answer["attention_layer"] = max(attention_layers(model))
     if has_experts(model):
         answer["rounding_kl"] = mean_kl(exact.logits, rounded)

@@ -105,6 +105,58 @@ QWEN3_VL: Settings = {
     "vision_config": QWEN_TOWER | {"num_position_embeddings": 16, "deepstack_visual_indexes": [0]},
     "tie_word_embeddings": True,
 }
+HYBRID = BASE | {
+    "num_hidden_layers": 4,
+    "layer_types": ["linear_attention"] * 3 + ["full_attention"],
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 24,
+    "linear_value_head_dim": 16,
+}
+HYBRID_EXPERTS: Settings = {
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 64,
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+}
+QWEN3_5_ROPE = rope(3000.0, partial_rotary_factor=0.25, mrope_section=[2, 1, 1], mrope_interleaved=True)
+QWEN3_5_TEXT = HYBRID | {"rope_parameters": QWEN3_5_ROPE}
+QWEN3_5_MOE_TEXT = {key: value for key, value in QWEN3_5_TEXT.items() if key != "intermediate_size"} | HYBRID_EXPERTS
+QWEN3_5: Settings = {
+    "text_config": QWEN3_5_TEXT,
+    "vision_config": QWEN_TOWER | {"num_position_embeddings": 16},
+    "tie_word_embeddings": True,
+}
+QWEN3_5_MOE = QWEN3_5 | {"text_config": QWEN3_5_MOE_TEXT, "tie_word_embeddings": False}
+# All that the class can do and the published models do not, and the YaRN that their makers suggest.
+QWEN3_5_UNUSUAL = QWEN3_5_TEXT | {
+    "layer_types": ["full_attention", "linear_attention", "full_attention", "linear_attention"],
+    "attention_bias": True,
+    "linear_conv_kernel_dim": 3,
+    "rope_parameters": QWEN3_5_ROPE
+    | {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128, "partial_rotary_factor": 0.5}
+    | {"mrope_section": [3, 3, 2]},
+}
+# Heads of the published sizes, and rows of whole K blocks, each of which spans two value heads.
+QWEN3_5_WIDE = QWEN3_5_TEXT | {
+    "hidden_size": 256,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 256,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "rope_parameters": QWEN3_5_ROPE | {"mrope_section": [11, 11, 10]},
+}
+QWEN3_NEXT = HYBRID | HYBRID_EXPERTS | {"rope_parameters": rope(3000.0, partial_rotary_factor=0.25)}
+QWEN3_NEXT_MIXED = QWEN3_NEXT | {"mlp_only_layers": [1, 3], "norm_topk_prob": False, "attention_bias": True}
+
 MISTRAL3: Settings = {
     "text_config": BASE
     | {"model_type": "mistral", "head_dim": 32, "sliding_window": None, "rope_parameters": rope(3000.0)},

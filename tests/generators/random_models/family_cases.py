@@ -33,6 +33,11 @@ FOLDER_CASES = {
     "granitemoe": FolderCase("granitemoe", families.GRANITEMOE, old_configs.plain, "stacked"),
     "lfm2": FolderCase("lfm2", families.LFM2, old_configs.lfm2),
     "lfm2_biases": FolderCase("lfm2", families.LFM2_BIASES, old_configs.lfm2),
+    "qwen3_5": FolderCase("qwen3_5", families.QWEN3_5, old_configs.qwen3_5),
+    "qwen3_5_unusual": FolderCase("qwen3_5_text", families.QWEN3_5_UNUSUAL),
+    "qwen3_5_moe": FolderCase("qwen3_5_moe", families.QWEN3_5_MOE, old_configs.qwen3_5, "stacked"),
+    "qwen3_next": FolderCase("qwen3_next", families.QWEN3_NEXT, old_configs.qwen3_next, "stacked"),
+    "qwen3_next_mixed": FolderCase("qwen3_next", families.QWEN3_NEXT_MIXED),
     "qwen2_5_vl": FolderCase("qwen2_5_vl", families.QWEN2_5_VL, old_configs.qwen2_5_vl, "nested"),
     "qwen3_vl": FolderCase("qwen3_vl", families.QWEN3_VL, old_configs.qwen3_vl),
     "mistral3": FolderCase("mistral3", families.MISTRAL3, old_configs.mistral3, "nested"),
@@ -73,6 +78,14 @@ GGUF_CASES = {
     "granitemoe": GgufCase("granitemoe", families.GRANITEMOE),
     "lfm2": GgufCase("lfm2", families.LFM2),
     "lfm2_q8_0": GgufCase("lfm2", families.LFM2, Type.Q8_0),
+    "qwen3_5": GgufCase("qwen3_5", families.QWEN3_5),
+    "qwen3_5_unusual": GgufCase("qwen3_5_text", families.QWEN3_5_UNUSUAL),
+    "qwen3_5_q8_0": GgufCase("qwen3_5_text", families.QWEN3_5_TEXT, Type.Q8_0),
+    "qwen3_5_q4_k": GgufCase("qwen3_5_text", families.QWEN3_5_WIDE, Type.Q4_K),
+    "qwen3_5_moe": GgufCase("qwen3_5_moe", families.QWEN3_5_MOE),
+    "qwen3_5_moe_q8_0": GgufCase("qwen3_5_moe_text", families.QWEN3_5_MOE_TEXT, Type.Q8_0),
+    "qwen3_next": GgufCase("qwen3_next", families.QWEN3_NEXT),
+    "qwen3_next_q8_0": GgufCase("qwen3_next", families.QWEN3_NEXT, Type.Q8_0),
     "qwen2_5_vl": GgufCase("qwen2_5_vl", families.QWEN2_5_VL),
     "qwen3_vl": GgufCase("qwen3_vl", families.QWEN3_VL),
     "mistral3": GgufCase("mistral3", families.MISTRAL3),
@@ -90,6 +103,7 @@ def write_folders(root: Path) -> None:
     sparse = families.GEMMA3 | {"text_config": families.SPARSE_GEMMA3_TEXT}
     write_folder(root / "gemma3_old", "gemma3", sparse, edit_config=old_configs.gemma3)
     write_folder(root / "granitemoe_bf16", "granitemoe", families.GRANITEMOE, Type.BF16)
+    write_folder(root / "qwen3_5_bf16", "qwen3_5", families.QWEN3_5, Type.BF16)
 
 
 def write_ggufs(root: Path) -> None:
@@ -99,3 +113,8 @@ def write_ggufs(root: Path) -> None:
     ropes = GEMMA3_TEXT["rope_parameters"] | {"sliding_attention": families.rope(10000.0)}
     old = GEMMA3_TEXT | {"rope_parameters": ropes}
     write_gguf(root / "gguf_gemma3_text_old", "gemma3_text", old, [Type.F32], without_key="rope.freq_base_swa")
+    # They gave only the interval of Qwen's attention layers, and neither merged nor split DeltaNet's projections.
+    for family, settings in {"qwen3_5": families.QWEN3_5, "qwen3_next": families.QWEN3_NEXT}.items():
+        key = "attention.recurrent_layers"
+        write_gguf(root / f"gguf_{family}_old", family, settings, [Type.F32], without_key=key, first_layout=True)
+    write_gguf(root / "gguf_qwen3_5_fused_qkv", "qwen3_5_text", families.QWEN3_5_UNUSUAL, [Type.F32], fuse_qkv=True)

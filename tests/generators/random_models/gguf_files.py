@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from gguf import GGMLQuantizationType as Type
 
+from . import qwen3_5_gguf
 from .answers import write_answer
 from .blocks import encode
 from .gguf_settings import add_settings, remove_setting
@@ -21,12 +22,17 @@ ARCHITECTURES = {
     "mistral": "llama",
     "mixtral": "llama",
     "qwen2_5_vl": "qwen2vl",
+    "qwen3_5": "qwen35",
+    "qwen3_5_moe": "qwen35moe",
+    "qwen3_5_moe_text": "qwen35moe",
+    "qwen3_5_text": "qwen35",
     "qwen3_moe": "qwen3moe",
+    "qwen3_next": "qwen3next",
     "qwen3_vl": "qwen3vl",
 }
 # These rotate neighbouring pairs, so the rows of Q and K have a head's two halves interleaved.
 INTERLEAVED = {"llama", "granite", "granitemoe", "mistral3", "smollm3"}
-ALWAYS_F32 = ("ffn_gate_inp.weight", "shortconv.conv.weight")
+ALWAYS_F32 = ("ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "shortconv.conv.weight", "ssm_conv1d.weight")
 
 
 def text_tensors(model: Any, architecture: str) -> Iterator[tuple[str, str, torch.Tensor]]:
@@ -36,7 +42,7 @@ def text_tensors(model: Any, architecture: str) -> Iterator[tuple[str, str, torc
     for name, weight in model.named_parameters():
         if re.match(r"model\.(visual|vision_tower|multi_modal_projector)\.", name):
             continue
-        block = re.sub(r"model\.layers\.(\d+)\..*", r"blk.\1", name)
+        block = re.sub(r".*\.layers\.(\d+)\..*", r"blk.\1", name)
         if name.endswith("experts.gate_up_proj"):
             gate, up = weight.chunk(2, dim=1)
             yield name, f"{block}.ffn_gate_exps.weight", gate
@@ -45,10 +51,28 @@ def text_tensors(model: Any, architecture: str) -> Iterator[tuple[str, str, torc
             yield name, f"{block}.ffn_down_exps.weight", weight
         elif name.endswith("conv.conv.weight"):
             yield name, f"{block}.shortconv.conv.weight", weight.squeeze(1)
+        elif ".linear_attn." in name:
+            yield name, block, weight.squeeze(1) if weight.dim() == 3 else weight
+        elif name.endswith("shared_expert_gate.weight"):
+            yield name, f"{block}.ffn_gate_inp_shexp.weight", weight.squeeze(0)
         elif name.endswith((".gate.weight", ".router.weight")):
             yield name, f"{block}.ffn_gate_inp.weight", weight
         else:
             yield name, str(names.get_name(name.replace("language_model.", ""), (".weight", ".bias"))), weight
+
+
+def stored_tensors(model: Any, architecture: str, first_layout: bool) -> Iterator[tuple[str, str, torch.Tensor, Any]]:
+    """The same, with an index that picks the stored values from that view, in their order."""
+    for name, gguf_name, weight in text_tensors(model, architecture):
+        if own := name.partition(".linear_attn.")[2]:
+            config = model.config.get_text_config()
+            for stored, index in qwen3_5_gguf.delta_tensors(config, architecture, own, first_layout):
+                yield name, f"{gguf_name}.{stored}", weight, index
+            continue
+        rows = np.arange(len(weight))
+        if architecture in INTERLEAVED and ("q_proj" in name or "k_proj" in name):
+            rows = rows.reshape(-1, 2, head_dim_of(model) // 2).swapaxes(1, 2).ravel()
+        yield name, gguf_name, weight, rows
 
 
 def write_gguf(
@@ -59,6 +83,7 @@ def write_gguf(
     tensors_per_part: int = 0,
     fuse_qkv: bool = False,
     without_key: str | None = None,
+    first_layout: bool = False,
 ) -> None:
     """The matrices take `kinds` in turn. transformers then runs on what the gguf package decodes from them."""
     folder.mkdir(parents=True)
@@ -68,21 +93,19 @@ def write_gguf(
     add_settings(writer, model)
     if without_key:
         remove_setting(writer, without_key)
-    head_dim = head_dim_of(model)
     rng = np.random.default_rng(0)
     types: dict[str, Type] = {}
     tensors: dict[tuple[str, Type], list[np.ndarray]] = {}
-    for name, gguf_name, weight in text_tensors(model, architecture):
-        rows = np.arange(len(weight))
-        if architecture in INTERLEAVED and ("q_proj" in name or "k_proj" in name):
-            rows = rows.reshape(-1, 2, head_dim // 2).swapaxes(1, 2).ravel()
+    for name, gguf_name, weight, index in stored_tensors(model, architecture, first_layout):
         kind = Type.F32
         if weight.dim() >= 2 and not gguf_name.endswith(ALWAYS_F32):
             kind = types.setdefault(name, kinds[len(types) % len(kinds)])
-        stored = encode(weight.numpy()[rows], kind, rng)
-        weight[rows] = torch.tensor(gguf.dequantize(stored, kind))
+        stored = encode(np.ascontiguousarray(weight.numpy()[index]), kind, rng)
+        weight[index] = torch.tensor(gguf.dequantize(stored, kind))
         if holds_gain_minus_one(family, name):
             stored = stored + 1
+        if name.endswith("A_log"):
+            stored = -weight[index].exp().numpy()
         if fuse_qkv:
             gguf_name = re.sub(r"attn_[qkv]\.", "attn_qkv.", gguf_name)
         tensors.setdefault((gguf_name, kind), []).append(stored)

@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 import torch
 
+from . import qwen3_5_gguf
 from .weights import head_dim_of
 
 
@@ -16,7 +17,8 @@ def add_shared_settings(writer: gguf.GGUFWriter, decoder: Any) -> None:
     head_dim = head_dim_of(decoder)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
+    if hasattr(config, "intermediate_size"):
+        writer.add_feed_forward_length(config.intermediate_size)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
@@ -131,5 +133,7 @@ def add_settings(writer: gguf.GGUFWriter, model: Any) -> None:
     add_shared_settings(writer, model.get_decoder())
     for add in FAMILY_SETTINGS.get(model.config.model_type, []):
         add(writer, model.get_decoder())
+    if writer.arch in ("qwen35", "qwen35moe", "qwen3next"):
+        qwen3_5_gguf.add_settings(writer, model.get_decoder())
     if writer.arch in ("qwen2vl", "qwen3vl"):
         add_qwen_vision_settings(writer, model)

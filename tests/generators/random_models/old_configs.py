@@ -68,6 +68,21 @@ def lfm2(config: Settings) -> None:
     config.update(block_use_swiglu=True, use_pos_enc=True)
 
 
+def qwen3_5(config: Settings) -> None:
+    """The published files have keys for other engines, and only the top level says whether the output is tied."""
+    text = config["text_config"]
+    text.update(attn_output_gate=True, output_gate_type="swish", mamba_ssm_dtype="float32", mlp_only_layers=[])
+    text.update(full_attention_interval=4, mtp_num_hidden_layers=1, mtp_use_dedicated_embeddings=False)
+    for key in ("partial_rotary_factor", "tie_word_embeddings"):
+        text.pop(key, None)
+
+
+def qwen3_next(config: Settings) -> None:
+    """Only the interval gives the layers' types."""
+    plain(config)
+    config.update(full_attention_interval=4, use_sliding_window=False)
+
+
 def qwen2_5_vl(config: Settings) -> None:
     """The text's settings are at the top level, and a window is given though it is off."""
     config.update(config.pop("text_config"), model_type="qwen2_5_vl", sliding_window=50)

@@ -39,12 +39,27 @@ LFM2 = families.LFM2 | {
     "num_hidden_layers": 4,
     "layer_types": ["conv", "conv", "full_attention", "conv"],
 }
+HYBRID = SIZES | {
+    "hidden_size": 32,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "num_attention_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 12,
+    "linear_value_head_dim": 8,
+}
+HYBRID_EXPERTS = {key: value for key, value in HYBRID.items() if key != "intermediate_size"} | {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 7,
+    "shared_expert_intermediate_size": 10,
+}
 
 
 def multimodal(settings: Settings, text: Settings) -> Settings:
     tower = settings["vision_config"]
     if "out_hidden_size" in tower:
-        tower = tower | {"hidden_size": 8, "out_hidden_size": SIZES["hidden_size"]}
+        tower = tower | {"hidden_size": 8, "out_hidden_size": (SIZES | text)["hidden_size"]}
     return settings | {"text_config": settings["text_config"] | SIZES | text, "vision_config": tower}
 
 
@@ -63,6 +78,11 @@ FOLDER_CASES: dict[str, Settings] = {
     "qwen2_5_vl": multimodal(families.QWEN2_5_VL, {"rope_parameters": families.rope(3000.0, mrope_section=[2, 1, 1])}),
     "qwen3_vl": multimodal(families.QWEN3_VL, {"num_attention_heads": 2}),
     "mistral3": multimodal(families.MISTRAL3, HEADS),
+    "qwen3_5": multimodal(families.QWEN3_5, HYBRID),
+    "qwen3_5_text": families.QWEN3_5_TEXT | HYBRID,
+    "qwen3_5_moe": multimodal(families.QWEN3_5_MOE, HYBRID_EXPERTS),
+    "qwen3_5_moe_text": families.QWEN3_5_MOE_TEXT | HYBRID_EXPERTS,
+    "qwen3_next": families.QWEN3_NEXT | HYBRID_EXPERTS,
 }
 FOLDER_CASES["gemma3"] = multimodal(families.GEMMA3, FOLDER_CASES["gemma3_text"])
 
@@ -85,6 +105,9 @@ GGUF_SETTINGS: dict[str, Settings] = {
         "qwen2_5_vl",
         "qwen3_vl",
         "mistral3",
+        "qwen3_5_text",
+        "qwen3_5_moe_text",
+        "qwen3_next",
     )
 }
 GGUF_CASES = {family: GgufCase(family, settings, Type.F16) for family, settings in GGUF_SETTINGS.items()}

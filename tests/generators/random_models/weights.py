@@ -41,7 +41,9 @@ def random_model(family: str, settings: Settings) -> Any:
     model = model_class(config).from_config(config, **EAGER).eval()
     torch.manual_seed(0)
     for name, weight in model.named_parameters():
-        if weight.dim() >= 2:
+        if name.endswith("A_log"):
+            weight.uniform_(-7, -1)  # a slow decay, or early tokens would not matter
+        elif weight.dim() >= 2:
             weight.normal_(0, weight.shape[-1] ** -0.5)
         else:
             weight.normal_(0 if name.endswith("bias") or holds_gain_minus_one(family, name) else 1, 0.3)
@@ -58,7 +60,8 @@ def head_dim_of(model: Any) -> int:
 
 
 def holds_gain_minus_one(family: str, name: str) -> bool:
-    return family.startswith("gemma") and name.endswith("norm.weight")
+    is_gain = name.endswith("norm.weight") and not name.endswith("linear_attn.norm.weight")
+    return is_gain and family.startswith(("gemma", "qwen3_5", "qwen3_next"))
 
 
 def load_model(folder: Path) -> Any:
