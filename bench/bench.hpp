@@ -43,6 +43,7 @@ void register_drafts(const Settings& settings, const chaku::Runtime& runtime);
 void register_layers(const Settings& settings, const chaku::Runtime& runtime);
 void register_models(const Settings& settings, const chaku::Runtime& runtime);
 void register_products(const Settings& settings, const chaku::Runtime& runtime);
+void register_sampling(const Settings& settings, const chaku::Runtime& runtime);
 void register_scaling(const Settings& settings, std::string_view backend);
 void register_templates();
 

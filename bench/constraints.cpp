@@ -104,7 +104,7 @@ LanguageModel with_tiny_model(const chaku::Tokenizer& tokenizer) {
 /// Each iteration is a new sequence, so it counts all that is not shared between requests.
 void mask_answer(benchmark::State& state, const Settings& settings, const Workload& workload, bool is_large) {
   static const LanguageModel own = with_tiny_model(chaku::Tokenizer::load(settings.model));
-  static const LanguageModel large = with_tiny_model(enlarged(own.tokenizer(), 150'000));
+  static const LanguageModel large = with_tiny_model(enlarged(own.tokenizer(), 248'320));
   const LanguageModel& llm = is_large ? large : own;
   const chaku::TextOptions options{.constraint = constraint_of(workload, own.tokenizer())};
   const std::vector<Token> answer = own.tokenizer().encode(workload.answer, {.bos = false, .eos = false});
@@ -202,7 +202,7 @@ void register_constraints(const Settings& settings, const chaku::Runtime& runtim
     }
     if (settings.model.empty()) continue;
     add("constraint/mask/own/" + name, [=](benchmark::State& state) { mask_answer(state, settings, workload, false); });
-    add("constraint/mask/150000/" + name,
+    add("constraint/mask/248320/" + name,
         [=](benchmark::State& state) { mask_answer(state, settings, workload, true); });
     add("constraint/decode/" + name, [=](benchmark::State& state) {
       decode_constrained(state, settings, runtime, workload);

@@ -44,6 +44,7 @@ int main(int argc, char** argv) try {
   bench::register_ceilings(best);
   bench::register_templates();
   bench::register_constraints(settings, best);
+  if (!settings.model.empty()) bench::register_sampling(settings, best);
   bench::register_scaling(settings, best.backend());
   if (!settings.draft.empty()) bench::register_drafts(settings, best);
   for (const std::string_view backend : chaku::Runtime::backends()) {

@@ -24,7 +24,7 @@ Eigen::VectorXf vector_of(std::vector<float> values) {
 std::vector<double> plain_chances(const Eigen::VectorXf& logits, const SamplerOptions& options) {
   std::vector<int> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return logits[a] > logits[b]; });
+  std::stable_sort(order.begin(), order.end(), [of = logits.data()](int a, int b) { return of[a] > of[b]; });
   const auto weight = [&](int token) {
     return std::exp((double{logits[token]} - logits[order[0]]) / options.temperature);
   };
@@ -40,6 +40,26 @@ std::vector<double> plain_chances(const Eigen::VectorXf& logits, const SamplerOp
   const double sum = total();
   for (const int token : order) chances[token] = weight(token) / sum;
   return chances;
+}
+
+/// Output number `draw` of SplitMix64, as a fraction.
+double random_number(std::uint64_t seed, int draw) {
+  std::uint64_t z = seed + (draw + std::uint64_t{1}) * 0x9e3779b97f4a7c15U;
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9U;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111ebU;
+  return std::ldexp(static_cast<double>(z ^ (z >> 31)), -64);
+}
+
+void check_draws(const Eigen::VectorXf& logits, const SamplerOptions& options, int draws) {
+  const std::vector<double> chances = plain_chances(logits, options);
+  Sampler sampler(options);
+  for (int draw = 0; draw < draws; ++draw) {
+    const Token token = sampler(logits);
+    const double before = std::accumulate(chances.data(), chances.data() + token, 0.0);
+    ASSERT_GT(chances[token], 0);
+    ASSERT_LE(before, random_number(options.seed, draw) + 1e-6);
+    ASSERT_GE(before + chances[token], random_number(options.seed, draw) - 1e-6);
+  }
 }
 
 TEST(Sampler, GreedyTakesTheFirstOfTheLargest) {
@@ -64,7 +84,6 @@ TEST(Sampler, ASeedGivesSplitMix64sPublishedSequence) {
 }
 
 TEST(Sampler, EachDrawFallsWhereAPlainSortPutsIt) {
-  const Eigen::VectorXf flat = Eigen::VectorXf::Zero(1 << 12);
   std::mt19937 bits(3);
   const auto pick = [&](const std::vector<float>& values) { return values[bits() % values.size()]; };
   for (unsigned round = 0; round < 300; ++round) {
@@ -81,16 +100,46 @@ TEST(Sampler, EachDrawFallsWhereAPlainSortPutsIt) {
                                  .top_p = pick({1, 1, 0.3137F, 0.9137F}),
                                  .min_p = pick({0, 0, 0.02F, 0.5F}),
                                  .seed = round};
+    ASSERT_NO_FATAL_FAILURE(check_draws(logits, options, 20)) << "round " << round;
+  }
+}
+
+/// Most runs of 64 logits then hold no candidate, or else all do.
+TEST(Sampler, SoDoesEachFromManyRunsOfPeakedOrFlatLogits) {
+  std::mt19937 bits(4);
+  for (const float peak : {0.0F, 15.0F}) {
+    Eigen::VectorXf logits(9001);
+    for (float& logit : logits) logit = std::normal_distribution<float>()(bits);
+    for (int rank = 1; rank <= 50; ++rank) logits[bits() % 2000] += peak / std::sqrt(static_cast<float>(rank));
+    for (const SamplerOptions& options : std::vector<SamplerOptions>{{.temperature = 1},
+                                                                     {.temperature = 0.7F, .top_k = 20, .top_p = 0.8F},
+                                                                     {.temperature = 2, .top_k = 200},
+                                                                     {.temperature = 2, .top_p = 0.95F},
+                                                                     {.temperature = 1, .min_p = 0.05F}}) {
+      ASSERT_NO_FATAL_FAILURE(check_draws(logits, options, 10)) << "peak " << peak;
+    }
+  }
+}
+
+TEST(Sampler, PredictsTheTokenThatCoversMostOfAWindowAroundTheNumber) {
+  std::mt19937 bits(6);
+  Eigen::VectorXf logits(1000);
+  for (float& logit : logits) logit = std::normal_distribution<float>(0, 2)(bits);
+  for (const int top_k : {0, 20}) {
+    const SamplerOptions options{.temperature = 1, .top_k = top_k};
     const std::vector<double> chances = plain_chances(logits, options);
     Sampler sampler(options);
-    Sampler ruler({.temperature = 1, .seed = round});
     for (int draw = 0; draw < 20; ++draw) {
-      const Token token = sampler(logits);
-      const double number = ruler(flat) / 4096.0;
-      const double before = std::accumulate(chances.begin(), chances.begin() + token, 0.0);
-      ASSERT_GT(chances[token], 0) << "round " << round;
-      ASSERT_LE(before, number + 1 / 4096.0 + 1e-6) << "round " << round;
-      ASSERT_GE(before + chances[token], number - 1e-6) << "round " << round;
+      const double low = std::max(0.0, random_number(0, draw) - 0.2);
+      const double high = std::min(1.0, random_number(0, draw) + 0.2);
+      std::vector<double> covered;
+      for (double edge = 0; const double chance : chances) {
+        covered.push_back((std::min(edge + chance, high) - std::max(edge, low)) / (high - low));
+        edge += chance;
+      }
+      const Guess guess = sampler.predict(logits, draw);
+      EXPECT_EQ(guess.token, std::max_element(covered.begin(), covered.end()) - covered.begin());
+      EXPECT_NEAR(guess.confidence, covered[guess.token], 1e-5);
     }
   }
 }

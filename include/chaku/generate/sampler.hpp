@@ -29,6 +29,8 @@ struct Guess {
 
 namespace detail {
 
+enum class CutBy { count, weight };
+
 inline void validate(const SamplerOptions& options) {
   require(is_within(options.temperature, 0), "the temperature must be a number of 0 or more, not ",
           options.temperature);
@@ -54,39 +56,48 @@ class Sampler {
   CHAKU_INLINE Guess predict(const Eigen::Ref<const Eigen::VectorXf>& logits, std::uint64_t draw);
 
  private:
+  /// Consecutive tokens, of which some are still candidates. Most cuts leave few runs, and the rest are never weighed.
+  struct Run {
+    std::size_t index;
+    double weight;  ///< of its candidates
+
+    std::size_t first() const { return index * detail::logit_run; }
+  };
+
+  /// The likeliest token. It also notes each run's largest logit.
+  CHAKU_INLINE Token find_best(std::span<const float> logits);
+
   /// Whether `best` is chosen whatever the random number.
   CHAKU_INLINE bool is_certain(std::span<const float> logits, Token best) const;
 
   /// Weighs the tokens and makes the cuts. Returns the weight of those that are kept.
-  CHAKU_INLINE double keep_candidates(std::span<const float> values, Token best);
+  CHAKU_INLINE double keep_candidates(std::span<const float> logits, Token best);
 
   /// Output number `draw` of SplitMix64, in [0, 1). The distributions of <random> differ between standard libraries.
   CHAKU_INLINE double uniform(std::uint64_t draw) const;
 
-  bool cuts() const { return options_.top_k > 0 || options_.top_p < 1 || options_.min_p > 0; }
+  /// A weight below which a cut keeps nothing, as the runs' peaks alone reach its budget by then.
+  CHAKU_INLINE float lightest_kept(double budget, detail::CutBy by) const;
 
-  /// A weight below which the first cut keeps nothing, so that the cuts need look at only a few tokens.
-  CHAKU_INLINE float lightest_candidate(double all);
+  /// Keeps tokens, likeliest first and at least one, until their count or their weight reaches `budget`, and none under
+  /// `lightest`. A histogram finds the bin in which that happens, so only that bin is sorted.
+  CHAKU_INLINE void keep_likeliest(std::span<const float> logits, double budget, detail::CutBy by, float lightest);
 
-  CHAKU_INLINE void list_candidates(float lightest);
-
-  enum class Measure { count, weight };
-
-  /// Keeps tokens, likeliest first and at least one, until their count or their weight reaches `budget`.
-  /// A histogram over the weights' leading bits finds the bin in which that happens, so only that bin is sorted.
-  CHAKU_INLINE void keep_likeliest(std::span<const float> logits, double budget, Measure by);
+  CHAKU_INLINE void drop_runs_below(float lightest);
+  CHAKU_INLINE void drop_tokens_below(float lightest);
 
   double kept_weight() const {
     double sum = 0;
-    for (const Token token : kept_) sum += weights_[token];
+    for (const Run& run : runs_) sum += run.weight;
     return sum;
   }
 
   SamplerOptions options_;
   std::uint64_t draws_ = 0;
-  std::vector<float> weights_;  // each token's probability over the likeliest's
-  std::vector<Token> kept_;     // in order of id
-  std::vector<std::int32_t> maxima_;
+  std::vector<float> maxima_;   // each run's largest logit
+  std::vector<float> peaks_;    // and its weight
+  std::vector<Run> runs_;       // in order of id
+  std::vector<float> weights_;  // in those runs, a candidate's probability over the likeliest's, and 0 for the rest
   std::vector<Token> tied_;
 };
 

@@ -13,25 +13,29 @@
 #include <vector>
 
 #include "chaku/base/loops.hpp"
+#include "chaku/base/wide_vectors.hpp"
 #include "chaku/grammar/token_index.hpp"
 
 namespace chaku::detail::schema {
 
-/// Sets `values[i] = update(values[i], inputs[i])` as far as both go. The copy shows a compiler that the two do not
-/// overlap, and so it makes vector code at -O2.
+/// `update` is a copy, so that a compiler sees that no store changes it.
 template <class Value, class Input, class Update>
-void update_each(std::span<Value> values, const std::vector<Input>& inputs, const Update& update) {
-  constexpr std::size_t width = 16;
-  const std::size_t size = std::min(values.size(), inputs.size());
-  const Input* const input = inputs.data();
-  Value* const value = values.data();
-  std::size_t at = 0;
-  for (; at + width <= size; at += width) {
-    Input some[width];
-    std::memcpy(some, input + at, sizeof some);
-    for (std::size_t i = 0; i < width; ++i) value[at + i] = update(value[at + i], some[i]);
-  }
-  for (; at < size; ++at) value[at] = update(value[at], input[at]);
+[[gnu::always_inline]] inline void update_run(Value* __restrict values, const Input* __restrict inputs,
+                                              std::size_t size, Update update) {
+  for (std::size_t i = 0; i < size; ++i) values[i] = update(values[i], inputs[i]);
+}
+
+/// Sets `values[i] = update(values[i], inputs[i])` as far as both go, in runs of a fixed length, which compilers
+/// vectorise at -O2.
+template <class Value, class Input, class Update>
+void update_each(std::span<Value> values, std::span<const Input> inputs, const Update& update) {
+  with_wide_vectors([=] {
+    constexpr std::size_t run = 64;
+    const std::size_t size = std::min(values.size(), inputs.size());
+    const std::size_t whole = size / run * run;
+    for (std::size_t at = 0; at < whole; at += run) update_run(values.data() + at, inputs.data() + at, run, update);
+    update_run(values.data() + whole, inputs.data() + whole, size - whole, update);
+  });
 }
 
 /// The `edit_logits` of one sequence: it follows the tokens after a prompt, and masks those that may not come next.
@@ -107,19 +111,24 @@ class Mask {
   }
 
   void mark_plain_up_to(std::uint16_t length) {
-    update_each(std::span(allowed_), index_->plain_lengths,
+    update_each(std::span(allowed_), std::span(index_->plain_lengths),
                 [=](std::uint8_t allowed, std::uint16_t own) { return allowed | (own <= length ? 1 : 0); });
   }
 
   /// Returns whether any token is left. It works on bits, as -ffast-math may drop an infinity.
   bool apply(std::span<float> logits) const {
     constexpr std::uint32_t minus_infinity = 0xFF800000;
-    update_each(logits, allowed_, [](float logit, std::uint8_t allowed) {
+    update_each(logits, std::span(allowed_), [](float logit, std::uint8_t allowed) {
       return std::bit_cast<float>(((std::bit_cast<std::uint32_t>(logit) ^ minus_infinity) & (0U - allowed)) ^
                                   minus_infinity);
     });
-    return std::ranges::any_of(logits,
-                               [](float logit) { return std::bit_cast<std::uint32_t>(logit) != minus_infinity; });
+    const auto* const end = allowed_.data() + logits.size();
+    for (const auto* at = allowed_.data(); at != end; ++at) {
+      at = static_cast<const std::uint8_t*>(std::memchr(at, 1, end - at));
+      if (at == nullptr) break;
+      if (std::bit_cast<std::uint32_t>(logits[at - allowed_.data()]) != minus_infinity) return true;
+    }
+    return false;
   }
 
   std::shared_ptr<const TokenIndex<>> index_;

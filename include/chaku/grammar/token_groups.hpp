@@ -26,7 +26,8 @@ class TokenGroups {
  public:
   /// `text` is the whole characters of the plain tokens, in a row.
   TokenGroups(const Dfa<>& dfa, std::size_t vocabulary, std::span<const PlainToken> tokens, std::u32string_view text)
-      : alphabet_(dfa.alphabet()), group_of_(vocabulary, never) {
+      : alphabet_(dfa.alphabet()) {
+    std::vector<int> group_of(vocabulary, never);
     const int dead_class = dfa.dead_class();
     std::vector<Links> links(groups_.size());
     const char32_t* characters = text.data();
@@ -37,32 +38,31 @@ class TokenGroups {
         group = character_class != dead_class ? child(group, character_class, links) : never;
       }
       characters += plain.whole_characters;
-      if (plain.partial.first == 0) group_of_[plain.token] = group;
+      if (plain.partial.first == 0) group_of[plain.token] = group;
       if (plain.partial.first != 0 && group != never) partial_.emplace_back(group, plain);
     }
     groups_.shrink_to_fit();
+    list_members(group_of);
   }
 
   const Alphabet<>& alphabet() const { return alphabet_; }
 
   std::size_t bytes() const {
-    return groups_.capacity() * sizeof(Group) + group_of_.capacity() * sizeof(int) +
+    return groups_.capacity() * sizeof(Group) + members_.capacity() * sizeof(int) +
            partial_.capacity() * sizeof(partial_[0]);
   }
 
   /// Sets `allowed[token]` for the plain tokens that a string in `state` may take after `length` characters.
   void mark_readable(const StringRule<>& rule, int state, int length, std::span<std::uint8_t> allowed) const {
     std::vector<int> states(groups_.size(), Dfa<>::dead);
-    std::vector<std::uint8_t> is_live(groups_.size());
     states[root] = state;
     for (std::size_t i = root + 1; i < groups_.size(); ++i) {
       const Group& group = groups_[i];
       if (states[group.parent] == Dfa<>::dead) continue;
       states[i] = rule.dfa()->next(states[group.parent], group.last_class);
-      is_live[i] = rule.is_live(states[i], length + group.length) ? 1 : 0;
+      if (!rule.is_live(states[i], length + group.length)) continue;
+      for (const Token token : std::span(members_).first(group.end).subspan(groups_[i - 1].end)) allowed[token] = 1;
     }
-    const std::uint8_t* const live = is_live.data();
-    for (std::uint8_t* token = allowed.data(); const int group : group_of_) *token++ |= live[group];
     for (const auto& [group, plain] : partial_) {
       const auto [first, last] = plain.partial;
       if (states[group] != Dfa<>::dead && rule.may_take(states[group], length + plain.whole_characters, first, last)) {
@@ -79,6 +79,7 @@ class TokenGroups {
     int parent = never;
     std::uint16_t last_class = 0;
     std::uint16_t length = 0;
+    int end = 0;  // of its members, which follow those of the group before
   };
 
   /// A group's place in the trie, while that is built.
@@ -97,9 +98,20 @@ class TokenGroups {
     return links[parent].last_child = static_cast<int>(groups_.size()) - 1;
   }
 
+  /// A counting sort.
+  void list_members(const std::vector<int>& group_of) {
+    for (const int group : group_of) groups_[group].end += group != never ? 1 : 0;
+    int count = 0;
+    for (Group& group : groups_) count += std::exchange(group.end, count);
+    members_.resize(count);
+    for (Token token = 0; token < std::ssize(group_of); ++token) {
+      if (group_of[token] != never) members_[groups_[group_of[token]].end++] = token;
+    }
+  }
+
   Alphabet<> alphabet_;
   std::vector<Group> groups_{2};                     // each after its parent
-  std::vector<int> group_of_;                        // each token's
+  std::vector<Token> members_;                       // by group, and then by id
   std::vector<std::pair<int, PlainToken>> partial_;  // those that end within a character, after a group
 };
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "chaku/generate/softmax.hpp"
 #include "chaku/serve/request.hpp"
 
 namespace chaku::detail {
@@ -13,7 +14,15 @@ namespace chaku::detail {
 inline ScoredToken with_top_tokens(TokenScore score, std::span<const float> logits, int top_tokens) {
   ScoredToken scored{score};
   std::vector<TokenScore>& top = scored.top;  // with logits, until the end
-  for (Token token = 0; top_tokens > 0 && token < std::ssize(logits); ++token) {
+  if (top_tokens == 0) return scored;
+  std::vector<float> maxima(ceil_div(logits.size(), logit_run));
+  likeliest(logits, maxima.data());
+  for (Token token = 0; token < std::ssize(logits); ++token) {
+    if (token % logit_run == 0 && std::ssize(top) == top_tokens &&
+        maxima[token / logit_run] <= top.back().log_probability) {
+      token += logit_run - 1;
+      continue;
+    }
     if (std::ssize(top) == top_tokens) {
       if (logits[token] <= top.back().log_probability) continue;
       top.pop_back();
