@@ -1,5 +1,6 @@
 // The engine on models with recurrent layers, a step at a time.
 #include "serve/stepper.hpp"
+#include "support/delta_model.hpp"
 #include "support/files.hpp"
 #include "support/recurrent_model.hpp"
 #include "support/windowed_model.hpp"
@@ -36,6 +37,7 @@ class RecurrentServing : public Serving, public testing::WithParamInterface<std:
   static LanguageModel served() {
     if (GetParam() == "lfm2") return LanguageModel::load(committed("lfm2_chat"), {.runtime = Runtime({.threads = 1})});
     const LanguageModel small = small_llm();
+    if (GetParam() == "delta") return {delta_model(small.model()), small.tokenizer()};
     return {recurrent_model(windowed_model({8, 0}, small.model().config())), small.tokenizer()};
   }
 };
@@ -88,7 +90,7 @@ TEST_P(RecurrentServing, APromptIsScoredAndContinuedInOneReading) {
   EXPECT_EQ(serve_alone(stepper, request).prompt_scores.size(), 39);
 }
 
-INSTANTIATE_TEST_SUITE_P(, RecurrentServing, testing::Values("hybrid", "lfm2"),
+INSTANTIATE_TEST_SUITE_P(, RecurrentServing, testing::Values("hybrid", "lfm2", "delta"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace

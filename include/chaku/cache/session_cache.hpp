@@ -75,9 +75,11 @@ class SessionCache {
   const std::vector<SessionCheckpoint>& checkpoints() const { return checkpoints_; }
   /// Takes one now, or once `position` is committed, and thins them out to `most`. If the layers cannot go back to
   /// `position` any more, it does nothing.
-  CHAKU_INLINE void add_checkpoint(int position, int most);
-  /// Drops the least useful of those that hold states. Returns false if none does.
-  bool free_checkpoint() { return drop_checkpoint(true); }
+  CHAKU_INLINE void add_checkpoint(int position, int most, Priority priority = Priority::history);
+  /// Makes them all those of an earlier prompt: `stale` or `history`.
+  CHAKU_INLINE void age_checkpoints();
+  /// Drops the least useful of those that hold states. Returns false if none does, of a priority up to `highest`.
+  bool free_checkpoint(Priority highest = Priority::vital) { return drop_checkpoint(true, highest); }
 
   // LongRoPE.
 
@@ -117,7 +119,7 @@ class SessionCache {
   CHAKU_INLINE std::span<const float> output_at(int position) const;
   CHAKU_INLINE void commit_states();
   CHAKU_INLINE void take_checkpoints();
-  CHAKU_INLINE bool drop_checkpoint(bool must_hold_states);
+  CHAKU_INLINE bool drop_checkpoint(bool must_hold_states, Priority highest = Priority::vital);
 
   CacheType type_;
   int short_context_;

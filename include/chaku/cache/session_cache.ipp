@@ -148,13 +148,24 @@ CHAKU_INLINE void SessionCache::cut(int length) noexcept {
   while (!checkpoints_.empty() && checkpoints_.back().position > length) checkpoints_.pop_back();
 }
 
-[[gnu::cold]] CHAKU_INLINE void SessionCache::add_checkpoint(int position, int most) {
+[[gnu::cold]] CHAKU_INLINE void SessionCache::add_checkpoint(int position, int most, Priority priority) {
+  if (position == 0) return;
   auto at = checkpoints_.begin();
   while (at != checkpoints_.end() && at->position < position) ++at;
-  if (position == 0 || (at != checkpoints_.end() && at->position == position)) return;
-  checkpoints_.insert(at, {position});
+  if (at != checkpoints_.end() && at->position == position) {
+    at->priority = std::max(at->priority, priority);
+    at->is_lasting = at->is_lasting || priority == Priority::vital;
+    return;
+  }
+  checkpoints_.insert(at, {position, nullptr, priority, priority == Priority::history || priority == Priority::vital});
   take_checkpoints();
   while (std::ssize(checkpoints_) > most) drop_checkpoint(false);
+}
+
+CHAKU_INLINE void SessionCache::age_checkpoints() {
+  for (SessionCheckpoint& checkpoint : checkpoints_) {
+    checkpoint.priority = checkpoint.is_lasting ? Priority::history : Priority::stale;
+  }
 }
 
 /// One that is out of reach, or would hold nothing, is dropped.
@@ -177,15 +188,14 @@ CHAKU_INLINE void SessionCache::take_checkpoints() {
   }
 }
 
-[[gnu::cold]] CHAKU_INLINE bool SessionCache::drop_checkpoint(bool must_hold_states) {
-  std::vector<int> positions;
+[[gnu::cold]] CHAKU_INLINE bool SessionCache::drop_checkpoint(bool must_hold_states, Priority highest) {
+  std::vector<const SessionCheckpoint*> candidates;
   for (const SessionCheckpoint& checkpoint : checkpoints_) {
-    if (!must_hold_states || checkpoint.holds_states()) positions.push_back(checkpoint.position);
+    if (!must_hold_states || checkpoint.holds_states()) candidates.push_back(&checkpoint);
   }
-  if (positions.empty()) return false;
-  auto at = checkpoints_.begin();
-  for (const int position = positions[least_useful(positions)]; at->position != position;) ++at;
-  checkpoints_.erase(at);
+  const SessionCheckpoint* const least = least_useful(candidates);
+  if (least == nullptr || least->priority > highest) return false;
+  checkpoints_.erase(checkpoints_.begin() + (least - checkpoints_.data()));
   return true;
 }
 
@@ -196,7 +206,8 @@ CHAKU_INLINE std::size_t SessionCache::bytes() const {
     return bytes;
   };
   double bytes = bytes_of(states_);
-  for (const auto& [position, snapshot] : checkpoints_) {
+  for (const SessionCheckpoint& checkpoint : checkpoints_) {
+    const auto& snapshot = checkpoint.snapshot;
     if (snapshot) bytes += bytes_of(snapshot->states) / static_cast<double>(snapshot.use_count());
   }
   return static_cast<std::size_t>(std::llround(bytes));
@@ -221,7 +232,8 @@ CHAKU_INLINE std::size_t SessionCache::table_bytes() const {
     return bytes;
   };
   std::size_t bytes = bytes_of(states_, outputs_) + checkpoints_.capacity() * sizeof(SessionCheckpoint);
-  for (const auto& [position, snapshot] : checkpoints_) {
+  for (const SessionCheckpoint& checkpoint : checkpoints_) {
+    const auto& snapshot = checkpoint.snapshot;
     if (snapshot) bytes += sizeof(Snapshot) + bytes_of(snapshot->states, snapshot->output);
   }
   return bytes;

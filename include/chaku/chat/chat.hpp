@@ -111,8 +111,9 @@ class Chat {
   CHAKU_INLINE std::vector<Token> encode(std::span<const Message> messages, PromptEnd end = PromptEnd::new_reply);
   /// The prompt of `messages`, from which the oldest turns go if they must and may.
   CHAKU_INLINE std::vector<Token> fitted_prompt(std::vector<Message>& messages, PromptEnd end, int max_tokens);
-  /// Makes the session hold `prompt`, with checkpoints, and sets `is_sampled` to go with it.
-  CHAKU_INLINE void feed(std::span<const Token> prompt, std::vector<bool>& is_sampled);
+  /// Makes the session hold `prompt`, which is of `messages`, with checkpoints. Sets `is_sampled` to go with it.
+  CHAKU_INLINE void feed(std::span<const Message> messages, std::span<const Token> prompt,
+                         std::vector<bool>& is_sampled);
   /// Makes `messages` and their reply the conversation.
   CHAKU_INLINE Reply take_turn(std::vector<Message> messages, PromptEnd end, const OnReply& on_reply,
                                const TextOptions& options);

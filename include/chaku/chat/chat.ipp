@@ -132,7 +132,7 @@ CHAKU_INLINE Usage Chat::prefill(const Cancel& cancel) {
   }
   return undoing_on_failure([&] {
     std::vector<bool> is_sampled;
-    feed(prompt, is_sampled);
+    feed(messages, prompt, is_sampled);
     const Usage usage{.prompt_tokens = session_.size(), .cached_tokens = session_.computed()};
     if (session_.computed() < session_.size()) session_.logits(cancel);
     state_.is_sampled = std::move(is_sampled);
@@ -167,14 +167,16 @@ CHAKU_INLINE std::vector<Token> Chat::encode(std::span<const Message> messages, 
   return encode(messages, end);
 }
 
-CHAKU_INLINE void Chat::feed(std::span<const Token> prompt, std::vector<bool>& is_sampled) {
+CHAKU_INLINE void Chat::feed(std::span<const Message> messages, std::span<const Token> prompt,
+                             std::vector<bool>& is_sampled) {
   detail::SampledTokens next =
       detail::keep_sampled_tokens(prompt, session_.tokens(), state_.is_sampled, format_.vocabulary());
   session_.assign(next.tokens);
-  for (const int position : detail::divergence_points(session_.tokens(), llm_.end_tokens())) {
-    if (position > 0) session_.checkpoint(position);
+  session_.age_checkpoints();
+  const int query_ends = detail::ends_through_query(llm_, format_, messages, state_.prompt);
+  for (const auto [position, priority] : detail::divergence_points(session_, llm_.end_tokens(), query_ends)) {
+    session_.add_checkpoint(position, priority);
   }
-  session_.checkpoint();  // for another try
   is_sampled = std::move(next.is_sampled);
 }
 
@@ -193,7 +195,7 @@ CHAKU_INLINE void Chat::feed(std::span<const Token> prompt, std::vector<bool>& i
     ReplyStreamOptions reading = format_.reply_options(messages, state_.prompt, end);
     reading.id_seed = detail::hash(std::as_bytes(std::span(prompt)));  // whichever tokens the session keeps
     std::vector<bool> is_sampled;
-    feed(prompt, is_sampled);
+    feed(messages, prompt, is_sampled);
     Reply reply = std::move(llm_.reply({&session_, 1}, reading, show, options).front());
     reply.dropped_messages = static_cast<int>(given - messages.size());
     session_.rewind(reply.usage.prompt_tokens + tokens_of_text(reply));

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -25,10 +24,10 @@ namespace chaku::detail {
 class ActiveRequest {
  public:
   /// `llm` must outlive it. Requests that were submitted together have the same `submission`. `reading` is
-  /// as for `LanguageModel::reply`.
+  /// as for `LanguageModel::reply`, and `query_ends` as for `divergence_points`.
   ActiveRequest(const LanguageModel& llm, const Request& request, std::span<const Token> prompt,
                 const SessionOptions& options, std::uint64_t submission,
-                const ReplyStreamOptions& reading = {.is_plain = true})
+                const ReplyStreamOptions& reading = {.is_plain = true}, int query_ends = 0)
       : session_(llm.model(), options),
         client_(request.client),
         submission_(submission),
@@ -44,11 +43,8 @@ class ActiveRequest {
       unread_from_ = pooler_.emplace(llm.model().config(), *request.embed).first_position(session_.size());
     } else {
       if (request.score_prompt) unread_from_ = 0;
+      plan_checkpoints(reading.is_plain, query_ends);
       start_generating(llm, request, prompt, reading);
-      for (const int position : reading.is_plain ? std::array<int, 3>() : divergence_points(prompt, end_tokens_)) {
-        if (position > 0) add_checkpoint(position);
-      }
-      session_.checkpoint();  // a next turn or a second try may diverge from the reply anywhere
     }
   }
   ActiveRequest(const ActiveRequest&) = delete;
@@ -87,19 +83,17 @@ class ActiveRequest {
     const int length = session_.computed();
     std::vector<int> ends{response_.usage.prompt_tokens};
     if (is_done() && length > ends.front()) ends.push_back(length);
-    if (is_worth_caching()) prefixes.keep(client_, session_, std::move(ends));
+    if (is_worth_caching()) prefixes.keep(client_, session_, std::move(ends), turn_);
     held_ = std::max(held_, length);
     session_.clear_cache();
     if (generator_ && !is_done()) generator_->pause();
   }
 
-  /// Asks for a checkpoint where a later prompt may diverge, or at the last position before that where a hit may end.
-  void add_checkpoint(int length) { keep_hit(last_boundary(session_.tokens().first(length), end_tokens_)); }
-  /// Asks for one at the end of a hit.
+  /// Asks for a checkpoint at the end of a hit.
   void keep_hit(int length) {
-    if (is_worth_caching()) session_.checkpoint(length);
+    if (is_worth_caching()) session_.add_checkpoint(length, Priority::likely);
   }
-  bool free_checkpoint() { return session_.free_checkpoint(); }
+  bool free_checkpoint(Priority highest) { return session_.free_checkpoint(highest); }
 
   /// The memory that its cache has yet to take, for all its pending tokens and a step's guesses.
   std::size_t bytes_wanted() const {
@@ -191,6 +185,26 @@ class ActiveRequest {
     }
   }
 
+  /// Each goes back to the last position at which a hit may end. A plain text may be a conversation that the client has
+  /// written out, or come again with another ending. That is worth more states only if it is long, and the model cannot
+  /// go back a little by itself.
+  void plan_checkpoints(bool is_plain, int query_ends) {
+    const std::span<const Token> prompt = session_.tokens();
+    const int size = session_.size();
+    const int margin = session_.states().rewind_margin();
+    const auto add = [&](int position, Priority priority) {
+      session_.add_checkpoint(position < size ? last_boundary(prompt.first(position), end_tokens_) : size, priority);
+    };
+    if (is_plain && (size <= 2 * hit_block || margin > 0)) return add(size, Priority::vital);
+    const auto points = divergence_points(session_, end_tokens_, query_ends);
+    for (const auto [position, priority] : points) {
+      add(position, priority);
+      if (priority == Priority::vital && margin != LayerState::unlimited) {
+        turn_ = {points.front().position, std::max(turn_.opening, position), size};
+      }
+    }
+  }
+
   void start_generating(const LanguageModel& llm, const Request& request, std::span<const Token> prompt,
                         const ReplyStreamOptions& reading) {
     reply_ = llm.reply_stream(prompt, reading, request.options);
@@ -238,6 +252,7 @@ class ActiveRequest {
   bool scores_tokens_;
   Cancel cancel_;
   Response response_;
+  Turn turn_;
   int held_ = 0;  // the most positions that its cache had when it was given up
   bool has_begun_ = false;
   bool has_stopped_ = false;  // by `stop`

@@ -22,7 +22,7 @@ namespace chaku::detail {
 /// Continuous batching: decides which requests each step serves. It runs on one thread.
 ///
 /// Requests begin once their prompts' pages fit: first those whose `Shares` are least, and among those in order of
-/// arrival. When memory runs out, the prefix cache gives way first, then checkpoints, and then a request with the
+/// arrival. When memory runs out, the prefix cache and checkpoints give way first, and then a request with the
 /// largest share is paused: its cache moves to the prefix cache, and it computes again whatever is evicted meanwhile.
 /// The same happens to make room for one with a smaller share. No sequence is longer than the whole budget holds, so
 /// the oldest always goes on.
@@ -34,7 +34,7 @@ class Batcher {
   Batcher(const Model& model, const EngineOptions& options, const CachePool& pool, Clock clock = steady_seconds)
       : pool_(pool),
         page_bytes_(page_bytes_of(model, options.cache)),
-        records_bytes_(model.config().shape.layers * page_record_bytes),
+        records_bytes_(layers_with_pages(model, options.cache) * page_record_bytes),
         max_running_(options.max_running),
         clock_(clock) {}
 
@@ -91,6 +91,13 @@ class Batcher {
     return std::max<std::size_t>(1, second > 0 ? second : first);
   }
 
+  static int layers_with_pages(const Model& model, CacheType type) {
+    const SessionCache empty = impl_of(model).empty_cache(type);
+    int count = 0;
+    for (int layer = 0; layer < empty.layers(); ++layer) count += empty.kv_cache(layer) != nullptr ? 1 : 0;
+    return count;
+  }
+
   void retire(Requests& requests) {
     for (auto next = requests.begin(); next != requests.end();) {
       const auto request = next++;
@@ -115,7 +122,8 @@ class Batcher {
   }
 
   /// Evicts until the running requests' pending tokens fit, and `spare` bytes more. Returns false if they cannot.
-  bool make_room(std::size_t spare) {
+  /// Unfinished requests keep their checkpoints of a priority above `highest`.
+  bool make_room(std::size_t spare, Priority highest = Priority::vital) {
     for (const Requests* requests : {&running_, &waiting_}) {
       for (const ActiveRequest& request : *requests) spare += request.own_bytes();
     }
@@ -124,10 +132,19 @@ class Batcher {
       for (const ActiveRequest& request : running_) pages += request.bytes_wanted();
       const std::size_t wanted = pages + pages / page_bytes_ * records_bytes_ + prefixes_.bytes() + spare;
       if (wanted <= pool_.budget()) return true;
-      if (prefixes_.evict(ceil_div(wanted - pool_.budget(), page_bytes_))) continue;
-      const auto frees_one = [](ActiveRequest& request) { return request.free_checkpoint(); };
-      if (std::none_of(running_.rbegin(), running_.rend(), frees_one)) return false;
+      if (!evict(ceil_div(wanted - pool_.budget(), page_bytes_), highest)) return false;
     }
+  }
+
+  /// An unfinished request's checkpoint goes after all that the prefix cache would drop before its newest entry's.
+  bool evict(std::size_t pages, Priority highest) {
+    for (const Priority priority : {Priority::history, Priority::likely, Priority::vital}) {
+      if (prefixes_.evict(pages, priority)) return true;
+      const auto frees_one = [&](ActiveRequest& one) { return one.free_checkpoint(std::min(priority, highest)); };
+      if (std::any_of(waiting_.begin(), waiting_.end(), frees_one)) return true;  // the one that is being admitted
+      if (std::any_of(running_.rbegin(), running_.rend(), frees_one)) return true;
+    }
+    return false;
   }
 
   void pause(Requests::iterator request) {
@@ -174,7 +191,7 @@ class Batcher {
   /// Pauses requests with larger shares until a waiting one has a slot and fits. Returns false if that is not enough.
   bool make_way_for(const ActiveRequest& request) {
     // With no page to spare for each of the others, it would be paused again at once.
-    while (!has_free_slot() || !make_room(request.bytes_wanted() + running_.size() * page_bytes_)) {
+    while (!has_free_slot() || !make_room(request.bytes_wanted() + running_.size() * page_bytes_, Priority::likely)) {
       const auto other = Shares(running_).giving_way_to(request);
       if (other == running_.end()) return running_.empty();
       pause(other);

@@ -30,7 +30,9 @@ class Engine {
  public:
   explicit Engine(LanguageModel llm, const EngineOptions& options = {})
       : llm_(std::move(llm)),
-        full_context_(Session(llm_.model(), {options.cache, options.context, options.chunk}).options().context),
+        full_context_(Session(llm_.model(), {options.cache, options.context, options.chunk, {}, options.checkpoints})
+                          .options()
+                          .context),
         options_(settled(options)),
         pool_(options_.cache_memory),
         batcher_(llm_.model(), options_, pool_) {
@@ -206,13 +208,15 @@ class Engine {
   void add_request(detail::Batcher::Requests& requests, const Request& request, std::span<const Token> prompt,
                    std::uint64_t submission) const {
     detail::require_within("top_tokens", request.top_tokens, 0, most_top_tokens);
-    const SessionOptions session{options_.cache, options_.context, options_.chunk, &pool_};
+    const SessionOptions session{options_.cache, options_.context, options_.chunk, &pool_, options_.checkpoints};
     ReplyStreamOptions reading{.is_plain = true};
+    int query_ends = 0;
     if (const auto* conversation = std::get_if<Conversation>(&request.prompt);
         conversation != nullptr && !request.embed) {
       reading = chat_format().reply_options(conversation->messages, conversation->options, request.end);
+      query_ends = detail::ends_through_query(llm_, chat_format(), conversation->messages, conversation->options);
     }
-    requests.emplace_back(llm_, request, prompt, session, submission, reading);
+    requests.emplace_back(llm_, request, prompt, session, submission, reading, query_ends);
   }
 
   std::vector<ResponseStream> enqueue(detail::Batcher::Requests& requests) {

@@ -19,13 +19,14 @@ struct EngineOptions {
   int max_running = 32;       ///< the most requests in a step
   int max_requests = 256;     ///< the most that are unfinished, running or not; see `Engine::submit`
   std::string chat_format{};  ///< a name, as for `ChatFormat`; empty for the model's own
+  int checkpoints = 16;       ///< the most that a conversation keeps; see `Session::checkpoint`
 };
 
 /// An engine's state after its last step, and its totals since it began.
 struct EngineStats {
   int running = 0;
   int waiting = 0;              ///< queued or paused
-  std::size_t cache_bytes = 0;  ///< of `cache_memory`: KV pages, and the prefix cache
+  std::size_t cache_bytes = 0;  ///< of `cache_memory`: pages, states, checkpoints and the prefix cache
   std::int64_t finished = 0;    ///< requests, with the cancelled and the failed
   std::int64_t cancelled = 0;
   std::int64_t failed = 0;

@@ -99,9 +99,12 @@ class Session {
   CHAKU_INLINE void resume_from(detail::SessionCache other, int length);
   /// Takes a checkpoint at the end if some layer cannot go back at all, for work that may have to be taken back.
   void checkpoint_if_recurrent() {
-    if (states().rewind_margin() == 0) checkpoint();
+    if (states().rewind_margin() == 0) add_checkpoint(size(), detail::Priority::history);
   }
-  bool free_checkpoint() { return state_.cache.free_checkpoint(); }
+  /// As for `SessionCache`.
+  CHAKU_INLINE void add_checkpoint(int position, detail::Priority priority);
+  void age_checkpoints() { state_.cache.age_checkpoints(); }
+  bool free_checkpoint(detail::Priority highest) { return state_.cache.free_checkpoint(highest); }
   /// Commits the one pending token, which the last pass computed as a guess, with the `logits` after it.
   CHAKU_INLINE void accept_guess(std::span<const float> logits);
   void drop_guesses() noexcept { state_.cache.roll_back(); }

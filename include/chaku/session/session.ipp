@@ -88,7 +88,13 @@ CHAKU_INLINE void Session::checkpoint(int position) {
   state_.busy.require_clear();
   detail::require(position >= 0 && position <= size(), "cannot take a checkpoint at position ", position,
                   " in a session of ", size(), " tokens");
-  state_.cache.add_checkpoint(position, options().checkpoints);
+  age_checkpoints();  // in a fork of a chat's session, the chat's must not crowd this one out
+  add_checkpoint(position, detail::Priority::history);
+}
+
+CHAKU_INLINE void Session::add_checkpoint(int position, detail::Priority priority) {
+  state_.busy.require_clear();
+  state_.cache.add_checkpoint(position, options().checkpoints, priority);
 }
 
 CHAKU_INLINE void Session::clear_cache() {
@@ -100,8 +106,9 @@ CHAKU_INLINE void Session::clear_cache() {
 
 CHAKU_INLINE void Session::resume_from(detail::SessionCache other, int length) {
   other.cut(length);
+  other.age_checkpoints();
   for (const detail::SessionCheckpoint& own : states().checkpoints())
-    other.add_checkpoint(own.position, options().checkpoints);
+    other.add_checkpoint(own.position, options().checkpoints, own.priority);
   state_.cache = std::move(other);
   state_.has_logits = false;
 }

@@ -87,7 +87,7 @@ inline bool is_in_checkpoints(const LayerState* state) {
   for (int layer = 0; layer < cache.layers(); ++layer) {
     if (cache.state(layer) != nullptr) cache.state(layer)->save(records, cache.size());
   }
-  for (const auto& [position, snapshot] : cache.checkpoints()) {
+  for (const auto& [position, snapshot, priority, is_lasting] : cache.checkpoints()) {
     if (!snapshot) continue;
     begin(position, snapshot->output);
     for (const auto& state : snapshot->states) {
