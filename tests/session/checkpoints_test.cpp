@@ -24,7 +24,7 @@ namespace {
 Model model_named(const std::string& name) {
   if (name == "windowed") return windowed_model({8, 0});
   if (name == "hybrid") return recurrent_model(windowed_model({8, 0}));
-  return load(committed("models/tiny_lfm2"), {.runtime = Runtime({.threads = 1})});
+  return load(committed("models/tiny_" + name), {.runtime = Runtime({.threads = 1})});
 }
 
 /// Bits are the same only on a tuned back end.
@@ -176,7 +176,7 @@ TEST_P(Recurrent, WrongGuessesNeverReadThePromptAgain) {
 }
 
 TEST_P(Recurrent, ACancelledOrFailedCallKeepsWhatWasComputedBefore) {
-  for (int polls = 0; polls < 10; ++polls) {
+  for (int polls = 0; polls < 3 * model.config().shape.layers; ++polls) {
     Session session(model, {.chunk = 10});
     session.prefill(text_of(10));
     EXPECT_THAT([&] { session.prefill(text_of(30), [left = polls]() mutable { return left-- == 0; }); },
@@ -344,8 +344,8 @@ TEST(OwnState, ALayerThatLeavesItBehindIsAnError) {
 }
 
 std::string name_of_model(const testing::TestParamInfo<std::string>& info) { return info.param; }
-INSTANTIATE_TEST_SUITE_P(, AnyState, testing::Values("windowed", "hybrid", "lfm2"), name_of_model);
-INSTANTIATE_TEST_SUITE_P(, Recurrent, testing::Values("hybrid", "lfm2"), name_of_model);
+INSTANTIATE_TEST_SUITE_P(, AnyState, testing::Values("windowed", "hybrid", "lfm2", "qwen3_5"), name_of_model);
+INSTANTIATE_TEST_SUITE_P(, Recurrent, testing::Values("hybrid", "lfm2", "qwen3_5", "gguf_qwen3_next"), name_of_model);
 
 }  // namespace
 }  // namespace chaku::test

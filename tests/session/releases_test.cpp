@@ -26,7 +26,8 @@ TEST(SavedByARelease, ASessionOpensWholeAndGoesOnWithTheRightLogits) {
                              {"0e82dbc", "gguf_gemma2", 1, CacheType::f16, 20},
                              {"0e82dbc", "qwen3_moe", 2, CacheType::q8, 20},
                              {"0e82dbc", "gemma3_text", 3, CacheType::f16, 170},
-                             {"version4", "lfm2", 4, CacheType::f16, 20}}) {
+                             {"version4", "lfm2", 4, CacheType::f16, 20},
+                             {"version4", "qwen3_5", 4, CacheType::f16, 21}}) {
     SCOPED_TRACE(saved.model);
     const std::string path = CHAKU_SOURCE_DIR "/tests/session/" + saved.release + "-" + saved.model + ".session";
     EXPECT_EQ(read_file(path)[8], saved.version);

@@ -14,8 +14,10 @@
 
 #include "chaku/generate/generate.hpp"
 #include "chaku/generate/score.hpp"
+#include "chaku/io/load.hpp"
 #include "chaku/session/session_file.hpp"
 #include "support/allocations.hpp"
+#include "support/delta_model.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/recurrent_model.hpp"
@@ -38,7 +40,7 @@ class RandomMix {
     const int i = below(4);
     Session& session = sessions_[i];
     std::vector<Token>& text = texts_[i];
-    const std::vector<Token> more = some_tokens(1 + below(70), bits_());
+    const std::vector<Token> more = text_of(1 + below(70));
     const Cancel cancel = [polls = below(6)]() mutable { return polls-- == 0; };
     switch (text.empty() ? 0 : text.size() > 200 ? 3 : below(10)) {
       case 0:
@@ -96,11 +98,17 @@ class RandomMix {
  private:
   int below(int limit) { return static_cast<int>(bits_() % limit); }
 
+  std::vector<Token> text_of(int count) {
+    std::vector<Token> tokens = some_tokens(count, bits_());
+    for (Token& token : tokens) token %= sessions_.front().model().config().shape.vocab;
+    return tokens;
+  }
+
   std::vector<Session*> grow_a_batch() {
     std::vector<Session*> batch;
     for (int i = 0; i < 4; ++i) {
       if (below(4) == 0) continue;
-      const std::vector<Token> more = some_tokens(below(2) == 0 ? 1 : 1 + below(40), bits_());
+      const std::vector<Token> more = text_of(below(2) == 0 ? 1 : 1 + below(40));
       sessions_[i].append(more);
       texts_[i] = joined(texts_[i], more);
       batch.push_back(&sessions_[i]);
@@ -144,6 +152,29 @@ TEST(Sessions, SoDoesAnyMixWithRecurrentLayersAndWindows) {
     for (int round = 0; round < 80; ++round) {
       mix.change();
       ASSERT_NO_FATAL_FAILURE(mix.check()) << "seed " << seed << ", round " << round;
+    }
+  }
+}
+
+TEST(Sessions, SoDoesAnyMixWithGatedDeltaNet) {
+  for (unsigned seed = 0; const std::string_view backend : Runtime::backends()) {
+    if (backend == "eigen") continue;
+    RandomMix mix(delta_model(toy_model({.backend = backend})), seed++);
+    for (int round = 0; round < 25; ++round) {
+      mix.change();
+      ASSERT_NO_FATAL_FAILURE(mix.check()) << backend << ", round " << round;
+    }
+  }
+}
+
+TEST(Sessions, SoDoesAnyMixWithEachOfItsFamilies) {
+  const Runtime runtime({.threads = 2});
+  if (runtime.backend() == "eigen") GTEST_SKIP() << "needs a tuned back end";
+  for (unsigned seed = 0; const std::string name : {"gguf_qwen3_5_text", "qwen3_5_moe", "qwen3_next"}) {
+    RandomMix mix(load(committed("models/tiny_" + name), {.runtime = runtime}), seed++);
+    for (int round = 0; round < 25; ++round) {
+      mix.change();
+      ASSERT_NO_FATAL_FAILURE(mix.check()) << name << ", round " << round;
     }
   }
 }
