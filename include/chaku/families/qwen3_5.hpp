@@ -51,13 +51,13 @@ struct Qwen35 : Family {
   template <class Ffn = SwiGlu<>>
   using AttentionLayer = PreNormLayer<GatedAttention, Ffn>;
 
-  static constexpr FamilyTraits traits = with_qwen35_traits(
-      {.name = "qwen3_5_text",
-       .class_name = "Qwen3_5ForCausalLM",
-       .other_class = "Qwen3_5TextModel",
-       .gguf_name = "qwen35",
-       .defaults = {{"num_key_value_heads", 4}},
-       .multimodal = {.name = "qwen3_5", .class_name = "Qwen3_5ForConditionalGeneration", .has_mrope = true}});
+  static constexpr FamilyTraits traits = with_qwen35_traits(FamilyTraits{
+      .name = "qwen3_5_text",
+      .class_name = "Qwen3_5ForCausalLM",
+      .other_class = "Qwen3_5TextModel",
+      .gguf_name = "qwen35",
+      .defaults = {{"num_key_value_heads", 4}},
+      .multimodal = {.name = "qwen3_5", .class_name = "Qwen3_5ForConditionalGeneration", .has_mrope = true}});
 
   std::vector<bool> is_delta;  ///< for each layer
   DeltaShape delta{16, 32, 128, 128};
@@ -237,19 +237,19 @@ struct Qwen35 : Family {
 
 /// The same with Qwen3's experts, and a shared one.
 struct Qwen35Moe : Qwen35 {
-  static constexpr FamilyTraits traits = with_qwen35_traits(
-      {.name = "qwen3_5_moe_text",
-       .class_name = "Qwen3_5MoeForCausalLM",
-       .other_class = "Qwen3_5MoeTextModel",
-       .gguf_name = "qwen35moe",
-       .defaults = {{"num_key_value_heads", 2},
-                    {"intermediate_size", 512},  // which no layer has
-                    {"num_local_experts", 256},
-                    {"num_experts_per_tok", 8},
-                    {"moe_intermediate_size", 512},
-                    {"norm_topk_prob", 1}},
-       .has_experts = true,
-       .multimodal = {.name = "qwen3_5_moe", .class_name = "Qwen3_5MoeForConditionalGeneration", .has_mrope = true}});
+  static constexpr FamilyTraits traits = with_qwen35_traits(FamilyTraits{
+      .name = "qwen3_5_moe_text",
+      .class_name = "Qwen3_5MoeForCausalLM",
+      .other_class = "Qwen3_5MoeTextModel",
+      .gguf_name = "qwen35moe",
+      .defaults = {{"num_key_value_heads", 2},
+                   {"intermediate_size", 512},  // which no layer has
+                   {"num_local_experts", 256},
+                   {"num_experts_per_tok", 8},
+                   {"moe_intermediate_size", 512},
+                   {"norm_topk_prob", 1}},
+      .has_experts = true,
+      .multimodal = {.name = "qwen3_5_moe", .class_name = "Qwen3_5MoeForConditionalGeneration", .has_mrope = true}});
 
   /// Its class has no such settings, and other engines follow them.
   [[gnu::cold]] void read_hf(const JsonObject& json, Config& config) override {
@@ -300,22 +300,22 @@ struct Qwen35Moe : Qwen35 {
 /// Qwen3-Next, which came before. It fuses DeltaNet's projections, and some layers may stay dense.
 struct Qwen3Next : Qwen35Moe {
   static constexpr FamilyTraits traits =
-      with_qwen35_traits({.name = "qwen3_next",
-                          .class_name = "Qwen3NextForCausalLM",
-                          .gguf_name = "qwen3next",
-                          .defaults = {{"num_key_value_heads", 2},
-                                       {"intermediate_size", 5632},
-                                       {"num_local_experts", 512},
-                                       {"num_experts_per_tok", 10},
-                                       {"moe_intermediate_size", 512},
-                                       {"norm_topk_prob", 1}},
-                          .has_experts = true,
-                          .hf_names = {{"linear_attn.in_proj_{qkv,z}", "linear_attn.in_proj_qkvz"},
-                                       {"linear_attn.in_proj_{b,a}", "linear_attn.in_proj_ba"}},
-                          .gguf_names = {{"linear_attn.in_proj_qkv", "attn_qkv"},
-                                         {"linear_attn.in_proj_z", "attn_gate"},
-                                         {"linear_attn.in_proj_{qkv,z}", "ssm_in"},  // the first files
-                                         {"linear_attn.in_proj_{b,a}", "ssm_ba"}}});
+      with_qwen35_traits(FamilyTraits{.name = "qwen3_next",
+                                      .class_name = "Qwen3NextForCausalLM",
+                                      .gguf_name = "qwen3next",
+                                      .defaults = {{"num_key_value_heads", 2},
+                                                   {"intermediate_size", 5632},
+                                                   {"num_local_experts", 512},
+                                                   {"num_experts_per_tok", 10},
+                                                   {"moe_intermediate_size", 512},
+                                                   {"norm_topk_prob", 1}},
+                                      .has_experts = true,
+                                      .hf_names = {{"linear_attn.in_proj_{qkv,z}", "linear_attn.in_proj_qkvz"},
+                                                   {"linear_attn.in_proj_{b,a}", "linear_attn.in_proj_ba"}},
+                                      .gguf_names = {{"linear_attn.in_proj_qkv", "attn_qkv"},
+                                                     {"linear_attn.in_proj_z", "attn_gate"},
+                                                     {"linear_attn.in_proj_{qkv,z}", "ssm_in"},  // the first files
+                                                     {"linear_attn.in_proj_{b,a}", "ssm_ba"}}});
 
   [[gnu::cold]] void read_hf(const JsonObject& json, Config& config) override { read_hf_with_experts(json, config); }
 
