@@ -76,6 +76,10 @@ inline Inputs family_seeds() {
         R"({"model_type": "smollm3", "no_rope_layers": [0], "no_rope_layer_interval": 4})",
         R"({"model_type": "lfm2", "num_hidden_layers": 2, "full_attn_idxs": [1], "conv_L_cache": 3, "conv_bias": true,
             "block_ff_dim": 48, "block_multiple_of": 8, "block_ffn_dim_multiplier": 1.5})",
+        R"({"model_type": "qwen3_next", "num_hidden_layers": 2, "full_attention_interval": 2, "head_dim": 8,
+            "linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 4, "linear_value_head_dim": 3,
+            "linear_conv_kernel_dim": 3, "num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 8,
+            "shared_expert_intermediate_size": 4, "mlp_only_layers": [1]})",
         R"({"model_type": "granitemoe", "num_local_experts": 3, "logits_scaling": 6, "residual_multiplier": 0.2})",
         R"({"model_type": "qwen3_moe", "num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 8,
             "mlp_only_layers": [5], "decoder_sparse_step": 1})"}) {
@@ -88,6 +92,13 @@ inline Inputs family_seeds() {
       {"gemma3",
        {{".attention.sliding_window", G::number(2)}, {".attention.sliding_window_pattern", G::list({G::flag(true)})}}},
       {"lfm2", {{".shortconv.l_cache", G::number(3)}, {".attention.head_count_kv", G::list({G::number(0)})}}},
+      {"qwen35",
+       {{".ssm.group_count", G::number(2)},
+        {".ssm.time_step_rank", G::number(4)},
+        {".ssm.state_size", G::number(4)},
+        {".ssm.inner_size", G::number(12)},
+        {".ssm.conv_kernel", G::number(4)},
+        {".attention.recurrent_layers", G::list({G::flag(true)})}}},
       {"granitemoe",
        {{".expert_count", G::number(3)}, {".expert_used_count", G::number(2)}, {".logit_scale", G::real(6)}}}};
   for (const auto& [architecture, keys] : own_keys) {

@@ -90,6 +90,7 @@ WHITE_SPACE = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 LLAMA3 = CONTRACTIONS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + WHITE_SPACE
 QWEN = CONTRACTIONS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + WHITE_SPACE
+QWEN3_5 = QWEN.replace(r"]?\p{L}+", r"]?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*|"
     r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + WHITE_SPACE
@@ -106,6 +107,7 @@ GGUF_KEYS: dict[str, dict[str, str | bool]] = {
     "llama3": {"pre": "llama-bpe"},
     "tekken": {"pre": "tekken"},
     "qwen": {"pre": "qwen2"},
+    "qwen3_5": {"pre": "qwen35"},
     "smollm": {"pre": "smollm"},
     "smollm3": {"pre": "smaug-bpe"},
     "lfm2": {"pre": "lfm2"},
@@ -553,11 +555,12 @@ def main() -> None:
         ),
         "smollm3": byte_level_tokenizer(corpus, split_by(LLAMA3), chatml, ignore_merges=True),
         "lfm2": lfm2_tokenizer(corpus),
+        "qwen3_5": byte_level_tokenizer(corpus, split_by(QWEN3_5), chatml),
     }
     tokenizers |= variants
     add_bos(tokenizers["llama3"], llama3[0])
     add_bos(tokenizers["tekken"], "<s>")
-    tokenizers["qwen"].normalizer = normalizers.NFC()
+    tokenizers["qwen"].normalizer = tokenizers["qwen3_5"].normalizer = normalizers.NFC()
     tokenizers["qwen"].add_tokens([AddedToken(word, normalized=False) for word in MARKERS])
     tokenizers["no_prefix"].add_tokens(
         [
@@ -567,7 +570,7 @@ def main() -> None:
     )
     ends = dict.fromkeys(tokenizers, ("<s>", "</s>"))
     ends["llama3"] = (llama3[0], llama3[-1])
-    ends["qwen"] = ends["smollm"] = ends["smollm3"] = (chatml[0], chatml[1])
+    ends["qwen"] = ends["qwen3_5"] = ends["smollm"] = ends["smollm3"] = (chatml[0], chatml[1])
     ends["lfm2"] = ("<|startoftext|>", "<|im_end|>")
     ends["gemma"] = ("<bos>", "<eos>")
     ends["phi3"] = ("<s>", "<|endoftext|>")

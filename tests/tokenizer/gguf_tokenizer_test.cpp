@@ -78,6 +78,14 @@ TEST(GgufTokenizer, SplitsAsLlamaCppDoesForEachName) {
   }
 }
 
+// The answers are the tokenizers package's.
+TEST(GgufTokenizer, Qwen35KeepsMarksInTheirWords) {
+  const std::string text = "นี่ है!ा 12";
+  GgufBuilder gguf = gguf_of_all_parts(text);
+  EXPECT_EQ(cut_by(gguf.set("tokenizer.ggml.pre", GgufBuilder::text("qwen35")), text), "นี่| है|!ा| |1|2");
+  EXPECT_EQ(cut_by(gguf.set("tokenizer.ggml.pre", GgufBuilder::text("qwen2")), text), "น|ี่| ह|ै!ा| |1|2");
+}
+
 TEST(GgufTokenizer, NeverGuessesTheSplit) {
   GgufBuilder gguf = gguf_of_all_parts("ab");
   for (const auto& [name, cause] : std::map<std::string, std::string>{{"", "does not say"},

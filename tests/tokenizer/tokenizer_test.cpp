@@ -62,7 +62,7 @@ INSTANTIATE_TEST_SUITE_P(Both, GeneratedTokenizer,
                                          "falcon3/", "matches_only/", "listed/", "gemma/", "gemma/vocab.gguf", "phi3/",
                                          "phi3/vocab.gguf", "phi4/", "phi4/vocab.gguf", "phi4_mini/",
                                          "phi4_mini/vocab.gguf", "smollm3/", "smollm3/vocab.gguf", "lfm2/",
-                                         "lfm2/vocab.gguf"));
+                                         "lfm2/vocab.gguf", "qwen3_5/", "qwen3_5/vocab.gguf"));
 
 TEST(Tokenizer, PassesTheLlama2Vectors) {
   const std::string path = shared_data("tokenizers/ggml-vocab-llama-spm.gguf");

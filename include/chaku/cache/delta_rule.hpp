@@ -13,7 +13,8 @@ namespace chaku::detail {
 
 /// Its small weights, laid out for the job.
 struct DeltaConstants {
-  /// `conv` is [channels, taps], `a_log` and `dt_bias` are [value_heads], and `gain` is [value_dim].
+  /// `conv` is [channels, taps], or empty for a block that will not run. `a_log` and `dt_bias` are [value_heads], and
+  /// `gain` is [value_dim].
   CHAKU_INLINE DeltaConstants(const DeltaShape& sizes, std::span<const float> conv, std::span<const float> a_log,
                               std::span<const float> dt_bias, std::span<const float> gain, float norm_eps);
 

@@ -41,6 +41,7 @@ inline void gather_head(const DeltaShape& shape, int key_head, const float* row,
       biases(dt_bias.begin(), dt_bias.end()),
       gains(2 * sizes.key_dim + gain.size()),
       eps(norm_eps) {
+  if (conv.empty()) return;
   std::vector<float> row(shape.channels());
   const int width = DeltaTail(shape).width;
   for (int tap = 0; tap < shape.taps; ++tap) {

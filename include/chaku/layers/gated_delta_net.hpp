@@ -74,9 +74,10 @@ class GatedDeltaNet {
     detail::check_size("the width of GatedDeltaNet's norm", norm.width(), shape.value_dim);
     detail::check_size("the width of out_proj's weight", out.in(), values);
     detail::check_size("the height of out_proj's weight", out.out(), hidden());
-    constants_ =
-        detail::make_handle<const detail::DeltaConstants>(shape, conv1d.vector.values(), a_log.vector.values(),
-                                                          dt_bias.vector.values(), norm.gain().values(), norm.eps());
+    // A loader builds it from placeholders first, whose sizes no file has vouched for.
+    const auto taps = conv1d.vector.values().first(qkv.affine().weights.has_values() ? conv1d.cols() : 0);
+    constants_ = detail::make_handle<const detail::DeltaConstants>(
+        shape, taps, a_log.vector.values(), dt_bias.vector.values(), norm.gain().values(), norm.eps());
   }
 
   /// Between fixed and dynamic sizes.

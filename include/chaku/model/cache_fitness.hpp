@@ -39,11 +39,17 @@ namespace chaku::detail {
   return squares > 0 ? bias_squares / bias.size() / (squares / samples) : 0;
 }
 
-/// How many times larger the keys' biases are than the rest of the keys, as a root mean square over the layers.
+/// How many times larger the keys' biases are than the rest of the keys, as a root mean square over the layers that
+/// have keys.
 [[gnu::cold]] inline double key_bias_ratio(std::span<const AnyLayer> layers) {
   double power = 0;
-  for (const AnyLayer& layer : layers) power += key_bias_power(layer);
-  return std::sqrt(power / static_cast<double>(layers.size()));
+  int count = 0;
+  for (const AnyLayer& layer : layers) {
+    if (layer.cache_shape() == CacheShape{}) continue;
+    power += key_bias_power(layer);
+    ++count;
+  }
+  return std::sqrt(power / std::max(count, 1));
 }
 
 /// A bias takes up a key's levels, and tells no position from another. At this ratio it leaves the rest of the key

@@ -32,6 +32,7 @@ class Weights {
   Format format() const { return format_; }
   int rows() const { return rows_; }
   int cols() const { return cols_; }
+  bool has_values() const { return panels_ != nullptr; }
   int strips() const { return ceil_div(rows_, strip_rows); }
   const std::byte* panel(int index) const { return panels_.get() + index * panel_bytes(format_, cols_); }
   /// Null if there is none.

@@ -60,14 +60,16 @@ inline void observe_attention(const Model& model, std::span<const Token> tokens,
 /// The names of steps 9 and 10, the two residual lines.
 [[gnu::cold]] inline std::pair<std::string, std::string> residual_steps(const AnyLayer& layer) {
   bool has_post_norms = false;
+  const char* heads = "O Wo";
   std::string ffn = "FFN";
   for_each_member(layer, [&](std::string_view path, const Member& member) {
     if (path == "post_feedforward_layernorm") has_post_norms = true;
+    if (path == "self_attn.gate_proj") heads = "(O * sigmoid(N Wg)) Wo";
     if (path == "mlp.experts") ffn = "Experts";
     if (path == "mlp.activation") ffn = member.number() == static_cast<int>(Activation::silu) ? "SwiGLU" : "GeGLU";
   });
   const auto add = [&](const std::string& y) { return "X += " + (has_post_norms ? "RMSNorm(" + y + ")" : y); };
-  return {add("O Wo"), add(ffn + "(RMSNorm(X))")};
+  return {add(heads), add(ffn + "(RMSNorm(X))")};
 }
 
 }  // namespace detail

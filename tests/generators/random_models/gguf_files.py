@@ -54,7 +54,7 @@ def text_tensors(model: Any, architecture: str) -> Iterator[tuple[str, str, torc
         elif ".linear_attn." in name:
             yield name, block, weight.squeeze(1) if weight.dim() == 3 else weight
         elif name.endswith("shared_expert_gate.weight"):
-            yield name, f"{block}.ffn_gate_inp_shexp.weight", weight.squeeze(0)
+            yield name, f"{block}.ffn_gate_inp_shexp.weight", weight
         elif name.endswith((".gate.weight", ".router.weight")):
             yield name, f"{block}.ffn_gate_inp.weight", weight
         else:
