@@ -42,6 +42,7 @@ void register_constraints(const Settings& settings, const chaku::Runtime& runtim
 void register_drafts(const Settings& settings, const chaku::Runtime& runtime);
 void register_layers(const Settings& settings, const chaku::Runtime& runtime);
 void register_models(const Settings& settings, const chaku::Runtime& runtime);
+void register_mtp(const Settings& settings, const chaku::Runtime& runtime);
 void register_products(const Settings& settings, const chaku::Runtime& runtime);
 void register_sampling(const Settings& settings, const chaku::Runtime& runtime);
 void register_scaling(const Settings& settings, std::string_view backend);

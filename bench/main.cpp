@@ -17,6 +17,8 @@ int main(int argc, char** argv) try {
   app.allow_extras();
   app.add_option("-m,--model", settings.model, "a model to time, in place of Llama-2-7B with random weights");
   app.add_option("--draft", settings.draft, "a smaller model, to guess for that one")->needs("--model");
+  bool mtp = false;
+  app.add_flag("--mtp", mtp, "also time the guesses of that model's MTP layer")->needs("--model");
   app.add_option("--format", format, "of the random weights; if given, files are rounded to it too")
       ->check(CLI::IsMember(formats))
       ->capture_default_str();
@@ -47,6 +49,7 @@ int main(int argc, char** argv) try {
   if (!settings.model.empty()) bench::register_sampling(settings, best);
   bench::register_scaling(settings, best.backend());
   if (!settings.draft.empty()) bench::register_drafts(settings, best);
+  if (mtp) bench::register_mtp(settings, best);
   for (const std::string_view backend : chaku::Runtime::backends()) {
     const chaku::Runtime runtime({.threads = settings.threads, .backend = std::string(backend)});
     if (settings.model.empty()) {

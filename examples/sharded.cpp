@@ -24,6 +24,7 @@ std::optional<chaku::Model> load(const World& world, int argc, char** argv, std:
     try {
       flags = world->rank() == 0 ? decoding.emplace(parse_decode(argc, argv)).model_flags()
                                  : parse_decode_model(argc, argv);
+      flags.mtp = false;  // a sharded model has no such layer
       options = load_options(flags);
       if (flags.runtime.threads == 0) flags.runtime.threads = world->threads();
       options.runtime = chaku::Runtime(flags.runtime);

@@ -83,7 +83,7 @@ void report_ending(const DecodeFlags& flags, const std::vector<Reply>& results, 
   if (results.size() > 1 && flags.reply.options.sampling.temperature == 0) {
     report("the continuations are all the same at a temperature of 0: try --temperature 0.8");
   }
-  if (flags.reply.options.speculate == 0 && flags.reply.draft.empty()) return;
+  if (flags.reply.options.speculate == 0 && !flags.reply.options.drafter) return;
   int guesses = 0;
   int right = 0;
   for (const Reply& result : results) {

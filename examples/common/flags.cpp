@@ -217,11 +217,17 @@ void settle_model_and_input(const CommandLine& line, Input& input, std::size_t o
 
 void add_speculation(CommandLine& line, ReplyFlags& reply) {
   line.number("--speculate", reply.options.speculate,
-              "check up to N guesses a pass: the same text, sooner where it repeats");
+              "check up to N guesses a pass, from the model's MTP layer or else prompt lookup: the same text, sooner");
   CLI::Option* const draft =
       line.name("--draft", "MODEL", reply.draft, "a smaller model of the same family guesses: the same text, sooner");
   add_quantize(line, "--draft-quantize", reply.draft_quantize, "round the draft's weights, by default as --quantize")
       ->needs(draft);
+  line.flag("--lookup", reply.lookup, "guess by prompt lookup, even if the model has an MTP layer")->excludes(draft);
+}
+
+void settle_speculation(ReplyFlags& reply, ModelFlags& model) {
+  if (reply.lookup) reply.options.drafter.emplace();
+  model.mtp = reply.options.speculate > 0 && reply.draft.empty() && !reply.lookup;
 }
 
 void add_chat_format(CommandLine& line, ReplyFlags& reply) {
@@ -345,6 +351,7 @@ DecodeFlags read_decode(int argc, char** argv, bool model_alone) {
   }
   settle_model_and_input(line, flags.input, line.count("--messages"));
   settle_sampling(line, flags.reply.options);
+  settle_speculation(flags.reply, flags.model);
   for (const std::string& text : flags.stop) require(!utf8(text, "--stop").empty(), "--stop is empty");
   settle_conversation(line, flags, messages_file);
   require(flags.stop.empty() || !line.has("--random"), "--stop needs a tokenizer, and random weights have none");
@@ -409,6 +416,7 @@ ChatFlags parse_chat(int argc, char** argv) {
     if (line.has(name)) flags.sampling_flags.insert(name);
   }
   settle_sampling(line, flags.reply.options);
+  settle_speculation(flags.reply, flags.model);
   return flags;
 }
 
@@ -439,6 +447,7 @@ ServeFlags parse_serve(int argc, char** argv) {
   }
   require(std::ranges::all_of(flags.api_key, [](char c) { return c > ' ' && c <= '~' && c != '%'; }),
           "the API key must be printable ASCII, with no space and no percent sign");
+  settle_speculation(flags.reply, flags.model);
   engine.cache = flags.model.session.cache;
   engine.context = flags.model.session.context;
   engine.chunk = flags.model.session.chunk;

@@ -26,6 +26,7 @@ struct ModelFlags {
   std::optional<chaku::Format> quantize;
   std::string lora;
   std::size_t memory_limit = 0;
+  bool mtp = false;  ///< read its MTP layer, if it has one, to make the guesses
   chaku::SessionOptions session;
 };
 
@@ -42,6 +43,7 @@ struct ReplyFlags {
   std::optional<std::string> system;
   std::string draft;  ///< a model's name; empty for none
   std::optional<chaku::Format> draft_quantize;
+  bool lookup = false;
   chaku::PromptOptions prompt;
 };
 

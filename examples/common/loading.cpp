@@ -18,7 +18,7 @@ ModelFlags draft_flags(const ModelFlags& model, const ReplyFlags& reply) {
 }  // namespace
 
 chaku::LoadOptions load_options(const ModelFlags& flags) {
-  return {.quantize = flags.quantize, .lora = flags.lora, .memory_limit = flags.memory_limit};
+  return {.quantize = flags.quantize, .lora = flags.lora, .memory_limit = flags.memory_limit, .mtp = flags.mtp};
 }
 
 chaku::Config random_config(const ModelFlags& flags) {
@@ -78,6 +78,8 @@ chaku::GenerateOptions with_draft(const ModelFlags& flags, const ReplyFlags& rep
   chaku::GenerateOptions options = reply.options;
   if (!reply.draft.empty())
     options.drafter.emplace(read_weights(draft_flags(flags, reply), model.runtime()), shared_tokens);
+  else if (options.speculate > 0 || reply.lookup)
+    report(model.config().has_mtp ? "guessing with the model's MTP layer" : "guessing by prompt lookup");
   return options;
 }
 

@@ -28,6 +28,7 @@ namespace detail {
   std::optional<Runtime> runtime;
   std::uint64_t fingerprint = 0;
   on_all_ranks(communicator, [&] {
+    if (options.mtp) fail(ErrorCode::unsupported, "LoadOptions::mtp is not for a sharded model");
     plan = open();
     share.emplace(*plan, options.quantize, communicator.rank(), communicator.ranks());
     runtime = options.runtime ? *options.runtime : Runtime({.threads = communicator.threads()});

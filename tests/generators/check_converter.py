@@ -48,11 +48,12 @@ class Converter:
             # Gemma 3's embedding is cut to the length of this vocabulary.
             vocabulary = {str(token): token for token in range(model.config.get_text_config().vocab_size)}
             Path(folder, "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}, "added_tokens": []}))
-            arguments = ["convert", folder, "--outtype", output_type, "--outfile", str(file)]
-            if model.config.model_type.startswith(("qwen3_5", "qwen3_next")):
-                arguments.append("--no-mtp")  # transformers does not have that layer
-            with mock.patch("sys.argv", arguments):
-                self.script["main"]()
+            lacks_mtp = model.config.model_type.startswith(("qwen3_5", "qwen3_next"))  # transformers leaves it out
+            self.run(folder, "--outtype", output_type, "--outfile", str(file), *(["--no-mtp"] if lacks_mtp else []))
+
+    def run(self, *arguments: str) -> None:
+        with mock.patch("sys.argv", ["convert", *arguments]):
+            self.script["main"]()
 
 
 def contents(file: Path) -> dict[str, tuple[str, np.ndarray]]:
@@ -106,6 +107,17 @@ def check_cases(converter: Converter, models: Path, converted: Path) -> bool:
     return passed
 
 
+def check_mtp_cases(converter: Converter, converted: Path) -> bool:
+    passed = True
+    for ours in sorted((COMMITTED.parent / "mtp").glob("*.gguf")):
+        theirs = converted / f"mtp_{ours.name}"
+        converter.run(str(ours.with_suffix("")), "--outtype", "f16", "--outfile", str(theirs))
+        found = differences(ours, theirs)
+        print(f"mtp/{ours.name}: {'differs' if found else 'the same'}", *found, sep="\n  ")
+        passed &= not found
+    return passed
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("converter", type=Path, help="convert_hf_to_gguf.py, in a checkout of llama.cpp")
@@ -119,6 +131,7 @@ def main() -> None:
     converter = Converter(arguments.converter.resolve())
     with torch.no_grad(), tempfile.TemporaryDirectory() as scratch:
         passed = check_cases(converter, arguments.generated / "models", arguments.keep or Path(scratch))
+        passed &= check_mtp_cases(converter, Path(scratch))
     sys.exit(0 if passed else 1)
 
 

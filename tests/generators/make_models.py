@@ -24,9 +24,9 @@ adapter_tokenizer/ has a base model, an adapter with tokens and a template of it
 Each folder under embedders/ has a model in sentence-transformers' layout, and in answer.json some texts' ids with their
 pooled hidden states, or some texts with the vectors that sentence-transformers gives.
 
---small writes what is committed: a tiny case for each family; lfm2_chat/, a model with a tokenizer and a template but
-no answers; olmo2/, a case of a family that the library lacks; and blocks.json, a stored block of each type with the
-weights that the gguf package decodes from it.
+--small writes what is committed: a tiny case for each family; mtp/, models with an MTP layer and its logits;
+lfm2_chat/, a model with a tokenizer and a template but no answers; olmo2/, a case of a family that the library lacks;
+and blocks.json, a stored block of each type with the weights that the gguf package decodes from it.
 """
 
 import argparse
@@ -35,7 +35,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from random_models import adapters, embedders, family_cases, llama_cases, tiny_cases
+from random_models import adapters, embedders, family_cases, llama_cases, mtp_cases, tiny_cases
 
 
 def emptied(folder: Path) -> Path:
@@ -64,6 +64,7 @@ def main() -> None:
     with torch.no_grad():
         if arguments.small:
             tiny_cases.write_models(emptied(arguments.folder / "models"))
+            mtp_cases.write_cases(emptied(arguments.folder / "mtp"))
             tiny_cases.write_chat_model(emptied(arguments.folder / "lfm2_chat"))
             tiny_cases.write_unknown_family(emptied(arguments.folder / "olmo2"))
             tiny_cases.write_blocks(arguments.folder / "blocks.json")

@@ -132,6 +132,20 @@ TEST_F(Programs, OnlyATerminalGetsShadesAndABarAndItGetsNoEscapeCodeOfTheText) {
   EXPECT_EQ(OnTerminal(tokenize + Command{"--ids", "9,5,10"}).read_until("\n"), "a\\x1bb\r\n");
 }
 
+TEST_F(Programs, SpeculationTakesTheMtpLayerUnlessToldOtherwise) {
+  const std::string file = committed("mtp") / "qwen3_5.gguf";
+  const Command command{"decode", "-m", file, "--ids", "1,2,3", "-n", "8", "--ignore-eos"};
+  const std::string text = output_of(command);
+  for (const auto& [flags, words] : {std::pair(Command{"--speculate", "2"}, "MTP layer"),
+                                     {{"--speculate", "2", "--lookup"}, "prompt lookup"},
+                                     {{"--speculate", "2", "--draft", file}, "speculation: "}}) {
+    const Outcome outcome = run(command + flags);
+    EXPECT_EQ(outcome.out, text);
+    EXPECT_THAT(outcome.err, HasSubstr(words));
+    EXPECT_EQ(outcome.err.find("MTP") != std::string::npos, flags.size() == 2);
+  }
+}
+
 TEST_F(Programs, ADraftChangesNoTextAndMustHaveTheModelsVocabulary) {
   const Command command = decode + Command{"-p", "the sun", "-n", "30", "--temperature", "0.5", "--parallel", "2"};
   const json plain = json_of(command);

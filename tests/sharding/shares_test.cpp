@@ -139,6 +139,9 @@ void expect_all_refuse(int ranks, const std::function<void(const Rank&)>& load, 
 }
 
 TEST(Sharding, RefusesWhatItCannotShareOutByName) {
+  expect_all_refuse(
+      2, [](const Rank& rank) { load_sharded(rank, committed("models/tiny_llama3"), {.mtp = true}); },
+      ErrorCode::unsupported, "LoadOptions::mtp");
   Config mixture = toy_config();
   mixture.family = "mixtral";
   mixture.experts = {.count = 4, .ffn = 32, .routing = {.chosen = 2}};

@@ -60,6 +60,8 @@ struct FamilyTraits {
   bool mlp_bias = false;        ///< and this one, for those of the FFN
   bool qk_norm = false;
   bool has_experts = false;
+  /// Its files may hold an `MtpLayer`. `layer` builds the one inside that, at the index after the last.
+  bool has_mtp = false;
   bool heads_divide_hidden = false;  ///< transformers refuses the config otherwise
   /// The keys of config.json that the common reader would refuse, and that `read_hf` handles.
   std::string_view own_keys[4]{};

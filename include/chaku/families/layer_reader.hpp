@@ -26,7 +26,7 @@ struct TensorRequest {
   };
 
   std::string name;  ///< its path in the model's `visit`: "layers.3.mlp.up_proj.weight"
-  int layer;         ///< -1 outside the layers
+  int layer;         ///< -1 outside the layers; an MTP layer is the one after the last
   Kind kind;
   std::vector<std::uint64_t> shape;  ///< as Hugging Face stores it, slowest dimension first
   int rows;                          ///< 1, unless it is a matrix
@@ -34,6 +34,10 @@ struct TensorRequest {
 
   bool is_matrix() const { return kind == matrix || kind == exact_matrix; }
 };
+
+/// What the names of an `MtpLayer`'s tensors begin with, and those of the layer inside it.
+inline constexpr std::string_view mtp_scope = "mtp.";
+inline constexpr std::string_view mtp_layer_scope = "mtp.layers.0.";
 
 /// Answers requests: with a model's weights, or with placeholders while its tensors are being listed.
 class TensorSupply {
@@ -57,7 +61,7 @@ class LayerReader {
       : config_(config), index_(index), supply_(supply) {}
 
   const Config& config() const { return config_; }
-  /// The layer's, from 0.
+  /// The layer's, from 0. That of the layer inside an `MtpLayer` is the count of the others.
   int index() const { return index_; }
 
   /// `NAME.weight`, [out, in], and `NAME.bias` if it `has_bias`. `LoadOptions::quantize` rounds the matrix.
@@ -82,12 +86,13 @@ class LayerReader {
     const Shape& shape = config_.shape;
     const int q_width = shape.heads * shape.head_dim;
     const int kv_width = shape.kv_heads * shape.head_dim;
+    const int window = is_mtp() ? 0 : detail::window_of(config_, index_);
     AttentionBlock block{
         .q_proj = linear("self_attn.q_proj", shape.hidden, q_width, config_.qkv_bias),
         .k_proj = linear("self_attn.k_proj", shape.hidden, kv_width, config_.qkv_bias),
         .v_proj = linear("self_attn.v_proj", shape.hidden, kv_width, config_.qkv_bias),
-        .rope = Rope<>(detail::rope_of(config_, index_), shape.head_dim),
-        .attention = {shape.heads, shape.kv_heads, shape.head_dim, detail::window_of(config_, index_), config_.scoring},
+        .rope = Rope<>(is_mtp() ? config_.rope : detail::rope_of(config_, index_), shape.head_dim),
+        .attention = {shape.heads, shape.kv_heads, shape.head_dim, window, config_.scoring},
         .o_proj = linear("self_attn.o_proj", q_width, shape.hidden, config_.o_bias).scaled(config_.residual_scale)};
     if (config_.qk_norm) {
       block.q_norm = norm("self_attn.q_norm", shape.head_dim);
@@ -126,9 +131,12 @@ class LayerReader {
  private:
   using Request = detail::TensorRequest;
 
+  bool is_mtp() const { return index_ == config_.shape.layers; }
+
   [[gnu::cold]] Parameter take(std::string_view name, const char* suffix, Request::Kind kind,
                                std::initializer_list<int> shape) const {
-    const std::string scope = index_ < 0 ? "" : "layers." + std::to_string(index_) + ".";
+    std::string scope = is_mtp() ? std::string(detail::mtp_layer_scope) : "layers." + std::to_string(index_) + ".";
+    if (index_ < 0 || name.starts_with(detail::mtp_scope)) scope.clear();
     Request request{(scope + std::string(name)).append(suffix), index_, kind, {}, 1, 1};
     for (const int size : shape) {
       int& extent = request.is_matrix() && request.shape.empty() ? request.rows : request.cols;

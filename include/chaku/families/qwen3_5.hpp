@@ -26,7 +26,7 @@ constexpr FamilyTraits with_qwen35_traits(FamilyTraits traits) {
     for (const T& item : items) *list++ = item;
   };
   traits.windows = Windows::own;
-  traits.partial_rope = traits.attention_bias = traits.qk_norm = true;
+  traits.partial_rope = traits.attention_bias = traits.qk_norm = traits.has_mtp = true;
   add(traits.defaults, &JsonDefault::key,
       {{"max_position_embeddings", 32768}, {"head_dim", 256}, {"partial_rotary_factor", 0.25}});
   add(traits.hf_names, &TensorName::module,
@@ -109,6 +109,7 @@ struct Qwen35 : Family {
   [[gnu::cold]] AnyLayer layer(const LayerReader& read) const override { return layer_with(read, read.ffn()); }
 
   float hf_offset(std::string_view tensor) const override {
+    if (tensor.starts_with("mtp.pre_fc_norm_")) return 1;
     return tensor.ends_with("norm.weight") && !tensor.ends_with("linear_attn.norm.weight") ? 1 : 0;
   }
 

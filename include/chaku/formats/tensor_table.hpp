@@ -86,6 +86,11 @@ class TensorTable {
   bool has(const std::string& name) const { return indices_.contains(name); }
   void erase(const std::string& name) { indices_.erase(name); }
 
+  bool has_under(const std::string& prefix) const {
+    const auto next = indices_.lower_bound(prefix);
+    return next != indices_.end() && next->first.starts_with(prefix);
+  }
+
   [[gnu::cold]] void erase_under(std::string_view prefix) {
     for (const std::string& name : names()) {
       if (name.starts_with(prefix)) erase(name);

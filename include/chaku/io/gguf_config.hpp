@@ -107,8 +107,9 @@ namespace chaku::detail {
   return family;
 }
 
-/// Takes from `tensors` those that hold settings.
-[[gnu::cold]] inline FileConfig read_gguf_config(const Gguf& gguf, const FamilyType& type, TensorTable& tensors) {
+/// Takes from `tensors` those that hold settings, and the MTP layers but for a first that is wanted.
+[[gnu::cold]] inline FileConfig read_gguf_config(const Gguf& gguf, const FamilyType& type, TensorTable& tensors,
+                                                 bool wants_mtp = false) {
   const FamilyTraits& family = *type.traits;
   GgufSettings settings(gguf, tensors);
   const std::vector<std::uint64_t>& embedding = tensors.shape("token_embd.weight");
@@ -147,7 +148,10 @@ namespace chaku::detail {
   }
   const int blocks = shape.layers;
   result.family->read_gguf(settings, config);
-  for (int block = shape.layers; block < blocks; ++block) tensors.erase_under(concat("blk.", block, "."));
+  config.has_mtp =
+      wants_mtp && family.has_mtp && shape.layers < blocks && tensors.has_under(concat("blk.", shape.layers, "."));
+  for (int block = shape.layers + (config.has_mtp ? 1 : 0); block < blocks; ++block)
+    tensors.erase_under(concat("blk.", block, "."));
   if (family.windows != Windows::own && config.sliding_windows.empty()) {
     read_gguf_window(settings, config);
     // Qwen has a window in some layers only, and the file does not say which.

@@ -19,7 +19,7 @@ CHAKU_INLINE Families known_families() { return families::all; }
   std::vector<FamilyType> types(options.families.size() + known.size());
   std::copy(known.begin(), known.end(), std::copy(options.families.begin(), options.families.end(), types.begin()));
   const ModelFiles& files = files_of(source);
-  ModelPlan plan = files.is_gguf() ? open_gguf(files, types) : open_folder(files, types);
+  ModelPlan plan = files.is_gguf() ? open_gguf(files, types, options.mtp) : open_folder(files, types, options.mtp);
   if (options.lora.empty()) return plan;
   return options.lora.apply(plan, options);
 }
@@ -43,6 +43,7 @@ CHAKU_INLINE Families known_families() { return families::all; }
   info.weight_bytes = plan.weight_bytes(options.quantize);
   info.config = std::move(plan.config);
   info.layers_ = std::move(plan.layers);
+  if (plan.mtp) info.layers_.push_back(plan.mtp->layer);
   return info;
 }
 

@@ -58,6 +58,8 @@ struct LoadOptions {
   std::size_t memory_limit = 0;
   /// Families of your own, which come before those of the library: `{family_of<Mine>}`. See docs/families.md.
   std::vector<FamilyType> families{};
+  /// Also reads the layer that guesses further tokens, where the files have one. See docs/generation.md.
+  bool mtp = false;
 };
 
 }  // namespace chaku

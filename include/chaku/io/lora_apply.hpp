@@ -121,6 +121,7 @@ inline Tensor with_height(const Tensor& tensor, int rows) {
   int layers = 0;          // and the last that has attention
   for (std::size_t i = 0; i < changes.size(); ++i) {
     const PlannedTensor& tensor = plan.tensors[i];
+    if (tensor.name.starts_with(mtp_scope)) continue;  // PEFT never sees it
     changes[i] = finder.find(tensor);
     if (tensor.name.find(".self_attn.") == std::string::npos) continue;
     layers = tensor.layer + 1;

@@ -40,6 +40,7 @@ struct ModelPlan {
   std::shared_ptr<const Family> family;
   Config config;
   std::vector<AnyLayer> layers;        ///< of placeholders
+  std::optional<MtpLayer> mtp;         ///< the same
   std::vector<PlannedTensor> tensors;  ///< from the embedding to the output matrix, if that is not tied
   std::map<std::string, std::size_t> indices;
 };

@@ -55,6 +55,17 @@ class TensorLister final : public TensorSupply {
   return read.linear(name, read.config().shape.hidden, read.config().shape.vocab);
 }
 
+[[gnu::cold]] inline std::optional<MtpLayer> read_mtp(const ModelPlan& plan, TensorSupply& supply) {
+  const Config& config = plan.config;
+  if (!config.has_mtp) return std::nullopt;
+  const FamilyTraits& traits = *plan.family->type().traits;
+  if (!traits.has_mtp) fail(ErrorCode::unsupported, "a ", traits.name, " model has no MTP layer");
+  const LayerReader read(config, config.shape.layers, supply);
+  return MtpLayer{read.norm("mtp.pre_fc_norm_embedding"), read.norm("mtp.pre_fc_norm_hidden"),
+                  read.linear("mtp.fc", 2 * config.shape.hidden, config.shape.hidden), plan.family->layer(read),
+                  read.norm("mtp.norm")};
+}
+
 [[gnu::cold]] CHAKU_INLINE ModelPlan::ModelPlan(std::shared_ptr<const Family> model_family, Config settings)
     : family(std::move(model_family)), config(std::move(settings)) {
   validate(config);
@@ -63,6 +74,7 @@ class TensorLister final : public TensorSupply {
   read_token_matrix(outer, "embed_tokens");
   for (int index = 0; index < config.shape.layers; ++index) layers.push_back(family->layer({config, index, lister}));
   describe_states(layers, config);
+  mtp = read_mtp(*this, lister);
   outer.norm("norm");
   if (!config.tied_output) read_token_matrix(outer, "lm_head");
 }
@@ -105,7 +117,7 @@ CHAKU_INLINE const PlannedTensor* ModelPlan::find(const std::string& name) const
     if (tensor.expert < 0 || !tensor.is_matrix()) return 0;
     return packed_bytes(tensor.held_format(options.quantize), tensor.source.rows, tensor.source.cols);
   };
-  std::vector<std::size_t> unallocated(plan.config.shape.layers);
+  std::vector<std::size_t> unallocated(plan.config.shape.layers + 1);
   double total = 0;
   for (const PlannedTensor& tensor : plan.tensors) {
     total += static_cast<double>(tensor.rows) * tensor.cols;
@@ -156,6 +168,7 @@ CHAKU_INLINE const PlannedTensor* ModelPlan::find(const std::string& name) const
   for (int index = 0; index < plan.config.shape.layers; ++index) {
     parts.layers.push_back(plan.family->layer({plan.config, index, tensors}));
   }
+  parts.mtp = read_mtp(plan, tensors);
   return parts;
 }
 

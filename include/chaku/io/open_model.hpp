@@ -68,12 +68,12 @@ namespace chaku::detail {
   return {Format::f32, tensor.rows, tensor.cols, read, tensor.name};
 }
 
-[[gnu::cold]] inline ModelPlan open_gguf(const ModelFiles& files, Families families) {
+[[gnu::cold]] inline ModelPlan open_gguf(const ModelFiles& files, Families families, bool wants_mtp = false) {
   const Gguf gguf(files.gguf_file());
   check_split_name(files, gguf);
   const FamilyType& type = read_gguf_family(gguf, families);
   TensorTable tensors = read_gguf_tensors(files, gguf);
-  ModelPlan plan = plan_from(files.name(), read_gguf_config(gguf, type, tensors));
+  ModelPlan plan = plan_from(files.name(), read_gguf_config(gguf, type, tensors, wants_mtp));
   // No logit depends on these heads, which come after a pooling. If one is left, `embed` refuses that pooling.
   for (const std::string& name : tensors.names()) {
     if (name.starts_with("cls.") || name.starts_with("dense_")) tensors.erase(name);
@@ -85,15 +85,27 @@ namespace chaku::detail {
   return plan;
 }
 
+/// Drops the MTP layers, but for a first that is wanted. Returns whether there is one left.
+[[gnu::cold]] inline bool keep_mtp(TensorTable& tensors, bool is_wanted) {
+  for (const std::string& name : tensors.names()) {
+    if (name.starts_with("model.mtp.")) tensors.rename(name, name.substr(name.find('.') + 1));
+  }
+  for (const std::string& name : tensors.names()) {
+    if (name.starts_with(is_wanted ? "mtp.layers." : "mtp.") && !(is_wanted && name.starts_with(mtp_layer_scope))) {
+      tensors.erase(name);
+    }
+  }
+  return tensors.has_under("mtp.");
+}
+
 /// Drops what lies beside the decoder, such as a vision tower, or a value head that training has left: no logit of a
 /// text depends on those. Returns the root of the decoder's names, which is where its last norm is.
 [[gnu::cold]] inline std::string_view keep_the_decoder(const ModelPlan& plan, TensorTable& tensors) {
   tensors.rename("language_model.lm_head.weight", "lm_head.weight");
-  for (const char* predictor : {"mtp.", "model.mtp."}) tensors.erase_under(predictor);
   for (const std::string_view root : hf_roots) {
     if (!tensors.has(TensorLocator::hf(plan, root).slices(*plan.find("norm.weight")).front().name)) continue;
     for (const std::string& name : tensors.names()) {
-      if (!name.starts_with(root) && !name.starts_with("lm_head.")) tensors.erase(name);
+      if (!name.starts_with(root) && !name.starts_with("lm_head.") && !name.starts_with(mtp_scope)) tensors.erase(name);
     }
     return root;
   }
@@ -129,7 +141,7 @@ namespace chaku::detail {
   }
 }
 
-[[gnu::cold]] inline ModelPlan open_folder(const ModelFiles& files, Families families) {
+[[gnu::cold]] inline ModelPlan open_folder(const ModelFiles& files, Families families, bool wants_mtp = false) {
   if (!files.find("config.json")) find_weight_files(files);  // can say what the folder holds instead
   const File config_file = files.open("config.json");
   const File generation_file = files.find("generation_config.json").value_or(config_file);
@@ -143,6 +155,7 @@ namespace chaku::detail {
 
   // The tensors settle what config.json leaves in doubt. It may carry switches for biases that its class does not have.
   const ModelPlan claimed = plan_from(config_file.name(), settings);
+  settings.config.has_mtp = keep_mtp(tensors, wants_mtp && settings.family->type().traits->has_mtp);
   const std::string_view root = keep_the_decoder(claimed, tensors);
   const auto name_of = [&](const PlannedTensor& tensor) {
     return TensorLocator::hf(claimed, root).slices(tensor).front().name;

@@ -62,7 +62,7 @@ struct Setting {
 };
 
 /// Without those of a `Linear`, whose sizes are its tensors' and whose scale can go into them.
-[[gnu::cold]] inline std::vector<Setting> settings_of(const AnyLayer& layer) {
+[[gnu::cold]] inline std::vector<Setting> settings_of(const Member& layer) {
   std::vector<Setting> settings;
   std::string linear = ".";  // the last one's path
   for_each_member(layer, [&](std::string_view path, const Member& member) {
@@ -75,24 +75,32 @@ struct Setting {
 
 /// Throws unless the plan has a layer of the same type and settings for each of the model's, and room for its tensors.
 [[gnu::cold]] inline void check_layers_fit(const ModelParts& model, const ModelPlan& plan) {
-  const auto refuse_own = [&](std::size_t layer, std::string_view what) {
-    refuse_to_save(concat("layer ", layer, " has its own ", what, ", and a ", plan.config.family,
-                          "'s config.json has one for the whole model"));
-  };
-  for (std::size_t layer = 0; layer < model.layers.size(); ++layer) {
-    if (!model.layers[layer].has_type_of(plan.layers[layer])) refuse_own(layer, "type");
-    for (const NamedParameter& parameter : parameters_of(model.layers[layer])) {
-      if (plan.find(concat("layers.", layer, ".", parameter.name)) != nullptr) continue;
-      refuse_to_save(
-          concat("layer ", layer, " has ", parameter.name, ", which this ", plan.config.family, " would lack"));
+  const auto check = [&](const std::string& name, const std::string& scope, const Member& layer, const Member& planned,
+                         bool has_same_type) {
+    const auto refuse_own = [&](std::string_view what) {
+      refuse_to_save(concat(name, " has its own ", what, ", and a ", plan.config.family,
+                            "'s config.json has one for the whole model"));
+    };
+    if (!has_same_type) refuse_own("type");
+    for (const NamedParameter& parameter : parameters_of(layer)) {
+      if (plan.find(scope + parameter.name) != nullptr) continue;
+      refuse_to_save(concat(name, " has ", parameter.name, ", which this ", plan.config.family, " would lack"));
     }
-    const std::vector<Setting> own = settings_of(model.layers[layer]);
-    const std::vector<Setting> usual = settings_of(plan.layers[layer]);
+    const std::vector<Setting> own = settings_of(layer);
+    const std::vector<Setting> usual = settings_of(planned);
     for (std::size_t i = 0; i < std::max(own.size(), usual.size()); ++i) {
       if (i >= own.size() || i >= usual.size() || own[i].path != usual[i].path || own[i].hash != usual[i].hash) {
-        refuse_own(layer, (i < usual.size() ? usual : own)[i].path);
+        refuse_own((i < usual.size() ? usual : own)[i].path);
       }
     }
+  };
+  for (std::size_t i = 0; i < model.layers.size(); ++i) {
+    check(concat("layer ", i), concat("layers.", i, "."), model.layers[i], plan.layers[i],
+          model.layers[i].has_type_of(plan.layers[i]));
+  }
+  if (model.mtp && plan.mtp) {
+    check("the MTP layer", std::string(mtp_scope), *model.mtp, *plan.mtp,
+          model.mtp->layer.has_type_of(plan.mtp->layer));
   }
 }
 
@@ -108,6 +116,10 @@ struct SavePlan {
   const FamilyTraits& traits = *family.type().traits;
   if (traits.heads_divide_hidden && wanted.shape.hidden % wanted.shape.heads != 0) {
     obstacle = "needs a hidden size that is a multiple of the heads";
+    return std::nullopt;
+  }
+  if (model.mtp && !traits.has_mtp) {
+    obstacle = "has no MTP layer";
     return std::nullopt;
   }
   try {

@@ -59,6 +59,10 @@ inline constexpr TensorName usual_gguf_names[]{
     {"linear_attn.dt_bias", "ssm_dt.bias"},
     {"linear_attn.norm", "ssm_norm"},
     {"linear_attn.out_proj", "ssm_out"},
+    {"mtp.pre_fc_norm_embedding", "nextn.enorm"},
+    {"mtp.pre_fc_norm_hidden", "nextn.hnorm"},
+    {"mtp.fc", "nextn.eh_proj"},
+    {"mtp.norm", "nextn.shared_head_norm"},
     {"norm", "output_norm"},
     {"lm_head", "output"},
 };
@@ -103,10 +107,13 @@ class TensorLocator {
 
   /// The length of "layers.3.".
   static std::size_t scope_of(const PlannedTensor& tensor) {
+    if (tensor.name.starts_with(mtp_scope))
+      return tensor.name.starts_with(mtp_layer_scope) ? mtp_layer_scope.size() : 0;
     return tensor.layer < 0 ? 0 : tensor.name.find('.', 7) + 1;
   }
 
   [[gnu::cold]] std::string prefix_of(const PlannedTensor& tensor) const {
+    if (!is_gguf_ && tensor.name.starts_with(mtp_scope)) return tensor.name.substr(0, scope_of(tensor));
     std::string prefix(tensor.name.starts_with("lm_head.") ? "" : root_);
     if (tensor.layer >= 0)
       prefix.append(is_gguf_ ? "blk." : "layers.").append(std::to_string(tensor.layer)).append(".");

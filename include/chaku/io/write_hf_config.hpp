@@ -44,6 +44,7 @@ namespace chaku::detail {
   write_hf_rope(rope_of(config, turning), json);
   if (traits.partial_rope) json.set("partial_rotary_factor", rope_of(config, turning).partial_rotary_factor);
   write_hf_windows(config, traits.windows, json);
+  if (config.has_mtp) json.set("mtp_num_hidden_layers", 1);
   write_hf_special_tokens(config, json);
   json.set("pad_token_id", {});  // some classes' own would lie outside a small vocabulary
   family.write_hf(config, layers, json);
