@@ -126,6 +126,28 @@ void attention_in_prefill(Bench& on, int kv_heads) {
   on.state.counters["of_f32_ceiling"] = median(shares);
 }
 
+/// Heads of 256 in turns with twice as many of 128, which are the same arithmetic, at the end of 4096 positions.
+void wide_heads(Bench& on, chaku::CacheType type) {
+  const int positions = std::max(4096, on.x.rows);
+  std::vector<std::vector<chaku::KvCache<>>> caches;
+  for (const int head_dim : {128, 256}) {
+    caches.emplace_back(on.copies(8.0 * 1024 * positions), chaku::KvCache<>(1024 / head_dim, head_dim, type));
+    for (chaku::KvCache<>& cache : caches.back()) fill(on.pass, cache, positions);
+  }
+  std::array<std::vector<double>, 2> seconds;
+  for (std::size_t turn = 0; on.state.KeepRunning(); ++turn) {
+    for (const int i : {0, 1}) {
+      chaku::KvCache<>& cache = caches[i][turn % caches[i].size()];
+      const chaku::GroupedAttention<> layer(hidden / cache.head_dim(), cache.kv_heads(), cache.head_dim());
+      const chaku::Sequence sequence{.rows = on.x.rows, .position = positions - on.x.rows, .cache = &cache};
+      seconds[i].push_back(seconds_of([&] { layer(on.pass, on.x, chaku::Batch({&sequence, 1})); }));
+    }
+  }
+  const double multiply_adds = 2.0 * hidden * on.x.rows * (positions - (on.x.rows - 1) / 2.0);
+  on.state.counters["GMAC/s_128"] = multiply_adds / 1e9 / median(seconds[0]);
+  on.state.counters["GMAC/s_256"] = multiply_adds / 1e9 / median(seconds[1]);
+}
+
 }  // namespace
 
 void register_layers(const Settings& settings, const chaku::Runtime& runtime) {
@@ -142,6 +164,7 @@ void register_layers(const Settings& settings, const chaku::Runtime& runtime) {
   add_layer("rope", rope);
   add_layer("linear", linear);
   add_layer("swiglu", swiglu);
+  add_layer("wide_heads", [type = settings.cache](Bench& on) { wide_heads(on, type); });
   for (const Variant& variant : variants) {
     add_layer(concat("attention_", variant.name), [=](Bench& on) { attention(on, variant.kv_heads); });
     add(concat("prefill_attention/", variant.name, '/', runtime.backend()), [=](benchmark::State& state) {

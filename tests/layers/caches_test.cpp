@@ -58,6 +58,7 @@ TEST_P(Caches, QuantisedAttentionMatchesItsFormulaAndKeepsItsBits) {
                                                                              {14, 2, 80, 133, 5},
                                                                              {32, 1, 128, 129, 1},
                                                                              {9, 3, 64, 128, 2},
+                                                                             {4, 1, 256, 130, 2},
                                                                              {4, 1, 8, 2200, 1},
                                                                              {4, 2, 16, 300, 90, 50},
                                                                              {2, 1, 96, 400, 1, 129},

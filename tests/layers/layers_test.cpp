@@ -78,7 +78,7 @@ struct AttentionCase {
   int heads, kv_heads, head_dim, positions, tokens, window = 0;
 };
 
-constexpr std::array<AttentionCase, 16> attention_cases{{
+constexpr std::array<AttentionCase, 17> attention_cases{{
     {1, 1, 8, 1, 1},
     {3, 3, 128, 15, 15},
     {6, 2, 24, 16, 16},
@@ -86,6 +86,7 @@ constexpr std::array<AttentionCase, 16> attention_cases{{
     {14, 2, 80, 33, 5},
     {32, 1, 128, 129, 1},
     {9, 3, 64, 128, 2},
+    {4, 1, 256, 130, 2},
     {5, 1, 10, 257, 3},
     {7, 1, 16, 140, 40},
     {2, 2, 8, 270, 270},
