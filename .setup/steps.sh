@@ -2,6 +2,9 @@
 # The set-up steps that examples/ask, tests/run and .ci/run share. They run in the repository's root, and write only to
 # standard error.
 
+# Python keeps its bytecode in build/, whatever the environment says: compiling PyTorch's is most of an import's time.
+export PYTHONPYCACHEPREFIX=$PWD/build/bytecode PYTHONDONTWRITEBYTECODE=
+
 # Installs those that are missing of the packages that any build needs, and of the Debian packages named.
 # shellcheck disable=SC2120
 install_packages() {
@@ -107,5 +110,8 @@ mpi_flags() { pkg-config --cflags-only-I mpi-c | sed 's/-I/-isystem/g; s/$/ -DOM
 
 # What conda-forge's clang needs to use the system's C++ library, whose std::stable_sort it would warn of.
 system_library_flags() { echo "--target=$(g++ -dumpmachine) --gcc-toolchain=/usr --sysroot=/ -Wno-deprecated-declarations"; }
+
+# With this, g++ collects no garbage until it has 2 GB, which saves it about a tenth of its time.
+large_heap_flag() { echo --param=ggc-min-heapsize=2000000; }
 
 cores() { nproc 2> /dev/null || getconf _NPROCESSORS_ONLN; }

@@ -38,8 +38,6 @@ else()
   message(WARNING "The program serve is left out: it needs Boost's headers (1.74 or later), OpenSSL and zlib.")
 endif()
 
-set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Leave out MPI's C++ bindings, which MPI 3 removed")
-find_package(MPI 3 QUIET COMPONENTS CXX)
 if(MPI_CXX_FOUND)
   chaku_add_program(sharded sharded.cpp)
   target_link_libraries(sharded PRIVATE MPI::MPI_CXX)

@@ -25,9 +25,10 @@ if(CHAKU_BUILD_PROGRAMS)
   # library's objects go before them.
   target_compile_options(full_test PRIVATE $<$<CONFIG:Release>:-O0>)
   target_link_options(full_test PRIVATE $<TARGET_OBJECTS:chaku_kernels> $<TARGET_OBJECTS:chaku_core> $<TARGET_OBJECTS:chaku_text>)
-  add_dependencies(full_test chat decode prefill regroup tokenize)
-  if(TARGET sharded)
-    find_package(MPI REQUIRED QUIET COMPONENTS CXX)
+  # With the programs that it runs. If it depended on them itself, Ninja would not compile it until they were linked.
+  add_custom_target(full_test_and_programs)
+  add_dependencies(full_test_and_programs full_test chat decode prefill regroup tokenize)
+  if(MPI_CXX_FOUND)
     add_executable(mpi_logits mpi/logits.cpp)
     target_compile_options(mpi_logits PRIVATE $<$<CONFIG:Release>:-O1>)
     target_link_libraries(mpi_logits PRIVATE chaku_core MPI::MPI_CXX)

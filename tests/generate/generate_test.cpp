@@ -11,6 +11,7 @@
 
 #include "chaku/generate/score.hpp"
 #include "support/errors.hpp"
+#include "support/reference.hpp"
 #include "support/toy_model.hpp"
 
 namespace chaku::test {
@@ -218,7 +219,7 @@ TEST_F(Generate, ACancelOrAThrowAtAnyMomentLosesNothing) {
 }
 
 TEST(Speculation, ChangesNoTokenGreedyOrSeeded) {
-  for (const std::string_view backend : Runtime::backends()) {
+  for (const std::string_view backend : distinct_backends()) {
     const Model model = toy_model({.backend = backend});
     for (const float temperature : {0.F, 1.F}) {
       GenerateOptions options{.max_tokens = 150,

@@ -19,6 +19,7 @@
 #include "support/files.hpp"
 #include "support/generated_answer.hpp"
 #include "support/real_model.hpp"
+#include "support/reference.hpp"
 
 namespace chaku::test {
 namespace {
@@ -89,7 +90,7 @@ TEST_P(GeneratedModel, MatchesTransformersOnEigen) {
 TEST_P(GeneratedModel, DiffersByActivationRoundingAloneWhenTuned) {
   const Answer answer(folder);
   const double bound = 1.25 * answer.json["rounding_error"].get<double>() + float_error;
-  for (const std::string_view backend : Runtime::backends()) {
+  for (const std::string_view backend : distinct_backends()) {
     if (backend == "eigen") continue;
     const Model model = answer.load(on(backend));
     if (const double rounding = answer.json.value("rounding_kl", 0.0); rounding > 0) {

@@ -12,6 +12,7 @@
 #include "support/delta_model.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/reference.hpp"
 
 namespace chaku::test {
 namespace {
@@ -51,7 +52,7 @@ TEST_F(DeltaSessions, TheToyModelsStatesRememberTheFirstToken) {
 
 TEST_F(DeltaSessions, NoBitDependsOnThreadsChunksOrTheBatch) {
   const std::vector<Token> text = some_tokens(43);
-  for (const std::string_view backend : Runtime::backends()) {
+  for (const std::string_view backend : distinct_backends()) {
     if (backend == "eigen") continue;
     const DeltaShape shape{3, 6, 32, 24};
     const Eigen::VectorXf expected = session_of(delta_model(toy_model({.backend = backend}), shape), text).logits();

@@ -21,6 +21,7 @@
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/recurrent_model.hpp"
+#include "support/reference.hpp"
 #include "support/toy_model.hpp"
 #include "support/windowed_model.hpp"
 
@@ -132,8 +133,8 @@ class RandomMix {
 };
 
 TEST(Sessions, AnyMixOfOperationsGivesAFreshSessionsLogits) {
-  for (const std::string_view backend : Runtime::backends()) {
-    for (unsigned seed = 0; seed < 6; ++seed) {
+  for (unsigned seed = 0; const std::string_view backend : distinct_backends()) {
+    for (const unsigned end = seed + 4; seed < end; ++seed) {  // one for each type of cache
       RandomMix mix(toy_model({.backend = backend}), seed);
       for (int round = 0; round < 120; ++round) {
         mix.change();
