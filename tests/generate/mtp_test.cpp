@@ -1,12 +1,14 @@
 // A model's own guesses, on a toy model whose MTP layer is often right.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <random>
 #include <vector>
 
 #include "chaku/generate/mtp_drafter.hpp"
 #include "chaku/session/session_file.hpp"
 #include "serve/stepper.hpp"
+#include "support/allocations.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/mtp_model.hpp"
@@ -212,6 +214,35 @@ TEST_F(Mtp, TheEngineGuessesAfterHitsAndPausesAndComputesNoMoreForIt) {
     EXPECT_LE(tight.stats().cache_bytes, budget);
   }
   EXPECT_GT(tight.stats().pauses, 0);
+}
+
+TEST_F(Mtp, AChatsTurnsKeepItsCacheAndComputeNoMoreForIt) {
+  std::array<int, 2> computed{};
+  Chat with({counting(model, computed[0]), llm.tokenizer()});
+  Chat without({counting(plain, computed[1]), llm.tokenizer()});
+  for (const char* message : {"one", "and two", "three"}) {
+    EXPECT_EQ(with.reply(message, {}, some_letters()).text, without.reply(message, {}, some_letters()).text);
+  }
+  EXPECT_EQ(computed[0], computed[1]);
+  EXPECT_TRUE(guesses_like_fresh(with.session()));
+}
+
+TEST_F(Mtp, GuessesAllocateNothingWithinAPage) {
+  Session session = session_of(model, some_tokens(18));
+  session.logits();
+  const auto drafter = Drafter::mtp().start({session, {.temperature = 1}, {1.1F, 0}});
+  const Tokens text = some_tokens(32);
+  std::size_t before = 0;
+  for (int step = 0; step < 10; ++step) {
+    if (step == 2) before = allocated_bytes();
+    session.append(text[session.size()]);
+    for (int guess = 0; guess < 3; ++guess) {
+      drafter->prepare(std::span(text).first(session.size() + guess), 9, {});
+      ASSERT_TRUE(drafter->guess(std::span(text).first(session.size() + guess)));
+    }
+    session.logits();
+  }
+  EXPECT_EQ(allocated_bytes(), before);
 }
 
 TEST_F(Mtp, WhatCannotGuessIsRefused) {
