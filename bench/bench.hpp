@@ -47,6 +47,7 @@ void register_products(const Settings& settings, const chaku::Runtime& runtime);
 void register_sampling(const Settings& settings, const chaku::Runtime& runtime);
 void register_scaling(const Settings& settings, std::string_view backend);
 void register_templates();
+void register_turns(const chaku::Runtime& runtime);
 
 inline benchmark::internal::Benchmark* add(const std::string& name,
                                            const std::function<void(benchmark::State&)>& body) {

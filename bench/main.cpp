@@ -45,6 +45,7 @@ int main(int argc, char** argv) try {
   const chaku::Runtime best({.threads = settings.threads});
   bench::register_ceilings(best);
   bench::register_templates();
+  bench::register_turns(best);
   bench::register_constraints(settings, best);
   if (!settings.model.empty()) bench::register_sampling(settings, best);
   bench::register_scaling(settings, best.backend());
