@@ -30,6 +30,11 @@ class Buffer {
   std::byte* data() const { return data_.get(); }
   std::size_t size() const { return size_; }
 
+  /// Gives its whole huge pages back to the system, and loses their contents. A heap may keep those of what is freed.
+  void discard() const noexcept {
+    if (size_ >= huge_page) ::madvise(data(), size_ / huge_page * huge_page, MADV_DONTNEED);
+  }
+
  private:
   struct Release {
     std::align_val_t alignment;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "chaku/base/buffer.hpp"
@@ -8,13 +9,30 @@
 
 namespace chaku {
 
+/// Checkpoints free and take blocks all the time. glibc cannot put an aligned allocation in the hole that one of its
+/// size has left, and the process would grow far beyond its budget. So a block aligns itself, unless it is large enough
+/// for huge pages, which are cheap to give back and to take again.
 struct RecurrentState::Block {
-  Block(const std::shared_ptr<detail::PageBudget>& budget, std::size_t bytes) : charge(budget, bytes), memory(bytes) {}
+  Block(const std::shared_ptr<detail::PageBudget>& budget, std::size_t bytes) : charge(budget, bytes) {
+    if (bytes >= detail::huge_page) {
+      data = (large = detail::Buffer(bytes)).data();
+    } else {
+      std::size_t room = bytes + detail::cache_line;
+      small.reset(new std::byte[room]);
+      void* start = small.get();
+      data = static_cast<std::byte*>(std::align(detail::cache_line, bytes, start, room));
+    }
+  }
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block() { large.discard(); }
 
-  float* floats() { return reinterpret_cast<float*>(memory.data()); }
+  float* floats() const { return reinterpret_cast<float*>(data); }
 
   detail::PageCharge charge;
-  detail::Buffer memory;
+  detail::Buffer large;
+  std::unique_ptr<std::byte[]> small;
+  std::byte* data;
 };
 
 CHAKU_INLINE RecurrentState::RecurrentState(int floats, Start start) : floats_(floats), start_(start) {
@@ -116,13 +134,13 @@ CHAKU_INLINE std::size_t RecurrentState::table_bytes() const {
 }
 
 CHAKU_INLINE void RecurrentState::save(StateWriter& file, int length) const {
-  if (length > 0) file.write({versions_.front().block->memory.data(), block_bytes()});
+  if (length > 0) file.write({versions_.front().block->data, block_bytes()});
 }
 
 CHAKU_INLINE void RecurrentState::load(StateReader& file, int length) {
   if (length == 0) return;
   versions_.push_back({length, new_block()});
-  file.read({versions_.front().block->memory.data(), block_bytes()});
+  file.read({versions_.front().block->data, block_bytes()});
 }
 
 }  // namespace chaku
