@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -102,6 +103,24 @@ TEST_P(ChatCheckpoints, ServeATemplateThatRewritesTheLastReply) {
   Chat chat(llm, {.system = words('s')});
   chat.reply(words('u'), {}, letters());
   EXPECT_LE(computed_by_turn(chat, "v"), length + 2 * markup);
+}
+
+TEST_P(ChatCheckpoints, GiveWayInAFullPoolAndOutlastAFailedTurn) {
+  llm = checkpointed_llm(GetParam(), true);
+  const SessionOptions roomy{.chunk = 16};
+  for (const int pools : {1, 10}) {
+    const CachePool pool(pools * peak_cache_bytes(llm.model(), 320, roomy));
+    Chat chat(llm, {.system = words('s'), .session = {.chunk = 16, .pool = &pool}});
+    for (int turn = 0; turn < 4; ++turn) chat.reply("u", {}, letters(0, 12));
+    const Tokens before = tokens_of(chat.session());
+    EXPECT_THROW(chat.reply(
+                     "v", [](std::string_view) { throw std::bad_alloc(); }, letters()),
+                 std::bad_alloc);
+    EXPECT_EQ(tokens_of(chat.session()), before);
+    if (pools > 1) {
+      EXPECT_LE(computed_by_turn(chat, "w"), 12 + 2 * markup);
+    }
+  }
 }
 
 TEST_P(ChatCheckpoints, ASavedChatGoesOn) {

@@ -108,6 +108,9 @@ template <class Work>
 auto Chat::undoing_on_failure(const Work& work) {
   require_idle();
   Session earlier = session_.fork();
+  // In a pool, the fork's checkpoints could not give way to the reply. The session's own then bring it back.
+  const bool holds_only_tokens = session_.options().pool && session_.states().rewind_margin() != LayerState::unlimited;
+  if (holds_only_tokens) earlier.clear_cache();
   before_call_ = &earlier;
   try {
     auto result = work();
@@ -115,7 +118,11 @@ auto Chat::undoing_on_failure(const Work& work) {
     return result;
   } catch (...) {
     before_call_ = nullptr;
-    session_ = std::move(earlier);
+    if (holds_only_tokens) {
+      session_.assign(earlier.tokens());
+    } else {
+      session_ = std::move(earlier);
+    }
     throw;
   }
 }
