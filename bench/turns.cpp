@@ -19,6 +19,7 @@ namespace {
 /// A byte is a token. As Qwen3.5's does, the template opens a reply with reasoning that it later leaves out.
 chaku::Tokenizer turns_tokenizer() {
   auto tokenizer = chaku::detail::Json::parse(R"({
+    "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": false},
     "decoder": {"type": "ByteFallback"}, "model": {"type": "BPE", "byte_fallback": true, "merges": []},
     "added_tokens": [{"id": 256, "content": "<|im_start|>", "special": true},
                      {"id": 257, "content": "<|im_end|>", "special": true},

@@ -1,4 +1,6 @@
 // The engine on models with recurrent layers, a step at a time.
+#include <random>
+
 #include "serve/stepper.hpp"
 #include "support/delta_model.hpp"
 #include "support/files.hpp"
@@ -81,6 +83,27 @@ TEST_P(RecurrentServing, PausesAndEvictionsChangeNothingAndStayInTheBudget) {
     EXPECT_LE(stepper.stats().cache_bytes, budget);
   }
   EXPECT_GT(stepper.stats().pauses, 0);
+}
+
+TEST_P(RecurrentServing, NorDoTheyForConversationsThatBranchAndGuess) {
+  std::mt19937 bits(1);
+  const std::size_t budget = peak_cache_bytes(llm.model(), 200 + bits() % 300) + 40'000;
+  Stepper stepper(llm, budget, 20 + bits() % 100);
+  std::vector<Request> requests;
+  std::vector<Tokens> prompts{joined(text_of(125), {&llm.end_tokens().front(), 1})};
+  for (int i = 0; i < 6; ++i) {
+    Tokens prompt = joined(prompts[bits() % prompts.size()], some_tokens(1 + bits() % 8, bits()));
+    prompt.push_back(llm.end_tokens().front());
+    prompts.push_back(prompt);
+    requests.push_back(sampling(joined(prompt, Tokens{200, 201}), 1 + static_cast<int>(bits() % 12), i));
+    requests.back().options.generation.speculate = i % 2 * 9;
+    stepper.add(requests.back());
+    for (unsigned step = bits() % 8; step > 0; --step) stepper.step();
+  }
+  for (int i = 0; i < std::ssize(requests); ++i) {
+    expect_same(stepper.finish(i), alone(llm, requests[i]));
+    EXPECT_LE(stepper.stats().cache_bytes, budget);
+  }
 }
 
 TEST_P(RecurrentServing, APromptIsScoredAndContinuedInOneReading) {

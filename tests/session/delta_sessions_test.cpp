@@ -176,5 +176,24 @@ TEST_F(DeltaSessions, DecodeAndGuessesAllocateNothingOnceTheyHaveBegun) {
   }
 }
 
+TEST(DeltaMemory, IsWhatTheManualGivesForQwen35) {
+  struct Sizes {
+    int layers, kv_heads, value_heads;
+    double kib_a_token, state_mib, mib_at_8192;
+  };
+  for (const Sizes& sizes : {Sizes{24, 2, 16, 12, 21.3, 139}, {32, 4, 32, 32, 54.2, 364}, {40, 2, 32, 20, 67.8, 296}}) {
+    Config config = toy_config();
+    config.shape.layers = sizes.layers;
+    config.shape.kv_heads = sizes.kv_heads;
+    config.shape.head_dim = 256;
+    const int floats = DeltaState({16, sizes.value_heads, 128, 128}).floats();
+    for (int layer = 0; layer < sizes.layers; ++layer) config.recurrent_floats.push_back(layer % 4 < 3 ? floats : 0);
+    const auto mib = [&](int positions) { return static_cast<double>(cache_bytes(config, positions)) / (1 << 20); };
+    EXPECT_EQ(mib(2048) - mib(1024), sizes.kib_a_token);
+    EXPECT_NEAR((mib(1024) - sizes.kib_a_token) / 2, sizes.state_mib, 0.05);
+    EXPECT_NEAR(mib(8192), sizes.mib_at_8192, 0.5);
+  }
+}
+
 }  // namespace
 }  // namespace chaku::test
