@@ -56,6 +56,8 @@ void expect_plain_masks(const LanguageModel& llm, int steps) {
       const char* schema :
       {R"({"type": "object"})", pet_schema,
        R"({"type": "string", "pattern": "^[^@]+@[a-zé]+$", "minLength": 4, "maxLength": 9})",
+       R"({"type": "array", "minItems": 2, "items": false, "prefixItems": [
+            {"type": "string", "minLength": 8}, {"type": "string", "pattern": "^[a-c]+\\d+$"}]})",
        R"({"type": "array", "minItems": 3, "items": {"anyOf": [
             {"enum": ["abc the", "a\"b", "中文"]}, {"type": "string", "maxLength": 2}, {"type": "string", "pattern": "^\\d+$"}]}})",
        R"({"type": "object", "properties": {"name": {"const": 1}, "a\u0001": {}}, "additionalProperties": {"type": "null"}})",

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "chaku/chat/constraint.hpp"
 #include "support/small_llm.hpp"
 
 namespace chaku::test {

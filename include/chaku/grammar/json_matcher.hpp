@@ -22,6 +22,7 @@ inline bool is_blank(char byte) { return byte == ' ' || byte == '\n' || byte == 
 class Gap {
  public:
   bool extend(char byte, int depth) { return (byte != '\n' || ++lines_ <= 4) && ++bytes_ <= 8 + 8 * depth; }
+  bool operator==(const Gap&) const = default;
 
  private:
   std::uint16_t bytes_ = 0;
@@ -80,6 +81,21 @@ class JsonMatcher {
              const StringRule<>* const rule = open_string(one);
              return rule != nullptr && rule->may_run_out(start_of(one));
            });
+  }
+
+  /// Whether both are in one string value, at points from which they accept the same text.
+  bool reads_like(const JsonMatcher& other) const {
+    const auto is_in_value = [](const Level& top) {
+      return top.expects == Expects::string && top.string.is_between_characters() && !top.keeps_text;
+    };
+    const auto is_alike = [&](const Candidate& a, const Candidate& b) {
+      const StringRule<>* const rule = open_string(a);
+      return a.identity() == b.identity() && a.state == b.state && rule != nullptr &&
+             rule->ignores_length(std::min(top_.length, other.top_.length));
+    };
+    return is_in_value(top_) && is_in_value(other.top_) && top_.parent == other.top_.parent &&
+           std::equal(top_.candidates.begin(), top_.candidates.end(), other.top_.candidates.begin(),
+                      other.top_.candidates.end(), is_alike);
   }
 
   /// In a string, leaves only the candidates that match a literal or a name, and returns whether there are any. The

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -57,8 +58,14 @@ class Mask {
   void operator()(std::span<const Token> text, std::span<float> logits) {
     require(text.size() >= prompt_size_, "the text is shorter than the prompt that its constraint was set up for");
     catch_up(text.subspan(prompt_size_));
-    allowed_.assign(std::max(logits.size(), index_->texts.size()), 0);
-    mark_readable();
+    const std::size_t size = std::max(logits.size(), index_->texts.size());
+    // Most tokens of a string or of free text leave the mask as it was.
+    if (!marked_for_ || allowed_.size() != size || !matcher_.reads_like(*marked_for_)) {
+      marked_for_.reset();
+      allowed_.assign(size, 0);
+      mark_readable();
+      marked_for_ = matcher_;
+    }
     for (const Token token : end_tokens_) allowed_.at(token) = matcher_.is_complete() ? 1 : 0;
     require(
         apply(logits),
@@ -140,6 +147,7 @@ class Mask {
   std::vector<Token> tokens_;
   std::vector<ReplyMatcher<>> stack_;
   std::vector<std::uint8_t> allowed_;
+  std::optional<ReplyMatcher<>> marked_for_;  // the matcher that `allowed_` is for
 };
 
 }  // namespace chaku::detail::schema

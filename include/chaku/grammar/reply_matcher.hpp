@@ -53,6 +53,13 @@ class ReplyMatcher {
   /// The bytes that end a marker, or make JSON a call.
   static constexpr std::string_view free_text_stops = ">]{[\"";
 
+  /// Whether the two accept the same text from here on. It sees that only in free text and within a string value.
+  bool reads_like(const ReplyMatcher& other) const {
+    return part_ == other.part_ && word_ == other.word_ && gap_ == other.gap_ && has_begun_ == other.has_begun_ &&
+           in_json_ == other.in_json_ && !tentative_ && !other.tentative_ &&
+           (!in_json_ || json_.reads_like(other.json_));
+  }
+
   bool is_in_string() const { return in_json_ && json_.is_in_string(); }
   JsonMatcher<>& json() { return json_; }
 

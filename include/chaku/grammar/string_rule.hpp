@@ -51,6 +51,9 @@ class StringRule {
   const Dfa<>* dfa() const { return dfa_.get(); }
   int max_length() const { return max_length_; }
 
+  /// Whether a string of this length may end or go on just as any longer one in its state.
+  bool ignores_length(int length) const { return length >= min_length_ && max_length_ == unlimited; }
+
   int next(int state, char32_t code) const { return dfa_ ? dfa_->next(state, dfa_->class_of(code)) : 0; }
 
   /// Whether a string that is in `state` after `length` characters can still be finished, exclusions aside.

@@ -24,6 +24,7 @@ class Words {
     int size = 0;
 
     bool is_live() const { return begin < end; }
+    bool operator==(const Prefix&) const = default;
   };
 
   Words() = default;
