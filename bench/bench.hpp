@@ -35,6 +35,8 @@ inline constexpr std::array<Variant, 3> variants{{{"mha", 32}, {"gqa", 8}, {"mqa
 
 /// Multiply-adds a second in bare loops, measured now; 0 where the CPU is not x86 with FMA.
 double f32_ceiling(chaku::Pass& pass);
+/// Bytes a second that a bare loop reads from memory now, in `streams` places a thread.
+double memory_ceiling(chaku::Pass& pass, int streams);
 
 void register_caches(const Settings& settings, const chaku::Runtime& runtime);
 void register_ceilings(const chaku::Runtime& runtime);

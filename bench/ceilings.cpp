@@ -80,6 +80,12 @@ double f32_ceiling([[maybe_unused]] chaku::Pass& pass) {
 #endif
 }
 
+double memory_ceiling(chaku::Pass& pass, int streams) {
+  const std::byte* const memory = written_memory();
+  const auto work = [&](int piece) { read_piece(memory + piece * piece_bytes, streams); };
+  return pieces * piece_bytes / seconds_of([&] { pass.for_each(pieces, piece_bytes, work); });
+}
+
 void register_ceilings(const chaku::Runtime& runtime) {
   add("f32_ceiling", [=](benchmark::State& state) {
     chaku::Pass pass(runtime);
@@ -89,14 +95,10 @@ void register_ceilings(const chaku::Runtime& runtime) {
   });
   for (const int streams : {1, 4}) {
     add(chaku::detail::concat("memory/", streams), [=](benchmark::State& state) {
-      const std::byte* memory = written_memory();
       chaku::Pass pass(runtime);
-      while (state.KeepRunning()) {
-        pass.pool().run(pieces, [&](int first, int last, int) {
-          for (int piece = first; piece < last; ++piece) read_piece(memory + piece * piece_bytes, streams);
-        });
-      }
-      state.counters["GB/s"] = {pieces * piece_bytes / 1e9, benchmark::Counter::kIsIterationInvariantRate};
+      std::vector<double> rates;
+      while (state.KeepRunning()) rates.push_back(memory_ceiling(pass, streams));
+      state.counters["GB/s"] = median(rates) / 1e9;
     });
   }
 }

@@ -1,4 +1,5 @@
 // Whole models: prefill, decode at several depths, several tokens in a step, and several sequences.
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <vector>
@@ -51,7 +52,7 @@ double weight_bytes(const Model& model, int tokens) {
 
 /// What a step reads of one sequence's cache. A recurrent state holds as much again, for the step to write.
 double cache_read(const Model& model, int positions, chaku::CacheType type) {
-  auto bytes = static_cast<double>(chaku::cache_bytes(model, positions, type));
+  auto bytes = static_cast<double>(chaku::cache_bytes(model, std::max(positions, 16), type));  // a whole page
   for (const int floats : model.config().recurrent_floats) bytes -= 1.0 * sizeof(float) * floats;
   return bytes;
 }
@@ -87,6 +88,20 @@ void decode(benchmark::State& state, const Model& model, chaku::CacheType type, 
   state.counters["positions"] = positions;
   state.counters["cache_bytes"] = cache;
   state.counters["weight_bytes"] = static_cast<double>(model.weight_bytes());
+}
+
+/// How near decode comes to the memory's ceiling. Steps take turns with a bare loop, in its better number of streams.
+void decode_beside_memory(benchmark::State& state, const Model& model, chaku::CacheType type, int positions) {
+  Session session = session_at(model, type, positions);
+  const double weights = weight_bytes(model, 1);
+  std::vector<double> shares;
+  while (state.KeepRunning()) {
+    const double bytes = weights + cache_read(model, session.size(), type);
+    const double seconds = seconds_of([&] { session.decode(session.size() % model.config().shape.vocab); });
+    chaku::Pass pass(model.runtime());
+    shares.push_back(bytes / seconds / std::max(memory_ceiling(pass, 1), memory_ceiling(pass, 4)));
+  }
+  state.counters["of_ceiling"] = median(shares);
 }
 
 /// One sequence's next `tokens` tokens in one pass, each with its logits, as when guesses are checked.
@@ -144,6 +159,7 @@ void register_models(const Settings& settings, const chaku::Runtime& runtime) {
     };
     add_model("prefill", prefill, settings.tokens);
     for (const int positions : {1, 512, 1024, 2048, 4096, 8192, 16384}) add_model("decode", decode, positions, 1);
+    add_model("decode_beside_memory", decode_beside_memory, 16);
     add_model("prefill_own_layers", with_own_layers(prefill), settings.tokens);
     add_model("decode_own_layers", with_own_layers(decode), 1, 1);
     for (const int tokens : {1, 2, 4, 8, 16}) add_model("step", step, 256, tokens);
