@@ -33,6 +33,9 @@ struct Multiplication {
   int tokens;
   float* sums;  ///< [tokens, the panels' rows rounded up to whole strips]
   int streams;  ///< `Tuning::streams`
+  /// Where the caller will put the sums, which a GEMM may prefetch while it works; null for nowhere.
+  const float* destination = nullptr;
+  std::size_t destination_stride = 0;  ///< between tokens
 };
 
 /// `out = scale * start + left * right`, in F32, for matrices that fit in the cache. All but `left` are row-major with

@@ -98,7 +98,7 @@ CHAKU_INLINE void multiply(Pass& pass, const LazyRows& x, std::span<const Affine
 CHAKU_INLINE void multiply_add(Pass& pass, const LazyRows& x, const Affine& affine, const Rows& out) {
   const ProductJob job(pass, x, std::array{&affine}, 1);
   job.run([&](const RegionMultiplier& multiplier, const Region& region) {
-    const Rows sums = multiplier.compute(0, region);
+    const Rows sums = multiplier.compute(0, region, &out);
     region.deliver(out, [&](int token, int count, float* to) { pass.kernels().add(sums.row(token), count, to); });
   });
 }

@@ -83,8 +83,9 @@ class RegionMultiplier {
     }
   }
 
-  /// A region of matrix `index`'s product, [tokens, whole strips], in the thread's accumulator 0 or 1.
-  Rows compute(int index, const Region& region, int accumulator = 0) const {
+  /// A region of matrix `index`'s product, [tokens, whole strips], in the thread's accumulator 0 or 1. If
+  /// it is then to be delivered, `out` says where.
+  Rows compute(int index, const Region& region, const Rows* out, int accumulator = 0) const {
     const auto& [weights, bias, scale, split] = *affines_[index];
     const Rows sums{reinterpret_cast<float*>(region.memory + accumulator * sums_bytes_), padded(region.tokens),
                     round_up(region.panels * panel_rows, strip_rows)};
@@ -93,8 +94,11 @@ class RegionMultiplier {
     for (int token = 0; !bias.empty() && count > 0 && token < region.tokens; ++token) {
       std::copy_n(&bias.values()[region.first_panel * panel_rows], count, sums.row(token));
     }
-    kernels_.multiply({weights.format(), weights.panel(region.first_panel), region.panels, weights.cols(),
-                       region.memory + inputs_[first_alike(index)], sums.rows, sums.data, kernels_.tuning.streams});
+    kernels_.multiply(
+        {weights.format(), weights.panel(region.first_panel), region.panels, weights.cols(),
+         region.memory + inputs_[first_alike(index)], sums.rows, sums.data, kernels_.tuning.streams,
+         out != nullptr && count > 0 ? out->row(region.first_token) + region.first_panel * panel_rows : nullptr,
+         out != nullptr ? static_cast<std::size_t>(out->cols) : 0});
     if (reduced_[index] != 0) apply_update(index, region, sums);
     if (scale != 1) kernels_.scale(sums.data, scale, sums.rows * sums.cols, sums.data);
     return sums;
@@ -102,14 +106,14 @@ class RegionMultiplier {
 
   /// Writes the region of its matrix's product to `out`.
   void write(const Region& region, const Rows& out) const {
-    const Rows sums = compute(region.matrix, region);
+    const Rows sums = compute(region.matrix, region, &out);
     region.deliver(out, [&](int token, int count, float* to) { std::copy_n(sums.row(token), count, to); });
   }
 
   /// Writes the region of `activation(matrix 0's product) * matrix 1's` to `out`.
   void write_gated(Activation activation, const Region& region, const Rows& out) const {
-    const Rows gates = compute(0, region, 0);
-    const Rows ups = compute(1, region, 1);
+    const Rows gates = compute(0, region, nullptr, 0);
+    const Rows ups = compute(1, region, &out, 1);
     region.deliver(out, [&](int token, int count, float* to) {
       kernels_.glu(activation, gates.row(token), ups.row(token), count, to);
     });

@@ -79,7 +79,12 @@ void multiply_stationary(const Multiplication& job) {
     for (int start = 0; start < tokens; start += block) {
       float* const block_sums = job.sums + start * strip_rows + first * panel_rows;
       const int count = std::min(block, tokens - start);
+      int fetched = job.destination != nullptr ? 0 : count;  // tokens
       for (unsigned fragment = 0; fragment < fragments; ++fragment) {
+        for (; fetched < count && (count - fetched) > 4 * static_cast<int>(fragments - fragment - 1); ++fetched) {
+          const std::size_t at = (start + fetched) * job.destination_stride + first * panel_rows;
+          prefetch_run<2 * line_bytes, Level::second>(job.destination, sizeof(float) * at);
+        }
         const std::size_t ahead = fragment * step + 4096;  // past a panel's end, it goes on in the next pair
         prefetch_run<step, Level::second>(pair, ahead < bytes ? ahead : ahead + bytes);
         prefetch_run<step, Level::second>(pair + bytes, ahead < bytes ? ahead : ahead + bytes);

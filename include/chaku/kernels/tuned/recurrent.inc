@@ -1,13 +1,27 @@
 // The kernels of recurrent layers, which work on F32 values that are in the cache.
 
-inline void convolve(const float* inputs, const float* weights, int taps, int width, float* out) {
-  for (int i = 0; i < width; i += lanes) {
-    F sum{};
-    for (int at = i; at < taps * width; at += width) {
-      sum = fma(load(inputs + at, width - i), load(weights + at, width - i), sum);
+/// `Count` vectors, of which each has `count` values.
+template <int Count>
+[[gnu::always_inline]] inline void convolve_vectors(const float* inputs, const float* weights, int taps, int width,
+                                                    int count, float* out) {
+  F sums[Count] = {};
+  for (; taps > 0; --taps, inputs += width, weights += width) {
+#pragma GCC unroll 4
+    for (int i = 0; i < Count; ++i) {
+      sums[i] = fma(load(inputs + i * lanes, count), load(weights + i * lanes, count), sums[i]);
     }
-    store(out + i, sum / one_plus_exp(-sum), width - i);
   }
+  times_sigmoid(sums, sums);
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) store(out + i * lanes, sums[i], count);
+}
+
+inline void convolve(const float* inputs, const float* weights, int taps, int width, float* out) {
+  int i = 0;
+  for (; i + tile_vectors * lanes <= width; i += tile_vectors * lanes) {
+    convolve_vectors<tile_vectors>(inputs + i, weights + i, taps, width, lanes, out + i);
+  }
+  for (; i < width; i += lanes) convolve_vectors<1>(inputs + i, weights + i, taps, width, width - i, out + i);
 }
 
 /// `Rows` by `Vectors` of the result. Each sum runs through the depth in order, whatever the tile.

@@ -1,14 +1,14 @@
 // The kernels that work on one row of activations.
 
 inline void rms_norm(const float* x, const float* gain, float eps, int width, float* out) {
+  const int whole = width - width % lanes;
   F squares{};
-  for (int i = 0; i < width; i += lanes) {
-    const F value = load(x + i, width - i);
-    squares = fma(value, value, squares);
-  }
+  for (int i = 0; i < whole; i += lanes) squares = fma(load(x + i), load(x + i), squares);
+  const F tail = load(x + whole, width - whole);
+  if (whole < width) squares = fma(tail, tail, squares);
   const float scale = 1 / std::sqrt(lane_sums(squares)[0] / static_cast<float>(width) + eps);
-  for (int i = 0; i < width; i += lanes)
-    store(out + i, load(x + i, width - i) * scale * load(gain + i, width - i), width - i);
+  for (int i = 0; i < whole; i += lanes) store(out + i, load(x + i) * scale * load(gain + i));
+  if (whole < width) store(out + whole, tail * scale * load(gain + whole, width - whole), width - whole);
 }
 
 inline void dot_rows(const float* matrix, int rows, int cols, const float* x, float* out) {
@@ -48,19 +48,46 @@ inline void rotate(float* x, int dims, const float* cos_sin, bool neighbours) {
   }
 }
 
-[[gnu::always_inline]] inline F one_plus_exp(F x) { return 1.0F + exp(at_most(x, splat(60.0F))); }
+/// `x *= sigmoid(y)`
+template <int Count>
+[[gnu::always_inline]] inline void times_sigmoid(F (&x)[Count], const F (&y)[Count]) {
+  F falling[Count];
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) falling[i] = at_most(-y[i], splat(60.0F));
+  exp(falling);
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) x[i] /= 1.0F + falling[i];
+}
+
+/// `Count` vectors, of which each has `count` values.
+template <int Count>
+[[gnu::always_inline]] inline void glu_vectors(Activation activation, const float* gate, const float* up, int count,
+                                               float* out) {
+  F x[Count];
+  F y[Count];
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) {
+    x[i] = load(gate + i * lanes, count);
+    y[i] = activation == Activation::silu ? x[i] : x[i] * fma(x[i] * x[i], splat(gelu_b), splat(gelu_a));
+  }
+  times_sigmoid(x, y);
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) store(out + i * lanes, x[i] * load(up + i * lanes, count), count);
+}
 
 inline void glu(Activation activation, const float* gate, const float* up, int count, float* out) {
-  for (int i = 0; i < count; i += lanes) {
-    const F x = load(gate + i, count - i);
-    const F y = activation == Activation::silu ? x : x * fma(x * x, splat(gelu_b), splat(gelu_a));
-    store(out + i, x / one_plus_exp(-y) * load(up + i, count - i), count - i);
+  int i = 0;
+  for (; i + tile_vectors * lanes <= count; i += tile_vectors * lanes) {
+    glu_vectors<tile_vectors>(activation, gate + i, up + i, lanes, out + i);
   }
+  for (; i < count; i += lanes) glu_vectors<1>(activation, gate + i, up + i, count - i, out + i);
 }
 
 inline void sigmoid_gate(const float* gate, int count, float* x) {
   for (int i = 0; i < count; i += lanes) {
-    store(x + i, load(x + i, count - i) / one_plus_exp(-load(gate + i, count - i)), count - i);
+    F value[] = {load(x + i, count - i)};
+    times_sigmoid(value, {load(gate + i, count - i)});
+    store(x + i, value[0], count - i);
   }
 }
 

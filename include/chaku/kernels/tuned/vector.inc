@@ -69,13 +69,28 @@ template <int Distance = 1, class Vector>
 
 /// e^x = 2^n e^r, with Taylor's series for |r| <= ln(2) / 2, good to 2e-7. Below -60 it is 0, which keeps subnormal
 /// floats out of later products and lets a very low score stand for a mask. `x` must be at most 60.
+/// Its steps form one long chain, so several vectors take each step together.
+template <int Count>
+[[gnu::always_inline]] inline void exp(F (&x)[Count]) {
+  I n[Count];
+  F r[Count];
+  F series[Count];
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) {
+    n[i] = nearest(x[i] * 1.44269504F);
+    r[i] = fma(to_float(n[i]), splat(2.12194440e-4F), fma(to_float(n[i]), splat(-0.693359375F), x[i]));
+    series[i] = splat(1.0F / 720);
+  }
+  constexpr float terms[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+#pragma GCC unroll 24
+  for (int i = 0; i < 6 * Count; ++i) series[i % Count] = fma(series[i % Count], r[i % Count], splat(terms[i / Count]));
+#pragma GCC unroll 4
+  for (int i = 0; i < Count; ++i) x[i] = x[i] < -60.0F ? F{} : F(U(series[i]) + (U(n[i]) << 23));
+}
 [[gnu::always_inline]] inline F exp(F x) {
-  const I n = nearest(x * 1.44269504F);
-  const F r = fma(to_float(n), splat(2.12194440e-4F), fma(to_float(n), splat(-0.693359375F), x));
-  F series = fma(splat(1.0F / 720), r, splat(1.0F / 120));
-  series = fma(fma(series, r, splat(1.0F / 24)), r, splat(1.0F / 6));
-  series = fma(fma(fma(series, r, splat(0.5F)), r, splat(1.0F)), r, splat(1.0F));
-  return x < -60.0F ? F{} : F(U(series) + (U(n) << 23));
+  F one[] = {x};
+  exp(one);
+  return one[0];
 }
 
 /// Keeps sums that live in memory there: g++ would hoist them out of a loop, only to spill them to the stack.
