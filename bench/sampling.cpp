@@ -18,21 +18,17 @@ void add_peaks(chaku::GenerateOptions& options, int vocab) {
   }
 }
 
-/// The pass runs first, so that `step` only chooses. The pass's own check and copy of the logits are timed again.
+/// The pass runs first, so that `step` only chooses. The pass's own check of the logits is timed again.
 void choose_tokens(benchmark::State& state, const chaku::Model& model, const chaku::GenerateOptions& options) {
   chaku::Session session(model);
   session.prefill(some_ids(model, 128));
   chaku::Generator generator(session, options);
-  std::vector<float> copy(model.config().shape.vocab);
   std::vector<double> passes;
   std::vector<double> choices;
   while (state.KeepRunning()) {
     passes.push_back(seconds_of([&] { session.logits(); }));
     choices.push_back(seconds_of([&] {
-      const std::span<const float> logits = chaku::detail::span_of(session.logits());
-      benchmark::DoNotOptimize(chaku::detail::all_finite(logits));
-      std::copy(logits.begin(), logits.end(), copy.begin());
-      benchmark::DoNotOptimize(copy.data());
+      benchmark::DoNotOptimize(chaku::detail::all_finite(chaku::detail::span_of(session.logits())));
       chaku::step({&generator, 1});
     }));
   }

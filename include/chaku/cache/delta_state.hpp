@@ -34,8 +34,8 @@ struct DeltaShape {
 
 namespace detail {
 
-/// Throws unless a state can have these sizes.
-CHAKU_INLINE const DeltaShape& validate(const DeltaShape& shape);
+/// Returns `shape`, and throws unless a state can have those sizes.
+CHAKU_INLINE DeltaShape validate(const DeltaShape& shape);
 
 /// A `DeltaState`'s matrices take in this many positions at once. Session files depend on it.
 inline constexpr int delta_span = 8;

@@ -4,7 +4,7 @@
 
 namespace chaku {
 
-[[gnu::cold]] CHAKU_INLINE const DeltaShape& detail::validate(const DeltaShape& shape) {
+[[gnu::cold]] CHAKU_INLINE DeltaShape detail::validate(const DeltaShape& shape) {
   require_within("Gated DeltaNet's key_heads", shape.key_heads, 1, 1024);
   require_within("Gated DeltaNet's value_heads", shape.value_heads, 1, 1024);
   require_within("Gated DeltaNet's key_dim", shape.key_dim, 1, 512);

@@ -112,30 +112,37 @@ CHAKU_INLINE const PlannedTensor* ModelPlan::find(const std::string& name) const
                                                         const Runtime& runtime)
     : plan_(plan) {
   check_weights_fit(plan.weight_bytes(options.quantize), options.memory_limit);
-  // A layer's experts share one buffer, as each alone may be too small for huge pages.
+  // Huge pages are read a tenth faster, and a small matrix alone would fill few. So a layer's experts share one buffer,
+  // and its other small matrices another.
   const auto shared_bytes = [&](const PlannedTensor& tensor) -> std::size_t {
-    if (tensor.expert < 0 || !tensor.is_matrix()) return 0;
-    return packed_bytes(tensor.held_format(options.quantize), tensor.source.rows, tensor.source.cols);
+    if (tensor.layer < 0 || !tensor.is_matrix()) return 0;
+    const std::size_t bytes =
+        packed_bytes(tensor.held_format(options.quantize), tensor.source.rows, tensor.source.cols);
+    return tensor.expert >= 0 || bytes < 4 * huge_page ? bytes : 0;
   };
-  std::vector<std::size_t> unallocated(plan.config.shape.layers + 1);
+  const auto group_of = [](const PlannedTensor& tensor) {
+    return 2 * (tensor.layer + 1) + (tensor.expert >= 0 ? 1 : 0);
+  };
+  std::vector<std::size_t> unallocated(2 * (plan.config.shape.layers + 2));
   double total = 0;
   for (const PlannedTensor& tensor : plan.tensors) {
     total += static_cast<double>(tensor.rows) * tensor.cols;
-    if (tensor.layer >= 0) unallocated[tensor.layer] += shared_bytes(tensor);
+    unallocated[group_of(tensor)] += shared_bytes(tensor);
   }
 
   double done = 0;
   report_progress(options, 0);
-  std::shared_ptr<std::byte> experts;  // where the next expert's matrix goes
+  std::shared_ptr<std::byte> places[2];  // where the next matrix of each of the layer's groups goes
   for (const PlannedTensor& tensor : plan.tensors) {
     if (tensor.is_matrix()) {
       const std::size_t bytes = shared_bytes(tensor);
-      if (bytes > 0 && unallocated[tensor.layer] > 0)
-        experts = shared_buffer(std::exchange(unallocated[tensor.layer], 0));
+      const int group = group_of(tensor);
+      std::shared_ptr<std::byte>& place = places[group % 2];
+      if (bytes > 0 && unallocated[group] > 0) place = shared_buffer(std::exchange(unallocated[group], 0));
       Pass pass(runtime);
       values_.push_back({.matrix = Weights(tensor.source, tensor.held_format(options.quantize), pass.pool(),
-                                           ErrorCode::bad_file, bytes > 0 ? experts : nullptr)});
-      experts = {experts, experts.get() + bytes};
+                                           ErrorCode::bad_file, bytes > 0 ? place : nullptr)});
+      place = {place, place.get() + bytes};
     } else {
       values_.push_back({.vector = WeightVector(tensor.source)});
     }

@@ -72,7 +72,11 @@ class StepRun {
     for (float* to = last.data; const Result& result : results_) {
       to = std::copy_n(result.hidden.begin(), std::size_t{1} * result.logit_rows * width, to);
     }
-    const Scratch logits(pass_, last.rows, impl_.config.shape.vocab);
+    // A lone session's logits go straight to it: with a large vocabulary, a copy would cost as much as sampling.
+    const int vocab = impl_.config.shape.vocab;
+    const bool is_lone = requests_.size() == 1 && last.rows == 1;
+    const Scratch shared(pass_, is_lone ? 0 : last.rows, vocab);
+    const Rows logits(is_lone ? requests_.front().session->state_.logits.data() : shared.data, last.rows, vocab);
     impl_.write_logits(pass_, last, logits);
     for (int i = 0, row = 0; i < results_.size(); row += results_[i++].logit_rows) {
       StepRequest& request = requests_[i];
@@ -178,7 +182,7 @@ class StepRun {
       request.guesses = guesses;
     }
     if (logits.rows == 0) return;
-    std::copy(logits.data, logits.row(1), session.logits.data());
+    if (logits.data != session.logits.data()) std::copy(logits.data, logits.row(1), session.logits.data());
     session.has_logits = true;
   }
 
