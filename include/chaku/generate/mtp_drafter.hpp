@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "chaku/generate/drafter.hpp"
+#include "chaku/generate/sequence_drafter.hpp"
 #include "chaku/session/mtp_pass.hpp"
 
 namespace chaku::detail {
