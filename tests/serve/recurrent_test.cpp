@@ -1,4 +1,5 @@
 // The engine on models with recurrent layers, a step at a time.
+#include <algorithm>
 #include <random>
 
 #include "serve/stepper.hpp"
@@ -73,16 +74,26 @@ TEST_P(RecurrentServing, RequestsThatArriveTogetherComputeWhatTheyShareOnce) {
   EXPECT_EQ(computed, 100 + (71 - 64) + 4 * 3);
 }
 
+// Whether one budget causes a pause depends on what it has to spare beside a whole number of states.
 TEST_P(RecurrentServing, PausesAndEvictionsChangeNothingAndStayInTheBudget) {
-  const std::size_t budget = peak_cache_bytes(llm.model(), 112) + 40'000;  // with room for the requests' logits
-  Stepper stepper(llm, budget, 20);
   const std::vector<Request> requests = mixed_requests(12, 1);
-  for (const Request& request : requests) stepper.add(request);
-  for (int i = 0; i < std::ssize(requests); ++i) {
-    expect_same(stepper.finish(i), alone(llm, requests[i]));
-    EXPECT_LE(stepper.stats().cache_bytes, budget);
+  std::vector<Completion> expected(requests.size());
+  std::ranges::transform(requests, expected.begin(), [&](const Request& request) { return alone(llm, request); });
+  std::int64_t pauses = 0;
+  for (const std::size_t more : {20'000, 40'000, 60'000, 80'000}) {
+    const std::size_t budget = peak_cache_bytes(llm.model(), 112) + more;
+    Stepper stepper(llm, budget, 20);
+    for (const Request& request : requests) stepper.add(request);
+    for (int i = 0; i < std::ssize(requests); ++i) {
+      while (!stepper.is_done(i)) {
+        stepper.step();
+        ASSERT_LE(stepper.stats().cache_bytes, budget);
+      }
+      expect_same(stepper.finish(i), expected[i]);
+    }
+    pauses += stepper.stats().pauses;
   }
-  EXPECT_GT(stepper.stats().pauses, 0);
+  EXPECT_GT(pauses, 0);
 }
 
 TEST_P(RecurrentServing, NorDoTheyForConversationsThatBranchAndGuess) {
