@@ -4,10 +4,32 @@
 
 namespace chaku::detail::dialects {
 
-/// DeepSeek V3 and R1.
+/// V3.1: <｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{...}<｜tool▁call▁end｜><｜tool▁calls▁end｜>
+inline constexpr CallForm deepseek_calls{.open = "<｜tool▁calls▁begin｜>",
+                                         .body = CallForm::named,
+                                         .close = "<｜tool▁calls▁end｜>",
+                                         .before_name = "<｜tool▁call▁begin｜>",
+                                         .before_arguments = "<｜tool▁sep｜>",
+                                         .after_arguments = "<｜tool▁call▁end｜>",
+                                         .is_group = true};
+
+/// V3 and R1 have the word "function" where V3.1 has the name. The name follows, and the JSON in a Markdown fence.
+inline constexpr CallForm deepseek_fenced_calls{.open = "<｜tool▁calls▁begin｜>",
+                                                .body = CallForm::named,
+                                                .close = "<｜tool▁calls▁end｜>",
+                                                .before_name = "<｜tool▁call▁begin｜>function<｜tool▁sep｜>",
+                                                .before_arguments = "\n```json\n",
+                                                .after_arguments = "\n```<｜tool▁call▁end｜>",
+                                                .between_calls = "\n",
+                                                .is_group = true};
+
+/// DeepSeek V3, R1 and V3.1. Their reasoning is Hermes'.
 [[gnu::cold]] inline Dialect deepseek(std::string_view source) {
-  constexpr std::string_view opener = "<｜tool▁calls▁begin｜>";
-  return {.applies = contains(source, opener), .unreadable_calls = opener};
+  return {.applies = contains(source, deepseek_calls.open),
+          .end_tokens = {"<｜end▁of▁sentence｜>"},
+          .markers = {"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>", "<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>",
+                      "<｜tool▁sep｜>"},
+          .unreadable_calls = deepseek_calls.open};
 }
 
 }  // namespace chaku::detail::dialects

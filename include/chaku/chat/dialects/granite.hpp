@@ -13,6 +13,7 @@ inline constexpr CallForm granite_calls{.open = "<|tool_call|>", .body = CallFor
   constexpr Tags thoughts{"Here is my thought process:", "Here is my response:", "\n"};  // 3.2
   constexpr std::string_view instruction = "Write your thoughts ";                       // 3.2 and 3.3
   return {.applies = true,
+          .markers = {"<|tool_call|>"},
           .reasoning_words = contains(source, thoughts.open) ? thoughts : Tags(),
           .answer = contains(source, "<response></response>") ? Tags{"<response>", "</response>"} : Tags(),  // 3.3
           .calls = {&granite_calls},

@@ -11,7 +11,8 @@ inline constexpr CallForm hermes_calls{.open = "<tool_call>", .body = CallForm::
 [[gnu::cold]] inline Dialect hermes(std::string_view /*source*/) {
   return {.applies = true,
           .end_tokens = {"<|im_end|>"},
-          .reasoning = {{"<think>", "</think>", "\n"}},
+          .markers = {"<think>", "</think>", "<tool_call>", "</tool_call>"},
+          .reasoning = {{"<think>", "</think>", "\n", "\n", "\n\n"}},
           .calls = {&hermes_calls}};
 }
 

@@ -30,6 +30,8 @@ inline constexpr const CallForm& fallback_calls = dialects::hermes_calls;
     const Dialect one = dialect(source);
     if (!one.applies) continue;
     for (const std::string_view token : one.end_tokens) all.end_tokens.push_back(token);
+    for (const std::string_view marker : one.markers) all.markers.push_back(marker);
+    if (one.channels != nullptr) all.channels = one.channels;
     for (const Tags& tags : one.reasoning) all.reasoning.push_back(tags);
     for (const CallForm* const form : one.calls) all.calls.push_back(form);
     if (!one.reasoning_words.open.empty()) all.reasoning_words = one.reasoning_words;

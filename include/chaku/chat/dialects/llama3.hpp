@@ -14,7 +14,10 @@ inline constexpr CallForm llama3_calls{.open = "<|python_tag|>",
                                        .is_single = true};
 
 [[gnu::cold]] inline Dialect llama3(std::string_view /*source*/) {
-  return {.applies = true, .end_tokens = {"<|eot_id|>", "<|eom_id|>"}, .calls = {&llama3_calls}};
+  return {.applies = true,
+          .end_tokens = {"<|eot_id|>", "<|eom_id|>"},
+          .markers = {"<|python_tag|>"},
+          .calls = {&llama3_calls}};
 }
 
 }  // namespace chaku::detail::dialects

@@ -12,7 +12,10 @@ inline constexpr CallForm mistral_named{
     .open = "[TOOL_CALLS]", .body = CallForm::named, .before_id = "[CALL_ID]", .before_arguments = "[ARGS]"};
 
 [[gnu::cold]] inline Dialect mistral(std::string_view /*source*/) {
-  return {.applies = true, .reasoning = {{"[THINK]", "[/THINK]"}}, .calls = {&mistral_list, &mistral_named}};
+  return {.applies = true,
+          .markers = {"[THINK]", "[/THINK]", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"},
+          .reasoning = {{"[THINK]", "[/THINK]"}},
+          .calls = {&mistral_list, &mistral_named}};
 }
 
 }  // namespace chaku::detail::dialects

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -34,14 +35,18 @@ class Markers {
 
   [[gnu::cold]] explicit Markers(const Tokenizer& tokenizer)
       : Markers(dialect_of(tokenizer.vocabulary().chat_template)) {
+    for (const std::string_view marker : dialect_.markers) add_token(tokenizer, marker);
     for (const Tags& tags : dialect_.reasoning) {
-      add(tokenizer, tags.open);
-      add(tokenizer, tags.close);
+      add_phrases({tags.open, tags.close});
       if (is_token(tags.open)) own_reasoning_ = tags;
     }
+    if (const Channels* const channels = dialect_.channels) {
+      add_phrases({channels->start, channels->channel, channels->body, channels->end, channels->answer_header});
+    }
     for (const CallForm* const form : dialect_.calls) {
-      for (const std::string_view text : {form->open, form->close, form->before_id, form->before_arguments})
-        add(tokenizer, text);
+      const PairSyntax& pairs = form->pairs;
+      add_phrases({form->open, form->close, form->before_name, form->before_id, form->before_arguments,
+                   form->after_arguments, pairs.before_key, pairs.before_value, pairs.after_value, pairs.quote});
     }
   }
 
@@ -58,14 +63,15 @@ class Markers {
     return dialect_.reasoning_words.open.empty() ? own_reasoning_ : dialect_.reasoning_words;
   }
 
-  /// A marker as marked text.
+  /// One of the dialect's markers or phrases as marked text.
   [[gnu::noinline]] std::string_view marked(std::string_view text) const {
-    for (const Marker& marker : tokens_) {
-      if (std::string_view(marker.marked).substr(1) == text) return marker.marked;
+    for (const auto& [phrase, marked_phrase] : phrases_) {
+      if (phrase == text) return marked_phrase;
     }
     return text;
   }
 
+  /// Whether it is a token, or holds one.
   bool is_token(std::string_view text) const { return marked(text).size() > text.size(); }
 
   /// Null for any other token.
@@ -106,15 +112,26 @@ class Markers {
   }
 
  private:
-  [[gnu::cold]] void add(const Tokenizer& tokenizer, std::string_view text) {
-    const auto token = text.empty() || is_token(text) ? std::nullopt : tokenizer.find(text);
-    if (token) tokens_.push_back({*token, concat("\xFF", text), tokenizer.decode({&*token, 1}).empty() ? "" : text});
+  [[gnu::cold]] void add_token(const Tokenizer& tokenizer, std::string_view text) {
+    const auto token = is_token(text) ? std::nullopt : tokenizer.find(text);
+    if (!token) return;
+    tokens_.push_back({*token, concat("\xFF", text), tokenizer.decode({&*token, 1}).empty() ? "" : text});
+    phrases_.emplace_back(text, tokens_.back().marked);
+  }
+
+  [[gnu::cold]] void add_phrases(std::initializer_list<std::string_view> phrases) {
+    for (const std::string_view phrase : phrases) {
+      std::string text(phrase);
+      for (const Marker& marker : tokens_) text = replace_all(text, marker.marked.substr(1), marker.marked);
+      if (text != phrase && !is_token(phrase)) phrases_.emplace_back(phrase, std::move(text));
+    }
   }
 
   Dialect dialect_;
   std::vector<Tags> all_reasoning_;
   Tags own_reasoning_;
   std::vector<Marker> tokens_;
+  std::vector<std::pair<std::string_view, std::string>> phrases_;  // those that hold a token, and their marked text
 };
 
 }  // namespace chaku::detail

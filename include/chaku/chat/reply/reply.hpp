@@ -16,6 +16,8 @@ struct ReplyEvent {
     text,       ///< `text` is more of the answer
     call,       ///< a tool call starts; `text` is the tool's name
     arguments,  ///< `text` is more of the last call's JSON
+    /// The last call is no call after all, as it is malformed or cut short. What was written for it follows as text.
+    call_dropped,
     end,
   };
 
@@ -32,6 +34,7 @@ struct ReplyEvent {
     if (kind == Kind::text) message.content += text;
     if (kind == Kind::call) message.tool_calls.push_back({text, "", call_id});
     if (kind == Kind::arguments && !message.tool_calls.empty()) message.tool_calls.back().arguments += text;
+    if (kind == Kind::call_dropped && !message.tool_calls.empty()) message.tool_calls.pop_back();
   }
 };
 
@@ -49,7 +52,8 @@ struct ReplyPiece {
     using Kind = ReplyEvent::Kind;
     if (event.kind == Kind::reasoning) reasoning += event.text;
     if (event.kind == Kind::text) answer += event.text;
-    if (events.empty() || events.back().kind != event.kind || event.kind == Kind::call) return events.push_back(event);
+    const bool stands_alone = event.kind == Kind::call || event.kind == Kind::call_dropped;
+    if (events.empty() || events.back().kind != event.kind || stands_alone) return events.push_back(event);
     events.back().text += event.text;
   }
 };
