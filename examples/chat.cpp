@@ -168,7 +168,8 @@ class Talk {
 
   /// `next` becomes the chat, with a new reply to its user's last message.
   void take_reply(chaku::Chat next) {
-    const chaku::Reply reply = next.regenerate(show(), {.generation = flags_.reply.options});
+    const chaku::Reply reply = next.regenerate(
+        show(), {.generation = flags_.reply.options, .reasoning_budget = flags_.reply.reasoning_budget});
     chat_ = std::move(next);
     if (flags_.json) {
       nlohmann::json object = to_json(reply);

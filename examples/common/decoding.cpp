@@ -49,7 +49,10 @@ std::vector<Reply> generate_text(const DecodeFlags& flags, const chaku::Language
     if (sequence == 0 && !flags.json) print(piece.text);
   };
   return llm.reply(sessions, reading, show,
-                   {.generation = flags.reply.options, .stop = flags.stop, .constraint = constraint});
+                   {.generation = flags.reply.options,
+                    .stop = flags.stop,
+                    .constraint = constraint,
+                    .reasoning_budget = flags.reply.reasoning_budget});
 }
 
 /// For a model with no tokenizer: streams the first sequence's ids.

@@ -235,6 +235,9 @@ void add_chat_format(CommandLine& line, ReplyFlags& reply) {
               [&](const std::string& name) { reply.chat_format = name; });
   line.choice("--think", {"on", "off"}, "whether a model that can reason does so",
               [&](const std::string& choice) { reply.prompt.think = choice == "on"; });
+  line.option(
+      "--reasoning-budget", "N", "the most tokens of reasoning, after which the answer follows",
+      [&](const std::string& text) { reply.reasoning_budget = whole_number(text, "--reasoning-budget", 0, no_limit); });
   line.option("--variables", "JSON", "an object of other variables for the chat template",
               [&](const std::string& json) { reply.prompt.variables = json; });
 }

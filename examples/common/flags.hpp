@@ -45,6 +45,7 @@ struct ReplyFlags {
   std::optional<chaku::Format> draft_quantize;
   bool lookup = false;
   chaku::PromptOptions prompt;
+  std::optional<int> reasoning_budget;
 };
 
 struct PrefillFlags {

@@ -15,7 +15,7 @@ struct ConstraintCompiler<Void, void> {
   CHAKU_INLINE static bool accepts(const Constraint& constraint, std::string_view text);
 
  private:
-  CHAKU_INLINE static Constraint::EditLogits make_mask(const Constraint::Rules& rules, const MaskedSequence& sequence);
+  CHAKU_INLINE static Constraint::ApplyMask make_mask(const Constraint::Rules& rules, const MaskedSequence& sequence);
 };
 
 }  // namespace chaku::detail::schema

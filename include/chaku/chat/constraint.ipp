@@ -7,8 +7,8 @@
 namespace chaku::detail::schema {
 
 template <class Void>
-CHAKU_INLINE Constraint::EditLogits ConstraintCompiler<Void, void>::make_mask(const Constraint::Rules& rules,
-                                                                              const MaskedSequence& sequence) {
+CHAKU_INLINE Constraint::ApplyMask ConstraintCompiler<Void, void>::make_mask(const Constraint::Rules& rules,
+                                                                             const MaskedSequence& sequence) {
   return start_mask(rules, sequence);
 }
 

@@ -72,12 +72,13 @@ class Constraint {
   friend struct detail::schema::ConstraintCompiler;
 
   using Rules = std::shared_ptr<const detail::schema::ReplyRules>;
-  using EditLogits = std::function<void(std::span<const Token>, std::span<float>)>;
-  using MakeMask = EditLogits (*)(const Rules&, const detail::schema::MaskedSequence&);
+  /// As `edit_logits`. It returns whether the text is free there, as it is in reasoning but not within a call.
+  using ApplyMask = std::function<bool(std::span<const Token>, std::span<float>)>;
+  using MakeMask = ApplyMask (*)(const Rules&, const detail::schema::MaskedSequence&);
 
   Constraint(Rules rules, MakeMask make_mask) : rules_(std::move(rules)), make_mask_(make_mask) {}
 
-  EditLogits mask(const detail::schema::MaskedSequence& sequence) const { return make_mask_(rules_, sequence); }
+  ApplyMask mask(const detail::schema::MaskedSequence& sequence) const { return make_mask_(rules_, sequence); }
 
   Rules rules_;
   MakeMask make_mask_;  // a pointer, so that a program which makes no constraint has none of the code

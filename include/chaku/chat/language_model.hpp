@@ -31,6 +31,8 @@ struct TextOptions {
   GenerateOptions generation{};            ///< without end tokens of its own, it gets `LanguageModel::end_tokens`
   std::vector<std::string> stop{};         ///< the text ends before the first of these, which may span tokens
   std::optional<Constraint> constraint{};  ///< only tokens that keep to it are chosen, and an end token once it is met
+  /// The most tokens of reasoning. After them the marker that closes it is forced, and the answer follows.
+  std::optional<int> reasoning_budget{};
 };
 
 /// A text as an embedding model reads it, and the options with which to embed those tokens.
@@ -70,9 +72,9 @@ class LanguageModel {
   /// before their `edit_logits`, on the other ids that the tokenizer has no token for.
   CHAKU_INLINE GenerateOptions for_text(GenerateOptions options) const;
 
-  /// The same for `options.generation`, and after their `edit_logits`, the mask of `options.constraint`. The result is
-  /// for one sequence, whose tokens so far are `prompt`; a copy has a state of its own. The stop strings are left to
-  /// the caller.
+  /// The same for `options.generation`, and after their `edit_logits`, the masks of the constraint and of the budget
+  /// for reasoning. The result is for one sequence, whose tokens so far are `prompt`; a copy has a state of its own.
+  /// The stop strings are left to the caller.
   GenerateOptions for_text(const TextOptions& options, std::span<const Token> prompt) const {
     return for_reply(options, prompt, nullptr);
   }

@@ -6,6 +6,7 @@
 
 #include "chaku/base/handle.hpp"
 #include "chaku/base/loops.hpp"
+#include "chaku/chat/constraint/reasoning_budget.hpp"
 #include "chaku/chat/dialects/list.hpp"
 #include "chaku/chat/embed_encoder.hpp"
 #include "chaku/chat/language_model.hpp"
@@ -83,15 +84,25 @@ CHAKU_INLINE GenerateOptions LanguageModel::for_text(GenerateOptions options) co
 CHAKU_INLINE GenerateOptions LanguageModel::for_reply(const TextOptions& options, std::span<const Token> prompt,
                                                       const Message* unfinished) const {
   GenerateOptions generation = for_text(options.generation);
-  if (!options.constraint) return generation;
-  detail::require(!generation.ignore_end_tokens && !generation.end_tokens.empty(),
-                  "a constraint ends its text with an end token, so there must be one, and it cannot be ignored");
-  for (const Token token : generation.end_tokens) detail::check_token(token, model_.config().shape.vocab);
-  generation.edit_logits = [edit = std::move(generation.edit_logits),
-                            mask = options.constraint->mask({tokenizer_, prompt, generation.end_tokens, unfinished})](
-                               std::span<const Token> text, std::span<float> logits) {
+  if (!options.constraint && !options.reasoning_budget) return generation;
+  const detail::schema::MaskedSequence sequence{tokenizer_, prompt, generation.end_tokens, unfinished};
+  Constraint::ApplyMask mask;
+  if (options.constraint) {
+    detail::require(!generation.ignore_end_tokens && !generation.end_tokens.empty(),
+                    "a constraint ends its text with an end token, so there must be one, and it cannot be ignored");
+    for (const Token token : generation.end_tokens) detail::check_token(token, model_.config().shape.vocab);
+    mask = options.constraint->mask(sequence);
+  }
+  std::optional<detail::ReasoningBudget> budget;
+  if (options.reasoning_budget) {
+    detail::require(*options.reasoning_budget >= 0, "reasoning_budget cannot be negative");
+    budget.emplace(*options.reasoning_budget, sequence);
+  }
+  generation.edit_logits = [edit = std::move(generation.edit_logits), mask = std::move(mask),
+                            budget = std::move(budget)](std::span<const Token> text, std::span<float> logits) mutable {
     if (edit) edit(text, logits);
-    mask(text, logits);
+    const bool is_free = !mask || mask(text, logits);
+    if (budget && is_free) (*budget)(text, logits);  // a call that is begun in reasoning is finished first
   };
   return generation;
 }

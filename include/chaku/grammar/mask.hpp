@@ -55,7 +55,8 @@ class Mask {
         matcher_(start),
         stack_{start} {}
 
-  void operator()(std::span<const Token> text, std::span<float> logits) {
+  /// Returns whether the text is free there.
+  bool operator()(std::span<const Token> text, std::span<float> logits) {
     require(text.size() >= prompt_size_, "the text is shorter than the prompt that its constraint was set up for");
     catch_up(text.subspan(prompt_size_));
     const std::size_t size = std::max(logits.size(), index_->texts.size());
@@ -70,6 +71,7 @@ class Mask {
     require(
         apply(logits),
         "there is no token to choose: each one that the constraint allows is masked, or missing from the vocabulary");
+    return matcher_.is_free();
   }
 
  private:
