@@ -39,6 +39,7 @@ class ActiveRequest {
         }) {
     session_.append(prompt);
     response_.usage.prompt_tokens = session_.size();
+    report_progress();
     if (request.embed) {
       unread_from_ = pooler_.emplace(llm.model().config(), *request.embed).first_position(session_.size());
     } else {
@@ -119,7 +120,13 @@ class ActiveRequest {
   bool begin() {
     if (std::exchange(has_begun_, true)) return false;
     response_.usage.cached_tokens = session_.computed();
+    report_progress();
     return true;
+  }
+
+  void report_progress() const {
+    const Usage& usage = response_.usage;
+    channel_->report({usage.prompt_tokens, usage.cached_tokens, std::min(session_.computed(), usage.prompt_tokens)});
   }
 
   /// Its part of a step while it reads.
@@ -168,7 +175,7 @@ class ActiveRequest {
         result.error = response_.error;
       }
       static_cast<Generation&>(response_) = std::move(result);
-      channel_->send(reply_->finish(response_));
+      channel_->send(counting_reasoning(reply_->finish(response_)));
     });
     return std::move(response_);
   }
@@ -222,8 +229,13 @@ class ActiveRequest {
     if (scores_tokens_) {
       scores.push_back(with_top_tokens({token.id, token.log_probability}, session_.last_logits(), top_tokens_));
     }
-    channel_->send(reply_->take(token), std::span(scores).last(scores_tokens_ ? 1 : 0));
+    channel_->send(counting_reasoning(reply_->take(token)), std::span(scores).last(scores_tokens_ ? 1 : 0));
     return !reply_->stopped();
+  }
+
+  const ReplyPiece& counting_reasoning(const ReplyPiece& piece) {
+    if (!piece.reasoning.empty()) response_.reasoning_tokens = response_.usage.new_tokens;
+    return piece;
   }
 
   /// A position's hidden state predicts the next token, so the prompt's last has nothing to score.

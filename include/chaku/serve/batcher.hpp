@@ -247,6 +247,7 @@ class Batcher {
     const auto [computed_before, new_before] = progress();
     const double start = clock_();
     run(batch, streams + allowed);
+    for (const ActiveRequest* request : batch) request->report_progress();
     const auto [computed_after, new_after] = progress();
     // A step that a cancel or an error has cut short says nothing of what a step takes.
     const bool is_whole = std::ranges::none_of(batch, &ActiveRequest::is_done);

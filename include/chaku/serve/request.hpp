@@ -46,11 +46,21 @@ struct Update : ReplyPiece {
   std::vector<ScoredToken> prompt_scores{};  ///< with `score_prompt`, once: of each of its tokens but the first
 };
 
+/// How far a request has come through its prompt, in tokens.
+struct PromptProgress {
+  int total = 0;
+  int cached = 0;    ///< that it began with; 0 while it is queued
+  int computed = 0;  ///< with the cached ones
+
+  bool operator==(const PromptProgress&) const = default;
+};
+
 /// All that a request got. Unless its prompt was a conversation, the message's content is just the text.
 struct Response : Reply {
   std::vector<ScoredToken> scores{};
   std::vector<ScoredToken> prompt_scores{};
   std::vector<float> embedding{};
+  int reasoning_tokens = 0;  ///< the new tokens up to the end of its reasoning's text
 };
 
 }  // namespace chaku

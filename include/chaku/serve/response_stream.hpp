@@ -39,6 +39,11 @@ struct Channel {
     changed.notify_all();
   }
 
+  void report(const PromptProgress& now) {
+    const std::lock_guard lock(mutex);
+    progress = now;
+  }
+
   void close(Response last) noexcept {
     {
       const std::lock_guard lock(mutex);
@@ -50,6 +55,7 @@ struct Channel {
   std::atomic<bool> is_cancelled = false;
   std::mutex mutex;
   std::condition_variable changed;
+  PromptProgress progress;
   std::optional<Update> unread;
   std::optional<Response> response;  // set at the end
   bool has_shown_end = false;
@@ -86,6 +92,12 @@ class ResponseStream {
   bool wait_for(std::chrono::milliseconds time) const {
     std::unique_lock lock(channel().mutex);
     return time.count() <= 0 ? is_ready() : channel_->changed.wait_for(lock, time, [&] { return is_ready(); });
+  }
+
+  /// As of the last step. It does not wait.
+  PromptProgress progress() const {
+    const std::lock_guard lock(channel().mutex);
+    return channel_->progress;
   }
 
   /// Waits for the end, and gives the whole, whatever has been read. Throws the request's error.

@@ -25,7 +25,9 @@ class StopFilter {
   CHAKU_INLINE std::string push(std::string_view text, bool last);
 
   const std::vector<std::string>& strings() const { return stop_; }
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !match_.empty(); }
+  /// The stop string that has come; empty if none has.
+  const std::string& match() const { return match_; }
   /// The bytes that have been pushed and not returned. After a stop, they begin with the stop string.
   std::size_t held() const { return held_.size(); }
 
@@ -35,7 +37,7 @@ class StopFilter {
 
   std::vector<std::string> stop_;
   std::string held_;
-  bool stopped_ = false;
+  std::string match_;
 };
 
 }  // namespace detail
@@ -57,7 +59,9 @@ class TextStream {
   std::string finish() { return stopped() ? std::string() : release(true); }
 
   /// Whether a stop string has come. No more text follows then.
-  bool stopped() const { return has_stop_token_ || filter_.stopped(); }
+  bool stopped() const { return !stop_string().empty(); }
+  /// That string, or else an empty one.
+  const std::string& stop_string() const { return filter_.stopped() ? filter_.match() : stop_token_; }
 
  private:
   friend class Tokenizer;
@@ -72,7 +76,7 @@ class TextStream {
   detail::StopFilter filter_;
   std::string bytes_;  // of a partial character
   bool strip_space_ = false;
-  bool has_stop_token_ = false;  // a control token whose text is a stop string
+  std::string stop_token_;  // the text of a control token that has come, and is a stop string
 };
 
 }  // namespace chaku

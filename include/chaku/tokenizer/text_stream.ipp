@@ -19,14 +19,14 @@ CHAKU_INLINE detail::StopFilter::StopFilter(std::vector<std::string> stop) : sto
 
 CHAKU_INLINE std::string detail::StopFilter::push(std::string_view text, bool last) {
   held_ += text;
-  if (stopped_) return {};
+  if (stopped()) return {};
   // The match that ends first wins, so that the result does not depend on how the text is cut into tokens.
   std::pair match(std::string::npos, held_.size());  // its end and its beginning
   for (const std::string& stop : stop_) {
     if (const auto at = held_.find(stop); at != std::string::npos) match = std::min(match, {at + stop.size(), at});
   }
-  stopped_ = match.first != std::string::npos;
-  std::string settled = held_.substr(0, stopped_ || last ? match.second : possible_stop());
+  if (match.first != std::string::npos) match_ = held_.substr(match.second, match.first - match.second);
+  std::string settled = held_.substr(0, stopped() || last ? match.second : possible_stop());
   held_.erase(0, settled.size());
   return settled;
 }
@@ -56,7 +56,7 @@ CHAKU_INLINE std::string TextStream::push(Token token) {
   if (entry.control && !special_) {
     if (!detail::includes(filter_.strings(), entry.bytes)) return {};
     std::string rest = finish();
-    has_stop_token_ = true;
+    stop_token_ = entry.bytes;
     return rest;
   }
   std::string_view bytes = entry.bytes;

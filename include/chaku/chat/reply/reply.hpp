@@ -74,7 +74,8 @@ struct Usage {
 struct Reply : Completion {
   Message message{};
   Usage usage{};
-  int dropped_messages = 0;  ///< by `ChatOptions::drop_oldest`
+  int dropped_messages = 0;   ///< by `ChatOptions::drop_oldest`
+  std::string stop_string{};  ///< the one that ended it, if one did
 };
 
 }  // namespace chaku

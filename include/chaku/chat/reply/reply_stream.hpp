@@ -52,7 +52,7 @@ class ReplyStream {
   CHAKU_INLINE const ReplyPiece& finish(Reply& reply);
 
   /// Whether a stop string has come. One in text that was held back may show only after `finish`.
-  bool stopped() const { return stream_.stopped() || has_stop_token_ || stop_.stopped(); }
+  bool stopped() const { return stream_.stopped() || !stop_token_.empty() || stop_.stopped(); }
   /// The sum of the events so far, after an unfinished message.
   const Message& message() const { return message_; }
   /// The pieces' `text` so far.
@@ -86,9 +86,10 @@ class ReplyStream {
   CHAKU_INLINE bool settle_until(std::span<const std::string_view> ends, std::string& out, bool is_last);
 
   TextStream stream_;
-  detail::StopFilter stop_;         // of the answer
-  std::vector<Token> stop_tokens_;  // control tokens whose names are stop strings, which no text would show
-  bool has_stop_token_ = false;
+  detail::StopFilter stop_;  // of the answer
+  // Control tokens whose names are stop strings, which no text would show, and the name of one that has come.
+  std::vector<std::pair<Token, std::string>> stop_tokens_;
+  std::string stop_token_;
   int vocabulary_size_;
   std::shared_ptr<const detail::Markers> markers_;  // null for plain text; the views below point into it
   std::vector<std::string> tools_;                  // their names

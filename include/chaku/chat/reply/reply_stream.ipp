@@ -35,7 +35,7 @@ inline std::vector<std::string> stops_anywhere(const ReplyStreamOptions& options
   id_seed_ = options.id_seed.value_or(detail::hash(std::as_bytes(prompt)));
   for (const std::string& stop : stop_.strings()) {
     const auto token = tokenizer.find(stop);
-    if (token && tokenizer.vocabulary().at(*token).control) stop_tokens_.push_back(*token);
+    if (token && tokenizer.vocabulary().at(*token).control) stop_tokens_.emplace_back(*token, stop);
   }
   if (const auto tools = detail::read_tools(options.tools); tools.has_items()) {
     for (const auto& tool : tools.items()) tools_.push_back(detail::text_member(detail::function_of(tool), U"name"));
@@ -72,7 +72,9 @@ CHAKU_INLINE ReplyPiece ReplyStream::push(Token token) {
 CHAKU_INLINE const ReplyPiece& ReplyStream::take(const NewToken& token) {
   clear_piece();
   if (token.is_end || token.id >= vocabulary_size_) return piece_;
-  has_stop_token_ = has_stop_token_ || detail::includes(stop_tokens_, token.id);
+  for (const auto& [id, name] : stop_tokens_) {
+    if (id == token.id && !stopped()) stop_token_ = name;
+  }
   if (stopped()) return piece_;
   if (markers_ && markers_->find(token.id) != nullptr) {
     waiting_.emplace_back(received_ + TextStream(stream_).finish().size(), token.id);
@@ -84,6 +86,7 @@ CHAKU_INLINE const ReplyPiece& ReplyStream::take(const NewToken& token) {
 CHAKU_INLINE const ReplyPiece& ReplyStream::finish(Reply& reply) {
   end(reply.stop_reason);
   if (!piece_.events.empty()) reply.stop_reason = piece_.events.back().stop_reason;
+  reply.stop_string = stop_.stopped() ? stop_.match() : stream_.stopped() ? stream_.stop_string() : stop_token_;
   reply.text = text_;
   reply.message = message_;
   return piece_;
