@@ -7,7 +7,7 @@
 #include "server/fields.hpp"
 #include "server/http.hpp"
 
-// OpenAI's API, on an engine.
+// The endpoints, on an engine.
 namespace programs {
 
 /// What every endpoint works with.
@@ -21,9 +21,17 @@ struct Service {
   std::string unmet_suggestion{};  ///< why the model's suggestions cannot be followed; empty if they can
 };
 
-Answer chat_completions(const Service& service, const Call& call);
-Answer completions(const Service& service, const Call& call);
-Answer embeddings(const Service& service, const Call& call);
+/// A POST that has its place and its model.
+struct Post {
+  const Service& service;
+  Fields& fields;      ///< of its body, until its answer begins
+  std::string client;  ///< differs for another API key, user or salt
+  const Call& call;
+};
+
+Answer chat_completions(const Post& post);
+Answer completions(const Post& post);
+Answer embeddings(const Post& post);
 Answer list_models(const Service& service, const Call& call);
 Answer show_model(const Service& service, const Call& call);
 /// In Prometheus's text format.

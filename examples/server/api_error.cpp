@@ -1,5 +1,6 @@
 #include "server/api_error.hpp"
 
+#include "common/strings.hpp"
 #include "server/fields.hpp"
 
 namespace programs {
@@ -17,13 +18,24 @@ ApiError ApiError::from(const std::exception_ptr& error) {
   }
 }
 
-std::string ApiError::json() const {
+namespace {
+
+std::string openai_error(const ApiError& error) {
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-  const char* const type = status >= 500   ? "server_error"
-                           : status == 429 ? "rate_limit_error"
-                                           : "invalid_request_error";
+  const char* const type = error.status >= 500   ? "server_error"
+                           : error.status == 429 ? "rate_limit_error"
+                                                 : "invalid_request_error";
   return to_text(
-      {{"error", {{"message", what()}, {"type", type}, {"param", or_null(param)}, {"code", or_null(code)}}}});
+      {{"error",
+        {{"message", error.what()}, {"type", type}, {"param", or_null(error.param)}, {"code", or_null(error.code)}}}});
 }
+
+}  // namespace
+
+const ErrorForm openai_errors{
+    .body = openai_error,
+    .event = [](const ApiError& error) { return concat("data: ", openai_error(error), "\n\n"); },
+    .too_long =
+        [](int context) { return concat("This model's maximum context length is ", context, " tokens. However, "); }};
 
 }  // namespace programs

@@ -29,11 +29,9 @@ class MessageWriter : public ChoiceWriter {
 
   void more(const chaku::Update& update, const SendChoice& send) override {
     open(send);
-    chaku::Message more{chaku::Role::assistant};
-    for (const chaku::ReplyEvent& event : update.events) event.add_to(more);
     Json delta = Json::object();
-    if (!more.reasoning.empty()) delta["reasoning_content"] = more.reasoning;
-    if (!more.content.empty()) delta["content"] = more.content;
+    if (!update.reasoning.empty()) delta["reasoning_content"] = update.reasoning;
+    if (!update.answer.empty()) delta["content"] = update.answer;
     if (!delta.empty() || !update.scores.empty()) {
       send([&](JsonWriter& json) {
         json.key("delta").value(delta);
@@ -41,11 +39,14 @@ class MessageWriter : public ChoiceWriter {
         json.key("finish_reason").value(nullptr);
       });
     }
-    if (more.tool_calls.empty()) return;
-    // A call is known to be one only once it is whole, so its arguments come in the same update as its start.
-    for (Json call : Json::parse(to_json(more)).value("tool_calls", Json::array())) {
-      call["index"] = calls_sent_++;
-      send_delta(send, {{"tool_calls", Json::array({call})}});
+    for (const chaku::ReplyEvent& event : update.events) {
+      if (event.kind == chaku::ReplyEvent::Kind::call) {
+        const Json function{{"name", event.text}, {"arguments", ""}};
+        send_call(send,
+                  {{"index", calls_sent_++}, {"id", event.call_id}, {"type", "function"}, {"function", function}});
+      } else if (event.kind == chaku::ReplyEvent::Kind::arguments) {
+        send_call(send, {{"index", calls_sent_ - 1}, {"function", {{"arguments", event.text}}}});
+      }
     }
   }
 
@@ -54,7 +55,15 @@ class MessageWriter : public ChoiceWriter {
     send_delta(send, Json::object(), finish_reason(response));
   }
 
+  void nothing_new(JsonWriter& json) const override {
+    json.members({{"delta", Json::object()}, {"logprobs", nullptr}, {"finish_reason", nullptr}});
+  }
+
  private:
+  static void send_call(const SendChoice& send, const Json& call) {
+    send_delta(send, {{"tool_calls", Json::array({call})}});
+  }
+
   static void send_delta(const SendChoice& send, const Json& delta, const Json& reason = nullptr) {
     send([&](JsonWriter& json) { json.members({{"delta", delta}, {"logprobs", nullptr}, {"finish_reason", reason}}); });
   }
@@ -97,13 +106,12 @@ class MessageWriter : public ChoiceWriter {
 
 }  // namespace
 
-Answer chat_completions(const Service& service, const Call& call) {
-  const Json body = parse_body(call.body);
-  Fields fields(body);
-  std::string client = admit_client(fields, call);
+Answer chat_completions(const Post& post) {
+  const Service& service = post.service;
+  Fields& fields = post.fields;
   Choices choices(service, fields, {"chatcmpl-", "chat.completion", "chat.completion.chunk"});
   chaku::Request request = read_chat_request(service, fields);
-  request.client = std::move(client);
+  request.client = post.client;
   fields.allow_only("modalities", Json::array({"text"}));
   fields.ignore({"prediction"});
   fields.refuse_unread();
@@ -111,7 +119,7 @@ Answer chat_completions(const Service& service, const Call& call) {
   for (chaku::ResponseStream& stream : service.engine.submit(std::move(request), choices.n())) {
     choices.add(std::move(stream), std::make_unique<MessageWriter>(service.engine.llm(), has_logprobs));
   }
-  return std::move(choices).answer(call, has_logprobs);
+  return std::move(choices).answer(post.call, has_logprobs);
 }
 
 }  // namespace programs

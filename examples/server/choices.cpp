@@ -1,31 +1,16 @@
 #include "server/choices.hpp"
 
-#include <chrono>
 #include <ctime>
 #include <iomanip>
-#include <list>
-#include <optional>
-#include <random>
 #include <utility>
 
 #include "common/strings.hpp"
-#include "server/api_error.hpp"
+#include "server/follow.hpp"
+#include "server/ids.hpp"
 #include "server/limits.hpp"
 
 namespace programs {
 namespace {
-
-std::string random_id() {
-  std::random_device entropy;
-  return concat(std::hex, entropy(), entropy(), entropy());
-}
-
-/// What fails once a request has been accepted is the server's fault.
-std::optional<chaku::Update> next_update(chaku::ResponseStream& stream) try {
-  return stream.next();
-} catch (const std::exception& error) {
-  throw ApiError(500, error.what());
-}
 
 void write_choice(JsonWriter& json, std::size_t index, const WriteChoice& write_members) {
   json.object([&] {
@@ -36,28 +21,11 @@ void write_choice(JsonWriter& json, std::size_t index, const WriteChoice& write_
 
 }  // namespace
 
-void follow_streams(std::span<chaku::ResponseStream> streams, int n, const std::function<bool()>& has_left,
-                    const std::function<void(std::size_t, const chaku::Update*)>& visit) {
-  std::list<std::size_t> open;
-  for (std::size_t index = 0; index < streams.size(); ++index) open.push_back(index);
-  std::vector<bool> has_given(streams.size());
-  while (!open.empty()) {
-    streams[open.front()].wait_for(std::chrono::milliseconds(20));  // the others mostly move in the same steps
-    if (has_left()) throw ApiError(client_has_left, "the client has left");
-    open.remove_if([&](std::size_t index) {
-      if ((index % n != 0 && !has_given[index - index % n]) || !streams[index].wait_for({})) return false;
-      has_given[index] = true;
-      const std::optional<chaku::Update> update = next_update(streams[index]);
-      if (visit) visit(index, update ? &*update : nullptr);
-      return !update;
-    });
-  }
-}
-
 Choices::Choices(const Service& service, Fields& fields, const ObjectNames& names)
     : n_(static_cast<int>(fields.integer("n", 1, limits::choices).value_or(1))),
       streams_events_(fields.flag("stream").value_or(false)),
       streams_usage_(fields.object("stream_options").flag("include_usage").value_or(false)) {
+  fields.ignore({"return_progress"});  // llama.cpp's; a stream here always reports it
   const chaku::Model& model = service.engine.llm().model();
   head_ = {{"id", names.id_prefix + random_id()},
            {"object", streams_events_ ? names.chunk : names.whole},
@@ -75,11 +43,10 @@ void Choices::add(chaku::ResponseStream stream, std::unique_ptr<ChoiceWriter> wr
 Answer Choices::answer(const Call& call, bool has_logprobs) && {
   const auto self = std::make_shared<Choices>(std::move(*this));
   if (self->streams_events_) {
-    return {.content_type = event_stream, .write_body = [self, has_left = call.has_left](const Write& write) {
-              self->write_events(has_left, write);
-            }};
+    return {.content_type = event_stream,
+            .write_body = [self, &call](const Write& write) { self->write_events(call, write); }};
   }
-  follow_streams(self->streams_, self->n_, call.has_left, [&](std::size_t i, const chaku::Update* update) {
+  follow_streams(self->streams_, self->n_, call, [&](std::size_t i, const chaku::Update* update) {
     if (update != nullptr) self->writers_[i]->note(*update);
   });
   return Answer::written(has_logprobs, [self](const Write& write) { self->write_whole(write); });
@@ -91,30 +58,35 @@ void Choices::write_whole(const Write& write) {
       write_choice(json, i, [&](JsonWriter&) { writers_[i]->whole(streams_[i].get(), json); });
     }
   };
-  write_object(write, write_choices, usage());
+  write_object(write, write_choices, {{"usage", usage()}});
 }
 
-void Choices::write_events(const std::function<bool()>& has_left, const Write& write) {
-  const auto send_chunk = [&](const std::function<void(JsonWriter&)>& write_choices, const Json& counts) {
-    send_event(write, [&] { write_object(write, write_choices, counts); });
+void Choices::write_events(const Call& call, const Write& write) {
+  const auto send_chunk = [&](const std::function<void(JsonWriter&)>& write_choices, const Json& rest) {
+    send_event(write, [&] { write_object(write, write_choices, rest); });
   };
-  follow_streams(streams_, n_, has_left, [&](std::size_t i, const chaku::Update* update) {
+  const auto show_life = [&](std::size_t i, const Json& progress) {
+    const WriteChoice nothing = [&](JsonWriter& json) { writers_[i]->nothing_new(json); };
+    send_chunk([&](JsonWriter& json) { write_choice(json, i, nothing); }, progress);
+  };
+  const auto visit = [&](std::size_t i, const chaku::Update* update) {
     const SendChoice send = [&](const WriteChoice& write_members) {
-      send_chunk([&](JsonWriter& json) { write_choice(json, i, write_members); }, nullptr);
+      send_chunk([&](JsonWriter& json) { write_choice(json, i, write_members); }, Json::object());
     };
     update != nullptr ? writers_[i]->more(*update, send) : writers_[i]->ending(streams_[i].get(), send);
-  });
-  if (streams_usage_) send_chunk([](JsonWriter&) {}, usage());
+  };
+  follow_streams(streams_, n_, call, visit, show_life);
+  if (streams_usage_) send_chunk([](JsonWriter&) {}, {{"usage", usage()}});
   send_event(write, [&] { write("[DONE]"); });
 }
 
-void Choices::write_object(const Write& write, const std::function<void(JsonWriter&)>& write_choices,
-                           const Json& counts) const {
+void Choices::write_object(const Write& write, const std::function<void(JsonWriter&)>& write_choices, Json rest) const {
+  if (streams_usage_) rest.emplace("usage", nullptr);
   JsonWriter json(write);
   json.object([&] {
     json.members(head_);
     json.key("choices").array([&] { write_choices(json); });
-    if (streams_usage_ || !counts.is_null()) json.key("usage").value(counts);
+    json.members(rest);
   });
 }
 

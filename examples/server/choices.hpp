@@ -3,14 +3,13 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "server/api.hpp"
 #include "server/json_writer.hpp"
 
-// What the two kinds of completion share: following the engine's streams, and the answer or the events around them.
+// What the two kinds of completion share: the answer or the events around their choices.
 namespace programs {
 
 /// Writes the members of a choice's object, but for its index.
@@ -29,6 +28,8 @@ class ChoiceWriter {
   // For a stream:
   virtual void more(const chaku::Update& update, const SendChoice& send) = 0;
   virtual void ending(const chaku::Response& response, const SendChoice& send) = 0;
+  /// The members of a choice that adds nothing, for a sign of life.
+  virtual void nothing_new(JsonWriter& json) const = 0;
 };
 
 /// The names that an endpoint gives its objects.
@@ -53,10 +54,9 @@ class Choices {
 
  private:
   void write_whole(const Write& write);
-  void write_events(const std::function<bool()>& has_left, const Write& write);
-  /// `write_choices` fills the list of choices. A null `counts` is left out of a stream that asks for none.
-  void write_object(const Write& write, const std::function<void(JsonWriter&)>& write_choices,
-                    const Json& counts) const;
+  void write_events(const Call& call, const Write& write);
+  /// `write_choices` fills the list of choices. `rest` has the members that follow it.
+  void write_object(const Write& write, const std::function<void(JsonWriter&)>& write_choices, Json rest) const;
   Json usage() const;
 
   int n_;
@@ -66,11 +66,6 @@ class Choices {
   std::vector<chaku::ResponseStream> streams_;
   std::vector<std::unique_ptr<ChoiceWriter>> writers_;
 };
-
-/// Reads the streams to their ends, and shows `visit` each update, and then null. Of each run of `n`, none is read
-/// before the first has given something. Throws if the client leaves or a request fails.
-void follow_streams(std::span<chaku::ResponseStream> streams, int n, const std::function<bool()>& has_left,
-                    const std::function<void(std::size_t index, const chaku::Update*)>& visit = {});
 
 const char* finish_reason(const chaku::Response& response);
 

@@ -41,6 +41,9 @@ class TextWriter : public ChoiceWriter {
   void ending(const chaku::Response& response, const SendChoice& send) override {
     send([&](JsonWriter& json) { write(json, {}, finish_reason(response)); });
   }
+  void nothing_new(JsonWriter& json) const override {
+    json.members({{"text", ""}, {"logprobs", nullptr}, {"finish_reason", nullptr}});
+  }
 
  private:
   void write(JsonWriter& json, const chaku::Update& update, const Json& reason) {
@@ -124,16 +127,15 @@ class TextWriter : public ChoiceWriter {
 
 }  // namespace
 
-Answer completions(const Service& service, const Call& call) {
-  const Json body = parse_body(call.body);
-  Fields fields(body);
-  const std::string client = admit_client(fields, call);
+Answer completions(const Post& post) {
+  const Service& service = post.service;
+  Fields& fields = post.fields;
   Choices choices(service, fields, {"cmpl-", "text_completion", "text_completion"});
   const bool echoes = fields.flag("echo").value_or(false);
   const auto top_tokens = fields.integer("logprobs", 0, limits::top_logprobs);
   chaku::Request request{.options = read_text_options(service, fields),
                          .top_tokens = static_cast<int>(top_tokens.value_or(0)),
-                         .client = client,
+                         .client = post.client,
                          .special = true};
   request.options.generation.log_probabilities = top_tokens.has_value();
   const int suggested = service.generation.max_tokens;
@@ -172,7 +174,7 @@ Answer completions(const Service& service, const Call& call) {
                   std::make_unique<TextWriter>(service.engine.llm().tokenizer(), prompt, top_tokens.has_value()));
     }
   }
-  return std::move(choices).answer(call, top_tokens.has_value());
+  return std::move(choices).answer(post.call, top_tokens.has_value());
 }
 
 }  // namespace programs

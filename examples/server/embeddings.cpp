@@ -11,8 +11,9 @@
 
 #include "common/strings.hpp"
 #include "server/api_error.hpp"
-#include "server/choices.hpp"
+#include "server/follow.hpp"
 #include "server/inputs.hpp"
+#include "server/json_writer.hpp"
 #include "server/limits.hpp"
 
 namespace programs {
@@ -42,11 +43,11 @@ std::vector<std::vector<float>> embed_in_turn(chaku::Engine& engine, const std::
       if (error.code() != chaku::ErrorCode::queue_full || (vectors.empty() && streams.empty())) throw;
     }
     if (streams.empty()) {
-      if (call.has_left()) throw ApiError(client_has_left, "the client has left");
+      call.require_client();
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
       continue;
     }
-    follow_streams({&streams.front(), 1}, 1, call.has_left);
+    follow_streams({&streams.front(), 1}, 1, call);
     vectors.push_back(streams.front().get().embedding);
     streams.pop_front();
   }
@@ -88,12 +89,12 @@ void refuse_foreign_ids(const Service& service, Fields& fields, bool is_base64) 
 
 }  // namespace
 
-Answer embeddings(const Service& service, const Call& call) {
-  const Json body = parse_body(call.body);
-  Fields fields(body);
+Answer embeddings(const Post& post) {
+  const Service& service = post.service;
+  Fields& fields = post.fields;
   const chaku::LanguageModel& llm = service.engine.llm();
   chaku::Request request{.embed = chaku::EmbedOptions{.normalize = true},  // as OpenAI's always are
-                         .client = admit_client(fields, call)};
+                         .client = post.client};
   const int size = chaku::embedding_size(llm.model().config());
   if (const auto dimensions = fields.integer("dimensions", 1, size)) request.embed->dimensions = *dimensions;
   request.embed->prompt_name = fields.text("prompt_name");
@@ -110,7 +111,7 @@ Answer embeddings(const Service& service, const Call& call) {
                   {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}};
   constexpr std::size_t many = 64;
   return Answer::written(texts.size() > many,
-                         [=, vectors = embed_in_turn(service.engine, texts, call)](const Write& write) {
+                         [=, vectors = embed_in_turn(service.engine, texts, post.call)](const Write& write) {
                            JsonWriter json(write);
                            json.object([&] {
                              json.members(head);

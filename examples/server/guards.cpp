@@ -19,6 +19,12 @@ bool equals_in_any_case(std::string_view text, const char* name) {
   return strcasecmp(std::string(text).c_str(), name) == 0;
 }
 
+std::string bearer_key(const RequestHead& request) {
+  const std::string header = request.header("authorization");
+  const std::string scheme = header.substr(0, header.find(' '));
+  return equals_in_any_case(scheme, "Bearer") ? std::string(trim(std::string_view(header).substr(scheme.size()))) : "";
+}
+
 }  // namespace
 
 bool is_loopback_address(const std::string& address) {
@@ -44,10 +50,8 @@ void require_loopback_name(const RequestHead& request) {
   }
 }
 
-std::string bearer_key(const RequestHead& request) {
-  const std::string header = request.header("authorization");
-  const std::string scheme = header.substr(0, header.find(' '));
-  return equals_in_any_case(scheme, "Bearer") ? std::string(trim(std::string_view(header).substr(scheme.size()))) : "";
+std::string api_key(const RequestHead& request) {
+  return bearer_key(request).empty() ? request.header("x-api-key") : bearer_key(request);
 }
 
 std::string digest_of(std::string_view text) {
@@ -59,9 +63,11 @@ std::string digest_of(std::string_view text) {
 
 /// Digests are compared, so the time shows neither the key's bytes nor its length.
 void require_key(const RequestHead& request, const std::string& key) {
-  if (CRYPTO_memcmp(digest_of(bearer_key(request)).data(), digest_of(key).data(), SHA256_DIGEST_LENGTH) != 0) {
-    throw ApiError(401, "the API key is missing or wrong: send it as \"Authorization: Bearer KEY\"", "invalid_api_key");
+  for (const std::string& given : {bearer_key(request), request.header("x-api-key")}) {
+    if (CRYPTO_memcmp(digest_of(given).data(), digest_of(key).data(), SHA256_DIGEST_LENGTH) == 0) return;
   }
+  throw ApiError(401, R"(the API key is missing or wrong: send it as "Authorization: Bearer KEY" or "x-api-key: KEY")",
+                 "invalid_api_key");
 }
 
 void require_json_body(const RequestHead& request) {

@@ -17,12 +17,13 @@ void refuse_web_page(const RequestHead& request);
 /// A page whose own name has been pointed at this machine (DNS rebinding) sends that name as the Host.
 void require_loopback_name(const RequestHead& request);
 
-/// What follows "Bearer" in the Authorization header; empty without that.
-std::string bearer_key(const RequestHead& request);
+/// What follows "Bearer" in the Authorization header, or else the x-api-key header; empty without either.
+std::string api_key(const RequestHead& request);
 
 /// The SHA-256 of a text, as 32 bytes.
 std::string digest_of(std::string_view text);
 
+/// It may be in either header.
 void require_key(const RequestHead& request, const std::string& key);
 
 /// JSON, which no HTML form can send, of a length within the limit.

@@ -1,6 +1,7 @@
 #include "server/http.hpp"
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <optional>
 #include <thread>
@@ -13,6 +14,7 @@
 #include "server/connections.hpp"
 #include "server/exchange.hpp"
 #include "server/guards.hpp"
+#include "server/limits.hpp"
 #include "server/socket.hpp"
 
 namespace programs {
@@ -41,18 +43,69 @@ ResponseHead head_of(const ApiError& error) {
   return head;
 }
 
-/// Gathers the pieces of a body into chunks.
-void send_chunks(const Answer& answer, Exchange& exchange) {
-  constexpr std::size_t chunk_bytes = 64 << 10;
-  std::string chunk;
-  answer.write_body([&](std::string_view piece) {
-    if (chunk.append(piece).size() < chunk_bytes && piece != end_of_event) return;
-    exchange.write_chunk(chunk);
-    chunk.clear();
-  });
-  exchange.write_chunk(chunk);
-  exchange.end_chunks();
-}
+/// Sends the one response of an exchange, and knows how far that has come.
+class Responder {
+ public:
+  explicit Responder(Exchange& exchange) : exchange_(exchange) {}
+
+  bool is_silent() const { return Clock::now() - last_sent_ >= limits::keep_alive; }
+
+  void keep_alive() {
+    if (!is_silent()) return;
+    begin_chunks(event_stream);
+    send_chunk(concat(": waiting", end_of_event));
+  }
+
+  void send(const Answer& answer) {
+    if (!answer.write_body) {
+      content_type_ = answer.content_type;
+      return exchange_.respond({200, {{"Content-Type", answer.content_type}}}, answer.body);
+    }
+    write_failure_ = answer.write_failure;
+    begin_chunks(answer.content_type);
+    send_rest(answer.write_body);
+  }
+
+  /// Once the status has gone, an error is a stream's last event, and leaves any other body without its end.
+  void send(const ApiError& error, const ErrorForm& form) {
+    if (content_type_.empty()) return exchange_.respond(head_of(error), form.body(error));
+    if (content_type_ != event_stream) return;
+    send_rest([&](const Write& write) { write_failure_ ? write_failure_(error, write) : write(form.event(error)); });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void begin_chunks(const std::string& content_type) {
+    if (!std::exchange(content_type_, content_type).empty()) return;
+    exchange_.begin_chunks(
+        {200,
+         {{"Content-Type", content_type}, {"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});  // for nginx
+  }
+
+  void send_chunk(std::string_view chunk) {
+    exchange_.write_chunk(chunk);
+    last_sent_ = Clock::now();
+  }
+
+  /// Gathers the pieces of a body into chunks.
+  void send_rest(const std::function<void(const Write&)>& write_body) {
+    constexpr std::size_t chunk_bytes = 64 << 10;
+    std::string chunk;
+    write_body([&](std::string_view piece) {
+      if (chunk.append(piece).size() < chunk_bytes && piece != end_of_event) return;
+      send_chunk(chunk);
+      chunk.clear();
+    });
+    send_chunk(chunk);
+    exchange_.end_chunks();
+  }
+
+  Exchange& exchange_;
+  std::string content_type_;  // empty until the status has gone
+  std::function<void(const ApiError&, const Write&)> write_failure_;
+  Clock::time_point last_sent_ = Clock::now();
+};
 
 }  // namespace
 
@@ -60,6 +113,11 @@ void send_event(const Write& write, const std::function<void()>& write_data) {
   write("data: ");
   write_data();
   write(end_of_event);
+}
+
+void send_event(const Write& write, std::string_view name, std::string_view data) {
+  write(concat("event: ", name, "\n"));
+  send_event(write, [&] { write(data); });
 }
 
 Answer Answer::written(bool is_long, std::function<void(const Write&)> write_json) {
@@ -107,43 +165,44 @@ class HttpServer::Server {
     }
   }
 
-  /// How far a request has come.
-  struct Progress {
-    const Route* route = nullptr;
-    bool has_sent_status = false;
-    bool is_event_stream = false;
-  };
-
   /// One request and no more, so the unread body of a refused one can never be taken for another.
   void serve(Connections::Handle connection) try {
     Stopwatch watch;
     Exchange exchange(connection->socket);
-    Progress progress;
+    Responder responder(exchange);
+    const Route* route = nullptr;
     std::optional<ApiError> error;
     try {
       RequestHead request;
       if (!exchange.read_head(request)) return;
-      progress.route = route_of(request.path);
-      guard(request, progress.route);
-      answer(request, connection, exchange, progress);
+      route = route_of(request);
+      guard(request, route);
+      answer(request, *route, connection, exchange, responder);
     } catch (...) {
       error = ApiError::from(std::current_exception());
     }
     // Nothing that the client wrote is logged, and no probe that went well.
-    if (error || !progress.route->is_probe) {
-      const std::string path = progress.route != nullptr ? progress.route->path : "-";
+    if (error || !route->is_probe) {
+      const std::string path = route != nullptr ? route->path : "-";
       report(concat(error ? error->status : 200, " ", path, " ", fixed(watch.lap(), 3), " s"));
     }
-    if (error && error->status != client_has_left) send_error(*error, exchange, progress);
+    if (!error || error->status == client_has_left) return;
+    responder.send(*error, route != nullptr ? *route->errors : openai_errors);
   } catch (...) {
     return;  // the client has left, or memory has run out: that ends this connection alone
   }
 
-  const Route* route_of(const std::string& path) const {
+  static std::string method_of(const RequestHead& request) { return request.method == "HEAD" ? "GET" : request.method; }
+
+  /// The first with its path and method, or else the first with its path.
+  const Route* route_of(const RequestHead& request) const {
+    const Route* found = nullptr;
     for (const Route& route : routes_) {
-      if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path) return &route;
+      if (!(route.path.ends_with('/') ? request.path.starts_with(route.path) : request.path == route.path)) continue;
+      if (route.method == method_of(request)) return &route;
+      if (found == nullptr) found = &route;
     }
-    return nullptr;
+    return found;
   }
 
   /// All that can be refused before the body is read.
@@ -152,34 +211,25 @@ class HttpServer::Server {
     if (options_.api_key.empty() && is_loopback()) require_loopback_name(request);
     if (route == nullptr) throw ApiError(404, "there is nothing at this path", "unknown_url");
     if (!options_.api_key.empty() && route->needs_key) require_key(request, options_.api_key);
-    if ((request.method == "HEAD" ? "GET" : request.method) != route->method)
-      throw ApiError(405, "this path takes only " + route->method);
+    if (method_of(request) != route->method)
+      throw ApiError(405, "this path does not take that method: use " + route->method);
     connections_.require_serving();
     if (route->method == "POST") require_json_body(request);
   }
 
-  void answer(const RequestHead& request, Connections::Handle connection, Exchange& exchange, Progress& progress) {
+  void answer(const RequestHead& request, const Route& route, Connections::Handle connection, Exchange& exchange,
+              Responder& responder) {
     const auto count_bytes = [&](std::size_t bytes) { connections_.add_body(connection, bytes); };
-    const Answer answer = progress.route->answer(
-        {request.path, request.method == "POST" ? exchange.read_body(count_bytes) : "", bearer_key(request),
-         [this, connection](const std::string& client) { connections_.take_place(connection, client); },
-         [connection] { return has_closed(connection->socket); }});
-    ResponseHead head{200, {{"Content-Type", answer.content_type}}};
-    progress.has_sent_status = true;
-    if (!answer.write_body) return exchange.respond(head, answer.body);
-    progress.is_event_stream = answer.content_type == event_stream;
-    head.headers["Cache-Control"] = "no-cache";
-    head.headers["X-Accel-Buffering"] = "no";  // for nginx
-    exchange.begin_chunks(head);
-    send_chunks(answer, exchange);
-  }
-
-  /// Once the status has gone, an error is a stream's last event, and leaves any other body without its end.
-  static void send_error(const ApiError& error, Exchange& exchange, const Progress& progress) {
-    if (!progress.has_sent_status) return exchange.respond(head_of(error), error.json());
-    if (!progress.is_event_stream) return;
-    exchange.write_chunk(concat("data: ", error.json(), end_of_event));
-    exchange.end_chunks();
+    Call call{.path = request.path,
+              .body = request.method == "POST" ? exchange.read_body(count_bytes) : "",
+              .key = api_key(request),
+              .take_place = [&](const std::string& client) { connections_.take_place(connection, client); },
+              .has_left = [&] { return has_closed(connection->socket); },
+              .is_silent = [&] { return responder.is_silent(); },
+              .keep_alive = [&] { responder.keep_alive(); }};
+    const Answer answer = route.answer(call);
+    std::string().swap(call.body);
+    responder.send(answer);
   }
 
   const HttpOptions options_;

@@ -8,7 +8,6 @@
 
 #include "common/strings.hpp"
 #include "server/api_error.hpp"
-#include "server/guards.hpp"
 #include "server/limits.hpp"
 
 namespace programs {
@@ -38,15 +37,15 @@ InputText read_one_text(const Service& service, const Fields& fields, const std:
   return {given, std::move(request)};
 }
 
-std::vector<std::string> read_stop(Fields& fields) {
-  const Json& given = fields.get("stop");  // a string is walked as a list of one, and null as a list of none
+std::vector<std::string> read_stop(Fields& fields, const std::string& key) {
+  const Json& given = fields.get(key);  // a string is walked as a list of one, and null as a list of none
   const auto is_fit = [](const Json& stop) {
     return stop.is_string() && !stop.get_ref<const std::string&>().empty() &&
            stop.get_ref<const std::string&>().size() <= limits::stop_bytes;
   };
   if (given.is_object() || given.size() > limits::stop_strings || !std::all_of(given.begin(), given.end(), is_fit)) {
-    fields.refuse("stop", concat("must be a string or a list of at most ", limits::stop_strings, ", each of 1 to ",
-                                 limits::stop_bytes, " bytes"));
+    fields.refuse(key, concat("must be a string or a list of at most ", limits::stop_strings, ", each of 1 to ",
+                              limits::stop_bytes, " bytes"));
   }
   return {given.begin(), given.end()};
 }
@@ -91,13 +90,10 @@ void read_repetition_penalty(Fields& fields, chaku::GenerateOptions& options) {
 
 }  // namespace
 
-std::string admit_client(Fields& fields, const Call& call) {
-  fields.ignore({"model", "metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_options",
+Json read_openai_user(Fields& fields) {
+  fields.ignore({"metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_options",
                  "prompt_cache_retention", "cache_prompt", "keep_alive", "request_id"});
-  const Json names = Json::array({fields.get("user"), fields.get("safety_identifier"), fields.get("cache_salt")});
-  std::string client = digest_of(digest_of(call.key) + to_text(names));
-  call.take_place(client);
-  return client;
+  return Json::array({fields.get("user"), fields.get("safety_identifier")});
 }
 
 std::vector<InputText> read_texts(const Service& service, Fields& fields, const std::string& key, std::size_t most,
@@ -122,7 +118,7 @@ std::optional<int> read_max_tokens(Fields& fields, std::initializer_list<const c
   return first;
 }
 
-chaku::TextOptions read_text_options(const Service& service, Fields& fields) {
+chaku::TextOptions read_text_options(const Service& service, Fields& fields, const std::string& stop_key) {
   using Wide = std::numeric_limits<std::int64_t>;
   chaku::GenerateOptions options = service.generation;
   chaku::SamplerOptions& sampling = options.sampling;
@@ -145,7 +141,7 @@ chaku::TextOptions read_text_options(const Service& service, Fields& fields) {
   read_repetition_penalty(fields, options);
   allow_neutral_settings(fields);
   options.ignore_end_tokens = fields.flag("ignore_eos").value_or(false);
-  return {.generation = std::move(options), .stop = read_stop(fields)};
+  return {.generation = std::move(options), .stop = read_stop(fields, stop_key)};
 }
 
 }  // namespace programs

@@ -12,9 +12,9 @@
 // The fields that several endpoints share.
 namespace programs {
 
-/// Reads who sent a request, and takes a place for it. Returns a name that differs for another API key, `user`,
-/// `safety_identifier` or `cache_salt`. It also accepts the fields that change no answer.
-std::string admit_client(Fields& fields, const Call& call);
+/// Who sent a request to one of OpenAI's endpoints: its `user` and `safety_identifier`. It also accepts the fields that
+/// change no answer.
+Json read_openai_user(Fields& fields);
 
 /// A prompt, or a text to embed.
 struct InputText {
@@ -33,6 +33,6 @@ std::vector<InputText> read_texts(const Service& service, Fields& fields, const 
 std::optional<int> read_max_tokens(Fields& fields, std::initializer_list<const char*> keys, int least);
 
 /// Sampling, penalties and stop strings. What the request leaves out is as the service's options have it.
-chaku::TextOptions read_text_options(const Service& service, Fields& fields);
+chaku::TextOptions read_text_options(const Service& service, Fields& fields, const std::string& stop_key = "stop");
 
 }  // namespace programs

@@ -21,6 +21,9 @@ inline constexpr std::size_t stop_strings = 16;
 inline constexpr std::size_t stop_bytes = 256;
 inline constexpr std::size_t embedding_inputs = 2048;
 
+inline constexpr std::size_t stored_response_bytes = 64 << 20;  // of all clients together
+
+inline constexpr std::chrono::seconds keep_alive{2};      // a stream's silence, after which it gets a sign of life
 inline constexpr std::chrono::seconds silence{10};        // while a request is sent
 inline constexpr std::chrono::seconds whole_request{60};  // to send it
 inline constexpr std::chrono::seconds unread_answer{60};  // while the client's buffers are full

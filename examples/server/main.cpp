@@ -5,7 +5,7 @@
 
 #include <ctime>
 #include <filesystem>
-#include <functional>
+#include <memory>
 #include <new>
 #include <utility>
 
@@ -14,8 +14,7 @@
 #include "common/loading.hpp"
 #include "common/strings.hpp"
 #include "common/terminal.hpp"
-#include "server/api.hpp"
-#include "server/api_error.hpp"
+#include "server/routes.hpp"
 
 namespace programs {
 namespace {
@@ -65,30 +64,6 @@ void follow_suggestions(Service& service) {
   service.generation = std::move(options);
 }
 
-/// Clients know a prompt that is too long by how the message begins, and then shorten the conversation.
-Answer naming_context(const Service& service, Answer (*endpoint)(const Service&, const Call&), const Call& call) try {
-  return endpoint(service, call);
-} catch (...) {
-  const ApiError error = ApiError::from(std::current_exception());
-  if (error.code != "context_length_exceeded") throw;
-  const int context = service.engine.options().context;
-  throw ApiError(error.status,
-                 concat("This model's maximum context length is ", context, " tokens. However, ", error.what()),
-                 error.code, error.param);
-}
-
-std::vector<Route> routes_of(const Service& service) {
-  const auto on = [&](auto endpoint) { return std::bind_front(naming_context, std::cref(service), endpoint); };
-  const auto health = [](const Call&) { return Answer{R"({"status":"ok"})"}; };
-  return {{"POST", "/v1/chat/completions", on(chat_completions)},
-          {"POST", "/v1/completions", on(completions)},
-          {"POST", "/v1/embeddings", on(embeddings)},
-          {"GET", "/v1/models", on(list_models)},
-          {"GET", "/v1/models/", on(show_model)},
-          {.method = "GET", .path = "/metrics", .answer = on(metrics), .is_probe = true},
-          {.method = "GET", .path = "/health", .answer = health, .is_probe = true, .needs_key = false}};
-}
-
 void serve(const ServeFlags& flags) {
 #ifdef M_ARENA_MAX
   mallopt(M_ARENA_MAX, 1);  // or glibc keeps the free memory of one large request for each of many threads
@@ -113,7 +88,8 @@ void serve(const ServeFlags& flags) {
   const int wanted = flags.engine.context > 0 ? flags.engine.context : model.config().context;
   if (engine.options().context < wanted) report(concat("note: for a context of ", wanted, ", raise --cache-memory"));
   std::set_new_handler(nullptr);  // from here on, a request that finds no memory fails alone
-  server.run(routes_of(service));
+  Models models(std::make_shared<const Service>(std::move(service)));
+  server.run(routes_of(models));
 }
 
 }  // namespace

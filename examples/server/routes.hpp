@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "server/http.hpp"
+#include "server/models.hpp"
+
+namespace programs {
+
+/// Every path that the server answers. `models` must outlive them.
+std::vector<Route> routes_of(Models& models);
+
+}  // namespace programs
