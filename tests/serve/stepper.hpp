@@ -25,8 +25,9 @@ class Stepper {
     detail::Batcher::Requests added;
     for (int copy = 0; copy < copies; ++copy, ++request.options.generation.sampling.seed) {
       const SessionOptions options{.chunk = chunk_, .pool = &pool_};
+      const ReplyStreamOptions reading{.is_plain = !takes_conversations};
       channels_.push_back(
-          added.emplace_back(llm_, request, std::get<Tokens>(request.prompt), options, first).channel());
+          added.emplace_back(llm_, request, std::get<Tokens>(request.prompt), options, first, reading).channel());
     }
     batcher_.add(added);
     return first;
@@ -35,6 +36,8 @@ class Stepper {
   void step() {
     for (detail::ActiveRequest& done : batcher_.step()) done.channel()->close(done.finish());
   }
+
+  void cancel(int index) { channels_[index]->is_cancelled = true; }
 
   bool is_done(int index) const { return channels_[index]->response.has_value(); }
   int tokens_of(int index) const {
@@ -58,6 +61,8 @@ class Stepper {
     batcher_.report(stats);
     return stats;
   }
+
+  bool takes_conversations = false;  ///< whether prompts get a conversation's checkpoints
 
  private:
   LanguageModel llm_;

@@ -34,9 +34,13 @@ class PrefixCache {
 
   /// Keeps what a client's session has computed, as the most recently used. `ends` are as for `PrefixQuery::hit_in`.
   /// The entry takes the place of those that it supersedes.
+  ///
+  /// A session that stopped within its prompt, whose length is the first of `ends`, leaves the rest of that block's
+  /// tokens too. A text that has those as well gets all that was computed, though no hit could otherwise end there.
   void keep(const std::string& client, const Session& session, std::vector<int> ends = {}, Turn turn = {}) {
     if (session.computed() == 0) return;
-    const auto tokens = session.tokens().first(session.computed());
+    const int known = std::min(round_up(session.computed(), hit_block), ends.empty() ? 0 : ends.front());
+    const auto tokens = session.tokens().first(std::max(session.computed(), known));
     Entry entry{client, {tokens.begin(), tokens.end()}, std::move(ends), session.states(), turn};
     entry.cache.cut(session.computed());
     entry.cache.shrink_to_fit();
@@ -62,7 +66,7 @@ class PrefixCache {
     PrefixMatch match;
     for (const Entry& entry : entries_) {
       if (entry.client != query.client || !query.can_use(entry.cache)) continue;
-      query.offer(entry.cache, query.hit_in(entry.tokens, entry.ends), match);
+      query.offer(entry.cache, std::min(query.hit_in(entry.tokens, entry.ends), entry.cache.size()), match);
     }
     return match;
   }
@@ -100,7 +104,7 @@ class PrefixCache {
  private:
   struct Entry {
     std::string client;
-    std::vector<Token> tokens;
+    std::vector<Token> tokens;  // those of the cache, and perhaps the rest of their block
     std::vector<int> ends;
     SessionCache cache;
     Turn turn;
@@ -125,7 +129,9 @@ class PrefixCache {
   /// template has rewritten the old prompt, no next turn can use them. If not, the old reply may be one of several
   /// choices, and gets a turn's grace.
   static bool supersedes(const Entry& entry, const Entry& old, int common) {
-    if (common == old.cache.size() && entry.cache.resume_point(common) == common) return true;
+    const bool has_all = common == std::ssize(old.tokens);
+    common = std::min({common, old.cache.size(), entry.cache.size()});
+    if (has_all && entry.cache.resume_point(common) == old.cache.size()) return true;
     const int replies = entry.turn.query > common ? old.turn.query : old.turn.opening;
     if (replies == 0 || common < replies || entry.cache.resume_point(common) < replies) return false;
     int later_turns = 0;
