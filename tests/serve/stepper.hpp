@@ -14,21 +14,23 @@ inline double simulated_seconds = 0;
 class Stepper {
  public:
   Stepper(LanguageModel llm, std::size_t memory, int chunk = 256, int places = 32)
+      : Stepper(std::move(llm), {.cache_memory = memory, .chunk = chunk, .max_running = places}) {}
+  Stepper(LanguageModel llm, const EngineOptions& options)
       : llm_(std::move(llm)),
-        pool_(memory),
-        chunk_(chunk),
-        batcher_(llm_.model(), {.max_running = places}, pool_, [] { return simulated_seconds; }) {}
+        pool_(options.cache_memory),
+        session_{.cache = options.cache, .chunk = options.chunk, .pool = &pool_},
+        batcher_(llm_.model(), options, pool_, [] { return simulated_seconds; }) {}
 
   /// Submits copies together, with their seeds counting up. Returns the first one's index.
   int add(Request request, int copies = 1) {
     const auto first = static_cast<int>(channels_.size());
     detail::Batcher::Requests added;
     for (int copy = 0; copy < copies; ++copy, ++request.options.generation.sampling.seed) {
-      const SessionOptions options{.chunk = chunk_, .pool = &pool_};
       const ReplyStreamOptions reading{.is_plain = !takes_conversations};
       channels_.push_back(
-          added.emplace_back(llm_, request, std::get<Tokens>(request.prompt), options, first, reading).channel());
+          added.emplace_back(llm_, request, std::get<Tokens>(request.prompt), session_, first, reading).channel());
     }
+    batcher_.find_on_disk(added);
     batcher_.add(added);
     return first;
   }
@@ -59,6 +61,7 @@ class Stepper {
   EngineStats stats() const {
     EngineStats stats;
     batcher_.report(stats);
+    batcher_.report_disk(stats);
     return stats;
   }
 
@@ -67,7 +70,7 @@ class Stepper {
  private:
   LanguageModel llm_;
   CachePool pool_;
-  int chunk_;
+  SessionOptions session_;
   detail::Batcher batcher_;
   std::vector<std::shared_ptr<detail::Channel>> channels_;
 };

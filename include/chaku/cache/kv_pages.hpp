@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -102,6 +103,14 @@ class KvPages {
   CHAKU_INLINE void export_rows(int first, int count, std::byte* out) const;
   /// Appends what `export_rows` wrote.
   CHAKU_INLINE void import_rows(int count, const std::byte* in);
+
+  /// A whole page, as it lies in memory.
+  std::span<const std::byte> page(int page) const { return {page_at(page).get(), page_bytes()}; }
+  /// The same for a new page, all of which the caller must then write. Threads may fill different pages at once.
+  std::span<std::byte> page_to_fill(int page) {
+    clear(kv_heads_ - 1 - page % kv_heads_, page);  // the slack after it goes with its last slice
+    return {page_at(page).get(), page_bytes()};
+  }
 
  private:
   std::size_t key_bytes() const { return layout_->key_bytes(head_dim_); }

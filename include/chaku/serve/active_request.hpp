@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "chaku/chat/divergence_points.hpp"
+#include "chaku/serve/disk_load.hpp"
+#include "chaku/serve/disk_plan.hpp"
 #include "chaku/serve/response_stream.hpp"
 #include "chaku/serve/token_scores.hpp"
 #include "chaku/session/prefix_cache.hpp"
@@ -81,6 +83,7 @@ class ActiveRequest {
   }
   /// Moves its cache to `prefixes`, as it ends or is paused.
   void give_up_cache(PrefixCache& prefixes) {
+    load_.reset();
     const int length = session_.computed();
     std::vector<int> ends{response_.usage.prompt_tokens};
     if (is_done() && length > ends.front()) ends.push_back(length);
@@ -88,6 +91,32 @@ class ActiveRequest {
     held_ = std::max(held_, length);
     session_.clear_cache();
     if (generator_ && !is_done()) generator_->pause();
+  }
+
+  /// What it may read in place of computing it.
+  DiskHit disk_hit() const { return disk_hit_.is_long == session_.states().is_long() ? disk_hit_ : DiskHit{}; }
+  void set_disk_hit(const DiskHit& hit) { disk_hit_ = hit; }
+  /// Null unless it is reading that hit, or about to. It takes no part in a step meanwhile.
+  DiskLoad* load() const { return load_.get(); }
+  void plan_load(DiskCache& disk) {
+    load_ = std::make_unique<DiskLoad>(disk, client_, session_, disk_hit_);
+    session_.clear_cache();
+  }
+  /// Once its load is done. Returns the positions that were read, or nothing if it has to begin again.
+  std::optional<int> finish_load() {
+    const std::unique_ptr<DiskLoad> load = std::move(load_);
+    if (load->has_failed()) {
+      disk_hit_ = load->shorter_hit();
+      return std::nullopt;
+    }
+    const int positions = load->resume(session_);
+    keep_hit(session_.computed());
+    return positions;
+  }
+  /// Queues what it has computed for the disk, if that is due.
+  void save(DiskWriter& writer) {
+    if (!is_worth_caching() || !(is_done() || saves_.is_due(session_.computed()))) return;
+    writer.save(client_, session_, saves_.take(session_, response_.usage.prompt_tokens, end_tokens_, is_done()));
   }
 
   /// Asks for a checkpoint at the end of a hit.
@@ -99,6 +128,7 @@ class ActiveRequest {
   /// The memory that its cache has yet to take, for all its pending tokens and a step's guesses.
   std::size_t bytes_wanted() const {
     const int length = std::min(session_.size() + most_guesses_, session_.options().context);
+    if (load_) return load_->bytes_wanted(length, session_.options().chunk, most_guesses_);
     return session_.states().bytes_to_grow(length - session_.computed(), session_.options().chunk, most_guesses_);
   }
 
@@ -200,7 +230,9 @@ class ActiveRequest {
     const int size = session_.size();
     const int margin = session_.states().rewind_margin();
     const auto add = [&](int position, Priority priority) {
-      session_.add_checkpoint(position < size ? last_boundary(prompt.first(position), end_tokens_) : size, priority);
+      position = position < size ? last_boundary(prompt.first(position), end_tokens_) : size;
+      session_.add_checkpoint(position, priority);
+      if (priority == Priority::vital) saves_.add_vital(position);
     };
     if (is_plain && (size <= 2 * hit_block || margin > 0)) return add(size, Priority::vital);
     const auto points = divergence_points(session_, end_tokens_, query_ends);
@@ -268,6 +300,10 @@ class ActiveRequest {
   int held_ = 0;  // the most positions that its cache had when it was given up
   bool has_begun_ = false;
   bool has_stopped_ = false;  // by `stop`
+  // With a prefix cache on disk:
+  DiskHit disk_hit_;
+  std::unique_ptr<DiskLoad> load_;
+  DiskPlan saves_;
   // To read:
   int unread_from_ = -1;  // the first position whose hidden state is yet to come; -1 for none
   std::vector<float> hidden_;

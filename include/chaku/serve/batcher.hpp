@@ -1,12 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <deque>
 #include <exception>
 #include <list>
+#include <memory>
 #include <optional>
 #include <span>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -26,6 +29,8 @@ namespace chaku::detail {
 /// largest share is paused: its cache moves to the prefix cache, and it computes again whatever is evicted meanwhile.
 /// The same happens to make room for one with a smaller share. No sequence is longer than the whole budget holds, so
 /// the oldest always goes on.
+///
+/// A request whose prefix is on disk begins in the same way, and then sits out the steps until it has been read.
 class Batcher {
  public:
   /// Requests move between lists without allocating, and stay where they are in memory.
@@ -36,7 +41,22 @@ class Batcher {
         page_bytes_(page_bytes_of(model, options.cache)),
         records_bytes_(layers_with_pages(model, options.cache) * page_record_bytes),
         max_running_(options.max_running),
-        clock_(clock) {}
+        clock_(clock),
+        disk_(options.cache_dir.empty() ? nullptr : std::make_unique<DiskCache>(model, options)) {}
+
+  /// Finds what the disk has of new requests' prompts. Any thread may call it, so that no step waits for that.
+  void find_on_disk(Requests& arrivals) const {
+    const ActiveRequest* last = nullptr;
+    for (ActiveRequest& request : arrivals) {
+      if (!disk_ || request.is_reading()) continue;
+      const Session& session = request.session();
+      const bool is_copy = last != nullptr && last->client() == request.client() &&
+                           std::ranges::equal(last->session().tokens(), session.tokens());
+      request.set_disk_hit(is_copy ? last->disk_hit()
+                                   : disk_->find(request.client(), session.states().is_long(), session.tokens()));
+      last = &request;
+    }
+  }
 
   void add(Requests& arrivals) noexcept { waiting_.splice(waiting_.end(), arrivals); }
   bool is_idle() const { return running_.empty() && waiting_.empty(); }
@@ -48,9 +68,17 @@ class Batcher {
         for (ActiveRequest& request : *requests) request.poll_cancel();
         retire(*requests);
       }
+      finish_loads();
       fit_running();
       admit();
-      if (!running_.empty()) run_paced();
+      if (std::ranges::any_of(running_, [](const ActiveRequest& request) { return request.load() == nullptr; })) {
+        run_paced();
+      } else if (!is_idle()) {  // all wait for the disk, but others may arrive
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+      for (ActiveRequest& request : running_) {
+        if (!request.is_done()) save(request);
+      }
       retire(running_);
       make_room(0);  // for the new entries of the prefix cache
     } catch (...) {  // the engine's own lists have found no memory
@@ -76,10 +104,15 @@ class Batcher {
     stats.prompt_tokens = totals_.prompt_tokens;
     stats.cached_tokens = totals_.cached_tokens;
     stats.new_tokens = totals_.new_tokens;
+    stats.disk_read_tokens = totals_.disk_read_tokens;
+  }
+  /// Fills in the counts that change between steps too. Any thread may call it.
+  void report_disk(EngineStats& stats) const {
+    if (disk_) disk_->report(stats);
   }
 
  private:
-  /// A request lets another compute what they share if that saves it this many tokens.
+  /// A request lets another compute what they share, or reads the disk, if that saves it this many tokens.
   static constexpr int worth_waiting_for = 2 * page_positions;
   /// What each page of each layer has on the heap, to count its owners and to free it: 3% of a small 4-bit page.
   static constexpr std::size_t page_record_bytes = 96;
@@ -102,12 +135,30 @@ class Batcher {
     for (auto next = requests.begin(); next != requests.end();) {
       const auto request = next++;
       if (!request->is_done()) continue;
+      save(*request);
       request->give_up_cache(prefixes_);
       done_.splice(done_.end(), requests, request);
       if (&requests != &running_) continue;
       // Those with equal shares take turns: even with one slot, nobody waits for all of another's requests.
       move_to_back([&](const ActiveRequest& other) { return other.client() == request->client(); });
       move_to_back([&](const ActiveRequest& other) { return other.submission() == request->submission(); });
+    }
+  }
+
+  void save(ActiveRequest& request) {
+    if (disk_) request.save(disk_->writer());
+  }
+
+  void finish_loads() {
+    for (auto next = running_.begin(); next != running_.end();) {
+      const auto request = next++;
+      if (request->load() == nullptr || !request->load()->is_done()) continue;
+      if (const std::optional<int> positions = request->finish_load()) {
+        totals_.disk_read_tokens += *positions;
+        begin(*request);
+      } else {
+        waiting_.splice(waiting_.begin(), running_, request);
+      }
     }
   }
 
@@ -122,17 +173,22 @@ class Batcher {
   }
 
   /// Evicts until the running requests' pending tokens fit, and `spare` bytes more. Returns false if they cannot.
-  /// Unfinished requests keep their checkpoints of a priority above `highest`.
-  bool make_room(std::size_t spare, Priority highest = Priority::vital) {
+  /// Unfinished requests keep their checkpoints of a priority above `highest`. What has yet to be written to the disk
+  /// goes last, unless it `keeps_saves`, and not for a lone request whose pages fit, which goes on in any case.
+  bool make_room(std::size_t spare, Priority highest = Priority::vital, bool keeps_saves = false) {
+    const bool is_alone = spare == 0 && running_.size() <= 1;
     for (const Requests* requests : {&running_, &waiting_}) {
       for (const ActiveRequest& request : *requests) spare += request.own_bytes();
     }
     while (true) {
       std::size_t pages = pool_.used();
       for (const ActiveRequest& request : running_) pages += request.bytes_wanted();
-      const std::size_t wanted = pages + pages / page_bytes_ * records_bytes_ + prefixes_.bytes() + spare;
+      const std::size_t tables = prefixes_.bytes() + (disk_ ? disk_->writer().bytes() : 0);
+      const std::size_t wanted = pages + pages / page_bytes_ * records_bytes_ + tables + spare;
       if (wanted <= pool_.budget()) return true;
-      if (!evict(ceil_div(wanted - pool_.budget(), page_bytes_), highest)) return false;
+      if (evict(ceil_div(wanted - pool_.budget(), page_bytes_), highest)) continue;
+      if (!disk_ || keeps_saves || (is_alone && pages <= pool_.budget())) return false;
+      if (!disk_->writer().drop_newest()) return false;
     }
   }
 
@@ -172,26 +228,41 @@ class Batcher {
       const auto request = queue.front();
       if (!has_free_slot() && shares->giving_way_to(*request) == running_.end()) continue;
       const auto [prefix, shared] = longest_prefix(request->query());
-      if (wait_for_others(request->query(), prefix.length)) continue;
+      const DiskHit on_disk = request->disk_hit();
+      const int at_hand = on_disk.length >= prefix.length + worth_waiting_for ? on_disk.length : prefix.length;
+      if (wait_for_others(request->query(), prefix.length, at_hand)) continue;
       request->use_cache(prefix);
+      if (at_hand > prefix.length) request->plan_load(*disk_);
       // Two texts diverge here, as after a system prompt, so a third may well do the same.
-      if (shared >= prefix.length + worth_waiting_for) request->keep_hit(shared);
+      if (const int end = std::max(shared, on_disk.shared); end >= at_hand + worth_waiting_for) request->keep_hit(end);
       shares.reset();
       if (!make_way_for(*request)) {
         request->give_up_cache(prefixes_);
         return fit_running();  // it may have left a share in a page, which must now be copied
       }
       running_.splice(running_.end(), waiting_, request);
-      if (!request->begin()) continue;
-      totals_.prompt_tokens += request->session().size();
-      totals_.cached_tokens += request->session().computed();
+      if (DiskLoad* const load = request->load()) {
+        load->start(std::clamp(request->session().model().runtime().threads(), 2, 8));
+      } else {
+        begin(*request);
+      }
     }
+  }
+
+  void begin(ActiveRequest& request) {
+    if (!request.begin()) return;
+    totals_.prompt_tokens += request.session().size();
+    totals_.cached_tokens += request.session().computed();
   }
 
   /// Pauses requests with larger shares until a waiting one has a slot and fits. Returns false if that is not enough.
   bool make_way_for(const ActiveRequest& request) {
+    // It waits for saves that will soon free their memory. Otherwise a busy engine would never write anything.
+    const bool waits = disk_ && disk_->writer().will_finish_soon();
     // With no page to spare for each of the others, it would be paused again at once.
-    while (!has_free_slot() || !make_room(request.bytes_wanted() + running_.size() * page_bytes_, Priority::likely)) {
+    while (!has_free_slot() ||
+           !make_room(request.bytes_wanted() + running_.size() * page_bytes_, Priority::likely, waits)) {
+      if (waits && has_free_slot()) return false;
       const auto other = Shares(running_).giving_way_to(request);
       if (other == running_.end()) return running_.empty();
       pause(other);
@@ -208,11 +279,13 @@ class Batcher {
   }
 
   /// Whether a running request is about to compute enough of a prompt to wait for. It is then asked to keep that.
-  bool wait_for_others(const PrefixQuery& query, int at_hand) {
+  /// `at_hand` counts the disk too, but what another is reading is better shared than read twice.
+  bool wait_for_others(const PrefixQuery& query, int in_memory, int at_hand) {
     for (ActiveRequest& other : running_) {
       if (!other.is_worth_caching()) continue;
       const int shared = other.hit_for(query);
-      if (shared < at_hand + worth_waiting_for || shared <= other.session().computed()) continue;
+      const int otherwise = other.load() != nullptr ? in_memory : at_hand;
+      if (shared < otherwise + worth_waiting_for || shared <= other.session().computed()) continue;
       other.keep_hit(shared);
       return true;
     }
@@ -225,6 +298,7 @@ class Batcher {
     std::vector<ActiveRequest*> prompts;
     int depth = 0;
     for (ActiveRequest& request : running_) {
+      if (request.load() != nullptr) continue;
       (request.is_decoding() ? batch : prompts).push_back(&request);
       if (!request.is_decoding()) depth = std::max(depth, request.session().computed());
     }
@@ -280,8 +354,9 @@ class Batcher {
   std::size_t records_bytes_;  // of those pages
   int max_running_;
   Clock clock_;
-  Requests waiting_;  // in the order of their turns
-  Requests running_;  // in the order in which they began
+  std::unique_ptr<DiskCache> disk_;  // null for none
+  Requests waiting_;                 // in the order of their turns
+  Requests running_;                 // in the order in which they began
   Requests done_;
   PrefixCache prefixes_;
   Pacer pacer_;

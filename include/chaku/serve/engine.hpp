@@ -51,7 +51,7 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  /// Cancels the requests that are unfinished.
+  /// Cancels the requests that are unfinished, and finishes its writes to a `cache_dir`.
   ~Engine() {
     {
       const std::lock_guard lock(mutex_);
@@ -141,9 +141,11 @@ class Engine {
 
   /// They count a request as finished before its stream shows the end.
   EngineStats stats() const {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     EngineStats stats = stats_;
     stats.waiting = unfinished_ - stats.running;
+    lock.unlock();
+    batcher_.report_disk(stats);
     return stats;
   }
 
@@ -220,6 +222,7 @@ class Engine {
   }
 
   std::vector<ResponseStream> enqueue(detail::Batcher::Requests& requests) {
+    batcher_.find_on_disk(requests);
     std::vector<ResponseStream> streams;
     for (const detail::ActiveRequest& request : requests) streams.push_back(ResponseStream(request.channel()));
     const auto count = static_cast<int>(requests.size());
@@ -277,7 +280,7 @@ class Engine {
   std::optional<ChatFormat> format_;
   std::exception_ptr format_error_;  // why there is none
   const std::exception_ptr stopped_ = std::make_exception_ptr(Error(ErrorCode::cancelled, "the engine has stopped"));
-  detail::Batcher batcher_;  // only for the engine's thread
+  detail::Batcher batcher_;  // only for the engine's thread, unless a function says otherwise
   std::atomic<std::uint64_t> submissions_ = 0;
 
   mutable std::mutex mutex_;  // guards the next five

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <string>
 
 #include "chaku/base/types.hpp"
@@ -20,6 +21,9 @@ struct EngineOptions {
   int max_requests = 256;     ///< the most that are unfinished, running or not; see `Engine::submit`
   std::string chat_format{};  ///< a name, as for `ChatFormat`; empty for the model's own
   int checkpoints = 16;       ///< the most that a conversation keeps; see `Session::checkpoint`
+  /// A folder that keeps prefixes for later engines too; empty for none. Engines of any models may share it.
+  std::filesystem::path cache_dir{};
+  std::size_t cache_dir_size = std::size_t{10} << 30;  ///< the most that all their files take
 };
 
 /// An engine's state after its last step, and its totals since it began.
@@ -35,6 +39,12 @@ struct EngineStats {
   std::int64_t prompt_tokens = 0;  ///< of the requests that have begun
   std::int64_t cached_tokens = 0;  ///< those of them that did not have to be computed
   std::int64_t new_tokens = 0;
+  // With a `cache_dir`:
+  std::int64_t disk_read_tokens = 0;  ///< the positions that were read, and so not computed
+  std::int64_t disk_written_bytes = 0;
+  std::int64_t disk_errors = 0;  ///< writes that failed, and files that were damaged or gone when they were read
+  std::size_t disk_bytes = 0;    ///< of `cache_dir_size`: all engines' files, as this one last saw them
+  int disk_writes_waiting = 0;   ///< at 0, a kill loses nothing of the requests that have ended
 };
 
 }  // namespace chaku
