@@ -438,6 +438,12 @@ ServeFlags parse_serve(int argc, char** argv) {
   line.name("--api-key", "KEY", flags.api_key, "that clients must send; CHAKU_API_KEY keeps it out of `ps`");
   line.size("--cache-memory", engine.cache_memory,
             "for all requests and caches, such as 8G; default: from the free memory");
+  line.option("--cache-dir", "FOLDER", "keep prompts' caches there, for after a restart", [&](const std::string& name) {
+    require(!name.empty(), "--cache-dir is empty");
+    engine.cache_dir = name;
+  });
+  line.size("--cache-dir-size", engine.cache_dir_size, "the most that those files take; default 10G")
+      ->needs("--cache-dir");
   line.number("--parallel", engine.max_running, concat("the most sequences in a step; default ", engine.max_running), 1,
               max_parallel);
   line.number("--max-requests", engine.max_requests,
