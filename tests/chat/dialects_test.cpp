@@ -4,6 +4,8 @@
 #include <fstream>
 #include <map>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "chaku/chat/dialects/list.hpp"
 #include "chaku/engine.hpp"
@@ -41,36 +43,197 @@ TEST(Dialects, ToolsAreRefusedWhereTheTemplatesCallsCannotBeRead) {
   EXPECT_EQ(chat.reply("U", {}, saying({'a', small_eos})).text, "a");
 }
 
-TEST(Dialects, EachPublishedTemplateHasItsFormOrIsRefused) {
-  REQUIRE_PATH(shared_data("chat-templates.jsonl"));
-  namespace dialects = detail::dialects;
-  std::map<const detail::CallForm*, int> counts;
-  std::map<std::string, std::string> refusals;
+TEST(Dialects, HaveTheirOwnEndTokens) {
+  for (const auto& [in_template, end] : {std::pair<std::string, std::string>("<|turn>", "<turn|>"),
+                                         {"<|turn>", "<|tool_response>"},
+                                         {"<|channel|><|message|>", "<|return|>"},
+                                         {"<|channel|><|message|>", "<|call|>"},
+                                         {"[gMASK]", "<|user|>"},
+                                         {"[gMASK]", "<|observation|>"}}) {
+    const auto ends = [&, end = end](const std::string& source) {
+      const LanguageModel llm = small_llm(tokenizer_with({end}, true, source));
+      return detail::includes(llm.end_tokens(), llm.tokenizer().find(end).value());
+    };
+    EXPECT_TRUE(ends(in_template)) << end;
+    EXPECT_FALSE(ends(chatml_template())) << end;
+  }
+}
+
+TEST(Dialects, GiveATemplateAnEffortThatItKnows) {
+  const ChatFormat harmony(
+      small_tokenizer("{# <|channel|><|message|> #}{{ reasoning_effort }}{{ messages[0].content }}"));
+  const std::vector<Message> messages{{Role::user, "."}};
+  for (const auto& [asked, given] :
+       {std::pair("none", "low."), {"minimal", "low."}, {"medium", "medium."}, {"xhigh", "high."}}) {
+    EXPECT_EQ(harmony.write(messages, {.variables = Json{{"reasoning_effort", asked}}.dump()}).str(), given);
+  }
+  EXPECT_EQ(harmony.write(messages, {.think = false}).str(), "low.");
+  EXPECT_EQ(harmony.write(messages, {.think = true}).str(), ".");
+  const ChatFormat seed(small_tokenizer("{# <seed:tool_call> #}{{ thinking_budget }}{{ messages[0].content }}"));
+  EXPECT_EQ(seed.write(messages, {.think = false}).str(), "0.");
+  EXPECT_EQ(seed.write(messages, {.think = false, .variables = R"({"thinking_budget": 9})"}).str(), "9.");
+}
+
+TEST(Dialects, WriteTheirOwnCallsForATemplateThatLeavesThemToTheContent) {
+  const std::vector<Message> messages{{Role::user, "U"},
+                                      {Role::assistant, "", "", {{"f", R"({"a": "\"", "b": [true]})"}, {"f"}}}};
+  const auto prompt = [&](const std::string& opening) {
+    return ChatFormat(small_tokenizer(opening + "{{ tools }}" + chatml_template()))
+        .write(messages, {.tools = tool_f})
+        .str();
+  };
+  EXPECT_THAT(prompt("List of tools: "),
+              testing::HasSubstr(R"(<|tool_call_start|>[f(a="\"", b=[True]), f()]<|tool_call_end|>)"));
+  EXPECT_THAT(prompt("{# <|tool_call_argument_begin|> #}"),
+              testing::HasSubstr("<|tool_call_end|><|tool_call_begin|>functions.f:1<|tool_call_argument_begin|>{}"
+                                 "<|tool_call_end|><|tool_calls_section_end|>"));
+}
+
+/// The published templates' names and sources.
+std::vector<std::pair<std::string, std::string>> published_templates() {
+  std::vector<std::pair<std::string, std::string>> all;
   std::ifstream lines(shared_data("chat-templates.jsonl"));
   for (std::string line; std::getline(lines, line);) {
     const Json entry = Json::parse(line);
+    all.emplace_back(entry["name"], entry["template"]);
+  }
+  return all;
+}
+
+constexpr const char* round_trip_tools = R"([
+    {"type": "function", "function": {"name": "write_file", "description": "d", "parameters": {"type": "object",
+      "required": ["text"], "properties": {"text": {"type": "string", "description": "d"},
+        "digits": {"type": "string", "description": "d"}, "word": {"type": "string", "description": "d"},
+        "path": {"type": "string", "description": "d"}, "count": {"type": "number", "description": "d"},
+        "flag": {"type": "boolean", "description": "d"}, "nested": {"type": "object", "description": "d"}}}}},
+    {"type": "function", "function": {"name": "now", "description": "d",
+      "parameters": {"type": "object", "properties": {}, "required": []}}}])";
+
+/// The names and arguments of the calls that are read from a prompt's tokens, from its first call on.
+Json calls_read_back(const Tokenizer& tokenizer, const ChatFormat& format, const std::vector<ToolCall>& calls) {
+  std::vector<Message> messages{{Role::user, "@1"}, {Role::assistant, "", "", calls}};
+  for (const ToolCall& call : calls) messages.push_back({Role::tool, "@2", "", {}, call.id, call.name});
+  const Tokens tokens = format.encode(messages, {.tools = round_trip_tools});
+  std::string text;
+  for (const Token token : tokens) text += tokenizer.bytes(token);
+  const detail::CallForm& form = format.call_form();
+  const std::size_t start = text.rfind(form.may_be_bare ? "{" : form.open, text.find("write_file", text.rfind("@1")));
+  ReplyStream stream(tokenizer, {}, {.tools = round_trip_tools});
+  for (std::size_t at = 0; const Token token : tokens) {
+    if (at >= start) stream.push(token);
+    at += tokenizer.bytes(token).size();
+  }
+  stream.finish();
+  Json read = Json::array();
+  for (const ToolCall& call : stream.message().tool_calls) read.push_back({call.name, Json::parse(call.arguments)});
+  return read;
+}
+
+TEST(Dialects, EachPublishedTemplatesCallsReadBackOrAreRefused) {
+  REQUIRE_PATH(shared_data("chat-templates.jsonl"));
+  namespace dialects = detail::dialects;
+  const Json arguments =
+      Json::parse(R"({"count": -1.5, "digits": "007", "flag": true, "word": "true", "path": "C:\\dir\\",
+      "text": "\n  say(\"é🦙\", 'b') {c}\n\t<b>&amp;</b></parameter></function </arg_value></tool_call> [1]\n",
+      "nested": {"list": [1, "2", null, false, {"k": "a\\n\"\n'"}], "none": {}}})");
+  std::map<const detail::CallForm*, int> counts;
+  std::vector<std::string> refused, lossy;
+  for (const auto& [name, source] : published_templates()) {
+    const Tokenizer plain = tokenizer_with({}, false, source);
+    const ChatFormat format(plain);
     try {
-      ++counts[&ChatFormat(tokenizer_with({}, false, entry["template"])).call_form()];
+      ++counts[&format.call_form()];
     } catch (const Error& error) {
-      ++counts[nullptr];
-      refusals[entry["name"]] = error.what();
+      EXPECT_EQ(error.code(), ErrorCode::unsupported) << name;
+      refused.push_back(name);
+      continue;
+    }
+    if (!detail::contains(source, "tool_call") && &format.call_form() == &detail::fallback_calls) continue;
+    Json own = arguments;
+    // LFM2.5-VL's template does not escape a backslash, which then reads as Python's escape.
+    if (detail::contains(name, "LFM2.5-VL")) own["path"] = "C:\\dir";
+    std::vector<ToolCall> calls{{"write_file", own.dump(), "call00001"}, {"now", "{}", "call00002"}};
+    Json expected = Json::array({{"write_file", own}, {"now", Json::object()}});
+    if (format.call_form().is_single) calls.pop_back(), expected.erase(1);
+    const Tokenizer marked = tokenizer_with(dialect_markers(source), true, source);
+    const Json read[] = {calls_read_back(plain, format, calls), calls_read_back(marked, ChatFormat(marked), calls)};
+    if (read[0] == expected && read[1] == expected) continue;
+    lossy.push_back(name);
+    std::cout << name << ": " << read[0] << "\n   " << read[1] << "\n";  // DEBUG
+  }
+  const std::map<const detail::CallForm*, int> expected_counts{
+      {&dialects::hermes_calls, 148},     {&dialects::llama3_calls, 1},   {&dialects::mistral_list, 10},
+      {&dialects::mistral_named, 5},      {&dialects::granite_calls, 6},  {&dialects::qwen_coder_calls, 3},
+      {&dialects::gemma4_calls, 2},       {&dialects::harmony_calls, 1},  {&dialects::glm_calls, 1},
+      {&dialects::glm_calls_in_lines, 2}, {&dialects::deepseek_calls, 5}, {&dialects::deepseek_fenced_calls, 1},
+      {&dialects::lfm2_calls, 3},         {&dialects::kimi_calls, 4},     {&dialects::seed_calls, 2},
+      {&dialects::minimax_calls, 1}};
+  for (const auto& [form, count] : expected_counts) EXPECT_EQ(counts[form], count) << form->open << form->before_name;
+  EXPECT_THAT(refused, testing::ElementsAre());
+  EXPECT_THAT(lossy, testing::ElementsAre());
+}
+
+TEST(Dialects, AnAgentsNextPromptExtendsWhatTheModelWrote) {
+  REQUIRE_PATH(shared_data("chat-templates.jsonl"));
+  const std::string harmony = "${<|channel|>}analysis${<|message|>}r${<|end|>}${<|start|>}assistant";
+  const std::string gemma =
+      "${<|tool_call>}call:write_file{text:${<|\"|>}7${<|\"|>}}${<tool_call|>}${<|tool_response>}";
+  struct Step {
+    std::string reply;
+    std::string then;       // the next prompt's end
+    std::string written{};  // how that has the reply, if the template cannot keep it
+  };
+  std::multimap<std::string, Step> steps{
+      {"Qwen/Qwen3.5-4B",
+       {"r\n${</think>}\n\na\n\n${<tool_call>}\n<function=write_file>\n<parameter=text>\n7\n</parameter>\n</function>\n"
+        "${</tool_call>}${<|im_end|>}",
+        "\n<|im_start|>user\n<tool_response>\nok\n</tool_response><|im_end|>\n<|im_start|>assistant\n<think>\n"}},
+      {"google-gemma-4-31B-it",
+       {"${<|channel>}thought\nr\n${<channel|>}" + gemma, "response:write_file{value:<|\"|>ok<|\"|>}<tool_response|>"}},
+      {"google-gemma-4-31B-it",
+       {"${<|channel>}thought\nr\n${<channel|>}a" + gemma, "response:write_file{value:<|\"|>ok<|\"|>}<tool_response|>",
+        "${<|channel>}thought\nr\n\na\n${<channel|>}" + gemma}},
+      {"gpt-oss",
+       {harmony + "${<|channel|>}commentary${<|message|>}a${<|end|>}${<|start|>}assistant${<|channel|>}commentary "
+                  "to=functions.write_file${<|message|>}{\"text\":\"7\"}${<|call|>}",
+        "<|start|>functions.write_file to=assistant<|channel|>commentary<|message|>\"ok\"<|end|><|start|>assistant",
+        "<|channel|>analysis<|message|>r\n\na<|end|><|start|>assistant to=functions.write_file<|channel|>commentary "
+        "json"
+        "<|message|>{\"text\": \"7\"}<|call|>"}},
+      {"GLM-4.7-Flash",
+       {"r${</think>}a${<tool_call>}write_file${<arg_key>}text${</arg_key>}${<arg_value>}7${</arg_value>}${</"
+        "tool_call>}"
+        "${<|observation|>}",
+        "<tool_response>ok</tool_response><|assistant|><think>"}},
+      {"ollama deepseek-v3.1:latest",
+       {"a${<｜tool▁calls▁begin｜>}${<｜tool▁call▁begin｜>}write_file${<｜tool▁sep｜>}{\"text\": "
+        "\"7\"}${<｜tool▁call▁end｜>}"
+        "${<｜tool▁calls▁end｜>}${<｜end▁of▁sentence｜>}",
+        "<｜tool▁output▁begin｜>ok<｜tool▁output▁end｜>"}},
+      {"LFM2.5-Instruct",
+       {"${<|tool_call_start|>}[write_file(text=\"7\")]${<|tool_call_end|>}${<|im_end|>}",
+        "\n<|im_start|>tool\nok<|im_end|>\n<|im_start|>assistant\n"}}};
+  for (const auto& [name, source] : published_templates()) {
+    for (auto step = steps.extract(name); !step.empty(); step = steps.extract(name)) {
+      const auto& [reply, then, written] = step.mapped();
+      const Tokenizer tokenizer = tokenizer_with(dialect_markers(source), true, source);
+      const auto text = [&](const Tokens& tokens) { return tokenizer.decode(tokens, {.special = true}); };
+      const ChatFormat format(tokenizer);
+      const PromptOptions options{.tools = round_trip_tools, .think = !detail::contains(name, "deepseek"), .now = 0};
+      std::vector<Message> messages{{Role::user, "U"}};
+      const Tokens prompt = format.encode(messages, options);
+      ReplyStream stream(tokenizer, prompt, format.reply_options(messages, options));
+      for (const Token token : spelled(tokenizer, reply)) stream.push(token);
+      stream.finish();
+      messages.push_back(stream.message());
+      messages.push_back({.role = Role::tool, .content = "ok", .tool_call_id = stream.message().tool_calls.at(0).id});
+      std::string expected = text(prompt);
+      expected.append(text(spelled(tokenizer, written.empty() ? reply : written))).append(then);
+      const std::string next = text(format.encode(messages, options));
+      EXPECT_EQ(next, expected) << name;
     }
   }
-  EXPECT_EQ(counts[&dialects::hermes_calls], 148);
-  EXPECT_EQ(counts[&dialects::llama3_calls], 1);
-  EXPECT_EQ(counts[&dialects::mistral_list], 10);
-  EXPECT_EQ(counts[&dialects::mistral_named], 5);
-  EXPECT_EQ(counts[&dialects::granite_calls], 6);
-  EXPECT_EQ(counts[nullptr], 26);
-  for (const auto& [name, words] : {std::pair("ollama qwen3-coder:30b", "<function=probe>"),
-                                    {"google-gemma-4-31B-it", "call:probe"},
-                                    {"gpt-oss", "to=functions.probe"},
-                                    {"GLM-4.6", "<arg_key>"},
-                                    {"Deepseek-V3.1", "<｜tool▁calls▁begin｜>"},
-                                    {"Kimi-K2-Instruct", "<|tool_calls_section_begin|>"},
-                                    {"LiquidAI/LFM2.5-VL-450M", "[probe(key="}}) {
-    EXPECT_TRUE(detail::contains(refusals[name], words)) << name << ": " << refusals[name];
-  }
+  EXPECT_TRUE(steps.empty());
 }
 
 TEST(Dialects, LfmsPublishedTemplatesChat) {

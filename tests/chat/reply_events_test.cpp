@@ -14,7 +14,7 @@ namespace {
 std::string transcript_of(const std::vector<ReplyEvent>& events) {
   ReplyPiece joined;
   for (const ReplyEvent& event : events) joined.add(event);
-  constexpr const char* kinds[] = {"reasoning", "text", "call", "arguments", "end"};
+  constexpr const char* kinds[] = {"reasoning", "text", "call", "arguments", "call_dropped", "end"};
   std::string text;
   for (const ReplyEvent& event : joined.events) {
     text += detail::concat(kinds[static_cast<int>(event.kind)], ":", event.text, event.call_id,

@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "chaku/chat/chat.hpp"
+#include "chaku/chat/dialects/list.hpp"
 #include "support/small_tokenizer.hpp"
 #include "support/toy_model.hpp"
 
@@ -28,6 +30,15 @@ inline Tokenizer tokenizer_with(const std::vector<std::string>& added, bool spec
   }
   const Json config{{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"chat_template", chat_template}};
   return tokenizer_of({{"tokenizer.json", json.dump()}, {"tokenizer_config.json", config.dump()}});
+}
+
+/// The markers and end tokens of a template's dialect that `small_tokenizer` lacks, for `tokenizer_with`.
+inline std::vector<std::string> dialect_markers(const std::string& chat_template) {
+  const detail::Dialect dialect = detail::dialect_of(chat_template);
+  std::set<std::string> all(dialect.markers.begin(), dialect.markers.end());
+  for (const std::string_view token : dialect.end_tokens) all.emplace(token);
+  all.erase("<|im_end|>");
+  return {all.begin(), all.end()};
 }
 
 /// A token to a byte, but for the added tokens' spellings between braces after a dollar sign: "a${</think>}b".

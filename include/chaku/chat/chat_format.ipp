@@ -104,6 +104,8 @@ CHAKU_INLINE ChatFormat::ChatFormat(Tokenizer tokenizer, ChatFormatter formatter
 
 CHAKU_INLINE bool ChatFormat::reads(std::string_view variable) const {
   if (variable == "enable_thinking" && is_models_template_ && detail::reads_thinking(*template_)) return true;
+  if (variable == "enable_thinking" && is_models_template_ && !detail::dialect_of(template_->source()).efforts.empty())
+    return true;
   if (variable == "tools" && is_models_template_ && !vocabulary().tool_template.empty()) return true;
   return is_models_template_ && template_->mentions(variable);
 }
@@ -223,7 +225,7 @@ CHAKU_INLINE std::vector<Token> ChatFormat::encode(std::span<const Message> mess
   }
   const detail::Dialect dialect = detail::dialect_of(is_models_template_ ? template_->source() : "");
   const detail::CallForm* const form = detail::form_of_probe(sample, dialect);
-  if (form == nullptr && !formatter_) detail::refuse_calls(sample, dialect);
+  if (form == nullptr && !formatter_) detail::refuse_calls(sample);
   found_->form = form != nullptr ? form : &detail::fallback_calls;
   return *found_->form;
 }

@@ -23,13 +23,18 @@ inline constexpr CallForm deepseek_fenced_calls{.open = "<｜tool▁calls▁begi
                                                 .between_calls = "\n",
                                                 .is_group = true};
 
-/// DeepSeek V3, R1 and V3.1. Their reasoning is Hermes'.
+/// DeepSeek V3, R1 and V3.1. Their reasoning is Hermes'. Most of their templates have no place for tools. Those with
+/// the fenced form also serve distilled Qwen and Llama models, which know Hermes' calls better, and are asked for
+/// those.
 [[gnu::cold]] inline Dialect deepseek(std::string_view source) {
+  const bool is_fenced = contains(source, "```json");
   return {.applies = contains(source, deepseek_calls.open),
           .end_tokens = {"<｜end▁of▁sentence｜>"},
           .markers = {"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>", "<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>",
                       "<｜tool▁sep｜>"},
-          .unreadable_calls = deepseek_calls.open};
+          .calls = {&deepseek_calls, &deepseek_fenced_calls},
+          .calls_in_content = is_fenced ? &deepseek_fenced_calls : &deepseek_calls,
+          .calls_to_ask_for = is_fenced ? nullptr : &deepseek_calls};
 }
 
 }  // namespace chaku::detail::dialects

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -74,10 +75,11 @@ struct CallForm {
   std::string_view separator{};           ///< plain text that may follow a call
   const CallForm* alternative = nullptr;  ///< a whole other form that the same model writes as well
   bool is_group = false;                  ///< one `open` and `close` enclose all the calls
-  bool has_index = false;                 ///< ID is never left out, and is the call's number
-  bool may_have_type = false;             ///< "type": "function", beside the name
-  bool may_be_bare = false;               ///< a call that is the whole answer needs no opener
-  bool is_single = false;                 ///< the templates take only one call to a reply
+  bool is_header = false;  ///< it spells out a header of `Channels`, so within a message's text `open` opens nothing
+  bool has_index = false;  ///< ID is never left out, and is the call's number
+  bool may_have_type = false;  ///< "type": "function", beside the name
+  bool may_be_bare = false;    ///< a call that is the whole answer needs no opener
+  bool is_single = false;      ///< the templates take only one call to a reply
 };
 
 /// A reply that is a run of messages, each with a header that says what it is:
@@ -93,8 +95,17 @@ struct Channels {
   std::string_view body{};
   std::string_view end{};
   std::string_view recipient{};
+  std::string_view tool_prefix{};        ///< of a recipient that is one of the caller's tools
+  std::string_view content_type{};       ///< may stand before the word "json"
   std::string_view reasoning_channel{};  ///< any other's text is the answer
   std::string_view answer_header{};      ///< no answer begins without it, even where there was no reasoning
+};
+
+/// What a template is given for one value of `reasoning_effort`. "none" also stands for `enable_thinking` being false.
+struct Effort {
+  std::string_view asked;
+  std::string_view variable;
+  std::string_view json;  ///< its value
 };
 
 /// What a family of models writes around its text. Each file here has a function that gives its dialect for a chat
@@ -115,12 +126,14 @@ struct Dialect {
   Tags answer{};                               ///< plain text around an answer that follows reasoning
   const Channels* channels = nullptr;          ///< if a reply is several messages
   std::vector<const CallForm*> calls{};
-  std::string_view unreadable_calls{};  ///< the opener of a form that is not implemented
 
   // To write prompts:
   const CallForm* calls_in_content = nullptr;  ///< the form that a template asks for, but does not write itself
+  const CallForm* calls_to_ask_for = nullptr;  ///< the form that a template writes, but has no place to ask for
   std::string_view reasoning_instruction{};    ///< words of the default system message that turn reasoning on
   CallId call_id = nullptr;                    ///< if the template needs ids of its own
+  std::span<const Effort> efforts{};           ///< for a template that does not take OpenAI's as they are
+  bool has_no_text_before_calls = false;       ///< the template has no place for it, so it joins the reasoning
 };
 
 }  // namespace chaku::detail

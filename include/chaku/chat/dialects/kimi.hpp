@@ -22,7 +22,8 @@ inline constexpr CallForm kimi_calls{.open = "<|tool_calls_section_begin|>",
   return {.applies = contains(source, "<|tool_call_argument_begin|>"),
           .markers = {"<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "<|tool_call_begin|>",
                       "<|tool_call_argument_begin|>", "<|tool_call_end|>"},
-          .unreadable_calls = "<|tool_calls_section_begin|>",
+          .calls = {&kimi_calls},
+          .calls_in_content = &kimi_calls,
           .call_id = [](const std::string& name, std::size_t index) { return concat("functions.", name, ':', index); }};
 }
 

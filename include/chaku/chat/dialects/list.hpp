@@ -4,20 +4,28 @@
 
 #include "chaku/chat/dialects/deepseek.hpp"
 #include "chaku/chat/dialects/gemma.hpp"
+#include "chaku/chat/dialects/gemma4.hpp"
+#include "chaku/chat/dialects/glm.hpp"
 #include "chaku/chat/dialects/granite.hpp"
+#include "chaku/chat/dialects/harmony.hpp"
 #include "chaku/chat/dialects/hermes.hpp"
 #include "chaku/chat/dialects/kimi.hpp"
+#include "chaku/chat/dialects/lfm2.hpp"
 #include "chaku/chat/dialects/llama3.hpp"
+#include "chaku/chat/dialects/minimax.hpp"
 #include "chaku/chat/dialects/mistral.hpp"
 #include "chaku/chat/dialects/phi.hpp"
+#include "chaku/chat/dialects/qwen_coder.hpp"
+#include "chaku/chat/dialects/seed.hpp"
 
 namespace chaku::detail {
 
 /// Forms of calls are tried in this order.
 inline constexpr Dialect (*all_dialects[])(std::string_view source) = {
     dialects::hermes,  //
-    dialects::llama3, dialects::mistral, dialects::granite,  dialects::gemma,
-    dialects::phi,    dialects::kimi,    dialects::deepseek,
+    dialects::llama3, dialects::mistral,  dialects::granite,    dialects::gemma,   dialects::phi,
+    dialects::kimi,   dialects::deepseek, dialects::qwen_coder, dialects::gemma4,  dialects::harmony,
+    dialects::glm,    dialects::lfm2,     dialects::seed,       dialects::minimax,
 };
 
 /// The form in which a format that has no place for tools is asked to call them.
@@ -36,10 +44,12 @@ inline constexpr const CallForm& fallback_calls = dialects::hermes_calls;
     for (const CallForm* const form : one.calls) all.calls.push_back(form);
     if (!one.reasoning_words.open.empty()) all.reasoning_words = one.reasoning_words;
     if (!one.answer.open.empty()) all.answer = one.answer;
-    if (!one.unreadable_calls.empty()) all.unreadable_calls = one.unreadable_calls;
     if (one.calls_in_content != nullptr) all.calls_in_content = one.calls_in_content;
+    if (one.calls_to_ask_for != nullptr) all.calls_to_ask_for = one.calls_to_ask_for;
     if (!one.reasoning_instruction.empty()) all.reasoning_instruction = one.reasoning_instruction;
     if (one.call_id != nullptr) all.call_id = one.call_id;
+    if (!one.efforts.empty()) all.efforts = one.efforts;
+    if (one.has_no_text_before_calls) all.has_no_text_before_calls = true;
   }
   return all;
 }

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "chaku/chat/message.hpp"
-#include "chaku/chat/prompt/tools_as_text.hpp"
 #include "chaku/chat/reply/call_parser.hpp"
 #include "chaku/formats/diagnose.hpp"
 
@@ -14,22 +13,35 @@
 // back. So no template is taken for another that has the same markers.
 namespace chaku::detail {
 
-inline constexpr std::string_view probe_arguments = R"({"key": 7391})";
+inline constexpr std::string_view probe_arguments = R"({"key": 7391, "text": "a b"})";
 
 /// A conversation with one call.
 [[gnu::cold]] inline Conversation call_probe() {
   return parse_conversation(R"({"messages": [{"role": "user", "content": "@1"},
       {"role": "assistant", "content": "", "tool_calls": [{"id": "123456789", "type": "function",
-          "function": {"name": "probe", "arguments": "{\"key\": 7391}"}}]},
+          "function": {"name": "probe", "arguments": "{\"key\": 7391, \"text\": \"a b\"}"}}]},
       {"role": "tool", "content": "@2", "tool_call_id": "123456789", "name": "probe"}],
     "tools": [{"type": "function", "function": {"name": "probe", "description": "c", "parameters": {"type": "object",
-      "properties": {"key": {"type": "integer", "description": "d"}}, "required": ["key"]}}}]})");
+      "properties": {"key": {"type": "integer", "description": "d"}, "text": {"type": "string", "description": "e"}},
+      "required": ["key"]}}}]})");
+}
+
+/// Whether `text` begins with the call of `call_probe`, in this form.
+[[gnu::cold]] inline bool reads_probe(std::string_view text, const CallForm& form, const Markers& markers) {
+  const ToolSchemas tools(R"([{"name": "probe"}])");
+  std::string rest(text);
+  std::vector<ReplyEvent> events;
+  CallParser(markers, tools, {&form}).read(rest, true, events);
+  Message message;
+  for (const ReplyEvent& event : events) event.add_to(message);
+  const bool has_key = (form.body != CallForm::object && form.body != CallForm::list) ||
+                       contains(text.substr(0, text.size() - rest.size()), form.arguments_key);
+  return has_key && !message.tool_calls.empty() && message.tool_calls[0].name == "probe" &&
+         message.tool_calls[0].arguments == probe_arguments;
 }
 
 /// The form in which `sample`, the prompt for `call_probe`, has its call; null if none reads it.
 [[gnu::cold]] inline const CallForm* form_of_probe(std::string_view sample, const Dialect& dialect) {
-  // Such a model writes its own form, unless the prompt asks for another.
-  if (!dialect.unreadable_calls.empty() && !contains(sample, tools_heading)) return nullptr;
   const std::string text = replace_all(sample, "&#34;", "\"");  // some templates escape their own quotes by mistake
   const Markers markers(dialect);
   for (const bool is_bare : {false, true}) {
@@ -38,12 +50,7 @@ inline constexpr std::string_view probe_arguments = R"({"key": 7391})";
       const std::string_view open = is_bare ? "{" : form->open;
       // A template that is long, or hostile, gets only so many tries.
       for (std::size_t at = text.find(open), tries = 0; at != std::string::npos && tries < 64; ++tries) {
-        const std::string_view body = std::string_view(text).substr(at + (is_bare ? 0 : open.size()), 1024);
-        std::string_view rest = body;
-        const std::vector<ToolCall> calls = read_calls(rest, *form, markers);
-        const bool has_key =
-            form->body == CallForm::named || contains(body.substr(0, body.size() - rest.size()), form->arguments_key);
-        if (has_key && !calls.empty() && calls[0].name == "probe" && calls[0].arguments == probe_arguments) return form;
+        if (reads_probe(std::string_view(text).substr(at, 1024), *form, markers)) return form;
         at = text.find(open, at + 1);
       }
     }
@@ -52,11 +59,10 @@ inline constexpr std::string_view probe_arguments = R"({"key": 7391})";
 }
 
 /// Shows the call as the template wrote it.
-[[noreturn, gnu::cold]] inline void refuse_calls(std::string_view sample, const Dialect& dialect) {
+[[noreturn, gnu::cold]] inline void refuse_calls(std::string_view sample) {
   std::string_view call = sample.substr(0, sample.rfind("@2"));
   call.remove_prefix(contains(call, "@1") ? call.rfind("@1") + 2 : 0);
-  const std::string shown = dialect.unreadable_calls.empty() ? printable(replace_all(trim(call), "\n", " "), 300)
-                                                             : std::string(dialect.unreadable_calls);
+  const std::string shown = printable(replace_all(trim(call), "\n", " "), 300);
   fail(ErrorCode::unsupported, "the chat template writes tool calls in a form that chaku cannot read: \"", shown,
        "\". Give this model no tools, or write its prompts with your own ChatOptions::formatter");
 }

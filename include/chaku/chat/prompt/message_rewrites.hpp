@@ -35,10 +35,11 @@ namespace chaku::detail {
   return parsed.is_string() ? jinja::Dict{{U"arguments", parsed}} : parsed;
 }
 
-/// Each content is a string, and an empty one in place of none.
+/// Each content is a string, and an empty one in place of none. An empty list of calls is left out.
 [[gnu::cold]] inline jinja::List with_text_content(jinja::List messages) {
   for (jinja::Value& message : messages) {
     if (!member(message, U"content").is_string()) message = with(message, U"content", content_of(message));
+    if (!has_calls(message)) message = without(message, U"tool_calls");
   }
   return messages;
 }
@@ -102,6 +103,22 @@ namespace chaku::detail {
     list.push_back(has_calls(message) ? with(message, U"content", U"") : message);
   }
   return list;
+}
+
+/// Since the user's last message, what an assistant says beside its calls is the end of its reasoning. Before that,
+/// where templates leave reasoning out, it takes the reasoning's place.
+[[gnu::cold]] inline jinja::List with_content_in_reasoning(jinja::List messages) {
+  bool is_current = true;
+  for (std::size_t i = messages.size(); i-- > 0;) {
+    jinja::Value& message = messages[i];
+    is_current = is_current && !has_role(message, U"user");
+    if (!has_calls(message) || is_blank(content_of(message))) continue;
+    const jinja::Value text = joined(jinja::str(member(message, U"reasoning_content")), content_of(message));
+    for (const jinja::View key : reasoning_keys)
+      message = is_current ? with(message, key, text) : without(message, key);
+    if (is_current) message = with(message, U"content", U"");
+  }
+  return messages;
 }
 
 /// Each call is a message of its own, followed by its result. The results must be paired already.

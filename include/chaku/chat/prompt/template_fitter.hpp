@@ -30,6 +30,7 @@ class TemplateFitter {
     const jinja::Value* const think = jinja::lookup(variables_, U"enable_thinking");
     if (think != nullptr && jinja::lookup(variables_, U"thinking") == nullptr && reads_thinking(source))
       jinja::put(variables_, U"thinking", *think);
+    translate_effort();
   }
 
   /// Whether the template drops nothing of these messages, as they are.
@@ -62,6 +63,8 @@ class TemplateFitter {
 
   /// A way to rewrite a conversation; see `rewritten`.
   enum Form {
+    content_in_reasoning,
+    paired_single_content_in_reasoning,
     unchanged,
     paired,
     paired_single,
@@ -85,7 +88,8 @@ class TemplateFitter {
   // The forms of each aspect of a conversation, with the least change first.
   using Forms = std::span<const Form>;
   static constexpr Form call_forms[] = {
-      unchanged, paired, paired_single, paired_content_first, paired_single_content_first, calls_as_text, all_as_text};
+      content_in_reasoning, paired_single_content_in_reasoning, unchanged,     paired,     paired_single,
+      paired_content_first, paired_single_content_first,        calls_as_text, all_as_text};
   static constexpr Form text_call_forms[] = {all_as_text};
   static constexpr Form system_forms[] = {unchanged, one_system_message, system_as_user};
   static constexpr Form turn_forms[] = {unchanged, neighbours_joined, alternating_turns};
@@ -103,7 +107,27 @@ class TemplateFitter {
     Form chosen[4]{};  // for each aspect
   };
 
+  /// Sets what the dialect has for `reasoning_effort`, or else for `enable_thinking` being false. Another variable that
+  /// the caller has set stays as it is.
+  [[gnu::cold]] void translate_effort() {
+    const jinja::Value given = variable(U"reasoning_effort");
+    const jinja::Value think = variable(U"enable_thinking");
+    if (!given.is_string() && (think.is(jinja::Type::none) || think.is_true())) return;
+    const std::string asked = given.is_string() ? jinja::to_utf8(given.text()) : "none";
+    for (const Effort& effort : dialect().efforts) {
+      const jinja::Text name = jinja::to_text(effort.variable);
+      if (effort.asked == asked && (name == U"reasoning_effort" || jinja::lookup(variables_, name) == nullptr))
+        jinja::put(variables_, name, jinja::from_json(effort.json, "an effort"));
+    }
+  }
+
+  [[gnu::cold]] const Dialect& dialect() const {
+    if (!dialect_) dialect_ = dialect_of(source_.source());
+    return *dialect_;
+  }
+
   [[gnu::cold]] bool may_help(Form form) const {
+    if (form < unchanged) return dialect().has_no_text_before_calls;
     if (form >= paired && form <= paired_single_content_first) return source_.spells("tool_calls");
     return form != parsed_with_parts || source_.spells("['text']") || source_.spells("[\"text\"]") ||
            source_.spells(".text");
@@ -111,10 +135,14 @@ class TemplateFitter {
 
   [[gnu::cold]] List rewritten(const List& list, Form form) const {
     switch (form) {
+      case content_in_reasoning:
+        return with_content_in_reasoning(list);
+      case paired_single_content_in_reasoning:
+        return with_single_calls(rewritten(rewritten(list, content_in_reasoning), paired));
       case unchanged:
         return list;
       case paired:
-        return with_paired_results(list, dialect_of(source_.source()).call_id);
+        return with_paired_results(list, dialect().call_id);
       case paired_single:
         return with_single_calls(rewritten(list, paired));
       case paired_content_first:
@@ -123,7 +151,7 @@ class TemplateFitter {
         return with_single_calls(rewritten(list, paired_content_first));
       case calls_as_text: {
         // Some templates ask for calls, and write results, but leave earlier calls to the content.
-        const CallForm* const own = dialect_of(source_.source()).calls_in_content;
+        const CallForm* const own = dialect().calls_in_content;
         return with_role_renamed(with_calls_as_text(list, own != nullptr ? *own : fallback_calls), U"tool",
                                  source_.spells("== 'tool_response'") ? "tool_response" : "tool");
       }
@@ -178,6 +206,9 @@ class TemplateFitter {
     for (const jinja::Value& tools : {tools_, completed(tools_)}) {
       if (!keeps({new_message("user", U"a")}, tools)) continue;
       if (auto text = search(messages, tools, with_calls)) return text;
+    }
+    if (const CallForm* const own = dialect().calls_to_ask_for) {
+      if (auto text = search(with_tools_described(messages, tools_, *own), nullptr, with_calls)) return text;
     }
     // Earlier calls are then in the form that the description asks for, even if the template has one of its own.
     const List described = with_tools_described(messages, tools_);
@@ -246,7 +277,7 @@ class TemplateFitter {
   /// documents they have no such instruction. Empty if the prompt needs none.
   [[gnu::cold]] std::string_view needed_instruction() const {
     if (!variable(U"thinking").is_true() || tools_.is_true() || variable(U"documents").is_true()) return {};
-    return dialect_of(source_.source()).reasoning_instruction;
+    return dialect().reasoning_instruction;
   }
 
   [[gnu::cold]] jinja::Value variable(jinja::View name) const {
@@ -260,6 +291,7 @@ class TemplateFitter {
   std::time_t now_;
   std::size_t spent_;
   std::exception_ptr first_error_;
+  mutable std::optional<Dialect> dialect_;  // which the usual conversation does not need
 };
 
 }  // namespace chaku::detail

@@ -17,6 +17,15 @@ namespace chaku::detail {
   return dict;
 }
 
+/// A copy of the dict that lacks `key`.
+[[gnu::cold]] inline jinja::Value without(const jinja::Value& object, jinja::View key) {
+  jinja::Dict dict;
+  for (const auto& [name, value] : object.dict()) {
+    if (name.text() != key) add(dict, name, value);
+  }
+  return dict;
+}
+
 /// A copy of a tool or a call with `key` set in its `function_of`.
 [[gnu::cold]] inline jinja::Value with_in_function(const jinja::Value& entry, jinja::View key, jinja::Value value) {
   const jinja::Value function = with(function_of(entry), key, std::move(value));

@@ -38,7 +38,7 @@ class Markers {
     for (const std::string_view marker : dialect_.markers) add_token(tokenizer, marker);
     for (const Tags& tags : dialect_.reasoning) {
       add_phrases({tags.open, tags.close});
-      if (is_token(tags.open)) own_reasoning_ = tags;
+      if (is_token(tags.open) || contains(tokenizer.vocabulary().chat_template, tags.open)) own_reasoning_ = tags;
     }
     if (const Channels* const channels = dialect_.channels) {
       add_phrases({channels->start, channels->channel, channels->body, channels->end, channels->answer_header});
@@ -56,7 +56,7 @@ class Markers {
 
   /// All that may enclose reasoning, markers or words.
   std::span<const Tags> all_reasoning_tags() const { return all_reasoning_; }
-  /// The markers around this model's reasoning: the last that its vocabulary has, or else the first.
+  /// The markers around this model's reasoning: the last that its vocabulary or its template has, or else the first.
   const Tags& reasoning_markers() const { return own_reasoning_; }
   /// The same, unless it uses plain words.
   const Tags& reasoning_tags() const {
@@ -91,7 +91,7 @@ class Markers {
 
   /// The end of a prompt: as much as tells where its reply begins.
   static std::span<const Token> tail_of(std::span<const Token> prompt) {
-    return prompt.last(std::min<std::size_t>(prompt.size(), 16));
+    return prompt.last(std::min<std::size_t>(prompt.size(), 32));
   }
 
   /// The same as marked text.

@@ -18,8 +18,10 @@
 namespace chaku {
 
 namespace detail {
+class CallParser;
 class Markers;
-}
+class ToolSchemas;
+}  // namespace detail
 
 /// How a reply is read.
 struct ReplyStreamOptions {
@@ -33,15 +35,16 @@ struct ReplyStreamOptions {
 
 /// The one way from tokens to a reply: it turns them into `ReplyEvent`s as they arrive. Reasoning is what stands in the
 /// dialect's markers, such as `<think>`, at the reply's start, or follows a prompt that ends with one. A call in
-/// reasoning counts only if the reasoning is never closed. One that is malformed or cut short stays text.
+/// reasoning counts only if the reasoning is never closed. One that is malformed or cut short stays text, after a
+/// `call_dropped` if its events had begun.
 class ReplyStream {
  public:
   CHAKU_INLINE ReplyStream(const Tokenizer& tokenizer, std::span<const Token> prompt, ReplyStreamOptions options = {});
 
-  /// What `token` settles. What may yet be a marker or a tool call is held back.
+  /// What `token` settles. What may yet be a marker or the start of a tool call is held back.
   CHAKU_INLINE ReplyPiece push(Token token);
 
-  /// The rest, once there are no more tokens. Only then does the message have all its tool calls.
+  /// The rest, once there are no more tokens. Until then, the message's last call may be incomplete.
   ReplyPiece finish() { return end(StopReason::end_token); }
 
   /// As `push`, for a `Generator`'s callback: an end token, or an id that has no text, adds nothing. The piece is
@@ -60,25 +63,34 @@ class ReplyStream {
 
  private:
   using Kind = ReplyEvent::Kind;
-  enum class Section { opening, reasoning, answer_opening, answer, calls };
+  enum class Section { opening, header, reasoning, call_in_reasoning, answer_opening, answer, calls };
 
   CHAKU_INLINE void begin_after(const Tokenizer& tokenizer, std::span<const Token> prompt);
   CHAKU_INLINE void clear_piece();
   CHAKU_INLINE const ReplyPiece& end(StopReason reason);
   CHAKU_INLINE void emit(const ReplyEvent& event);
-  CHAKU_INLINE void emit(const std::vector<ToolCall>& calls);
+  CHAKU_INLINE void emit_calls(std::vector<ReplyEvent> events);
   CHAKU_INLINE void read(std::string_view text, bool is_last);
+  /// Whether a stop string could yet cut off what is held.
+  bool can_stop() const {
+    return !stop_.strings().empty() && section_ != Section::reasoning && section_ != Section::call_in_reasoning;
+  }
   /// Moves the text that no stop string can cut off any more to the piece.
   CHAKU_INLINE void release_text(bool is_last);
   CHAKU_INLINE void receive(std::string_view text);
-  CHAKU_INLINE void read_opening(bool is_last);
-  CHAKU_INLINE void read_reasoning(bool is_last);
-  CHAKU_INLINE void read_answer_opening(bool is_last);
-  /// Each of these two returns false once it needs more text.
+  /// Each of these reads on in one section, and returns false once it needs more text.
+  CHAKU_INLINE bool read_section(bool is_last);
+  CHAKU_INLINE bool read_opening(bool is_last);
+  CHAKU_INLINE bool read_header(bool is_last);
+  CHAKU_INLINE bool read_reasoning(bool is_last);
+  CHAKU_INLINE bool read_call_in_reasoning(bool is_last);
+  CHAKU_INLINE bool read_answer_opening(bool is_last);
   CHAKU_INLINE bool read_answer(bool is_last);
   CHAKU_INLINE bool read_calls(bool is_last);
-  /// Takes the calls that `held_` begins with. If there are none, it moves their marker to `text`.
-  CHAKU_INLINE std::vector<ToolCall> take_calls(std::string& text);
+  /// Starts on the calls that `held_` begins with.
+  CHAKU_INLINE void open_calls();
+  /// Ends them, and returns the text of what has turned out to be no call.
+  CHAKU_INLINE std::string close_calls(bool has_failed);
   /// Takes `marked`, and the white space around it, from the front of what is held.
   CHAKU_INLINE bool skip(std::string_view marked);
   /// Moves what is held to `out`, up to the first of these marked texts, and returns whether one has come. White space
@@ -92,7 +104,8 @@ class ReplyStream {
   std::string stop_token_;
   int vocabulary_size_;
   std::shared_ptr<const detail::Markers> markers_;  // null for plain text; the views below point into it
-  std::vector<std::string> tools_;                  // their names
+  std::shared_ptr<const detail::ToolSchemas> tools_;
+  std::shared_ptr<detail::CallParser> parser_;  // within calls; copies of the stream share it until one reads on
   std::uint64_t id_seed_ = 0;
   ReplyPiece piece_;  // reused, so that a token allocates nothing
   Message message_;
@@ -101,10 +114,11 @@ class ReplyStream {
 
   Section section_ = Section::opening;
   std::string_view reasoning_end_;
-  std::vector<std::string_view> interruptions_;  // of text: what opens a call, and the end of a tagged answer
-  bool may_be_bare_call_ = false;                // until the answer has begun
+  std::vector<std::string_view> interruptions_;  // of text: what opens a call, or ends a tagged answer or a message
+  bool may_be_bare_call_ = false;                // at the answer's start, and after a call
   bool skips_blanks_ = false;                    // those after a marker are no part of the text
   std::string held_;                             // marked text
+  std::size_t searched_ = 0;                     // bytes of that, for the end of reasoning
   std::string unreleased_;                       // what has been received, and is not in `text_` yet
   // The stream may hold text back, so a marker's token waits here until the text has reached its offset.
   std::vector<std::pair<std::size_t, Token>> waiting_;

@@ -6,6 +6,7 @@
 #include "chaku/base/hash.hpp"
 #include "chaku/base/loops.hpp"
 #include "chaku/chat/reply/call_parser.hpp"
+#include "chaku/chat/reply/message_header.hpp"
 #include "chaku/chat/reply/reply_stream.hpp"
 #include "chaku/tokenizer/vocabulary.hpp"
 
@@ -37,14 +38,15 @@ inline std::vector<std::string> stops_anywhere(const ReplyStreamOptions& options
     const auto token = tokenizer.find(stop);
     if (token && tokenizer.vocabulary().at(*token).control) stop_tokens_.emplace_back(*token, stop);
   }
-  if (const auto tools = detail::read_tools(options.tools); tools.has_items()) {
-    for (const auto& tool : tools.items()) tools_.push_back(detail::text_member(detail::function_of(tool), U"name"));
-  }
+  tools_ = detail::make_handle<const detail::ToolSchemas>(options.tools);
+  const bool has_tools = !tools_->names().empty();
   for (const detail::CallForm* const form : markers_->dialect().calls) {
-    if (!tools_.empty()) interruptions_.push_back(markers_->marked(form->open));
+    if (has_tools && !form->is_header) interruptions_.push_back(markers_->marked(form->open));
   }
+  if (const detail::Channels* const channels = markers_->dialect().channels)
+    interruptions_.push_back(markers_->marked(channels->end));
   begin_after(tokenizer, prompt);
-  may_be_bare_call_ = !tools_.empty() && message_.content.empty();
+  may_be_bare_call_ = has_tools && message_.content.empty();
 }
 
 [[gnu::cold]] CHAKU_INLINE void ReplyStream::begin_after(const Tokenizer& tokenizer, std::span<const Token> prompt) {
@@ -55,7 +57,8 @@ inline std::vector<std::string> stops_anywhere(const ReplyStreamOptions& options
     if (detail::trim_right(tail).size() == tail.size()) message_.content = detail::trim_right(message_.content);
   } else if (!message_.reasoning.empty()) {
     section_ = Section::reasoning;
-    reasoning_end_ = markers_->marked(markers_->reasoning_tags().close);
+    const detail::Channels* const channels = markers_->dialect().channels;
+    reasoning_end_ = markers_->marked(channels != nullptr ? channels->end : markers_->reasoning_tags().close);
   } else {
     for (const detail::Tags& tags : markers_->all_reasoning_tags()) {
       if (detail::trim_right(tail).ends_with(markers_->marked(tags.open))) held_ = markers_->marked(tags.open);
@@ -106,16 +109,19 @@ CHAKU_INLINE void ReplyStream::clear_piece() {
 }
 
 CHAKU_INLINE void ReplyStream::emit(const ReplyEvent& event) {
-  if (event.text.empty() && event.kind != Kind::end) return;
+  if (event.text.empty() && event.kind != Kind::call_dropped && event.kind != Kind::end) return;
   event.add_to(message_);
   piece_.add(event);
 }
 
-[[gnu::cold]] CHAKU_INLINE void ReplyStream::emit(const std::vector<ToolCall>& calls) {
-  for (const ToolCall& call : calls) {
-    if (call.id.empty()) id_seed_ = detail::hash({}, id_seed_);
-    emit({Kind::call, call.name, call.id.empty() ? detail::tool_call_id(id_seed_) : call.id});
-    emit({Kind::arguments, call.arguments});
+CHAKU_INLINE void ReplyStream::emit_calls(std::vector<ReplyEvent> events) {
+  for (ReplyEvent& event : events) {
+    if (event.kind == Kind::call) emit({Kind::text, stop_.push({}, true)});
+    if (event.kind == Kind::call && event.call_id.empty()) {
+      id_seed_ = detail::hash({}, id_seed_);
+      event.call_id = detail::tool_call_id(id_seed_);
+    }
+    emit(event);
   }
 }
 
@@ -127,18 +133,16 @@ CHAKU_INLINE void ReplyStream::read(std::string_view text, bool is_last) {
   }
   receive(text);
   if (is_last) held_ += std::exchange(unmarked_, {});
-  if (section_ == Section::opening) read_opening(is_last);
-  if (section_ == Section::reasoning) read_reasoning(is_last);
-  if (section_ == Section::answer_opening) read_answer_opening(is_last);
-  for (bool goes_on = section_ >= Section::answer; goes_on && !stop_.stopped();) {
-    goes_on = section_ == Section::answer ? read_answer(is_last) : read_calls(is_last);
+  const std::size_t held = held_.size();
+  while (!stop_.stopped() && read_section(is_last)) {
   }
   if (is_last) emit({Kind::text, stop_.push({}, true)});
-  release_text(is_last);
+  // A long call is held whole, in case it is text after all, and counting it again for each token would be quadratic.
+  if (is_last || held_.size() < held || !can_stop()) release_text(is_last);
 }
 
 CHAKU_INLINE void ReplyStream::release_text(bool is_last) {
-  const bool is_settled = stop_.strings().empty() || section_ == Section::reasoning || (is_last && !stop_.stopped());
+  const bool is_settled = !can_stop() || (is_last && !stop_.stopped());
   // What the filter holds, what is held for a marker and what is yet to be marked are, in this order, the end of the
   // text.
   const std::size_t unsettled = is_settled ? 0 : stop_.held() + markers_->unmarked(held_).size() + unmarked_.size();
@@ -163,45 +167,119 @@ CHAKU_INLINE void ReplyStream::receive(std::string_view text) {
   held_ += std::exchange(unmarked_, {});
 }
 
-CHAKU_INLINE void ReplyStream::read_opening(bool is_last) {
+CHAKU_INLINE bool ReplyStream::read_section(bool is_last) {
+  switch (section_) {
+    case Section::opening:
+      return read_opening(is_last);
+    case Section::header:
+      return read_header(is_last);
+    case Section::reasoning:
+      return read_reasoning(is_last);
+    case Section::call_in_reasoning:
+      return read_call_in_reasoning(is_last);
+    case Section::answer_opening:
+      return read_answer_opening(is_last);
+    case Section::answer:
+      return read_answer(is_last);
+    default:
+      return read_calls(is_last);
+  }
+}
+
+CHAKU_INLINE bool ReplyStream::read_opening(bool is_last) {
+  if (const detail::Channels* const channels = markers_->dialect().channels) {
+    detail::Scanner in{*markers_, held_, is_last};
+    const bool has_header = in.sees(channels->channel) || in.sees(channels->recipient) || in.sees(channels->start);
+    if (has_header) section_ = Section::header;
+    if (has_header || in.needs_more()) return has_header;
+  }
   for (const detail::Tags& tags : markers_->all_reasoning_tags()) {
     const std::string_view open = markers_->marked(tags.open);
     if (skip(open)) {
       reasoning_end_ = markers_->marked(tags.close);
       section_ = Section::reasoning;
-      return;
+      return true;
     }
-    if (!is_last && open.starts_with(detail::trim_left(held_))) return;
+    if (!is_last && open.starts_with(detail::trim_left(held_))) return false;
   }
   section_ = Section::answer;
+  return true;
 }
 
-CHAKU_INLINE void ReplyStream::read_reasoning(bool is_last) {
+[[gnu::cold]] CHAKU_INLINE bool ReplyStream::read_header(bool is_last) {
+  const detail::Channels& channels = *markers_->dialect().channels;
+  detail::Scanner in{*markers_, held_, is_last};
+  in.accept(channels.start);
+  const std::size_t start = held_.size() - in.rest.size();
+  const detail::MessageHeader header = detail::MessageHeader::take(in, channels, *tools_);
+  if (in.needs_more()) return false;
+  const std::size_t size = held_.size() - in.rest.size();
+  skips_blanks_ = false;
+  if (header.is_whole && !header.tool.empty() && !tools_->names().empty()) {
+    held_.erase(0, start);
+    parser_ = detail::make_handle<detail::CallParser>(*markers_, *tools_, header.tool, size - start);
+    section_ = Section::calls;
+    return true;
+  }
+  // A call that cannot be made stays text with its header, and so do words that are no header. One that is only cut
+  // short says nothing.
+  held_.erase(0, header.has_recipient ? start : header.is_whole ? size : in.ran_out ? held_.size() : start);
+  const bool is_reasoning = header.is_whole && !header.has_recipient && header.channel == channels.reasoning_channel;
+  section_ = is_reasoning ? Section::reasoning : Section::answer;
+  reasoning_end_ = markers_->marked(channels.end);
+  emit({Kind::text, stop_.push({}, true)});
+  const bool follows_another = !(is_reasoning ? message_.reasoning : message_.content).empty();
+  if (header.is_whole && follows_another) emit({is_reasoning ? Kind::reasoning : Kind::text, "\n"});
+  return true;
+}
+
+CHAKU_INLINE bool ReplyStream::read_reasoning(bool is_last) {
   std::string text;
-  if (detail::contains(held_, reasoning_end_)) {  // any call before it was only thought of
-    settle_until({&reasoning_end_, 1}, text, is_last);
-    skip(reasoning_end_);
-    section_ = markers_->dialect().answer.open.empty() ? Section::answer : Section::answer_opening;
-  } else {
-    interruptions_.push_back(reasoning_end_);
-    while (settle_until(interruptions_, text, is_last) && is_last) {
-      const std::vector<ToolCall> calls = take_calls(text);
-      emit({Kind::reasoning, std::exchange(text, {})});
-      emit(calls);
-    }
-    interruptions_.pop_back();
-  }
+  const bool is_closed = detail::contains(held_, reasoning_end_);  // any call before that was only thought of
+  interruptions_.push_back(reasoning_end_);
+  const bool is_interrupted =
+      settle_until(std::span(interruptions_).last(is_closed ? 1 : interruptions_.size()), text, is_last);
+  interruptions_.pop_back();
   emit({Kind::reasoning, std::move(text)});
+  if (is_closed) {
+    skip(reasoning_end_);
+    section_ = markers_->dialect().channels != nullptr ? Section::header : Section::answer_opening;
+  } else if (is_interrupted) {
+    section_ = Section::call_in_reasoning;
+    searched_ = 0;
+  }
+  return is_interrupted;
 }
 
-CHAKU_INLINE void ReplyStream::read_answer_opening(bool is_last) {
+[[gnu::cold]] CHAKU_INLINE bool ReplyStream::read_call_in_reasoning(bool is_last) {
+  const std::size_t from = searched_ - std::min(searched_, reasoning_end_.size());
+  searched_ = held_.size();
+  const bool is_closed = held_.find(reasoning_end_, from) != std::string::npos;
+  if (!is_closed && !is_last) return false;
+  if (!is_closed) {
+    open_calls();
+    std::vector<ReplyEvent> events;
+    const bool has_failed = parser_->read(held_, true, events) == detail::Progress::failed;
+    if (!events.empty() && events.back().kind == Kind::call_dropped) {  // nobody has seen it begin
+      while (events.back().kind != Kind::call) events.pop_back();
+      events.pop_back();
+    }
+    emit_calls(std::move(events));
+    emit({Kind::reasoning, close_calls(has_failed)});
+  }
+  section_ = Section::reasoning;
+  return true;
+}
+
+CHAKU_INLINE bool ReplyStream::read_answer_opening(bool is_last) {
   const detail::Tags& tags = markers_->dialect().answer;
-  if (skip(tags.open)) {
+  if (!tags.open.empty() && skip(tags.open)) {
     interruptions_.push_back(tags.close);
-  } else if (!is_last && tags.open.starts_with(detail::trim_left(held_))) {
-    return;
+  } else if (!tags.open.empty() && !is_last && tags.open.starts_with(detail::trim_left(held_))) {
+    return false;
   }
   section_ = Section::answer;
+  return true;
 }
 
 CHAKU_INLINE bool ReplyStream::read_answer(bool is_last) {
@@ -211,39 +289,46 @@ CHAKU_INLINE bool ReplyStream::read_answer(bool is_last) {
     const bool is_interrupted = settle_until(interruptions_, text, is_last);
     emit({Kind::text, stop_.push(text, false)});
     if (!is_interrupted || stop_.stopped()) return false;
-    if (const std::string_view close = markers_->dialect().answer.close; !close.empty() && skip(close)) {
+    const detail::Dialect& dialect = markers_->dialect();
+    if (dialect.channels != nullptr && skip(markers_->marked(dialect.channels->end))) section_ = Section::header;
+    if (section_ == Section::header || (!dialect.answer.close.empty() && skip(dialect.answer.close))) {
       emit({Kind::text, stop_.push({}, true)});
       return true;
     }
   }
+  open_calls();
   section_ = Section::calls;
   return true;
 }
 
 CHAKU_INLINE bool ReplyStream::read_calls(bool is_last) {
-  const std::string_view front = detail::trim_left(held_);
-  if (front.empty()) return false;
-  // Only a stop string in the text after a call makes it worth reading the call before the end.
-  if (!is_last && (stop_.strings().empty() || detail::may_be_unfinished_call(front, *markers_))) return false;
-  std::string text;
-  const std::vector<ToolCall> calls = take_calls(text);
-  emit({Kind::text, stop_.push(text, !calls.empty())});
-  emit(calls);
-  if (calls.empty()) section_ = Section::answer;
+  if (parser_.use_count() > 1) parser_ = detail::make_handle<detail::CallParser>(*parser_);
+  std::vector<ReplyEvent> events;
+  const detail::Progress progress = parser_->read(held_, is_last, events);
+  emit_calls(std::move(events));
+  if (progress == detail::Progress::needs_more) return false;
+  may_be_bare_call_ = progress == detail::Progress::done;
+  emit({Kind::text, stop_.push(close_calls(progress == detail::Progress::failed), false)});
+  section_ = Section::answer;
   return true;
 }
 
-[[gnu::cold]] CHAKU_INLINE std::vector<ToolCall> ReplyStream::take_calls(std::string& text) {
-  if (skips_blanks_) held_ = std::string(detail::trim_left(held_));
-  std::string_view rest = detail::trim_left(held_);
-  std::vector<ToolCall> calls = detail::take_tool_calls(rest, *markers_, tools_);
-  if (calls.empty()) {
-    detail::accept_openers(rest, *markers_);
-    text += markers_->unmarked(std::string_view(held_).substr(0, held_.size() - rest.size()));
+[[gnu::cold]] CHAKU_INLINE void ReplyStream::open_calls() {
+  std::vector<const detail::CallForm*> forms;
+  for (const detail::CallForm* const form : markers_->dialect().calls) {
+    if (!form->is_header) forms.push_back(form);
   }
-  held_ = std::string(rest);
-  skips_blanks_ = !calls.empty();
-  return calls;
+  parser_ = detail::make_handle<detail::CallParser>(*markers_, *tools_, std::move(forms));
+}
+
+[[gnu::cold]] CHAKU_INLINE std::string ReplyStream::close_calls(bool has_failed) {
+  const std::size_t size = has_failed ? parser_->failed_size() : 0;
+  std::string text = markers_->unmarked(std::string_view(held_).substr(0, size));
+  if (skips_blanks_ || parser_->has_read_call()) text = std::string(detail::trim_left(text));
+  held_.erase(0, size);
+  skips_blanks_ = size == 0 && (skips_blanks_ || parser_->has_read_call());
+  parser_.reset();
+  return text;
 }
 
 CHAKU_INLINE bool ReplyStream::skip(std::string_view marked) {
