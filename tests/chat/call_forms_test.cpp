@@ -258,8 +258,7 @@ TEST(CallForms, ACallThatACutValueQuotesIsNotMade) {
   EXPECT_EQ(to_json(DialectReader("<tool_call><parameter=").read(reply)), to_json({Role::assistant, reply}));
 }
 
-TEST(CallForms, ALongValueIsReadOnce) {
-  // Read again for each token, these would take minutes.
+TEST(CallForms, ReadAWholeFileAByteAtATime) {
   const DialectReader qwen("<tool_call><parameter=");
   std::string file;
   while (file.size() < 100'000)

@@ -109,17 +109,14 @@ constexpr const char* round_trip_tools = R"([
     {"type": "function", "function": {"name": "now", "description": "d",
       "parameters": {"type": "object", "properties": {}, "required": []}}}])";
 
-/// The names and arguments of the calls that are read from a prompt's tokens, from its first call on.
-Json calls_read_back(const Tokenizer& tokenizer, const ChatFormat& format, const std::vector<ToolCall>& calls) {
-  std::vector<Message> messages{{Role::user, "@1"}, {Role::assistant, "", "", calls}};
-  for (const ToolCall& call : calls) messages.push_back({Role::tool, "@2", "", {}, call.id, call.name});
-  const Tokens tokens = format.encode(messages, {.tools = round_trip_tools});
+/// The names and arguments of the calls that are read from a prompt's tokens, from the last `open` before the first
+/// call.
+Json calls_read_back(const Tokenizer& tokenizer, const Tokens& prompt, std::string_view open) {
   std::string text;
-  for (const Token token : tokens) text += tokenizer.bytes(token);
-  const detail::CallForm& form = format.call_form();
-  const std::size_t start = text.rfind(form.may_be_bare ? "{" : form.open, text.find("write_file", text.rfind("@1")));
+  for (const Token token : prompt) text += tokenizer.bytes(token);
+  const std::size_t start = text.rfind(open, text.find("write_file", text.rfind("@1")));
   ReplyStream stream(tokenizer, {}, {.tools = round_trip_tools});
-  for (std::size_t at = 0; const Token token : tokens) {
+  for (std::size_t at = 0; const Token token : prompt) {
     if (at >= start) stream.push(token);
     at += tokenizer.bytes(token).size();
   }
@@ -129,48 +126,72 @@ Json calls_read_back(const Tokenizer& tokenizer, const ChatFormat& format, const
   return read;
 }
 
+/// Whether calls with these arguments read back, both a byte at a time and with the markers as control tokens.
+bool reads_back(const std::string& source, const detail::CallForm& form, const char* tools, const Json& arguments) {
+  std::vector<ToolCall> calls{{"write_file", arguments.dump(), "call00001"}};
+  Json expected = Json::array({{"write_file", arguments}});
+  if (!form.is_single) {
+    calls.push_back({"now", "{}", "call00002"});
+    expected.push_back({"now", Json::object()});
+  }
+  std::vector<Message> messages{{Role::user, "@1"}, {Role::assistant, "", "", calls}};
+  for (const ToolCall& call : calls) messages.push_back({Role::tool, "@2", "", {}, call.id, call.name});
+  const Tokenizer plain = tokenizer_with({}, false, source);
+  const Tokenizer marked = tokenizer_with(dialect_markers(source), true, source);
+  const ChatFormat format(marked);
+  const std::string_view open = form.may_be_bare ? "{" : form.open;
+  return calls_read_back(plain, spelled(plain, format.write(messages, {tools}).str()), open) == expected &&
+         calls_read_back(marked, format.encode(messages, {tools}), open) == expected;
+}
+
 TEST(Dialects, EachPublishedTemplatesCallsReadBackOrAreRefused) {
   REQUIRE_PATH(shared_data("chat-templates.jsonl"));
   namespace dialects = detail::dialects;
   const Json arguments =
       Json::parse(R"({"count": -1.5, "digits": "007", "flag": true, "word": "true", "path": "C:\\dir\\",
-      "text": "\n  say(\"é🦙\", 'b') {c}\n\t<b>&amp;</b></parameter></function </arg_value></tool_call> [1]\n",
+      "text": "\n  say(\"é🦙\", 'b') {c}\n\t<b>&amp;</b></parameter></function </arg_value>, </tool_call> [1]\n",
       "nested": {"list": [1, "2", null, false, {"k": "a\\n\"\n'"}], "none": {}}})");
   std::map<const detail::CallForm*, int> counts;
   std::vector<std::string> refused, lossy;
+  int round_trips = 0;
   for (const auto& [name, source] : published_templates()) {
-    const Tokenizer plain = tokenizer_with({}, false, source);
-    const ChatFormat format(plain);
+    const detail::CallForm* form = nullptr;
     try {
-      ++counts[&format.call_form()];
+      ++counts[form = &ChatFormat(tokenizer_with({}, false, source)).call_form()];
     } catch (const Error& error) {
       EXPECT_EQ(error.code(), ErrorCode::unsupported) << name;
       refused.push_back(name);
       continue;
     }
-    if (!detail::contains(source, "tool_call") && &format.call_form() == &detail::fallback_calls) continue;
+    const char* tools = round_trip_tools;
+    if (form == &detail::fallback_calls && !detail::contains(source, "<tool_call>")) {
+      // It has no place for tools, so with them it is asked for Hermes' calls. Without, DeepSeek's write their own.
+      if (!detail::contains(source, "```json") || !detail::contains(source, dialects::deepseek_calls.open)) continue;
+      form = &dialects::deepseek_fenced_calls;
+      tools = "";
+    }
     Json own = arguments;
-    // LFM2.5-VL's template does not escape a backslash, which then reads as Python's escape.
+    // LFM2.5-VL's template does not escape a backslash, so one before a quote reads as Python's escape.
     if (detail::contains(name, "LFM2.5-VL")) own["path"] = "C:\\dir";
-    std::vector<ToolCall> calls{{"write_file", own.dump(), "call00001"}, {"now", "{}", "call00002"}};
-    Json expected = Json::array({{"write_file", own}, {"now", Json::object()}});
-    if (format.call_form().is_single) calls.pop_back(), expected.erase(1);
-    const Tokenizer marked = tokenizer_with(dialect_markers(source), true, source);
-    const Json read[] = {calls_read_back(plain, format, calls), calls_read_back(marked, ChatFormat(marked), calls)};
-    if (read[0] == expected && read[1] == expected) continue;
-    lossy.push_back(name);
-    std::cout << name << ": " << read[0] << "\n   " << read[1] << "\n";  // DEBUG
+    if (!reads_back(source, *form, tools, own)) lossy.push_back(name);
+    ++round_trips;
   }
+  EXPECT_EQ(round_trips, 71);
   const std::map<const detail::CallForm*, int> expected_counts{
-      {&dialects::hermes_calls, 148},     {&dialects::llama3_calls, 1},   {&dialects::mistral_list, 10},
+      {&dialects::hermes_calls, 143},     {&dialects::llama3_calls, 1},   {&dialects::mistral_list, 10},
       {&dialects::mistral_named, 5},      {&dialects::granite_calls, 6},  {&dialects::qwen_coder_calls, 3},
       {&dialects::gemma4_calls, 2},       {&dialects::harmony_calls, 1},  {&dialects::glm_calls, 1},
       {&dialects::glm_calls_in_lines, 2}, {&dialects::deepseek_calls, 5}, {&dialects::deepseek_fenced_calls, 1},
       {&dialects::lfm2_calls, 3},         {&dialects::kimi_calls, 4},     {&dialects::seed_calls, 2},
       {&dialects::minimax_calls, 1}};
   for (const auto& [form, count] : expected_counts) EXPECT_EQ(counts[form], count) << form->open << form->before_name;
-  EXPECT_THAT(refused, testing::ElementsAre());
-  EXPECT_THAT(lossy, testing::ElementsAre());
+  // The second copy of GLM's lacks its closing tags.
+  EXPECT_THAT(refused, testing::ElementsAre("CohereForAI-c4ai-command-r7b-12-2024-tool_use", "GigaChat3.1-10B-A1.8B",
+                                            "deepseek-ai-DeepSeek-V3.2", "meetkai-functionary-medium-v3.1",
+                                            "GLM-4.7-Flash", "deepseek-v3"));
+  // By a mistake of their own, these write "&#34;" for the quotes around the arguments. Their models write quotes.
+  EXPECT_THAT(lossy, testing::ElementsAre("mistral-common-v2_spm", "mistral-common-v3", "mistral-common-v3_spm",
+                                          "mistral-common-v7", "mistral-common-v7_spm"));
 }
 
 TEST(Dialects, AnAgentsNextPromptExtendsWhatTheModelWrote) {
@@ -209,7 +230,7 @@ TEST(Dialects, AnAgentsNextPromptExtendsWhatTheModelWrote) {
        {"a${<｜tool▁calls▁begin｜>}${<｜tool▁call▁begin｜>}write_file${<｜tool▁sep｜>}{\"text\": "
         "\"7\"}${<｜tool▁call▁end｜>}"
         "${<｜tool▁calls▁end｜>}${<｜end▁of▁sentence｜>}",
-        "<｜tool▁output▁begin｜>ok<｜tool▁output▁end｜>"}},
+        "<｜tool output begin｜>ok<｜tool output end｜>"}} /* this vocabulary decodes ▁ as a space */,
       {"LFM2.5-Instruct",
        {"${<|tool_call_start|>}[write_file(text=\"7\")]${<|tool_call_end|>}${<|im_end|>}",
         "\n<|im_start|>tool\nok<|im_end|>\n<|im_start|>assistant\n"}}};

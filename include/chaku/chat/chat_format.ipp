@@ -223,8 +223,7 @@ CHAKU_INLINE std::vector<Token> ChatFormat::encode(std::span<const Message> mess
   } catch (const Error&) {  // it may yet take the caller's conversation, and if not, that error says more
     return detail::fallback_calls;
   }
-  const detail::Dialect dialect = detail::dialect_of(is_models_template_ ? template_->source() : "");
-  const detail::CallForm* const form = detail::form_of_probe(sample, dialect);
+  const detail::CallForm* const form = detail::form_of_probe(sample, is_models_template_ ? template_->source() : "");
   if (form == nullptr && !formatter_) detail::refuse_calls(sample);
   found_->form = form != nullptr ? form : &detail::fallback_calls;
   return *found_->form;

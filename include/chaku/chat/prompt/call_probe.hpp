@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "chaku/chat/message.hpp"
+#include "chaku/chat/prompt/tools_as_text.hpp"
 #include "chaku/chat/reply/call_parser.hpp"
 #include "chaku/formats/diagnose.hpp"
 
@@ -40,13 +41,19 @@ inline constexpr std::string_view probe_arguments = R"({"key": 7391, "text": "a 
          message.tool_calls[0].arguments == probe_arguments;
 }
 
-/// The form in which `sample`, the prompt for `call_probe`, has its call; null if none reads it.
-[[gnu::cold]] inline const CallForm* form_of_probe(std::string_view sample, const Dialect& dialect) {
+/// The form in which `sample`, the prompt that the template `source` writes for `call_probe`, has its call; null if
+/// none reads it.
+[[gnu::cold]] inline const CallForm* form_of_probe(std::string_view sample, std::string_view source) {
   const std::string text = replace_all(sample, "&#34;", "\"");  // some templates escape their own quotes by mistake
-  const Markers markers(dialect);
+  const Markers markers(dialect_of(source));
+  // A template that has a form of its own may have been given this call as text. Its model still writes its own, unless
+  // the prompt asks for the other.
+  const bool writes_calls = contains(source, "tool_calls") && contains(source, "arguments");
+  const bool may_be_fallback =
+      !writes_calls || contains(source, fallback_calls.open) || contains(sample, tools_heading);
   for (const bool is_bare : {false, true}) {
-    for (const CallForm* const form : dialect.calls) {
-      if (is_bare && !form->may_be_bare) continue;
+    for (const CallForm* const form : markers.dialect().calls) {
+      if ((is_bare && !form->may_be_bare) || (form == &fallback_calls && !may_be_fallback)) continue;
       const std::string_view open = is_bare ? "{" : form->open;
       // A template that is long, or hostile, gets only so many tries.
       for (std::size_t at = text.find(open), tries = 0; at != std::string::npos && tries < 64; ++tries) {

@@ -10,6 +10,8 @@
 // Tools, calls and results as the text of messages, for a format that has no place for them.
 namespace chaku::detail {
 
+inline constexpr std::string_view tools_heading = "You have these tools:\n<tools>\n";
+
 /// One call in a form whose body is `named` or `literals`, without what encloses it.
 [[gnu::cold]] inline jinja::Text named_call(const CallForm& form, jinja::View name, jinja::View arguments,
                                             std::size_t index) {
@@ -23,7 +25,7 @@ namespace chaku::detail {
 /// or one whose body is `named`.
 [[gnu::cold]] inline jinja::List with_tools_described(const jinja::List& messages, const jinja::Value& tools,
                                                       const CallForm& form = fallback_calls) {
-  jinja::Text text = jinja::markup("You have these tools:\n<tools>\n");
+  jinja::Text text = jinja::markup(tools_heading);
   for (const jinja::Value& tool : tools.items()) text += jinja::to_text(jinja::to_json(function_of(tool)) + "\n");
   text += jinja::markup(
       "</tools>\n\nIf you need a tool to answer the user, your reply MUST be a call in this format, and no other "
