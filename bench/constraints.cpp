@@ -22,6 +22,7 @@ struct Workload {
   const char* name;
   const char* schema;  // or a list of tools
   const char* answer;
+  const char* chat_template = "";  // that gives the calls another form than Hermes'
 };
 
 constexpr const char* person_answer = R"({
@@ -30,7 +31,7 @@ constexpr const char* person_answer = R"({
   "friends": [{"name": "Charles Babbage", "closeness": 0.9}, {"name": "Mary Somerville", "closeness": 0.75}]
 })";
 
-constexpr std::array<Workload, 5> workloads{{
+constexpr std::array<Workload, 6> workloads{{
     {"any", "{}", person_answer},
     {"person", R"({"type": "object", "required": ["name", "born", "field", "summary", "friends"], "properties": {
         "name": {"type": "string", "maxLength": 40}, "born": {"type": "integer", "minimum": 1000, "maximum": 2100},
@@ -50,12 +51,37 @@ constexpr std::array<Workload, 5> workloads{{
 <tool_call>
 {"name": "search", "arguments": {"query": "Ada Lovelace date of birth"}}
 </tool_call>)"},
+    {"tagged_file",
+     R"([{"name": "write", "parameters": {"required": ["path", "content"],
+         "properties": {"path": {"type": "string"}, "content": {"type": "string"}}}}])",
+     R"(<tool_call>
+<function=write>
+<parameter=path>
+site/ada.html
+</parameter>
+<parameter=content>
+<div class="person">
+  <h1>Ada Lovelace</h1>
+  <p>She wrote the first published program, for the Analytical Engine.</p>
+</div>
+<script>
+  function bernoulli(n) {
+    const row = [];
+    for (let m = 0; m <= n; ++m) {
+      row[m] = 1 / (m + 1);
+      for (let j = m; j > 0; --j) row[j - 1] = j * (row[j - 1] - row[j]);
+    }
+    return row[0];
+  }
+  console.log("The eighth number is", bernoulli(8));
+</script>
+</parameter>
+</function>
+</tool_call>)",
+     "{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<tool_call>\n"
+     "<function={{ c.function.name }}>\n{% for key, value in c.function.arguments|items %}<parameter={{ key }}>\n"
+     "{{ value }}\n</parameter>\n{% endfor %}</function>\n</tool_call>{% endfor %}{% endfor %}"},
 }};
-
-Constraint constraint_of(const Workload& workload, const chaku::Tokenizer& tokenizer) {
-  if (workload.schema[0] != '[') return Constraint::json_schema(workload.schema);
-  return Constraint::tool_calls(chaku::ChatFormat(tokenizer, "chatml"), {workload.schema});
-}
 
 /// Another token, of the kinds that large vocabularies have more of: long words, Chinese, parts of characters, and the
 /// runs of punctuation in code, which cost a mask the most.
@@ -76,7 +102,7 @@ std::string new_piece(const chaku::Tokenizer& base, std::mt19937& bits) {
 }
 
 /// The tokens of `base`, at their ids, and then more up to `size`. It has no merges, so it cannot encode.
-chaku::Tokenizer enlarged(const chaku::Tokenizer& base, int size) {
+chaku::Tokenizer enlarged(const chaku::Tokenizer& base, int size, const char* chat_template = "") {
   Json file{{"pre_tokenizer", {{"type", "ByteLevel"}}}, {"decoder", {{"type", "ByteLevel"}}}};
   file["model"] = {{"type", "BPE"}, {"merges", Json::array()}};
   Json& vocabulary = file["model"]["vocab"];
@@ -88,7 +114,17 @@ chaku::Tokenizer enlarged(const chaku::Tokenizer& base, int size) {
     vocabulary[spelling] = id;
   }
   const std::string text = file.dump();
-  return chaku::Tokenizer::load(chaku::MemoryFiles{{"tokenizer.json", std::as_bytes(std::span(text))}});
+  const std::string config = Json{{"chat_template", chat_template}}.dump();
+  return chaku::Tokenizer::load(chaku::MemoryFiles{{"tokenizer.json", std::as_bytes(std::span(text))},
+                                                   {"tokenizer_config.json", std::as_bytes(std::span(config))}});
+}
+
+Constraint constraint_of(const Workload& workload, const chaku::Tokenizer& tokenizer) {
+  if (workload.schema[0] != '[') return Constraint::json_schema(workload.schema);
+  const chaku::ChatFormat format =
+      *workload.chat_template == 0 ? chaku::ChatFormat(tokenizer, "chatml")
+                                   : chaku::ChatFormat(enlarged(tokenizer, tokenizer.size(), workload.chat_template));
+  return Constraint::tool_calls(format, {workload.schema});
 }
 
 /// A mask needs a model only for the number of its logits.
@@ -195,7 +231,7 @@ void register_constraints(const Settings& settings, const chaku::Runtime& runtim
   register_runaway_schemas();
   for (const Workload& workload : workloads) {
     const std::string name = workload.name;
-    if (name != "tools") {
+    if (workload.schema[0] != '[') {
       add("constraint/compile/" + name, [=](benchmark::State& state) {
         while (state.KeepRunning()) benchmark::DoNotOptimize(Constraint::json_schema(workload.schema));
       });

@@ -45,6 +45,37 @@ TEST(ReasoningBudget, ClosesReasoningAfterSoManyTokens) {
   }
 }
 
+TEST(ReasoningBudget, ClosesGemmasChannel) {
+  const std::string source = chatml_template() + "{# <|turn> #}";
+  const LanguageModel llm = small_llm(json_tokenizer(dialect_markers(source), true, source));
+  const Reply reply = Chat(llm).reply("a", {}, thinking_on(llm.tokenizer(), "${<|channel>}thought\n12345", "Yes", 3));
+  EXPECT_EQ(reply.message.reasoning + "|" + reply.message.content, "12|Yes");
+}
+
+TEST(ReasoningBudget, CountsAllOfHarmonysMessagesAndThenBarsTheirChannel) {
+  const std::string source = "<|channel|><|message|>";
+  const LanguageModel llm = small_llm(json_tokenizer(dialect_markers(source), true, source));
+  const auto allowed_after = [&](int budget, const std::string& text) {
+    std::vector<float> logits(llm.tokenizer().size());
+    llm.for_text({.reasoning_budget = budget}, {}).edit_logits(spelled(llm.tokenizer(), text), logits);
+    std::vector<std::string> allowed;
+    for (const char* piece : {"a", "f", "<|end|>", "<|start|>"}) {
+      if (logits[piece[1] == 0 ? piece[0] : llm.tokenizer().find(piece).value()] == 0) allowed.emplace_back(piece);
+    }
+    return allowed;
+  };
+  using testing::ElementsAre;
+  const std::string thought = "${<|channel|>}analysis${<|message|>}12";
+  const std::string next = "${<|end|>}${<|start|>}assistant";
+  EXPECT_THAT(allowed_after(2, thought), ElementsAre("<|end|>"));
+  EXPECT_THAT(allowed_after(2, thought + "${<|end|>}"), ElementsAre("<|start|>"));
+  EXPECT_THAT(allowed_after(2, thought + next + "${<|channel|>}"), testing::Not(testing::Contains("a")));
+  EXPECT_THAT(allowed_after(0, "${<|channel|>}"),
+              testing::AllOf(testing::Contains("f"), testing::Not(testing::Contains("a"))));
+  EXPECT_THAT(allowed_after(99, thought + next + "${<|channel|>}"), testing::Contains("a"));
+  EXPECT_THAT(allowed_after(14, thought + next + thought), ElementsAre("<|end|>"));
+}
+
 TEST(ReasoningBudget, LeavesAloneWhatIsNoReasoningOrEndsInTime) {
   const LanguageModel llm = small_llm(json_tokenizer());
   for (const std::string text : {"No <think>123456789", "<think>1</think>23456789", "<think>123</think>456"}) {

@@ -13,7 +13,8 @@ namespace chaku::test {
 
 /// `tokenizer_with`, and pieces that cross the parts of JSON, as real vocabularies have.
 inline Tokenizer json_tokenizer(const std::vector<std::string>& added = {}, bool special = false,
-                                const std::string& chat_template = chatml_template()) {
+                                const std::string& chat_template = chatml_template(),
+                                const std::vector<std::string>& more_pieces = {}) {
   Json json = small_tokenizer_json();
   Token id = 266;
   for (const std::string& spelling : added) {
@@ -27,6 +28,7 @@ inline Tokenizer json_tokenizer(const std::vector<std::string>& added = {}, bool
         "x\n",   "@a.",  "-0",  "<tool",  "_call>", "_call>{", "</",   "think>x"}) {
     json["model"]["vocab"][piece] = id++;
   }
+  for (const std::string& piece : more_pieces) json["model"]["vocab"][piece] = id++;
   const Json config{{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"chat_template", chat_template}};
   return tokenizer_of({{"tokenizer.json", json.dump()}, {"tokenizer_config.json", config.dump()}});
 }

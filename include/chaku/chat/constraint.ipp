@@ -39,9 +39,6 @@ template <class Void>
   rules->allows_calls = options.choice != ToolChoice::none;
   rules->allows_more_calls = options.parallel;
   if (rules->allows_calls && !options.tools.empty() && options.tools != "[]") rules->form = &format.call_form();
-  if (const CallForm& form = *rules->form; form.body > CallForm::named || form.is_group || form.is_header) {
-    fail(ErrorCode::unsupported, "this model's tool calls cannot be constrained");
-  }
   ToolCompiler<>(*rules, repair_json(options.tools)).compile(options.name);
   require(!must_call || !rules->tools.empty(), "a call is required, but there are no tools");
   if (rules->tools.empty()) rules->allows_calls = false;

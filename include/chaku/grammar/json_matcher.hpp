@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "chaku/grammar/grammar.hpp"
+#include "chaku/grammar/pair_format.hpp"
 #include "chaku/grammar/string_reader.hpp"
 
 namespace chaku::detail::schema {
@@ -69,9 +70,39 @@ class JsonMatcher {
     return top_.depth == 1 && top_.expects == Expects::after_property && top_.candidates.front().missing == 0;
   }
 
+  /// The arrays and objects that are open.
+  int depth() const { return top_.depth; }
+  bool expects_key() const { return top_.expects == Expects::first_key || top_.expects == Expects::next_key; }
+  bool has_ended_property() const { return top_.expects == Expects::after_property; }
+
+  /// In a key, keeps to the names that can be bare, and returns whether any key is left. Null lifts that.
+  bool keep_names(const BareKeys* keys) {
+    bare_keys_ = keys;
+    return keys == nullptr || keep([&](Candidate& one) { return read_characters(one, ""); });
+  }
+
   /// Whether it is between two characters of a string or a key.
   bool is_in_string() const {
     return (top_.expects == Expects::string || top_.expects == Expects::key) && top_.string.is_between_characters();
+  }
+
+  /// Whether the closing quote may come next.
+  bool may_end_string() const {
+    return is_in_string() &&
+           std::ranges::any_of(top_.candidates, [&](const Candidate& one) { return is_whole_string(one); });
+  }
+
+  /// In a string: whether it may be more than a literal or a name.
+  bool has_open_string() const {
+    return std::ranges::any_of(top_.candidates, [&](const Candidate& one) { return open_string(one) != nullptr; });
+  }
+
+  /// In a string: whether it may go on with any so many characters.
+  bool takes_any(int characters) const {
+    return std::ranges::any_of(top_.candidates, [&](const Candidate& one) {
+      const StringRule<>* const rule = open_string(one);
+      return rule != nullptr && rule->dfa() == nullptr && rule->max_length() - top_.length > characters;
+    });
   }
 
   /// Whether it is in a string that may lead only to ones that have been used, or are excluded.
@@ -314,6 +345,7 @@ class JsonMatcher {
       const ObjectRule::Property& property = rule.properties[word.value];
       const bool may_come = rule.is_ordered ? word.value == top_.count : property.is_required || has_spare_place(one);
       if (!may_come || !fits(property.value)) return false;
+      if (bare_keys_ != nullptr && !bare_keys_->can_write(std::string_view(word.text).substr(1))) return false;
     }
     return !taken(one).contains(word.text);
   }
@@ -383,12 +415,14 @@ class JsonMatcher {
     });
   }
 
+  bool is_whole_string(const Candidate& one) const {
+    const StringRule<>* const rule = open_string(one);
+    return rule != nullptr ? rule->may_end_new(start_of(one)) : is_whole_word(one);
+  }
+
   bool close_string() {
-    const auto is_whole = [&](const Candidate& one) {
-      const StringRule<>* const rule = open_string(one);
-      return rule != nullptr ? rule->may_end_new(start_of(one)) : is_whole_word(one);
-    };
-    return keep(is_whole) && (top_.expects == Expects::key ? close_key() : pop());
+    return keep([&](const Candidate& one) { return is_whole_string(one); }) &&
+           (top_.expects == Expects::key ? close_key() : pop());
   }
 
   bool offer_item(Candidate& one) const {
@@ -464,6 +498,7 @@ class JsonMatcher {
   }
 
   const Grammar<>* grammar_ = nullptr;
+  const BareKeys* bare_keys_ = nullptr;
   Level top_;
 };
 

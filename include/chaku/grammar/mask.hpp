@@ -93,33 +93,66 @@ class Mask {
     if (matcher_.is_free()) {
       std::copy(index_->is_free_text.begin(), index_->is_free_text.end(), allowed_.begin());
       index_->leaving_free_text.mark_readable(stack_, allowed_);
+      stack_[0] = matcher_;
+      index_->all.unmark_refused(stack_, allowed_, [](const ReplyMatcher<>& matcher) { return matcher.is_in_word(); });
     } else if (matcher_.is_in_string()) {
       index_->other_in_strings.mark_readable(stack_, allowed_);
       mark_plain();
-      stack_[0] = matcher_;
-      const auto may_run_out = [](ReplyMatcher<>& matcher) { return matcher.json().may_run_out(); };
-      if (may_run_out(matcher_)) index_->all.unmark_refused(stack_, allowed_, may_run_out);
+      unmark_used();
+    } else if (matcher_.is_in_pairs()) {
+      mark_in_pairs();
     } else {
       index_->all.mark_readable(stack_, allowed_);
     }
   }
 
+  void mark_in_pairs() {
+    if (const std::optional<TextStops> stops = matcher_.pairs().free_text_stops()) {
+      const TextTokens<>& tokens = index_->text_tokens(*stops);
+      std::copy(tokens.is_text.begin(), tokens.is_text.end(), allowed_.begin());
+      return tokens.others.mark_readable(stack_, allowed_);
+    }
+    int longest = 0;
+    const std::optional<TextStops> stops = stack_[0].pairs().split_off_open_strings(
+        [&](const StringRule<>& rule, int state, int length) { mark_open_string(rule, state, length, longest); });
+    if (!stops) return index_->all.mark_readable(stack_, allowed_);
+    mark_plain_up_to(longest);
+    const TextTokens<>& tokens = index_->text_tokens(*stops);
+    update_each(std::span(allowed_), std::span(tokens.is_text),
+                [](std::uint8_t allowed, std::uint8_t is_text) { return allowed & is_text; });
+    index_->all.mark_readable(stack_, allowed_);  // for all that was not split off
+    stack_[0] = matcher_;
+    tokens.others.mark_readable(stack_, allowed_);
+    unmark_used();
+  }
+
+  void unmark_used() {
+    stack_[0] = matcher_;
+    const auto may_run_out = [](const ReplyMatcher<>& matcher) { return matcher.may_run_out(); };
+    if (may_run_out(matcher_)) index_->all.unmark_refused(stack_, allowed_, may_run_out);
+  }
+
   /// It takes no heed of the strings that are used or excluded.
   void mark_plain() {
-    int longest = 0;  // of the strings without a pattern
-    const bool has_words =
-        stack_[0].json().split_off_open_strings([&](const StringRule<>& rule, int state, int length) {
-          if (rule.dfa() == nullptr) {
-            longest = std::max(longest, rule.max_length() - length);
-          } else if (longest < TokenIndex<>::not_plain) {
-            index_->groups_for(*rule.dfa())->mark_readable(rule, state, length, allowed_);
-          }
-        });
-    if (longest > 0) mark_plain_up_to(std::min(longest, TokenIndex<>::not_plain - 1));
+    int longest = 0;
+    const bool has_words = stack_[0].json().split_off_open_strings(
+        [&](const StringRule<>& rule, int state, int length) { mark_open_string(rule, state, length, longest); });
+    mark_plain_up_to(longest);
     if (has_words && longest < TokenIndex<>::not_plain) index_->all.mark_readable(stack_, allowed_);
   }
 
-  void mark_plain_up_to(std::uint16_t length) {
+  /// A string without a pattern only raises `longest`, to the characters that it has room for.
+  void mark_open_string(const StringRule<>& rule, int state, int length, int& longest) {
+    if (rule.dfa() == nullptr) {
+      longest = std::max(longest, rule.max_length() - length);
+    } else if (longest < TokenIndex<>::not_plain) {
+      index_->groups_for(*rule.dfa())->mark_readable(rule, state, length, allowed_);
+    }
+  }
+
+  void mark_plain_up_to(int longest) {
+    if (longest == 0) return;
+    const auto length = static_cast<std::uint16_t>(std::min(longest, TokenIndex<>::not_plain - 1));
     update_each(std::span(allowed_), std::span(index_->plain_lengths),
                 [=](std::uint8_t allowed, std::uint16_t own) { return allowed | (own <= length ? 1 : 0); });
   }

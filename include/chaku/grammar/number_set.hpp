@@ -71,6 +71,12 @@ class NumberSet {
   }
 
   bool is_all() const { return is_all_; }
+  bool has_only_integers() const {
+    const auto are_integers = [](const Magnitudes& some) {
+      return std::ranges::all_of(some.listed, [](const Decimal& number) { return number.size() <= number.point; });
+    };
+    return is_listed_ ? std::ranges::all_of(signs_, are_integers) : factor_ && factor_->exponent >= 0;
+  }
   const std::optional<Factor>& factor() const { return factor_; }
   const Magnitudes& magnitudes(bool is_negative) const { return signs_[is_negative ? 1 : 0]; }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "chaku/grammar/grammar.hpp"
+#include "chaku/grammar/pair_format.hpp"
 
 namespace chaku::detail::schema {
 
@@ -11,7 +12,7 @@ namespace chaku::detail::schema {
 struct ReplyGraph {
   static constexpr int forbidden = -1;
 
-  /// After some white space, a part is one of its words or its JSON.
+  /// After some white space, a part is one of its words or its JSON. Where one word begins another, the longer counts.
   struct Part {
     Words words{};  // each with the part that it leads to
     NodeId json = no_value;
@@ -19,12 +20,15 @@ struct ReplyGraph {
     int otherwise = forbidden;  // where any other text leads
     /// If set, the JSON is text like any other until it has this node's required properties.
     NodeId tentative_until = no_value;
+    NodeId pairs = no_value;    // if set, this object comes first, in the `pair_format`, and then one of the words
+    bool is_joined = false;     // no white space comes first
     bool takes_blanks = false;  // even if nothing else may follow
     bool may_end = false;
   };
 
   std::shared_ptr<const Grammar<>> grammar;
   std::vector<Part> parts;
+  PairFormat pair_format{};
 };
 
 }  // namespace chaku::detail::schema

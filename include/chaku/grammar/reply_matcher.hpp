@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "chaku/grammar/json_matcher.hpp"
+#include "chaku/grammar/pair_matcher.hpp"
 #include "chaku/grammar/reply_graph.hpp"
 
 namespace chaku::detail::schema {
@@ -20,14 +21,17 @@ class ReplyMatcher {
   /// Once this has returned false, the matcher is of no more use.
   bool read(char byte) {
     const ReplyGraph::Part& part = *part_;
-    if (!has_begun_ && is_blank(byte)) {
+    if (part.pairs != no_value) return pairs_.read(byte) && (pairs_.end() == nullptr || enter(pairs_.end()->value));
+    if (!has_begun_ && is_blank(byte) && !part.is_joined) {
       return is_free() || ((word_.is_live() || part.json != no_value || part.takes_blanks) && gap_.extend(byte, 0));
     }
     if (!has_begun_) begin_json(byte);
     const bool was_free = is_free();
     const bool is_first = !std::exchange(has_begun_, true);
+    const Words::Word* const shorter = part.words.whole(word_);
     if (word_.is_live()) word_ = part.words.after(word_, byte);
-    if (const Words::Word* word = part.words.whole(word_)) return enter(word->value);
+    if (shorter != nullptr && !word_.is_live()) return enter(shorter->value) && read(byte);
+    if (word_.end == word_.begin + 1 && part.words.whole(word_) != nullptr) return enter(part.words[word_.begin].value);
     in_json_ = in_json_ && json_.read(byte);
     if (tentative_ && tentative_->read(byte)) return !tentative_->has_required_properties() || commit();
     if (tentative_) in_json_ = false;
@@ -50,6 +54,9 @@ class ReplyMatcher {
   /// Whether any text may follow, so long as it holds none of `free_text_stops`.
   bool is_free() const { return part_->otherwise != ReplyGraph::forbidden && (!in_json_ || tentative_); }
 
+  /// In free text: whether a word that `free_text_stops` miss may be under way, or has just led out of it.
+  bool is_in_word() const { return !is_free() || (has_begun_ && word_.is_live()); }
+
   /// The bytes that end a marker, or make JSON a call.
   static constexpr std::string_view free_text_stops = ">]{[\"";
 
@@ -57,11 +64,16 @@ class ReplyMatcher {
   bool reads_like(const ReplyMatcher& other) const {
     return part_ == other.part_ && word_ == other.word_ && gap_ == other.gap_ && has_begun_ == other.has_begun_ &&
            in_json_ == other.in_json_ && !tentative_ && !other.tentative_ &&
-           (!in_json_ || json_.reads_like(other.json_));
+           (!in_json_ || json_.reads_like(other.json_)) && (!is_in_pairs() || pairs_.reads_like(other.pairs_));
   }
 
   bool is_in_string() const { return in_json_ && json_.is_in_string(); }
   JsonMatcher<>& json() { return json_; }
+  bool is_in_pairs() const { return part_->pairs != no_value; }
+  PairMatcher<>& pairs() { return pairs_; }
+
+  /// As `JsonMatcher::may_run_out`.
+  bool may_run_out() const { return is_in_pairs() ? pairs_.may_run_out() : in_json_ && json_.may_run_out(); }
 
  private:
   bool enter(int part) {
@@ -71,6 +83,11 @@ class ReplyMatcher {
     has_begun_ = in_json_ = false;
     tentative_.reset();
     gap_ = {};
+    if (is_in_pairs()) {
+      pairs_ = {*graph_->grammar, part_->pairs, graph_->pair_format, part_->words};
+    } else {
+      pairs_ = {};
+    }
     return true;
   }
 
@@ -92,6 +109,7 @@ class ReplyMatcher {
   const ReplyGraph::Part* part_ = nullptr;
   JsonMatcher<> json_;
   std::optional<JsonMatcher<>> tentative_;
+  PairMatcher<> pairs_;
   Words::Prefix word_;
   Gap gap_;
   bool has_begun_ = false;  // the part has had more than white space

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "chaku/grammar/reply_matcher.hpp"
+#include "chaku/grammar/text_tokens.hpp"
 #include "chaku/grammar/token_groups.hpp"
 #include "chaku/grammar/token_trie.hpp"
 #include "chaku/tokenizer/tokenizer.hpp"
@@ -80,6 +81,13 @@ class TokenIndex {
     return groups_.front();
   }
 
+  /// They are built at their first use. A format has only a few kinds of stops, so all are kept.
+  const TextTokens<>& text_tokens(const TextStops& stops) const {
+    const std::lock_guard lock(text_mutex_);
+    const auto found = std::ranges::find(text_tokens_, stops, &TextTokens<>::stops);
+    return found != text_tokens_.end() ? *found : text_tokens_.emplace_back(stops, texts);
+  }
+
   std::vector<std::string> texts;  // each token's marked text; a control token that is no marker has none
   std::vector<bool> is_control;
   TokenTrie<> all;
@@ -138,6 +146,8 @@ class TokenIndex {
     });
   }
 
+  mutable std::mutex text_mutex_;
+  mutable std::list<TextTokens<>> text_tokens_;
   mutable std::mutex groups_mutex_;
   mutable std::list<std::shared_ptr<const TokenGroups<>>> groups_;  // the latest first
   mutable std::size_t group_bytes_ = 0;

@@ -27,9 +27,9 @@ class ReasoningBudget {
         prompt_size_(sequence.prompt.size()) {
     const Message* const message = sequence.unfinished;
     if (message != nullptr && !message->content.empty()) {
-      start_.section = Section::answer;
+      start_ = {Section::answer, own_close()};
     } else if (message != nullptr && !message->reasoning.empty()) {
-      start_ = {Section::reasoning, markers_->marked(markers_->reasoning_tags().close)};
+      start_ = {Section::reasoning, own_close()};
     } else {
       const std::string tail = markers_->marked_tail(tokenizer_, sequence.prompt);
       for (const Tags& tags : markers_->all_reasoning_tags()) {
@@ -44,7 +44,8 @@ class ReasoningBudget {
   void operator()(std::span<const Token> text, std::span<float> logits) {
     require(text.size() >= prompt_size_, "the text is shorter than the prompt that its budget was set up for");
     catch_up(text.subspan(prompt_size_));
-    if (now_.section != Section::reasoning || now_.spent < budget_) return;
+    if (now_.spent < budget_ || now_.section == Section::answer) return;
+    if (now_.section == Section::opening) return bar_reasoning_channel(logits);
     const std::string partial(partial_character());
     const auto goes_on_with_character = [&](std::string_view bytes) {
       const std::string longer = partial + std::string(bytes.substr(0, 4));
@@ -65,6 +66,9 @@ class ReasoningBudget {
     int spent = 0;
   };
 
+  const Channels* channels() const { return markers_->dialect().channels; }
+  std::string_view own_close() const { return markers_->marked(markers_->reasoning_tags().close); }
+
   /// Marked text. A control token that is no marker has none.
   std::string_view text_of(Token token) const {
     if (const Markers::Marker* const marker = markers_->find(token)) return marker->marked;
@@ -77,29 +81,40 @@ class ReasoningBudget {
       tokens_.clear();
       now_ = start_;
     }
-    while (tokens_.size() < reply.size() && now_.section != Section::answer) {
+    while (tokens_.size() < reply.size() && (now_.section != Section::answer || channels() != nullptr)) {
       now_.latest += text_of(tokens_.emplace_back(reply[tokens_.size()]));
-      now_.section == Section::opening ? read_opening() : read_reasoning();
+      now_.section == Section::opening ? read_opening() : read_to_close();
     }
   }
 
   void read_opening() {
     const std::string front(trim_left(now_.latest));
-    now_ = {front.empty() ? Section::opening : Section::answer};
+    now_ = {Section::answer, own_close(), front, now_.spent};
     for (const Tags& tags : markers_->all_reasoning_tags()) {
       const std::string_view open = markers_->marked(tags.open);
       if (front.starts_with(open)) {
-        now_ = {Section::reasoning, markers_->marked(tags.close), front.substr(open.size())};
+        now_ = {Section::reasoning, markers_->marked(tags.close), front.substr(open.size()), now_.spent};
         return;
       }
-      if (open.starts_with(front)) now_ = {Section::opening, {}, front};
+      if (open.starts_with(front)) now_.section = Section::opening;
     }
   }
 
-  void read_reasoning() {
-    ++now_.spent;
-    if (contains(now_.latest, now_.close)) now_.section = Section::answer;
+  /// With channels, each message ends as reasoning does, and the next may be reasoning again.
+  void read_to_close() {
+    if (now_.section == Section::reasoning) ++now_.spent;
+    if (const std::size_t at = now_.latest.find(now_.close); at != std::string::npos) {
+      now_.section = channels() != nullptr ? Section::opening : Section::answer;
+      now_.latest.erase(0, at + now_.close.size());
+      return;
+    }
     now_.latest.erase(0, now_.latest.size() - std::min(now_.latest.size(), now_.close.size() + 3));
+  }
+
+  /// A model that is stopped might otherwise begin one empty message of reasoning after another.
+  void bar_reasoning_channel(std::span<float> logits) const {
+    if (channels() == nullptr || now_.latest != markers_->marked(channels()->channel)) return;
+    keep_only(logits, [&](std::string_view bytes) { return bytes.front() != channels()->reasoning_channel.front(); });
   }
 
   std::string_view partial_character() const {

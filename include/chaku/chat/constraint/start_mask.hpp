@@ -32,6 +32,10 @@ template <class = void>
   const std::span<const Token> prompt = sequence.prompt;
   const std::string tail = markers.marked_tail(sequence.tokenizer, prompt);
   const auto ends_with = [&](std::string_view marker) { return trim_right(tail).ends_with(markers.marked(marker)); };
+  const Channels* const channels = markers.dialect().channels;
+  if (channels != nullptr && ends_with(channels->start)) return ReplyGraphBuilder<>::opening;
+  if (channels != nullptr && ends_with(channels->body) && !ends_with(markers.reasoning_markers().open))
+    return ReplyGraphBuilder<>::answer;
   for (const Tags& tags : markers.dialect().reasoning) {
     if (ends_with(tags.open)) return reasoning_part(markers, tags);
     if (ends_with(tags.close)) return ReplyGraphBuilder<>::answer;

@@ -5,10 +5,11 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
+#include "chaku/chat/constraint/pair_formats.hpp"
 #include "chaku/chat/constraint/reply_rules.hpp"
-#include "chaku/chat/reply/call_parser.hpp"
 #include "chaku/grammar/compiler.hpp"
 
 // From a list of tools to the rules for calling them.
@@ -44,9 +45,6 @@ class ToolCompiler {
 
  private:
   void add_tool(const Json& tool, std::string_view name) {
-    if (std::string_view rest = name; rules_.form->body == CallForm::named && take_identifier(rest) != name) {
-      document_.reject(ErrorCode::bad_argument, tool, "this model's tools have names of letters, digits, _, - and .");
-    }
     const Json& parameters = field(tool, "parameters");
     const bool is_strict = field(tool, "strict") == true;
     NodeId arguments = no_value;
@@ -65,7 +63,43 @@ class ToolCompiler {
     // A list of calls, and a call, are two more levels.
     require(grammar_.fits(node, max_answer_depth - 2), "its arguments nest deeper than the limit of ",
             max_answer_depth - 2);
+    const CallForm& form = *rules_.form;
+    for (const RuleId rule : grammar_.nodes[node].rules) {
+      const auto* const object = std::get_if<ObjectRule>(&grammar_.rules[rule].of);
+      if (object != nullptr && has_pairs(form) && form.pairs.quote.empty()) require_bare_keys(*object);
+      if (object != nullptr && form.body == CallForm::tagged) keep_integers_plain(*object);
+    }
     return node;
+  }
+
+  /// A raw value that may be a string or an integer is read as the string if it is 2.0 or 2e0.
+  void keep_integers_plain(const ObjectRule& arguments) {
+    const auto is_string = [&](RuleId id) {
+      const auto* const literals = std::get_if<LiteralRule>(&grammar_.rules[id].of);
+      return literals != nullptr ? literals->texts.after(literals->texts.all(), '"').is_live()
+                                 : std::holds_alternative<StringRule<>>(grammar_.rules[id].of);
+    };
+    const auto restrict_value = [&](NodeId value) {
+      if (std::ranges::none_of(grammar_.nodes[value].rules, is_string)) return;
+      for (const RuleId id : grammar_.nodes[value].rules) {
+        auto* const number = std::get_if<NumberRule<>>(&grammar_.rules[id].of);
+        if (number == nullptr || !number->numbers.has_only_integers()) continue;
+        number->is_plain = true;
+        number->allows_fraction = false;
+      }
+    };
+    for (const ObjectRule::Property& property : arguments.properties) restrict_value(property.value);
+    for (const ObjectRule::Others& others : arguments.others) restrict_value(others.value);
+  }
+
+  /// An optional property whose name cannot be written is only never offered.
+  void require_bare_keys(const ObjectRule& arguments) const {
+    const BareKeys keys = bare_keys(*rules_.form);
+    for (const ObjectRule::Property& property : arguments.properties) {
+      const std::string_view name = std::string_view(property.name).substr(1);
+      require(!property.is_required || keys.can_write(name), "this model's calls cannot have the parameter ",
+              in_quotes(name));
+    }
   }
 
   template <class Rule>

@@ -98,6 +98,7 @@ struct Channels {
   std::string_view tool_prefix{};        ///< of a recipient that is one of the caller's tools
   std::string_view content_type{};       ///< may stand before the word "json"
   std::string_view reasoning_channel{};  ///< any other's text is the answer
+  std::string_view preamble_channel{};   ///< of text that may come before a call
   std::string_view answer_header{};      ///< no answer begins without it, even where there was no reasoning
 };
 

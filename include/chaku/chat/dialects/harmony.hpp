@@ -15,6 +15,7 @@ inline constexpr Channels harmony_channels{.start = "<|start|>assistant",
                                            .tool_prefix = "functions.",
                                            .content_type = "<|constrain|>",
                                            .reasoning_channel = "analysis",
+                                           .preamble_channel = "commentary",
                                            .answer_header = "<|channel|>final<|message|>"};
 
 /// <|channel|>commentary to=functions.f <|constrain|>json<|message|>{...}, as the model writes it. The end token
