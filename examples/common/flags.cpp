@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
@@ -89,6 +90,21 @@ class CommandLine {
     });
   }
 
+  /// Lets these options be given more than once.
+  void allow_repeats(std::initializer_list<const char*> names) {
+    for (const char* name : names) app_.get_option(name)->take_all();
+  }
+
+  /// The long name and the value of each option that may be repeated, in the order given.
+  std::vector<std::pair<std::string, std::string>> repeatable_values() const {
+    std::vector<std::pair<std::string, std::string>> values;
+    std::map<const CLI::Option*, std::size_t> taken;
+    for (const CLI::Option* option : app_.parse_order()) {
+      if (repeats(*option)) values.emplace_back(option->get_name(), option->results().at(taken[option]++));
+    }
+    return values;
+  }
+
   std::size_t count(const char* name) const { return app_.count(name); }
   bool has(const char* name) const { return count(name) > 0; }
 
@@ -108,13 +124,16 @@ class CommandLine {
       throw std::invalid_argument(concat(error.what(), ". See ", program, " --help"));
     }
     for (const CLI::Option* option : app_.get_options()) {
-      const bool repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
-      require(option->count() <= 1 || repeats, option->get_name(), " is given ", option->count(),
+      require(option->count() <= 1 || repeats(*option), option->get_name(), " is given ", option->count(),
               " times: give it once");
     }
   }
 
  private:
+  static bool repeats(const CLI::Option& option) {
+    return option.get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+  }
+
   CLI::App app_;
   std::string example_;
   bool passes_over_ = false;
@@ -361,6 +380,28 @@ DecodeFlags read_decode(int argc, char** argv, bool model_alone) {
   return flags;
 }
 
+/// A copy of `shared` for each -m, with the --alias, --lora and --draft that follow it. The first has those before it
+/// too.
+std::vector<ServedFlags> served_models(const CommandLine& line, ServedFlags shared) {
+  shared.model.name = shared.alias = shared.model.lora = shared.reply.draft = "";
+  std::vector<ServedFlags> models{shared};
+  for (const auto& [flag, value] : line.repeatable_values()) {
+    if (flag == "--model" && !models.back().model.name.empty()) models.push_back(shared);
+    ServedFlags& served = models.back();
+    const std::map<std::string, std::string*> settings{{"--model", &served.model.name},
+                                                       {"--alias", &served.alias},
+                                                       {"--lora", &served.model.lora},
+                                                       {"--draft", &served.reply.draft}};
+    const auto setting = settings.find(flag);
+    if (setting == settings.end()) continue;
+    require(!value.empty(), flag, " is empty");
+    require(setting->second->empty(), flag, " is given twice for one model: give it once, after that model's -m");
+    *setting->second = flag == "--alias" ? utf8(value, "--alias") : value;
+  }
+  for (ServedFlags& served : models) settle_speculation(served.reply, served.model);
+  return models;
+}
+
 }  // namespace
 
 PrefillFlags parse_prefill(int argc, char** argv) {
@@ -425,13 +466,19 @@ ChatFlags parse_chat(int argc, char** argv) {
 
 ServeFlags parse_serve(int argc, char** argv) {
   ServeFlags flags;
-  chaku::EngineOptions& engine = flags.engine;
-  CommandLine line("Serves a model over HTTP, with OpenAI's API.", " --port 8080");
-  add_model_name(line, flags.model.name)->required();
-  flags.model.session.chunk = engine.chunk;
-  add_runtime(line, flags.model);
-  add_speculation(line, flags.reply);
-  add_chat_format(line, flags.reply);
+  ServedFlags shared;
+  chaku::EngineOptions& engine = shared.engine;
+  CommandLine line(
+      "Serves models over HTTP, with OpenAI's API. With -m more than once, each is loaded on demand,\n"
+      "and has the --alias, --lora and --draft that follow its -m.",
+      " --port 8080");
+  add_model_name(line, shared.model.name)->required();
+  line.name("--alias", "NAME", shared.alias, "what requests call it; default: its file's or folder's name");
+  shared.model.session.chunk = engine.chunk;
+  add_runtime(line, shared.model);
+  add_speculation(line, shared.reply);
+  add_chat_format(line, shared.reply);
+  line.allow_repeats({"--model", "--alias", "--lora", "--draft"});
   line.group("Server");
   line.name("--host", "ADDRESS", flags.host, "default 127.0.0.1, which only this machine can reach");
   line.number("--port", flags.port, concat("default ", flags.port, "; 0 for any that is free"), 0, 65535);
@@ -456,11 +503,11 @@ ServeFlags parse_serve(int argc, char** argv) {
   }
   require(std::ranges::all_of(flags.api_key, [](char c) { return c > ' ' && c <= '~' && c != '%'; }),
           "the API key must be printable ASCII, with no space and no percent sign");
-  settle_speculation(flags.reply, flags.model);
-  engine.cache = flags.model.session.cache;
-  engine.context = flags.model.session.context;
-  engine.chunk = flags.model.session.chunk;
-  engine.chat_format = flags.reply.chat_format;
+  engine.cache = shared.model.session.cache;
+  engine.context = shared.model.session.context;
+  engine.chunk = shared.model.session.chunk;
+  engine.chat_format = shared.reply.chat_format;
+  flags.models = served_models(line, shared);
   return flags;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <optional>
 #include <set>
@@ -28,6 +29,7 @@ struct ModelFlags {
   std::size_t memory_limit = 0;
   bool mtp = false;  ///< read its MTP layer, if it has one, to make the guesses
   chaku::SessionOptions session;
+  std::function<bool(double)> progress;  ///< of its loading, in place of a bar; see `LoadOptions`
 };
 
 /// Text, from --prompt, --file or a pipe, or else ids.
@@ -89,10 +91,16 @@ struct ChatFlags {
   std::set<std::string> sampling_flags;  ///< those that were given, such as "--top-k"
 };
 
-struct ServeFlags {
+/// One of the server's models.
+struct ServedFlags {
   ModelFlags model;
   ReplyFlags reply;
   chaku::EngineOptions engine;
+  std::string alias;  ///< empty for none
+};
+
+struct ServeFlags {
+  std::vector<ServedFlags> models;
   std::string host = "127.0.0.1";
   int port = 8080;
   std::string api_key;  ///< empty for none

@@ -50,6 +50,7 @@ ModelFlags second_model(const ModelFlags& first, const std::string& name) {
   ModelFlags flags;
   flags.name = name;
   flags.memory_limit = first.memory_limit;
+  flags.progress = first.progress;
   return flags;
 }
 
@@ -57,7 +58,7 @@ chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime
   ProgressBar bar("loading");
   chaku::LoadOptions options = load_options(flags);
   options.runtime = runtime;
-  options.progress = bar.callback();
+  options.progress = flags.progress ? flags.progress : bar.callback();
   return chaku::load(flags.name, options);
 }
 
@@ -71,6 +72,11 @@ int open_draft(const ModelFlags& model, const ReplyFlags& reply, const std::opti
   if (reply.draft.empty()) return 0;
   const auto own = open_model(draft_flags(model, reply), false);
   return own && tokenizer ? chaku::check_draft_vocabulary(*tokenizer, *own) : 0;
+}
+
+std::size_t weight_bytes(const ModelFlags& model, const ReplyFlags& reply) {
+  const auto bytes = [](const ModelFlags& one) { return chaku::inspect(one.name, load_options(one)).weight_bytes; };
+  return bytes(model) + (reply.draft.empty() ? 0 : bytes(draft_flags(model, reply)));
 }
 
 chaku::GenerateOptions with_draft(const ModelFlags& flags, const ReplyFlags& reply, const chaku::Model& model,

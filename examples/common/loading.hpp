@@ -36,6 +36,9 @@ chaku::Model read_weights(const ModelFlags& flags, const chaku::Runtime& runtime
 /// either has none.
 int open_draft(const ModelFlags& model, const ReplyFlags& reply, const std::optional<chaku::Tokenizer>& tokenizer);
 
+/// What the weights take in memory, with those of --draft's model.
+std::size_t weight_bytes(const ModelFlags& model, const ReplyFlags& reply);
+
 /// The reply's options, with --draft's model if there is one; else it says what guesses. `shared_tokens` is from
 /// `open_draft`.
 chaku::GenerateOptions with_draft(const ModelFlags& flags, const ReplyFlags& reply, const chaku::Model& model,

@@ -32,9 +32,5 @@ struct Post {
 Answer chat_completions(const Post& post);
 Answer completions(const Post& post);
 Answer embeddings(const Post& post);
-Answer list_models(const Service& service, const Call& call);
-Answer show_model(const Service& service, const Call& call);
-/// In Prometheus's text format.
-Answer metrics(const Service& service, const Call& call);
 
 }  // namespace programs

@@ -9,6 +9,7 @@
 #include "server/api_error.hpp"
 #include "server/guards.hpp"
 #include "server/inputs.hpp"
+#include "server/status.hpp"
 
 namespace programs {
 namespace {
@@ -60,9 +61,7 @@ std::vector<Route> routes_of(Models& models) {
                  .answer = std::bind_front(answer_post, std::ref(models), api, endpoint),
                  .errors = api.errors};
   };
-  const auto on = [&](auto endpoint) {
-    return [&models, endpoint](const Call& call) { return endpoint(*models.acquire({}, {}), call); };
-  };
+  const auto on = [&](auto endpoint) { return std::bind_front(endpoint, std::cref(models)); };
   const auto health = [](const Call&) { return Answer{R"({"status":"ok"})"}; };
   const Api openai{&openai_errors, read_openai_user};
   return {post("/v1/chat/completions", openai, chat_completions),

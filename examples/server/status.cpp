@@ -1,52 +1,73 @@
 // GET /v1/models and /metrics
+#include "server/status.hpp"
+
 #include "common/strings.hpp"
-#include "server/api.hpp"
-#include "server/api_error.hpp"
 
 namespace programs {
 namespace {
 
-Json model_object(const Service& service) {
-  return {{"id", service.model_id},
+Json model_object(const ModelStatus& status) {
+  return {{"id", status.name},
           {"object", "model"},
-          {"created", service.start_time},
+          {"created", status.start_time},
           {"owned_by", "chaku"},
-          {"max_model_len", service.engine.options().context}};
+          {"max_model_len", status.context}};
+}
+
+std::string model_label(const std::string& name) {
+  return concat("{model=\"", replace_all(replace_all(replace_all(name, "\\", "\\\\"), "\"", "\\\""), "\n", "\\n"),
+                "\"}");
 }
 
 }  // namespace
 
-Answer list_models(const Service& service, const Call& /*call*/) {
-  return {to_text({{"object", "list"}, {"data", Json::array({model_object(service)})}})};
+Answer list_models(const Models& models, const Call& /*call*/) {
+  Json data = Json::array();
+  for (const ModelStatus& status : models.statuses()) data.push_back(model_object(status));
+  return {to_text({{"object", "list"}, {"data", data}})};
 }
 
-Answer show_model(const Service& service, const Call& call) {
-  if (call.path != "/v1/models/" + service.model_id) {
-    throw ApiError(404, "this server has only the model " + service.model_id, "model_not_found", "model");
+Answer show_model(const Models& models, const Call& call) {
+  for (const ModelStatus& status : models.statuses()) {
+    if (call.path == "/v1/models/" + status.name) return {to_text(model_object(status))};
   }
-  return {to_text(model_object(service))};
+  throw models.not_found();
 }
 
-Answer metrics(const Service& service, const Call& /*call*/) {
-  const chaku::EngineStats stats = service.engine.stats();
-  const chaku::EngineOptions& options = service.engine.options();
+Answer metrics(const Models& models, const Call& /*call*/) {
+  const std::vector<ModelStatus> statuses = models.statuses();
+  const bool has_several = statuses.size() > 1;
   std::string text;
-  const auto add = [&](std::string_view name, auto value, const char* help) {
+  const auto add_of = [&](std::string_view name, const auto& value_of, const char* help) {
     text += concat("# HELP chaku_", name, " ", help, "\n# TYPE chaku_", name,
-                   name.ends_with("_total") ? " counter" : " gauge", "\nchaku_", name, " ", value, "\n");
+                   name.ends_with("_total") ? " counter\n" : " gauge\n");
+    for (const ModelStatus& status : statuses) {
+      text +=
+          concat("chaku_", name, has_several ? model_label(status.name) : "", " ", std::invoke(value_of, status), "\n");
+    }
   };
-  add("requests_running", stats.running, "Sequences in the batch.");
-  add("requests_waiting", stats.waiting, "Sequences that are queued or paused.");
-  add("requests_finished_total", stats.finished, "Sequences that have ended, in any way.");
-  add("requests_cancelled_total", stats.cancelled, "Those whose clients left.");
-  add("requests_failed_total", stats.failed, "Those that ended in an error.");
-  add("pauses_total", stats.pauses, "Times that a sequence was paused for want of memory.");
-  add("steps_total", stats.steps, "Passes through the model.");
-  add("prompt_tokens_total", stats.prompt_tokens, "Tokens of the prompts of sequences that have begun.");
-  add("cached_tokens_total", stats.cached_tokens, "Those that came from the prefix cache.");
-  add("generated_tokens_total", stats.new_tokens, "New tokens.");
-  add("cache_used_bytes", stats.cache_bytes, "Memory of KV pages and of the prefix cache.");
-  add("cache_limit_bytes", options.cache_memory, "The budget of requests and the prefix cache.");
+  const auto add = [&](std::string_view name, auto member, const char* help) {
+    add_of(
+        name, [&](const ModelStatus& status) { return status.stats.*member; }, help);
+  };
+  using Stats = chaku::EngineStats;
+  add("requests_running", &Stats::running, "Sequences in the batch.");
+  add("requests_waiting", &Stats::waiting, "Sequences that are queued or paused.");
+  add("requests_finished_total", &Stats::finished, "Sequences that have ended, in any way.");
+  add("requests_cancelled_total", &Stats::cancelled, "Those whose clients left.");
+  add("requests_failed_total", &Stats::failed, "Those that ended in an error.");
+  add("pauses_total", &Stats::pauses, "Times that a sequence was paused for want of memory.");
+  add("steps_total", &Stats::steps, "Passes through the model.");
+  add("prompt_tokens_total", &Stats::prompt_tokens, "Tokens of the prompts of sequences that have begun.");
+  add("cached_tokens_total", &Stats::cached_tokens, "Those that came from the prefix cache.");
+  add("generated_tokens_total", &Stats::new_tokens, "New tokens.");
+  add("cache_used_bytes", &Stats::cache_bytes, "Memory of KV pages and of the prefix cache.");
+  add_of("cache_limit_bytes", &ModelStatus::cache_memory, "The budget of requests and the prefix cache.");
+  if (has_several) {
+    add_of("model_loaded", &ModelStatus::is_loaded, "1 while the model is in memory.");
+    add_of("model_loads_total", &ModelStatus::loads, "Times that it was loaded.");
+    add_of("model_waiting", &ModelStatus::waiting, "Requests that wait for it to be loaded.");
+  }
   return {text, "text/plain; version=0.0.4; charset=utf-8"};
 }
 

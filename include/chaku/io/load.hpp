@@ -53,10 +53,15 @@ class ModelInfo {
   /// The memory that the model and one session of `positions` tokens need: weights, the layers' states at their peak,
   /// and scratch.
   std::size_t memory_bytes(int positions, const SessionOptions& options = {}) const {
+    const std::size_t states = peak_cache_bytes(positions, options);
+    return weight_bytes + states + detail::scratch_bytes(config, std::min(positions, options.chunk));
+  }
+
+  /// The layers' states alone.
+  std::size_t peak_cache_bytes(int positions, const SessionOptions& options = {}) const {
     detail::require(positions >= 0 && positions <= config.context, positions,
                     " positions are outside the model's range of 0 to ", config.context);
-    return weight_bytes + detail::peak_state_bytes(layers_, positions, options) +
-           detail::scratch_bytes(config, std::min(positions, options.chunk));
+    return detail::peak_state_bytes(layers_, positions, options);
   }
 
  private:

@@ -51,3 +51,10 @@ namespace chaku::detail {
 }
 
 }  // namespace chaku::detail
+
+namespace chaku {
+
+/// How many more bytes the process can hold: what `load` and `Engine` go by, unless they are given a limit.
+inline std::size_t free_memory() { return detail::free_memory("/"); }
+
+}  // namespace chaku

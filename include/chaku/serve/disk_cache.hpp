@@ -70,3 +70,12 @@ class DiskCache {
 };
 
 }  // namespace chaku::detail
+
+namespace chaku {
+
+/// Creates an engine's `cache_dir`, or throws as that engine would, but before any model is loaded.
+[[gnu::cold]] inline void check_cache_dir(const std::filesystem::path& folder) {
+  detail::CacheFolder(folder.string(), detail::CacheFolder::Missing::create).require_usable();
+}
+
+}  // namespace chaku
