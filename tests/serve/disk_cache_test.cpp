@@ -89,6 +89,11 @@ TEST_P(OnDiskByKind, APlainPromptComesBackWholeInAQuantisedCache) {
   }
 }
 
+TEST_P(OnDiskByKind, AnotherEndingToALongTextReadsAllButItsLastBlocks) {
+  Stepper(llm, options).cached_tokens(plain_tokens(270));
+  EXPECT_EQ(cached_after_restart(joined(plain_tokens(260), Tokens{'!'})), needs_checkpoints() ? 192 : 256);
+}
+
 TEST_P(OnDiskByKind, OnlyWhatMemoryLacksIsRead) {
   const Tokens longer = chat_tokens({70, 130});
   cached_after_restart(longer);

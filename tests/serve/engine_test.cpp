@@ -8,6 +8,8 @@
 #include "chaku/generate/score.hpp"
 #include "serve/requests.hpp"
 #include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/recurrent_model.hpp"
 
 namespace chaku::test {
 namespace {
@@ -323,6 +325,19 @@ TEST_F(Engines, EmbeddingsShareStepsWithStreamsAndAreThoseOfEmbed) {
   const Matrix of_text = llm.embed(std::vector<std::string>{"ab ab"});
   EXPECT_THAT(engine.submit({.prompt = "ab ab", .embed = EmbedOptions()}).get().embedding,
               testing::ElementsAreArray(of_text.data(), of_text.size()));
+}
+
+// disk_cache_test.cpp has the rest.
+TEST_F(Engines, ReadAndWriteTheDiskWhileTheyServe) {
+  const LanguageModel hybrid{recurrent_model(llm.model()), llm.tokenizer()};
+  const TempFolder folder;
+  const std::vector<Request> requests{sampling(some_tokens(140), 9), sampling(some_tokens(70, 2), 40)};
+  for (const bool is_restart : {false, true}) {
+    Engine engine(hybrid, {.chunk = 30, .cache_dir = folder.path()});
+    const std::vector<ResponseStream> streams = engine.submit_all(requests);
+    for (const int i : {0, 1}) expect_same(streams[i].get(), alone(hybrid, requests[i]));
+    EXPECT_EQ(engine.stats().disk_read_tokens, is_restart ? 140 + 70 : 0);
+  }
 }
 
 }  // namespace
