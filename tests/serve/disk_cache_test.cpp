@@ -176,7 +176,7 @@ TEST_F(OnDiskWithMtp, ThatLayersCacheComesBackToo) {
 }
 
 TEST_F(OnDiskWithMtp, APromptThatVariesWithinItsFirstMessageIsAHitTheThirdTime) {
-  for (const auto& [date, hit] : {std::pair('1', 0), {'2', 0}, {'3', 64}}) {
+  for (const auto& [date, hit] : {std::pair(1, 0), {2, 0}, {3, 64}}) {
     Tokens prompt = chat_tokens({100, 5});
     prompt[90] = date;
     EXPECT_EQ(cached_after_restart(prompt), hit);

@@ -205,7 +205,7 @@ class ActiveRequest {
         result.error = response_.error;
       }
       static_cast<Generation&>(response_) = std::move(result);
-      channel_->send(counting_reasoning(reply_->finish(response_)));
+      send(reply_->finish(response_));
     });
     return std::move(response_);
   }
@@ -261,13 +261,13 @@ class ActiveRequest {
     if (scores_tokens_) {
       scores.push_back(with_top_tokens({token.id, token.log_probability}, session_.last_logits(), top_tokens_));
     }
-    channel_->send(counting_reasoning(reply_->take(token)), std::span(scores).last(scores_tokens_ ? 1 : 0));
+    send(reply_->take(token), std::span(scores).last(scores_tokens_ ? 1 : 0));
     return !reply_->stopped();
   }
 
-  const ReplyPiece& counting_reasoning(const ReplyPiece& piece) {
+  void send(const ReplyPiece& piece, std::span<const ScoredToken> scores = {}) {
     if (!piece.reasoning.empty()) response_.reasoning_tokens = response_.usage.new_tokens;
-    return piece;
+    channel_->send(piece, scores);
   }
 
   /// A position's hidden state predicts the next token, so the prompt's last has nothing to score.
