@@ -63,6 +63,11 @@ Answer metrics(const Models& models, const Call& /*call*/) {
   add("generated_tokens_total", &Stats::new_tokens, "New tokens.");
   add("cache_used_bytes", &Stats::cache_bytes, "Memory of KV pages and of the prefix cache.");
   add_of("cache_limit_bytes", &ModelStatus::cache_memory, "The budget of requests and the prefix cache.");
+  add("disk_read_tokens_total", &Stats::disk_read_tokens, "Tokens whose cache was read from --cache-dir.");
+  add("disk_written_bytes_total", &Stats::disk_written_bytes, "What was written there.");
+  add("disk_errors_total", &Stats::disk_errors, "Writes that failed, and files that were damaged or gone.");
+  add("disk_used_bytes", &Stats::disk_bytes, "All the files of --cache-dir, as last seen.");
+  add("disk_writes_waiting", &Stats::disk_writes_waiting, "Caches that are yet to be written there.");
   if (has_several) {
     add_of("model_loaded", &ModelStatus::is_loaded, "1 while the model is in memory.");
     add_of("model_loads_total", &ModelStatus::loads, "Times that it was loaded.");
