@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "chaku/engine.hpp"
@@ -19,6 +20,7 @@ struct Service {
       generation;                  ///< what a request begins from: the model's suggestions, and the flags' speculation
   Json variables;                  ///< the flags' variables for the chat template
   std::string unmet_suggestion{};  ///< why the model's suggestions cannot be followed; empty if they can
+  std::optional<int> reasoning_budget{};  ///< the flag's
 };
 
 /// A POST that has its place and its model.
@@ -32,5 +34,7 @@ struct Post {
 Answer chat_completions(const Post& post);
 Answer completions(const Post& post);
 Answer embeddings(const Post& post);
+Answer tokenize(const Post& post);
+Answer detokenize(const Post& post);
 
 }  // namespace programs

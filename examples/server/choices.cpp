@@ -107,8 +107,7 @@ Json Choices::usage() const {
 }
 
 const char* finish_reason(const chaku::Response& response) {
-  using enum chaku::StopReason;
-  if (response.stop_reason == max_tokens || response.stop_reason == context_full) return "length";
+  if (ran_out(response.stop_reason)) return "length";
   return response.message.tool_calls.empty() ? "stop" : "tool_calls";
 }
 

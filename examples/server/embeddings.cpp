@@ -1,6 +1,4 @@
 // POST /v1/embeddings
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <chrono>
 #include <deque>
@@ -11,6 +9,7 @@
 
 #include "common/strings.hpp"
 #include "server/api_error.hpp"
+#include "server/base64.hpp"
 #include "server/follow.hpp"
 #include "server/inputs.hpp"
 #include "server/json_writer.hpp"
@@ -20,12 +19,7 @@ namespace programs {
 namespace {
 
 /// Of little-endian floats, as every CPU that chaku runs on stores them.
-std::string base64(std::span<const float> values) {
-  std::string text((values.size_bytes() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), reinterpret_cast<const unsigned char*>(values.data()),
-                  static_cast<int>(values.size_bytes()));
-  return text;
-}
+Json base64_of(std::span<const float> values) { return to_base64(std::as_bytes(values)); }
 
 /// Only a few texts are in the engine at a time, so a long list neither fills its queue nor holds up later requests.
 /// Once the first is in, a full queue is waited out.
@@ -56,8 +50,7 @@ std::vector<std::vector<float>> embed_in_turn(chaku::Engine& engine, const std::
 
 /// Whether this tokenizer could hardly have made these ids from a text: it would spell much of theirs otherwise.
 bool are_foreign(const chaku::Tokenizer& tokenizer, const Json& list) {
-  const auto is_known = [&](const Json& id) { return id.is_number_unsigned() && id < tokenizer.size(); };
-  if (!std::all_of(list.begin(), list.end(), is_known)) return true;
+  if (!token_ids(list, tokenizer.size())) return true;
   constexpr std::size_t sample = 256;
   std::vector<chaku::Token> given(list.begin(), list.begin() + static_cast<int>(std::min(list.size(), sample)));
   std::vector<chaku::Token> again = tokenizer.encode(tokenizer.decode(given, {.special = true}), {.special = true});
@@ -119,7 +112,7 @@ Answer embeddings(const Post& post) {
                                for (std::size_t index = 0; const std::vector<float>& vector : vectors) {
                                  json.value({{"object", "embedding"},
                                              {"index", index++},
-                                             {"embedding", is_base64 ? Json(base64(vector)) : Json(vector)}});
+                                             {"embedding", is_base64 ? base64_of(vector) : Json(vector)}});
                                }
                              });
                            });

@@ -84,6 +84,12 @@ Fields Fields::object(const std::string& key) {
   return Fields(get(key).is_null() ? empty : get(key), path_of(key));
 }
 
+void Fields::each(const std::string& key, const std::function<void(Fields)>& visit) {
+  const Json& list = get(key);
+  if (!list.is_null() && !list.is_array()) refuse(key, "must be a list");
+  for (std::size_t i = 0; i < list.size(); ++i) visit(Fields(list[i], path_of(key) + "[" + std::to_string(i) + "]"));
+}
+
 std::optional<bool> Fields::flag(const std::string& key) {
   const Json& value = get(key);
   if (value.is_null()) return std::nullopt;
@@ -96,6 +102,17 @@ std::optional<std::string> Fields::text(const std::string& key) {
   if (value.is_null()) return std::nullopt;
   if (!value.is_string()) refuse(key, "must be a string");
   return value.get<std::string>();
+}
+
+std::string Fields::require_text(const std::string& key) {
+  require(key);
+  return text(key).value_or("");
+}
+
+std::string Fields::name(const std::string& key) {
+  std::string given = text(key).value_or("");
+  if (given.empty()) refuse(key, "is missing");
+  return given;
 }
 
 std::optional<float> Fields::number(const std::string& key, double least, double most) {

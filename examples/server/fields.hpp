@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -31,8 +32,13 @@ class Fields {
   const Json& require(const std::string& key);
   /// An empty one if it is absent.
   Fields object(const std::string& key);
+  /// Shows `visit` each object of a list, which may be absent.
+  void each(const std::string& key, const std::function<void(Fields)>& visit);
   std::optional<bool> flag(const std::string& key);
   std::optional<std::string> text(const std::string& key);
+  std::string require_text(const std::string& key);
+  /// A string that must be there, and not be empty.
+  std::string name(const std::string& key);
   std::optional<float> number(const std::string& key, double least, double most);
   std::optional<std::int64_t> integer(const std::string& key, std::int64_t least, std::int64_t most);
   /// A string that must be there, and be one of `names`.

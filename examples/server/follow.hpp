@@ -14,6 +14,11 @@ using VisitUpdate = std::function<void(std::size_t index, const chaku::Update*)>
 /// come through its prompt, and none once that is computed.
 using ShowLife = std::function<void(std::size_t index, const Json& progress)>;
 
+/// Whether a reply was cut short by its own limit or by the context.
+inline bool ran_out(chaku::StopReason reason) {
+  return reason == chaku::StopReason::max_tokens || reason == chaku::StopReason::context_full;
+}
+
 /// Reads the streams to their ends. Of each run of `n`, none is read before the first has given something. It calls
 /// `show_life` whenever the connection is silent. Throws if the client leaves or a request fails.
 void follow_streams(std::span<chaku::ResponseStream> streams, int n, const Call& call, const VisitUpdate& visit = {},

@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 #include <random>
+#include <utility>
 
 #include "common/strings.hpp"
 #include "server/api_error.hpp"
@@ -20,13 +21,12 @@ int vocabulary_size(const Service& service) {
 
 InputText read_one_text(const Service& service, const Fields& fields, const std::string& name, const Json& value,
                         chaku::Request request, const std::function<void(chaku::Request&)>& prepare) {
-  const auto size = static_cast<std::uint64_t>(vocabulary_size(service));
-  const auto is_id = [&](const Json& id) { return id.is_number_unsigned() && id.get<std::uint64_t>() < size; };
+  const int size = vocabulary_size(service);
   const std::string given = value.is_string() ? value.get<std::string>() : "";
   if (value.is_string()) {
     request.prompt = given;
-  } else if (value.is_array() && std::all_of(value.begin(), value.end(), is_id)) {
-    request.prompt = value.get<std::vector<chaku::Token>>();
+  } else if (auto ids = token_ids(value, size)) {
+    request.prompt = std::move(*ids);
   } else {
     fields.refuse(name, concat("must be a string or a list of token ids from 0 to ", size - 1));
   }
@@ -94,6 +94,14 @@ Json read_openai_user(Fields& fields) {
   fields.ignore({"metadata", "store", "service_tier", "prompt_cache_key", "prompt_cache_options",
                  "prompt_cache_retention", "cache_prompt", "keep_alive", "request_id"});
   return Json::array({fields.get("user"), fields.get("safety_identifier")});
+}
+
+std::optional<std::vector<chaku::Token>> token_ids(const Json& value, int vocabulary_size) {
+  const auto is_id = [&](const Json& id) {
+    return id.is_number_unsigned() && std::cmp_less(id.get<std::uint64_t>(), vocabulary_size);
+  };
+  if (!value.is_array() || !std::all_of(value.begin(), value.end(), is_id)) return std::nullopt;
+  return value.get<std::vector<chaku::Token>>();
 }
 
 std::vector<InputText> read_texts(const Service& service, Fields& fields, const std::string& key, std::size_t most,

@@ -16,6 +16,9 @@ namespace programs {
 /// change no answer.
 Json read_openai_user(Fields& fields);
 
+/// Nothing unless `value` is a list of ids below `vocabulary_size`.
+std::optional<std::vector<chaku::Token>> token_ids(const Json& value, int vocabulary_size);
+
 /// A prompt, or a text to embed.
 struct InputText {
   std::string given;       ///< empty if it came as ids

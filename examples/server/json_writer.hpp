@@ -20,6 +20,8 @@ class JsonWriter {
     return *this;
   }
   void value(const Json& value) { put(to_text(value), true); }
+  /// A value that is JSON text already.
+  void verbatim(std::string_view json) { put(json, true); }
   /// Adds these to the object that is open.
   void members(const Json& object) {
     for (const auto& [name, one] : object.items()) key(name).value(one);

@@ -20,6 +20,7 @@ inline constexpr int top_logprobs = 20;
 inline constexpr std::size_t stop_strings = 16;
 inline constexpr std::size_t stop_bytes = 256;
 inline constexpr std::size_t embedding_inputs = 2048;
+inline constexpr std::size_t namespace_bytes = 256;  // of a name that each of its tools repeats
 
 inline constexpr std::size_t stored_response_bytes = 64 << 20;  // of all clients together
 

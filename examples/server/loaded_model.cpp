@@ -53,6 +53,7 @@ struct LoadedModel {
         speculation(with_draft(flags.model, flags.reply, model, checked.shared_tokens)),
         engine({model, checked.tokenizer}, flags.engine),
         service{engine, name_of(flags), start_time, speculation, checked.variables} {
+    service.reasoning_budget = flags.reply.reasoning_budget;
     follow_suggestions(service);
   }
 

@@ -1,4 +1,4 @@
-// Serves models over HTTP, with OpenAI's API.
+// Serves models over HTTP, with the APIs of OpenAI and Anthropic.
 #if __has_include(<malloc.h>)
 #include <malloc.h>
 #endif

@@ -9,6 +9,10 @@
 #include "server/api_error.hpp"
 #include "server/guards.hpp"
 #include "server/inputs.hpp"
+#include "server/limits.hpp"
+#include "server/messages/endpoints.hpp"
+#include "server/messages/input.hpp"
+#include "server/responses/endpoints.hpp"
 #include "server/status.hpp"
 
 namespace programs {
@@ -63,10 +67,24 @@ std::vector<Route> routes_of(Models& models) {
   };
   const auto on = [&](auto endpoint) { return std::bind_front(endpoint, std::cref(models)); };
   const auto health = [](const Call&) { return Answer{R"({"status":"ok"})"}; };
+  const auto store = std::make_shared<responses::Store>(limits::stored_response_bytes);
+  const auto with_store = [&](auto endpoint) {
+    return [store, endpoint](const auto& request) { return endpoint(*store, request); };
+  };
   const Api openai{&openai_errors, read_openai_user};
+  const Api openai_responses{&responses::errors, read_openai_user};
+  const Api anthropic{&messages::errors, messages::read_user};
   return {post("/v1/chat/completions", openai, chat_completions),
           post("/v1/completions", openai, completions),
           post("/v1/embeddings", openai, embeddings),
+          post("/v1/responses", openai_responses, with_store(responses::create)),
+          post("/v1/responses/input_tokens", openai_responses, with_store(responses::count_tokens)),
+          {"GET", "/v1/responses/", with_store(responses::retrieve)},
+          {"DELETE", "/v1/responses/", with_store(responses::erase)},
+          post("/v1/messages", anthropic, messages::create),
+          post("/v1/messages/count_tokens", anthropic, messages::count_tokens),
+          post("/tokenize", openai, tokenize),
+          post("/detokenize", openai, detokenize),
           {"GET", "/v1/models", on(list_models)},
           {"GET", "/v1/models/", on(show_model)},
           {.method = "GET", .path = "/metrics", .answer = on(metrics), .is_probe = true},

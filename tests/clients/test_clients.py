@@ -87,9 +87,10 @@ def test_openai_agents(served, get_weather, name):
     assert agents.Runner.run_sync(agent, QUESTION).final_output == EXPECTED
 
 
-def test_openai_agents_with_the_settings_of_its_default_model(served, get_weather, monkeypatch):
+@pytest.mark.parametrize("api", ["chat_completions", "responses"])  # the last is its default
+def test_openai_agents_with_the_settings_of_its_default_model(served, get_weather, monkeypatch, api):
     monkeypatch.setenv("OPENAI_BASE_URL", served[0])
-    agents.set_default_openai_api("chat_completions")
+    agents.set_default_openai_api(api)
     agent = agents.Agent("forecaster", tools=[agents.function_tool(get_weather)], output_type=Forecast)
     assert agent.model_settings.verbosity is not None
     assert agents.Runner.run_sync(agent, QUESTION).final_output == EXPECTED

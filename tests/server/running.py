@@ -31,6 +31,7 @@ def with_model(flags: Sequence[str]) -> list[str]:
 
 class Server:
     def __init__(self, *flags: str, environment: dict[str, str] | None = None) -> None:
+        self.key = flags[flags.index("--api-key") + 1] if "--api-key" in flags else ""
         self.log_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             [PROGRAMS / "serve", "--port", "0", *with_model(flags)],
@@ -70,7 +71,7 @@ class Server:
             return response.status, json.load(response)
 
     def metrics_text(self) -> str:
-        with self.send("/metrics").getresponse() as response:
+        with self.send("/metrics", None, {"x-api-key": self.key}).getresponse() as response:
             return response.read().decode()
 
     def metric(self, name: str) -> int:

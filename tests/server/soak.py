@@ -9,6 +9,7 @@ the server's resident memory along the way.
 
 import json
 import random
+import re
 import socket
 import struct
 import sys
@@ -28,28 +29,46 @@ WORDS = ["the", "llama", "ticket", "café", "is", "late", "🦙", "why", "refund
 SCHEMA = {"properties": {"urgent": {"type": "boolean"}}, "required": ["urgent"], "additionalProperties": False}
 
 
-def make_case(rng: random.Random) -> Case:
+def cases_of_each_kind(rng: random.Random) -> list[Case]:
     text = rng.choice(["", "A customer of our shop has written to us. " * 3])
     text += " ".join(rng.choices(WORDS, k=rng.randint(1, 20)))
     options = {"seed": rng.getrandbits(32), "max_tokens": rng.randint(1, 64), "n": rng.choice([1, 1, 2])}
     options_of_some: list[dict[str, Any]] = [{}, {"stop": "."}, {"frequency_penalty": 1}, {"top_p": 0.5}]
     body = options | rng.choice(options_of_some)
     chat = body | {"messages": [{"role": "user", "content": text}]}
+    sampling = {"seed": options["seed"], "top_p": rng.choice([0.5, 1])}
     as_json = {"type": "json_schema", "json_schema": {"name": "ticket", "schema": SCHEMA | {"type": "object"}}}
-    cases: list[Case] = [
+    return [
         ("/v1/chat/completions", chat | {"logprobs": True}),
         ("/v1/chat/completions", chat | {"response_format": as_json}),
         ("/v1/completions", body | {"prompt": text, "logprobs": 1}),
         ("/v1/completions", body | {"prompt": text, "logprobs": 1, "echo": True}),
         ("/v1/embeddings", {"input": [text, text[::-1]]}),
+        ("/v1/responses", sampling | {"input": text, "max_output_tokens": options["max_tokens"]}),
+        ("/v1/messages", sampling | {"messages": chat["messages"], "max_tokens": options["max_tokens"]}),
+        ("/v1/messages/count_tokens", {"messages": chat["messages"]}),
+        ("/tokenize", {"prompt": text}),
+        ("/detokenize", {"tokens": list(text.encode())}),
     ]
-    return rng.choice(cases)
 
 
-def substance(parts: list[dict[str, Any]]) -> Any:
-    """Of a whole answer or of a stream's chunks: each choice's text, log-probabilities and finish reason."""
-    if "data" in parts[0]:
-        return parts[0]["data"]
+def substance(path: str, parts: list[dict[str, Any]]) -> Any:
+    """Of a whole answer or of a stream's events: what must be the same whatever else the server does."""
+    if path == "/v1/responses":
+        response = parts[-1].get("response", parts[-1])
+        return [item["content"] for item in response["output"]], response["status"], response["usage"]["output_tokens"]
+    if path == "/v1/messages":
+        pieces = [piece for part in parts for piece in part.get("content") or [part.get("delta", {})]]
+        end = next(part for part in reversed(parts) if "usage" in part)
+        text = "".join(piece.get("text", "") for piece in pieces)
+        return text, end.get("delta", end)["stop_reason"], end["usage"]["output_tokens"]
+    if "choices" not in parts[0]:
+        return parts[0]
+    return choices_of(parts)
+
+
+def choices_of(parts: list[dict[str, Any]]) -> Any:
+    """Each choice's text, log-probabilities and finish reason."""
     choices: dict[int, Any] = {}
     for choice in (choice for part in parts for choice in part["choices"]):
         text, scores, _ = choices.get(choice["index"], ("", [], None))
@@ -61,12 +80,12 @@ def substance(parts: list[dict[str, Any]]) -> Any:
 
 
 def run_alone(cases: list[Case]) -> list[Any]:
-    """One at a time, and each as a user of its own, who shares no prefix."""
+    """One at a time, and each as a client of its own, who shares no prefix."""
     with Server(*FLAGS) as server:
-        answers = [server.call(path, body | {"user": str(index)}) for index, (path, body) in enumerate(cases)]
+        answers = [server.call(path, body | {"cache_salt": str(index)}) for index, (path, body) in enumerate(cases)]
     assert {status for status, _ in answers} == {200}, answers
-    assert not any(answer["usage"].get("prompt_tokens_details", {}).get("cached_tokens") for _, answer in answers)
-    return [substance([answer]) for _, answer in answers]
+    assert not re.search(r'"(cached|cache_read_input)_tokens": [1-9]', json.dumps(answers))
+    return [substance(path, [answer]) for (path, _), (_, answer) in zip(cases, answers, strict=True)]
 
 
 def misbehave(server: Server, rng: random.Random, case: Case) -> str:
@@ -78,7 +97,7 @@ def misbehave(server: Server, rng: random.Random, case: Case) -> str:
         assert server.call(path, bad)[0] == 400
     elif kind == "half a body":
         server.send(path, text[: len(text) // 2], {"Content-Length": str(len(text))}).close()
-    elif kind == "cancelled" and "n" in body:
+    elif kind == "cancelled" and "seed" in body:
         with server.send(path, body | {"stream": True}).getresponse() as response:
             response.readline()
     else:
@@ -92,21 +111,22 @@ def misbehave(server: Server, rng: random.Random, case: Case) -> str:
 
 def behave(server: Server, rng: random.Random, case: Case, expected: Any) -> str:
     path, body = case
-    streams = "n" in body and rng.random() < 0.5
+    streams = "seed" in body and rng.random() < 0.5
     with server.send(path, body | {"stream": True} if streams else body).getresponse() as response:
         text = response.read().decode()
     if response.status == 429:
         time.sleep(0.2)
         return "queue full"
     assert response.status == 200, text
-    parts = [event.removeprefix("data: ") for event in text.split("\n\n")[:-2]] if streams else [text]
-    assert substance([json.loads(part) for part in parts]) == expected, body
+    parts = re.findall(r"^data: ({.*)$", text, re.MULTILINE) if streams else [text]
+    assert substance(path, [json.loads(part) for part in parts]) == expected, body
     return "equal"
 
 
 def run(count: int) -> tuple[Counter[str], list[int]]:
     """Returns the outcomes, and the resident megabytes at each tenth of the run."""
-    cases = [make_case(random.Random(seed)) for seed in range(min(count // 8, 250))]
+    drawn = [cases_of_each_kind(random.Random(seed)) for seed in range(min(count // 8, 250))]
+    cases = [kinds[number % len(kinds)] for number, kinds in enumerate(drawn)]
     expected = run_alone(cases)
     megabytes = []
     with Server(*FLAGS, *TIGHT) as server, ThreadPoolExecutor(CLIENTS) as clients:

@@ -104,9 +104,8 @@ class Engine {
       prompt = request.embed ? llm_.embed_input(*text, *request.embed).tokens
                              : llm_.tokenizer().encode(*text, {.special = request.special, .eos = false});
     } else if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
-      const std::vector<Message>& messages = conversation->messages;
-      check_text_size(messages.size() * most_bytes_a_token + prompt_bytes(messages, conversation->options));
-      prompt = chat_format().encode(messages, conversation->options, request.end);
+      check_text_size(*conversation);
+      prompt = chat_format().encode(conversation->messages, conversation->options, request.end);
     } else {
       prompt = std::get<std::vector<Token>>(request.prompt);
     }
@@ -137,6 +136,10 @@ class Engine {
       detail::fail(ErrorCode::context_full, "the prompt has more than the limit of ", most_bytes_a_token,
                    " bytes for each token, and the context holds ", options_.context, why_context_is_cut());
     }
+  }
+  void check_text_size(const Conversation& conversation) const {
+    const auto& [messages, options] = conversation;
+    check_text_size(messages.size() * most_bytes_a_token + prompt_bytes(messages, options));
   }
 
   /// They count a request as finished before its stream shows the end.
