@@ -469,8 +469,8 @@ ServeFlags parse_serve(int argc, char** argv) {
   ServedFlags shared;
   chaku::EngineOptions& engine = shared.engine;
   CommandLine line(
-      "Serves models over HTTP, with OpenAI's API. With -m more than once, each is loaded on demand,\n"
-      "and has the --alias, --lora and --draft that follow its -m.",
+      "Serves models over HTTP, with the APIs of OpenAI and Anthropic. With -m more than once,\n"
+      "each is loaded on demand, and has the --alias, --lora and --draft that follow its -m.",
       " --port 8080");
   add_model_name(line, shared.model.name)->required();
   line.name("--alias", "NAME", shared.alias, "what requests call it; default: its file's or folder's name");

@@ -34,6 +34,18 @@ TEST_F(Batching, PausedRequestsGoOnUnchanged) {
   }
 }
 
+TEST_F(Batching, ProgressFollowsEachStepOfAPrompt) {
+  Stepper stepper(llm, room_for(256), 20);
+  const Tokens longer = some_tokens(100);
+  stepper.finish(stepper.add(sampling(Tokens(longer.begin(), longer.begin() + 64), 1)));
+  const int request = stepper.add(sampling(longer, 5));
+  EXPECT_EQ(stepper.progress(request), (PromptProgress{100, 0, 0}));
+  for (const int computed : {84, 100, 100}) {
+    stepper.step();
+    EXPECT_EQ(stepper.progress(request), (PromptProgress{100, 64, computed}));
+  }
+}
+
 TEST_F(Batching, ARequestThatDoesNotFitLeavesNoPageToBeCopied) {
   Stepper stepper(llm, room_for(48));
   const Request first = sampling(some_tokens(40), 5);

@@ -42,6 +42,7 @@ class Stepper {
   void cancel(int index) { channels_[index]->is_cancelled = true; }
 
   bool is_done(int index) const { return channels_[index]->response.has_value(); }
+  PromptProgress progress(int index) const { return channels_[index]->progress; }
   int tokens_of(int index) const {
     const auto& unread = channels_[index]->unread;
     return unread ? static_cast<int>(unread->scores.size()) : 0;

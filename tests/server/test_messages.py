@@ -64,6 +64,7 @@ def test_a_reply_has_its_stop_reason(create):
 
     assert ending(GREET) == ("Hi there STOP and more", "end_turn", None)
     assert ending(GREET, stop_sequences=["more", "STOP", "never"]) == ("Hi there ", "stop_sequence", "STOP")
+    assert ending(GREET, stop_sequences=["i the", "Hi there"]) == ("H", "stop_sequence", "i the")  # it ends first
     assert ending(ENDLESS, max_tokens=3) == (3 * ENDLESS, "max_tokens", None)
     assert ending(GREET, max_tokens=0) == ("", "max_tokens", None)
     assert ending("a" * 8100 + ENDLESS)[1] == "model_context_window_exceeded"
