@@ -279,6 +279,7 @@ TEST(CallForms, HarmonysMessagesAreReadByTheirHeaders) {
          {Role::assistant, "[1] to=functions.f", "r\nr"});
   expect("<|channel|>analysis to=functions.g<|message|>{}", {Role::assistant, "", "", {{"g"}}});
   expect(thought + "<|channel|>fin", {Role::assistant, "", "r"});
+  expect("<think>r<|end|>", {Role::assistant, "", "r<|end|>"});
   expect("No header", {Role::assistant, "No header"});
   const std::string browse = "<|channel|>analysis to=browser.open code<|message|>{}";
   expect(thought + browse, {Role::assistant, browse, "r"});

@@ -59,6 +59,14 @@ TEST(Dialects, HaveTheirOwnEndTokens) {
   }
 }
 
+TEST(Dialects, HarmonysEndEndsNoReplyEvenIfTheModelListsIt) {
+  const LanguageModel llm = small_llm(tokenizer_with({"<|end|>"}, true, "<|channel|><|message|>"));
+  Config config = llm.model().config();
+  config.end_tokens = {llm.tokenizer().find("<|end|>").value()};
+  EXPECT_THAT(LanguageModel(toy_model({.config = config}), llm.tokenizer()).end_tokens(),
+              testing::ElementsAre(small_eos, small_end));
+}
+
 TEST(Dialects, GiveATemplateAnEffortThatItKnows) {
   const ChatFormat harmony(
       small_tokenizer("{# <|channel|><|message|> #}{{ reasoning_effort }}{{ messages[0].content }}"));
@@ -255,6 +263,32 @@ TEST(Dialects, AnAgentsNextPromptExtendsWhatTheModelWrote) {
     }
   }
   EXPECT_TRUE(steps.empty());
+}
+
+TEST(Dialects, PublishedTemplatesTurnReasoningOnAndOff) {
+  REQUIRE_PATH(shared_data("chat-templates.jsonl"));
+  // What the prompt has for the efforts "high" and "none", and for the second alone.
+  std::map<std::string, std::pair<std::string, std::string>> words{
+      {"Qwen/Qwen3.5-4B", {"<think>\n", "<think>\n\n</think>"}},
+      {"google-gemma-4-31B-it", {"<|think|>", "<|channel>thought\n<channel|>"}},
+      {"gpt-oss", {"Reasoning: high", "Reasoning: low"}},
+      {"GLM-4.6", {"<|assistant|>", "/nothink"}},
+      {"ollama deepseek-v3.1:latest", {"<think>", "</think>"}},
+      {"seed-oss", {"assistant\n", "thinking budget is 0"}}};
+  for (const auto& [name, source] : published_templates()) {
+    const auto entry = words.extract(name);
+    if (entry.empty()) continue;
+    const ChatFormat format(tokenizer_with({}, false, source));
+    const auto prompt = [&](const std::string& effort) {
+      const Json variables{{"reasoning_effort", effort},
+                           {"enable_thinking", effort != "none"}};  // as the server sets them
+      return format.write(std::vector<Message>{{Role::user, "U"}}, {.variables = variables.dump()}).str();
+    };
+    const auto& [on, off] = entry.mapped();
+    EXPECT_TRUE(detail::contains(prompt("high"), on) && !detail::contains(prompt("high"), off)) << name;
+    EXPECT_THAT(prompt("none"), testing::HasSubstr(off));
+  }
+  EXPECT_TRUE(words.empty());
 }
 
 TEST(Dialects, LfmsPublishedTemplatesChat) {

@@ -235,10 +235,20 @@ inline Inputs template_seeds() {
 }
 
 inline Inputs reply_seeds() {
-  return {
-      "<think>\nr\n</think>\n\na <tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": [1]}}\n</tool_call> b",
-      R"({"name": "f", "parameters": {}}; <|python_tag|>{"name": "g"})",
-      R"([THINK]r[/THINK][TOOL_CALLS][{"name": "f", "arguments": "{}", "id": "x"}][TOOL_CALLS]f[CALL_ID]x[ARGS]{})"};
+  return {"<think>\nr\n</think>\n\na <tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": [1]}}\n</tool_call> b",
+          R"({"name": "f", "parameters": {}}; <|python_tag|>{"name": "g"})",
+          R"([THINK]r[/THINK][TOOL_CALLS][{"name": "f", "arguments": "{}", "id": "x"}][TOOL_CALLS]f[CALL_ID]x[ARGS]{})",
+          R"(<tool_call>[{"name": "f", "arguments": {"s": "\ud83e\udd99\n", "a": [-1.5e3, null]}}, {"name": "g"}] END)",
+          "<tool_call>\n<function=f>\n<parameter=s>\né\n</parameter>\n<parameter=a>\n['x', "
+          "True]\n</parameter>\n</function>\n</tool_call>",
+          "<tool_call>f<arg_key>k</arg_key><arg_value>7</arg_value></tool_call><think>r<tool_call>f</tool_call>",
+          R"(<|tool_call>call:f{s:<|"|>é<|"|>,o:{k:[1,None]}}<tool_call|><|channel>thought r<channel|>)",
+          "<|channel|>analysis<|message|>r<|end|><|start|>assistant<|channel|>commentary to=functions.f "
+          "<|constrain|>json<|message|>{}",
+          "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{}\n```<｜tool▁call▁end｜><"
+          "｜tool▁calls▁end｜>",
+          R"(<|tool_call_start|>[f(s="a"b\x41", a=(1, {'k': False})), g()]<|tool_call_end|>a)",
+          R"(<minimax:tool_call><invoke name="f"><parameter name="k">{}</parameter></invoke></minimax:tool_call>)"};
 }
 
 inline Inputs schema_seeds() {

@@ -15,11 +15,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "chaku/base/hash.hpp"
 #include "chaku/cache/kv_state.hpp"
 #include "chaku/chat/prompt/template_input.hpp"
+#include "chaku/chat/reply/call_parser.hpp"
 #include "chaku/io/lora_apply.hpp"
 #include "chaku/io/open_model.hpp"
 #include "chaku/session/session_header.hpp"
@@ -175,14 +177,70 @@ inline void fuzz_template(std::string_view input) {
   check(may_write_it || std::ranges::count(text, U'☃' | jinja::markup_bit) == 0, "a message never becomes markup");
 }
 
-/// The input is a model's reply, a token to a byte.
+/// A tokenizer whose template has the words of every dialect, and perhaps tokens for their markers.
+inline Tokenizer tokenizer_of_all_dialects(bool has_markers) {
+  const std::string words =
+      "<tool_call><parameter= <|turn> <|channel|><|message|> <arg_key> <｜tool▁calls▁begin｜> List of tools: "
+      "<|tool_call_argument_begin|> <seed:tool_call> <minimax:tool_call> <response></response>";
+  const std::string seed = tokenizer_json_seeds()[1];
+  json file = json::parse(seed.substr(0, seed.find('\0')));
+  const detail::Dialect dialect = detail::dialect_of(words);
+  for (std::size_t id = file["model"]["vocab"].size(); const std::string_view marker : dialect.markers) {
+    if (has_markers) file["added_tokens"].push_back({{"id", id++}, {"content", marker}, {"special", false}});
+  }
+  return tokenizer_from_json(file.dump() + '\0' + json{{"chat_template", words}}.dump());
+}
+
+inline constexpr const char* reply_tools =
+    R"([{"name": "f", "parameters": {"properties": {"s": {"type": "string"}, "a": {"type": "array"}}}}])";
+
+inline void run_reply(const Tokenizer& tokenizer, std::span<const Token> tokens, std::vector<std::string> stop) {
+  ReplyStream stream(tokenizer, {}, {.tools = reply_tools, .stop = std::move(stop)});
+  Message sum{Role::assistant};
+  const auto add = [&](const ReplyPiece& piece) {
+    for (const ReplyEvent& event : piece.events) {
+      check(detail::is_utf8(event.text), "an event holds whole characters");
+      check(event.kind != ReplyEvent::Kind::call_dropped || !json::accept(sum.tool_calls.back().arguments),
+            "a call that is dropped never looked whole");
+      event.add_to(sum);
+    }
+  };
+  for (const Token token : tokens) add(stream.push(token));
+  add(stream.finish());
+  check(sum == stream.message(), "the events add up to the message");
+  for (const ToolCall& call : sum.tool_calls)
+    check(call.arguments.starts_with('{') && json::accept(call.arguments), "arguments are a JSON object");
+  check(parse_conversation("[" + to_json(sum) + "]").messages.at(0) == sum, "a reply is a sound message");
+}
+
+/// The input is a model's reply. It is read a byte at a time, and then with tokens for the markers.
 inline void fuzz_reply(std::string_view input) {
-  static const Tokenizer tokenizer = tokenizer_from_json(tokenizer_json_seeds()[1]);
-  ReplyStream stream(tokenizer, {}, {.tools = R"([{"name": "f"}])"});
-  for (const char byte : input) stream.push(3 + static_cast<unsigned char>(byte));
-  stream.finish();
-  check(parse_conversation("[" + to_json(stream.message()) + "]").messages.at(0) == stream.message(),
-        "a reply is a sound message");
+  static const Tokenizer plain = tokenizer_of_all_dialects(false);
+  static const Tokenizer marked = tokenizer_of_all_dialects(true);
+  std::vector<Token> bytes;
+  for (const char byte : input) bytes.push_back(3 + static_cast<unsigned char>(byte));
+  run_reply(plain, bytes, {});
+  const std::string text = detail::repair_utf8(std::string(input));
+  run_reply(marked, marked.encode(text, {.special = true}), {"END"});
+
+  static const detail::Markers markers(plain);
+  static const detail::ToolSchemas tools(reply_tools);
+  const auto calls_in_pieces = [&](std::size_t characters) {
+    detail::CallParser parser(markers, tools, markers.dialect().calls);
+    std::string held;
+    std::vector<ReplyEvent> events;
+    std::string_view rest = text;
+    do {
+      for (std::size_t i = 0; i < characters && !rest.empty(); ++i) {
+        held += rest.substr(0, detail::first_character(rest).size);
+        rest.remove_prefix(detail::first_character(rest).size);
+      }
+    } while (parser.read(held, rest.empty(), events) == detail::Progress::needs_more);
+    Message message;
+    for (const ReplyEvent& event : events) event.add_to(message);
+    return std::pair(message.tool_calls, held.append(rest));
+  };
+  check(calls_in_pieces(1) == calls_in_pieces(text.size()), "calls do not depend on how their text is cut");
 }
 
 /// Its one layer has a window, so that a long session lets pages go.

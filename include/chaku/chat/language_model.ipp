@@ -25,6 +25,9 @@ namespace chaku {
   add_end(tokenizer_.eos());
   const detail::Dialect dialect = detail::dialect_of(tokenizer_.vocabulary().chat_template);
   for (const std::string_view end : dialect.end_tokens) add_end(tokenizer_.find(end));
+  if (dialect.channels != nullptr) {  // a file may list the end of a message, after which the reply goes on
+    detail::erase_where(end_tokens_, [&](Token token) { return token == tokenizer_.find(dialect.channels->end); });
+  }
   std::vector<Token> spare;
   for (Token id = 0; id < model_.config().shape.vocab; ++id) {
     if (id >= tokenizer_.size() || tokenizer_.bytes(id).empty()) spare.push_back(id);

@@ -114,7 +114,8 @@ class ReplyStream {
 
   Section section_ = Section::opening;
   std::string_view reasoning_end_;
-  std::vector<std::string_view> interruptions_;  // of text: what opens a call, or ends a tagged answer or a message
+  std::vector<std::string_view> openers_;        // of calls
+  std::vector<std::string_view> interruptions_;  // of the answer: those, and the end of its tags or its message
   bool may_be_bare_call_ = false;                // at the answer's start, and after a call
   bool skips_blanks_ = false;                    // those after a marker are no part of the text
   std::string held_;                             // marked text

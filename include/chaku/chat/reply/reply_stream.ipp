@@ -41,8 +41,9 @@ inline std::vector<std::string> stops_anywhere(const ReplyStreamOptions& options
   tools_ = detail::make_handle<const detail::ToolSchemas>(options.tools);
   const bool has_tools = !tools_->names().empty();
   for (const detail::CallForm* const form : markers_->dialect().calls) {
-    if (has_tools && !form->is_header) interruptions_.push_back(markers_->marked(form->open));
+    if (has_tools && !form->is_header) openers_.push_back(markers_->marked(form->open));
   }
+  interruptions_ = openers_;
   if (const detail::Channels* const channels = markers_->dialect().channels)
     interruptions_.push_back(markers_->marked(channels->end));
   begin_after(tokenizer, prompt);
@@ -236,14 +237,15 @@ CHAKU_INLINE bool ReplyStream::read_opening(bool is_last) {
 CHAKU_INLINE bool ReplyStream::read_reasoning(bool is_last) {
   std::string text;
   const bool is_closed = detail::contains(held_, reasoning_end_);  // any call before that was only thought of
-  interruptions_.push_back(reasoning_end_);
-  const bool is_interrupted =
-      settle_until(std::span(interruptions_).last(is_closed ? 1 : interruptions_.size()), text, is_last);
-  interruptions_.pop_back();
+  openers_.push_back(reasoning_end_);
+  const bool is_interrupted = settle_until(std::span(openers_).last(is_closed ? 1 : openers_.size()), text, is_last);
+  openers_.pop_back();
   emit({Kind::reasoning, std::move(text)});
   if (is_closed) {
     skip(reasoning_end_);
-    section_ = markers_->dialect().channels != nullptr ? Section::header : Section::answer_opening;
+    const detail::Channels* const channels = markers_->dialect().channels;
+    const bool ends_message = channels != nullptr && reasoning_end_ == markers_->marked(channels->end);
+    section_ = ends_message ? Section::header : Section::answer_opening;
   } else if (is_interrupted) {
     section_ = Section::call_in_reasoning;
     searched_ = 0;
