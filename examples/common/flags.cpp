@@ -15,6 +15,7 @@
 
 #include "chaku/base/unicode.hpp"
 #include "chaku/formats/json_limits.hpp"
+#include "chaku/serve/disk_cache.hpp"
 #include "common/files.hpp"
 #include "common/strings.hpp"
 #include "common/terminal.hpp"

@@ -50,8 +50,9 @@ class OnDisk : public Serving {
   }
 
   const TempFolder folder;
-  const std::filesystem::path inner = folder / "cache/chaku-prefixes";
-  EngineOptions options{.cache_memory = 1 << 24, .cache_dir = folder / "cache"};
+  const std::filesystem::path outer = folder / "cache";
+  const std::filesystem::path inner = outer / "chaku-prefixes";
+  EngineOptions options{.cache_memory = 1 << 24, .cache_dir = outer};
   int computed = 0;
   const LanguageModel counted{counting(llm.model(), computed), llm.tokenizer()};
   Response response;
@@ -167,10 +168,10 @@ TEST_F(OnDiskWithMtp, ThatLayersCacheComesBackToo) {
     Stepper(llm, options).cached_tokens(prompt);
     detail::DiskCache disk(llm.model(), options);
     Session session = session_of(llm.model(), prompt);
-    detail::DiskLoad load(disk, "", session, disk.find("", false, prompt));
-    load.start(2);
-    while (!load.is_done()) std::this_thread::yield();
-    ASSERT_EQ(load.resume(session), length);
+    const auto load = disk.load("", session, disk.find("", session));
+    load->start();
+    while (!load->is_done()) std::this_thread::yield();
+    ASSERT_EQ(load->resume(session), length);
     EXPECT_EQ(mtp_logits(session, Tokens{1, 2}), mtp_logits(session_of(llm.model(), prompt), Tokens{1, 2}));
   }
 }
@@ -284,10 +285,10 @@ TEST_F(OnDisk, OtherFilesAreNeitherCountedNorRemovedButAKilledWritersAre) {
   const std::string ours = std::string(64, 'a') + "-64";
   const std::vector<std::string> others{"notes", std::string(64, 'a'), ours + ".txt", std::string(63, 'a') + "-64"};
   for (const std::string& name : others) write_file(inner / name, "x");
-  write_file(options.cache_dir / ours, "x");
+  write_file(outer / ours, "x");
   write_file(inner / ours, "x");
   write_file(inner / (ours + ".partial-1-1"), "x");
-  const detail::CacheFolder opened(options.cache_dir, detail::CacheFolder::Missing::leave);
+  const detail::CacheFolder opened(outer, detail::CacheFolder::Missing::leave);
   options.cache_dir_size = 1;
   {
     const detail::CacheFolder::Output in_hand(opened, ours);
@@ -295,33 +296,33 @@ TEST_F(OnDisk, OtherFilesAreNeitherCountedNorRemovedButAKilledWritersAre) {
     EXPECT_EQ(names_in(inner).size(), others.size() + 1);
   }
   EXPECT_THAT(names_in(inner), testing::UnorderedElementsAreArray(others));
-  EXPECT_TRUE(exists(options.cache_dir / ours));
+  EXPECT_TRUE(exists(outer / ours));
 }
 
 TEST_F(OnDisk, FilesArePrivateWhateverTheUmask) {
   using enum std::filesystem::perms;
   for (const mode_t mask : {0, 0277}) {
-    remove_all(options.cache_dir);
+    remove_all(outer);
     const mode_t old = ::umask(mask);
     cached_after_restart(plain_tokens(70));
     ::umask(old);
-    EXPECT_EQ(status(options.cache_dir).permissions(), owner_all);
+    EXPECT_EQ(status(outer).permissions(), owner_all);
     EXPECT_EQ(status(inner).permissions(), owner_all);
     EXPECT_EQ(files().size(), 2);
     for (const auto& [end, path] : files()) EXPECT_EQ(status(path).permissions(), owner_read | owner_write);
   }
-  permissions(options.cache_dir, all);
+  permissions(outer, all);
   permissions(inner, all);
   EXPECT_EQ(cached_after_restart(plain_tokens(70)), 70);
-  EXPECT_EQ(status(options.cache_dir).permissions(), all);
+  EXPECT_EQ(status(outer).permissions(), all);
   EXPECT_EQ(status(inner).permissions(), owner_all);
 }
 
 TEST_F(OnDisk, AnUnusableFolderIsRefusedAtTheStart) {
-  write_file(options.cache_dir, "a file");
+  write_file(outer, "a file");
   EXPECT_THAT([&] { Engine(llm, options); }, fails(ErrorCode::bad_file, "cannot be used: Not a directory"));
-  remove(options.cache_dir);
-  create_directory(options.cache_dir);
+  remove(outer);
+  create_directory(outer);
   create_directory_symlink(folder.path(), inner);
   EXPECT_THAT([&] { Engine(llm, options); }, fails(ErrorCode::bad_file, "not a link"));
   options.cache_dir_size = 0;
@@ -334,7 +335,7 @@ TEST_F(OnDisk, AFolderThatIsRemovedBetweenFindingAndReadingIsMadeAgain) {
   {
     Stepper stepper(llm, options);
     stepper.add(request);
-    remove_all(options.cache_dir);
+    remove_all(outer);
     expect_same(stepper.finish(0), alone(llm, request));
     EXPECT_EQ(stepper.finish(0).usage.cached_tokens, 0);
   }

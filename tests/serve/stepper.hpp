@@ -30,7 +30,7 @@ class Stepper {
       channels_.push_back(
           added.emplace_back(llm_, request, std::get<Tokens>(request.prompt), session_, first, reading).channel());
     }
-    batcher_.find_on_disk(added);
+    batcher_.find_stored(added);
     batcher_.add(added);
     return first;
   }
@@ -62,7 +62,7 @@ class Stepper {
   EngineStats stats() const {
     EngineStats stats;
     batcher_.report(stats);
-    batcher_.report_disk(stats);
+    batcher_.report_store(stats);
     return stats;
   }
 

@@ -12,8 +12,7 @@
 #include <vector>
 
 #include "chaku/chat/divergence_points.hpp"
-#include "chaku/serve/disk_load.hpp"
-#include "chaku/serve/disk_plan.hpp"
+#include "chaku/serve/prefix_store.hpp"
 #include "chaku/serve/response_stream.hpp"
 #include "chaku/serve/token_scores.hpp"
 #include "chaku/session/prefix_cache.hpp"
@@ -41,6 +40,7 @@ class ActiveRequest {
         }) {
     session_.append(prompt);
     response_.usage.prompt_tokens = session_.size();
+    saves_ = {session_.size(), end_tokens_};
     report_progress();
     if (request.embed) {
       unread_from_ = pooler_.emplace(llm.model().config(), *request.embed).first_position(session_.size());
@@ -94,29 +94,30 @@ class ActiveRequest {
   }
 
   /// What it may read in place of computing it.
-  DiskHit disk_hit() const { return disk_hit_.is_long == session_.states().is_long() ? disk_hit_ : DiskHit{}; }
-  void set_disk_hit(const DiskHit& hit) { disk_hit_ = hit; }
+  StoredHit stored_hit() const {
+    return stored_hit_.is_long == session_.states().is_long() ? stored_hit_ : StoredHit{};
+  }
+  void set_stored_hit(const StoredHit& hit) { stored_hit_ = hit; }
   /// Null unless it is reading that hit, or about to. It takes no part in a step meanwhile.
-  DiskLoad* load() const { return load_.get(); }
-  void plan_load(DiskCache& disk) {
-    load_ = std::make_unique<DiskLoad>(disk, client_, session_, disk_hit_);
+  PrefixLoad* load() const { return load_.get(); }
+  void plan_load(PrefixStore& store) {
+    load_ = store.load(client_, session_, stored_hit_);
     session_.clear_cache();
   }
   /// Once its load is done. Returns the positions that were read, or nothing if it has to begin again.
   std::optional<int> finish_load() {
-    const std::unique_ptr<DiskLoad> load = std::move(load_);
+    const std::unique_ptr<PrefixLoad> load = std::move(load_);
     if (load->has_failed()) {
-      disk_hit_ = load->shorter_hit();
+      stored_hit_ = load->shorter_hit();
       return std::nullopt;
     }
     const int positions = load->resume(session_);
     keep_hit(session_.computed());
     return positions;
   }
-  /// Queues what it has computed for the disk, if that is due.
-  void save(DiskWriter& writer) {
-    if (!is_worth_caching() || !(is_done() || saves_.is_due(session_.computed()))) return;
-    writer.save(client_, session_, saves_.take(session_, response_.usage.prompt_tokens, end_tokens_, is_done()));
+  /// Queues what it has computed for the store, if that is due.
+  void save(PrefixStore& store) {
+    if (is_worth_caching()) store.save(client_, session_, saves_, is_done());
   }
 
   /// Asks for a checkpoint at the end of a hit.
@@ -232,7 +233,7 @@ class ActiveRequest {
     const auto add = [&](int position, Priority priority) {
       position = position < size ? last_boundary(prompt.first(position), end_tokens_) : size;
       session_.add_checkpoint(position, priority);
-      if (priority == Priority::vital) saves_.add_vital(position);
+      if (priority == Priority::vital) saves_.vital.push_back(position);
     };
     if (is_plain && (size <= 2 * hit_block || margin > 0)) return add(size, Priority::vital);
     const auto points = divergence_points(session_, end_tokens_, query_ends);
@@ -300,10 +301,10 @@ class ActiveRequest {
   int held_ = 0;  // the most positions that its cache had when it was given up
   bool has_begun_ = false;
   bool has_stopped_ = false;  // by `stop`
-  // With a prefix cache on disk:
-  DiskHit disk_hit_;
-  std::unique_ptr<DiskLoad> load_;
-  DiskPlan saves_;
+  // For the `PrefixStore`:
+  StoredHit stored_hit_;
+  std::unique_ptr<PrefixLoad> load_;
+  SavePlan saves_;
   // To read:
   int unread_from_ = -1;  // the first position whose hidden state is yet to come; -1 for none
   std::vector<float> hidden_;

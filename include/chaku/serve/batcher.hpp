@@ -16,6 +16,7 @@
 #include "chaku/serve/active_request.hpp"
 #include "chaku/serve/engine_options.hpp"
 #include "chaku/serve/pacer.hpp"
+#include "chaku/serve/prefix_store.hpp"
 #include "chaku/serve/shares.hpp"
 #include "chaku/session/memory.hpp"
 #include "chaku/session/prefix_cache.hpp"
@@ -30,7 +31,7 @@ namespace chaku::detail {
 /// The same happens to make room for one with a smaller share. No sequence is longer than the whole budget holds, so
 /// the oldest always goes on.
 ///
-/// A request whose prefix is on disk begins in the same way, and then sits out the steps until it has been read.
+/// A request whose prefix is in the `PrefixStore` begins in the same way, and sits out the steps until it is read.
 class Batcher {
  public:
   /// Requests move between lists without allocating, and stay where they are in memory.
@@ -42,18 +43,17 @@ class Batcher {
         records_bytes_(layers_with_pages(model, options.cache) * page_record_bytes),
         max_running_(options.max_running),
         clock_(clock),
-        disk_(options.cache_dir.empty() ? nullptr : std::make_unique<DiskCache>(model, options)) {}
+        store_(open_store(model, options)) {}
 
-  /// Finds what the disk has of new requests' prompts. Any thread may call it, so that no step waits for that.
-  void find_on_disk(Requests& arrivals) const {
+  /// Finds what the store has of new requests' prompts. Any thread may call it, so that no step waits for that.
+  void find_stored(Requests& arrivals) const {
     const ActiveRequest* last = nullptr;
     for (ActiveRequest& request : arrivals) {
-      if (!disk_ || request.is_reading()) continue;
+      if (request.is_reading()) continue;
       const Session& session = request.session();
       const bool is_copy = last != nullptr && last->client() == request.client() &&
                            std::ranges::equal(last->session().tokens(), session.tokens());
-      request.set_disk_hit(is_copy ? last->disk_hit()
-                                   : disk_->find(request.client(), session.states().is_long(), session.tokens()));
+      request.set_stored_hit(is_copy ? last->stored_hit() : store_->find(request.client(), session));
       last = &request;
     }
   }
@@ -77,7 +77,7 @@ class Batcher {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
       for (ActiveRequest& request : running_) {
-        if (!request.is_done()) save(request);
+        if (!request.is_done()) request.save(*store_);
       }
       retire(running_);
       make_room(0);  // for the new entries of the prefix cache
@@ -107,9 +107,7 @@ class Batcher {
     stats.disk_read_tokens = totals_.disk_read_tokens;
   }
   /// Fills in the counts that change between steps too. Any thread may call it.
-  void report_disk(EngineStats& stats) const {
-    if (disk_) disk_->report(stats);
-  }
+  void report_store(EngineStats& stats) const { store_->report(stats); }
 
  private:
   /// A request lets another compute what they share, or reads the disk, if that saves it this many tokens.
@@ -135,7 +133,7 @@ class Batcher {
     for (auto next = requests.begin(); next != requests.end();) {
       const auto request = next++;
       if (!request->is_done()) continue;
-      save(*request);
+      request->save(*store_);
       request->give_up_cache(prefixes_);
       done_.splice(done_.end(), requests, request);
       if (&requests != &running_) continue;
@@ -143,10 +141,6 @@ class Batcher {
       move_to_back([&](const ActiveRequest& other) { return other.client() == request->client(); });
       move_to_back([&](const ActiveRequest& other) { return other.submission() == request->submission(); });
     }
-  }
-
-  void save(ActiveRequest& request) {
-    if (disk_) request.save(disk_->writer());
   }
 
   void finish_loads() {
@@ -183,12 +177,11 @@ class Batcher {
     while (true) {
       std::size_t pages = pool_.used();
       for (const ActiveRequest& request : running_) pages += request.bytes_wanted();
-      const std::size_t tables = prefixes_.bytes() + (disk_ ? disk_->writer().bytes() : 0);
+      const std::size_t tables = prefixes_.bytes() + store_->queued_bytes();
       const std::size_t wanted = pages + pages / page_bytes_ * records_bytes_ + tables + spare;
       if (wanted <= pool_.budget()) return true;
       if (evict(ceil_div(wanted - pool_.budget(), page_bytes_), highest)) continue;
-      if (!disk_ || keeps_saves || (is_alone && pages <= pool_.budget())) return false;
-      if (!disk_->writer().drop_newest()) return false;
+      if (keeps_saves || (is_alone && pages <= pool_.budget()) || !store_->drop_newest_save()) return false;
     }
   }
 
@@ -227,26 +220,28 @@ class Batcher {
       }
       const auto request = queue.front();
       if (!has_free_slot() && shares->giving_way_to(*request) == running_.end()) continue;
-      const auto [prefix, shared] = longest_prefix(request->query());
-      const DiskHit on_disk = request->disk_hit();
-      const int at_hand = on_disk.length >= prefix.length + worth_waiting_for ? on_disk.length : prefix.length;
-      if (wait_for_others(request->query(), prefix.length, at_hand)) continue;
-      request->use_cache(prefix);
-      if (at_hand > prefix.length) request->plan_load(*disk_);
-      // Two texts diverge here, as after a system prompt, so a third may well do the same.
-      if (const int end = std::max(shared, on_disk.shared); end >= at_hand + worth_waiting_for) request->keep_hit(end);
+      if (!take_prefix(*request)) continue;
       shares.reset();
       if (!make_way_for(*request)) {
         request->give_up_cache(prefixes_);
         return fit_running();  // it may have left a share in a page, which must now be copied
       }
       running_.splice(running_.end(), waiting_, request);
-      if (DiskLoad* const load = request->load()) {
-        load->start(std::clamp(request->session().model().runtime().threads(), 2, 8));
-      } else {
-        begin(*request);
-      }
+      request->load() != nullptr ? request->load()->start() : begin(*request);
     }
+  }
+
+  /// Gives a waiting request its longest prefix, from memory or the store. Returns false if it should wait.
+  bool take_prefix(ActiveRequest& request) {
+    const auto [prefix, shared] = longest_prefix(request.query());
+    const StoredHit stored = request.stored_hit();
+    const int at_hand = stored.length >= prefix.length + worth_waiting_for ? stored.length : prefix.length;
+    if (wait_for_others(request.query(), prefix.length, at_hand)) return false;
+    request.use_cache(prefix);
+    if (at_hand > prefix.length) request.plan_load(*store_);
+    // Two texts diverge here, as after a system prompt, so a third may well do the same.
+    if (const int end = std::max(shared, stored.shared); end >= at_hand + worth_waiting_for) request.keep_hit(end);
+    return true;
   }
 
   void begin(ActiveRequest& request) {
@@ -258,7 +253,7 @@ class Batcher {
   /// Pauses requests with larger shares until a waiting one has a slot and fits. Returns false if that is not enough.
   bool make_way_for(const ActiveRequest& request) {
     // It waits for saves that will soon free their memory. Otherwise a busy engine would never write anything.
-    const bool waits = disk_ && disk_->writer().will_finish_soon();
+    const bool waits = store_->will_finish_soon();
     // With no page to spare for each of the others, it would be paused again at once.
     while (!has_free_slot() ||
            !make_room(request.bytes_wanted() + running_.size() * page_bytes_, Priority::likely, waits)) {
@@ -279,7 +274,7 @@ class Batcher {
   }
 
   /// Whether a running request is about to compute enough of a prompt to wait for. It is then asked to keep that.
-  /// `at_hand` counts the disk too, but what another is reading is better shared than read twice.
+  /// `at_hand` counts the store too, but what another is reading is better shared than read twice.
   bool wait_for_others(const PrefixQuery& query, int in_memory, int at_hand) {
     for (ActiveRequest& other : running_) {
       if (!other.is_worth_caching()) continue;
@@ -354,9 +349,9 @@ class Batcher {
   std::size_t records_bytes_;  // of those pages
   int max_running_;
   Clock clock_;
-  std::unique_ptr<DiskCache> disk_;  // null for none
-  Requests waiting_;                 // in the order of their turns
-  Requests running_;                 // in the order in which they began
+  std::unique_ptr<PrefixStore> store_;  // outlives the requests, whose loads use it
+  Requests waiting_;                    // in the order of their turns
+  Requests running_;                    // in the order in which they began
   Requests done_;
   PrefixCache prefixes_;
   Pacer pacer_;

@@ -1,56 +1,47 @@
 #pragma once
 
-#include <algorithm>
-#include <atomic>
-#include <cstdint>
+#include <cstddef>
 #include <filesystem>
-#include <span>
+#include <memory>
 #include <string>
-#include <string_view>
+#include <system_error>
 
+#include "chaku/serve/disk_load.hpp"
+#include "chaku/serve/disk_plan.hpp"
 #include "chaku/serve/disk_writer.hpp"
 
 namespace chaku::detail {
 
-/// What the disk had of a prompt, when it was looked for.
-struct DiskHit {
-  int length = 0;              ///< where a session can resume
-  bool is_checkpoint = false;  ///< else a block ends there
-  int shared = 0;              ///< the whole blocks that it has, which may be more
-  bool is_long = false;        ///< as for `SessionCache`
-};
-
-/// An engine's prefix cache on disk. A file is found by a hash of all the tokens up to its end, and files end only
-/// where `PrefixQuery` lets a hit end. So the disk shows a client no more than memory does. Any thread may use it.
-class DiskCache {
+/// An engine's prefix cache on disk.
+class DiskCache final : public PrefixStore {
  public:
   /// Throws if the folder cannot be used.
   [[gnu::cold]] DiskCache(const Model& model, const EngineOptions& options)
-      : format_(model, options.cache), folder_(folder_in(options)), writer_(format_, folder_, options.cache_dir_size) {}
+      : files_{{model, options.cache}, folder_in(options)},
+        writer_(files_.format, files_.folder, options.cache_dir_size) {}
 
-  const PrefixFormat& format() const { return format_; }
-  DiskWriter& writer() { return writer_; }
-  CacheFolder open() const { return {folder_, CacheFolder::Missing::leave}; }
-
-  /// The longest hit within `tokens`. It reads no file, but may wait for the disk.
-  DiskHit find(std::string_view client, bool is_long, std::span<const Token> tokens) const {
-    const CacheFolder folder = open();
-    PrefixChain chain = format_.chain(client, is_long, tokens);
-    const auto size = static_cast<int>(tokens.size());
-    int shared = 0;
-    while (shared + hit_block <= size && folder.has(chain.block(shared + hit_block).name())) shared += hit_block;
-    const int least = format_.needs_checkpoints() ? 0 : shared;
-    for (int end = std::min(size, shared + hit_block - 1); end >= std::max(least, 1); --end) {
-      if (folder.has(chain.checkpoint(end).name())) return {end, true, shared, is_long};
-    }
-    return {least, false, shared, is_long};
+  static std::unique_ptr<PrefixStore> open(const Model& model, const EngineOptions& options) {
+    return std::make_unique<DiskCache>(model, options);
   }
 
-  void count_read_error() { ++read_errors_; }
+  StoredHit find(const std::string& client, const Session& session) const override {
+    return files_.find(client, session.states().is_long(), session.tokens());
+  }
+  std::unique_ptr<PrefixLoad> load(const std::string& client, const Session& session, const StoredHit& hit) override {
+    return std::make_unique<DiskLoad>(files_, client, session, hit);
+  }
 
-  /// Fills in all that is about the disk, but for the tokens.
-  void report(EngineStats& stats) const {
-    stats.disk_errors = read_errors_;
+  void save(const std::string& client, const Session& session, SavePlan& plan, bool is_done) override {
+    if (!is_done && !is_save_due(plan, session.computed())) return;
+    plan.saved = session.computed();
+    writer_.save(client, session, checkpoints_to_save(plan, session, is_done));
+  }
+  std::size_t queued_bytes() const override { return writer_.bytes(); }
+  bool will_finish_soon() const override { return writer_.will_finish_soon(); }
+  bool drop_newest_save() override { return writer_.drop_newest(); }
+
+  void report(EngineStats& stats) const override {
+    stats.disk_errors = files_.read_errors;
     writer_.report(stats);
   }
 
@@ -59,13 +50,11 @@ class DiskCache {
   static std::string folder_in(const EngineOptions& options) {
     require(options.cache_dir_size > 0, "the size of the cache folder must be at least 1 byte");
     std::error_code error;
-    const std::filesystem::path whole = std::filesystem::absolute(options.cache_dir, error);
-    return error ? options.cache_dir.string() : whole.string();
+    const std::filesystem::path whole = std::filesystem::absolute(options.cache_dir.path(), error);
+    return error ? options.cache_dir.path().string() : whole.string();
   }
 
-  const PrefixFormat format_;
-  const std::string folder_;
-  std::atomic<std::int64_t> read_errors_ = 0;
+  DiskFiles files_;
   DiskWriter writer_;
 };
 

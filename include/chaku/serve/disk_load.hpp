@@ -3,28 +3,55 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <span>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "chaku/serve/disk_cache.hpp"
+#include "chaku/serve/prefix_store.hpp"
+#include "chaku/session/prefix_files.hpp"
 
 namespace chaku::detail {
 
-/// Reads a hit from the disk for one session, on threads of its own, while the engine serves the others. Files go
-/// straight into the cache's pages.
-class DiskLoad {
+/// A model's files in a folder. Each is found by a hash of all the tokens up to its end, and they end only where
+/// `PrefixQuery` lets a hit end. So the disk shows a client no more than memory does. Any thread may use it.
+struct DiskFiles {
+  const PrefixFormat format;
+  const std::string folder;
+  std::atomic<std::int64_t> read_errors = 0;
+
+  CacheFolder open() const { return {folder, CacheFolder::Missing::leave}; }
+
+  /// The longest hit within `tokens`. It reads no file.
+  StoredHit find(std::string_view client, bool is_long, std::span<const Token> tokens) const {
+    const CacheFolder opened = open();
+    PrefixChain chain = format.chain(client, is_long, tokens);
+    const auto size = static_cast<int>(tokens.size());
+    int shared = 0;
+    while (shared + hit_block <= size && opened.has(chain.block(shared + hit_block).name())) shared += hit_block;
+    const int least = format.needs_checkpoints() ? 0 : shared;
+    for (int end = std::min(size, shared + hit_block - 1); end >= std::max(least, 1); --end) {
+      if (opened.has(chain.checkpoint(end).name())) return {end, true, shared, is_long};
+    }
+    return {least, false, shared, is_long};
+  }
+};
+
+/// Reads a hit from the disk on threads of its own. Files go straight into the cache's pages.
+class DiskLoad final : public PrefixLoad {
  public:
   /// It shares the pages that `session` has, up to their last whole block, and reads the rest. `disk` must outlive it.
-  DiskLoad(DiskCache& disk, std::string client, const Session& session, const DiskHit& hit)
+  DiskLoad(DiskFiles& disk, std::string client, const Session& session, const StoredHit& hit)
       : disk_(disk),
         client_(std::move(client)),
         tokens_(session.tokens().begin(), session.tokens().begin() + hit.length),
         hit_(hit),
         begin_(session.computed() / hit_block * hit_block),
+        most_threads_(std::clamp(session.model().runtime().threads(), 2, 8)),
         empty_(session.states()),
         good_until_(hit.length) {
     empty_.cut(0);
@@ -40,14 +67,14 @@ class DiskLoad {
   DiskLoad& operator=(const DiskLoad&) = delete;
 
   /// Waits for the reads in hand, so that its memory is free afterwards.
-  ~DiskLoad() {
+  ~DiskLoad() override {
     is_abandoned_ = true;
     for (std::thread& thread : threads_) thread.join();
   }
 
-  /// The memory that it and then the session have yet to take, for `length` positions. The threads take that of a
-  /// checkpoint's states as they read, and so it may count twice; before they start, it does.
-  std::size_t bytes_wanted(int length, int chunk, int guesses) const {
+  /// The threads take the memory of a checkpoint's states as they read, and so it may count twice; before they start,
+  /// it does.
+  std::size_t bytes_wanted(int length, int chunk, int guesses) const override {
     std::size_t bytes = 0;
     for (const StoredState& stored : states()) {
       const LayerState& state = stored.is_paged ? *loaded_.states[stored.layer] : *empty_.state(stored.layer);
@@ -57,8 +84,8 @@ class DiskLoad {
     return bytes;
   }
 
-  /// Takes the pages, and starts up to `threads` threads. Without memory or a thread, it is done and has failed.
-  void start(int threads) noexcept {
+  /// Takes the pages, and starts the threads. Without memory or a thread, it is done and has failed.
+  void start() noexcept override {
     const std::lock_guard lock(mutex_);
     try {
       for (const StoredState& stored : states()) {
@@ -66,10 +93,10 @@ class DiskLoad {
         KvPages& pages = stored.pages(*loaded_.states[stored.layer]);
         pages.grow(stored.own_size(hit_.length) - pages.size());
       }
-      PrefixChain chain = disk_.format().chain(client_, hit_.is_long, tokens_);
+      PrefixChain chain = disk_.format.chain(client_, hit_.is_long, tokens_);
       for (int end = begin_ + hit_block; end <= hit_.length; end += hit_block) files_.push_back(chain.block(end));
       if (hit_.is_checkpoint) files_.push_back(chain.checkpoint(hit_.length));
-      for (; working_ < std::min<std::ptrdiff_t>(threads, std::ssize(files_)); ++working_) {
+      for (; working_ < std::min<std::ptrdiff_t>(most_threads_, std::ssize(files_)); ++working_) {
         threads_.emplace_back([this] { work(); });
       }
     } catch (...) {
@@ -78,15 +105,11 @@ class DiskLoad {
     is_done_ = working_ == 0;
   }
 
-  bool is_done() const { return is_done_; }
+  bool is_done() const override { return is_done_; }
+  bool has_failed() const override { return good_until_ < hit_.length; }
+  StoredHit shorter_hit() const override { return shorter_hit_; }
 
-  // Once it is done:
-
-  bool has_failed() const { return good_until_ < hit_.length; }
-  /// What the disk still has, before the first file that failed.
-  const DiskHit& shorter_hit() const { return shorter_hit_; }
-  /// Unless it has failed, gives the session what was read. Returns how many positions that is.
-  int resume(Session& session) {
+  int resume(Session& session) override {
     empty_.restore(hit_.length, std::move(loaded_), {}, 0);
     const int length = hit_.length == session.size() ? empty_.resume_point_for_logits(hit_.length) : hit_.length;
     session.resume_from(std::move(empty_), length);
@@ -94,7 +117,7 @@ class DiskLoad {
   }
 
  private:
-  const std::vector<StoredState>& states() const { return disk_.format().states(); }
+  const std::vector<StoredState>& states() const { return disk_.format.states(); }
 
   void work() noexcept {
     try {
@@ -120,7 +143,7 @@ class DiskLoad {
     } catch (const Error& error) {
       if (error.code() != ErrorCode::bad_file) throw;
       folder.remove(file.name());
-      disk_.count_read_error();
+      ++disk_.read_errors;
       fail_after(file.end - 1);
     }
   }
@@ -147,21 +170,22 @@ class DiskLoad {
         records.read(is_in_next ? unused : pages.page_to_fill(page));
       }
     }
-    if (file.is_checkpoint) loaded_.output = disk_.format().read_output(records);
+    if (file.is_checkpoint) loaded_.output = disk_.format.read_output(records);
   }
 
-  DiskCache& disk_;
+  DiskFiles& disk_;
   const std::string client_;
   const std::vector<Token> tokens_;
-  const DiskHit hit_;
+  const StoredHit hit_;
   const int begin_;  // of the first file
+  const int most_threads_;
   SessionCache empty_;
   Snapshot loaded_;
   std::vector<PrefixFile> files_;
   std::atomic<std::size_t> next_ = 0;
   std::atomic<bool> is_abandoned_ = false;
   std::atomic<bool> is_done_ = false;
-  DiskHit shorter_hit_;
+  StoredHit shorter_hit_;
 
   std::mutex mutex_;  // guards the next two
   int good_until_;

@@ -18,6 +18,7 @@
 
 #include "chaku/os/free_memory.hpp"
 #include "chaku/serve/batcher.hpp"
+#include "chaku/serve/disk_cache.hpp"
 #include "chaku/serve/engine_options.hpp"
 #include "chaku/serve/response_stream.hpp"
 
@@ -148,7 +149,7 @@ class Engine {
     EngineStats stats = stats_;
     stats.waiting = unfinished_ - stats.running;
     lock.unlock();
-    batcher_.report_disk(stats);
+    batcher_.report_store(stats);
     return stats;
   }
 
@@ -225,7 +226,7 @@ class Engine {
   }
 
   std::vector<ResponseStream> enqueue(detail::Batcher::Requests& requests) {
-    batcher_.find_on_disk(requests);
+    batcher_.find_stored(requests);
     std::vector<ResponseStream> streams;
     for (const detail::ActiveRequest& request : requests) streams.push_back(ResponseStream(request.channel()));
     const auto count = static_cast<int>(requests.size());

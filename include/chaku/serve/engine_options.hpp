@@ -1,13 +1,40 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 
 #include "chaku/base/types.hpp"
 
 namespace chaku {
+
+class Model;
+struct EngineOptions;
+namespace detail {
+class DiskCache;
+class PrefixStore;
+}  // namespace detail
+
+/// The folder of a prefix cache on disk. Only a program that makes one from a name compiles that cache's code.
+class CacheDir {
+ public:
+  CacheDir() = default;
+  template <std::convertible_to<std::filesystem::path> Name, class Disk = detail::DiskCache>
+  CacheDir(const Name& name) : open(Disk::open), path_(name) {}  // a folder needs <chaku/engine.hpp>
+
+  bool empty() const { return path_.empty(); }
+  const std::filesystem::path& path() const { return path_; }
+  operator const std::filesystem::path&() const { return path_; }
+
+  // For the engine.
+  std::unique_ptr<detail::PrefixStore> (*open)(const Model&, const EngineOptions&) = nullptr;
+
+ private:
+  std::filesystem::path path_;
+};
 
 /// How an `Engine` is set up.
 struct EngineOptions {
@@ -22,7 +49,7 @@ struct EngineOptions {
   std::string chat_format{};  ///< a name, as for `ChatFormat`; empty for the model's own
   int checkpoints = 16;       ///< the most that a conversation keeps; see `Session::checkpoint`
   /// A folder that keeps prefixes for later engines too; empty for none. Engines of any models may share it.
-  std::filesystem::path cache_dir{};
+  CacheDir cache_dir{};
   std::size_t cache_dir_size = std::size_t{10} << 30;  ///< the most that all their files take
 };
 
@@ -42,7 +69,7 @@ struct EngineStats {
   // With a `cache_dir`:
   std::int64_t disk_read_tokens = 0;  ///< the positions that were read, and so not computed
   std::int64_t disk_written_bytes = 0;
-  std::int64_t disk_errors = 0;  ///< writes that failed, and files that were damaged or gone when they were read
+  std::int64_t disk_errors = 0;  ///< writes that failed or found the disk full, and files that were damaged or gone
   std::size_t disk_bytes = 0;    ///< of `cache_dir_size`: all engines' files, as this one last saw them
   int disk_writes_waiting = 0;   ///< at 0, a kill loses nothing of the requests that have ended
 };
