@@ -1,6 +1,9 @@
 """The prefix cache on disk, across real processes. tests/serve/disk_cache_test.cpp has the rest."""
 
+import os
+import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +68,53 @@ def test_a_model_that_is_loaded_again_reads_its_own_entries(tmp_path: Path) -> N
             reply, cached = ask(server, "What is this?", model=name)
             assert (reply, cached_at_first, cached > 64) == (expected, 0, True)
             assert f'chaku_model_loads_total{{model="{name}"}} 2' in server.metrics_text()
+
+
+@pytest.fixture
+def small_disk(tmp_path: Path) -> Iterator[Path]:
+    """An empty file system of 4 MiB, mounted in the namespaces of a process that lasts until its input is closed."""
+    script = 'mount -t tmpfs -o size=4m small "$0" && echo mounted && cat'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(tmp_path)]
+    if not shutil.which("unshare"):
+        pytest.skip("needs unshare")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout or not holder.stdout.readline():
+            pytest.skip("needs user namespaces")
+        yield Path(f"/proc/{holder.pid}/root{tmp_path}")
+
+
+def test_the_cache_gives_way_on_a_full_disk(small_disk: Path) -> None:
+    margin = shutil.disk_usage(small_disk).total // 20
+    flags = ["-m", MODEL, "--cache-dir", str(small_disk)]
+
+    def leave_free(size: int) -> None:
+        with (small_disk / "other").open("ab") as other:
+            os.posix_fallocate(other.fileno(), other.tell(), shutil.disk_usage(small_disk).free - size)
+
+    def cached(server: Server, client: str) -> int:
+        reply, count = ask(server, "What is this?", cache_salt=client)
+        assert reply == expected
+        wait_until(lambda: server.metric("disk_writes_waiting") == 0)
+        return count
+
+    with Server(*flags) as first:
+        expected, _ = ask(first, "What is this?")
+        cached(first, "old")
+        leave_free(margin + 4096)
+        cached(first, "new")
+        assert shutil.disk_usage(small_disk).free >= margin
+        assert first.metric("disk_errors_total") == 0
+    with Server(*flags) as second:
+        assert cached(second, "new") > 64
+        assert cached(second, "") == 0
+        leave_free(0)
+        cached(second, "with no room")
+        assert second.metric("disk_errors_total") > 0
+        assert not list(small_disk.glob("*/*"))
+        (small_disk / "other").unlink()
+        cached(second, "with room")
+    with Server(*flags) as third:
+        assert cached(third, "with room") > 64
 
 
 def test_an_unusable_folder_stops_the_start(tmp_path: Path) -> None:

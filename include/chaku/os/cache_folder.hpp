@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -76,9 +77,21 @@ class CacheFolder {
   }
   bool remove(const std::string& name) const { return ::unlinkat(folder_.get(), name.c_str(), 0) == 0; }
 
-  /// Removes what killed writers left, and then the least recently used files that are not `kept`, until `limit` bytes
-  /// hold the rest. Returns their size. Files with other names than ours are neither removed nor counted.
-  [[gnu::cold]] std::uint64_t trim(std::uint64_t limit, const std::set<std::string>& kept = {}) const {
+  /// The most that files which now take `used` bytes may take: `limit`, or what leaves a margin of the disk free.
+  std::uint64_t limit_now(std::uint64_t limit, std::uint64_t used) const {
+    struct statvfs disk {};
+    if (::fstatvfs(folder_.get(), &disk) != 0 || disk.f_blocks == 0) return limit;  // some give no size
+    const std::uint64_t block = disk.f_frsize;
+    const std::uint64_t margin = std::min(disk.f_blocks * block / 20, std::uint64_t{1} << 30);
+    const std::uint64_t all = used + disk.f_bavail * block;
+    return std::min(limit, all - std::min(all, margin));
+  }
+
+  /// Removes what killed writers left, and then the least recently used files that are not `kept`, until the rest and
+  /// `wanted` bytes more are within `limit_now`. Returns the rest's size. Files with other names than ours are neither
+  /// removed nor counted.
+  [[gnu::cold]] std::uint64_t trim(std::uint64_t limit, std::uint64_t wanted = 0,
+                                   const std::set<std::string>& kept = {}) const {
     std::multimap<std::tuple<std::int64_t, std::int64_t, int>, std::pair<std::string, std::uint64_t>> by_age;
     std::uint64_t total = 0;
     for (const std::string& name : list_folder(path_)) {
@@ -96,7 +109,9 @@ class CacheFolder {
 #endif
       by_age.insert({{used.tv_sec, used.tv_nsec, -position}, {name, disk_bytes(file.st_size)}});
     }
-    for (auto oldest = by_age.begin(); oldest != by_age.end() && total > limit; ++oldest) {
+    limit = limit_now(limit, total);
+    if (wanted > 0) wanted += limit / 64;  // and for the next files, as listing the folder takes time
+    for (auto oldest = by_age.begin(); oldest != by_age.end() && total + wanted > limit; ++oldest) {
       if (remove(oldest->second.first) || errno == ENOENT) total -= oldest->second.second;
     }
     return total;

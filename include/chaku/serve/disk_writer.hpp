@@ -84,16 +84,14 @@ class DiskWriter {
     has_work_.notify_one();
   }
 
-  /// The memory of the queue's tokens and page tables. Its pages and states are the pool's to count.
+  // The next three are as for `PrefixStore`.
   std::size_t bytes() const { return queued_bytes_; }
 
-  /// Whether it has work, and is no more than a few seconds behind.
   bool will_finish_soon() const {
     const std::lock_guard lock(mutex_);
     return !jobs_.empty() && std::chrono::steady_clock::now() - jobs_.front().queued < std::chrono::seconds(5);
   }
 
-  /// Frees the memory of the last save that holds any, which then writes nothing more. Returns false if none does.
   bool drop_newest() {
     const std::lock_guard lock(mutex_);
     for (auto job = jobs_.rbegin(); job != jobs_.rend(); ++job) {
@@ -152,7 +150,7 @@ class DiskWriter {
       lock.unlock();
       try {
         write(job, is_last);
-      } catch (...) {  // such as a full disk, which the next save tries again
+      } catch (...) {  // the next save tries again
         ++errors_;
       }
       lock.lock();
@@ -189,17 +187,24 @@ class DiskWriter {
     for (const PrefixFile& file : missing) {
       const std::uint64_t size = size_of(job, file);
       if (size == 0 || size > limit_) continue;
-      if (used_ + size > limit_) {  // with some to spare, as listing the folder takes time
-        used_ = folder.trim(limit_ - std::min(limit_, size + limit_ / 64), own);
-        if (used_ + size > limit_) break;
-      }
+      if (!make_room(folder, size, own)) break;
       write(job, file, folder, now);
     }
     // Other engines' files show only in a listing.
-    if (unlisted_ > (is_last ? 0 : limit_ / 64)) {
+    if (unlisted_ > (is_last ? 0 : limit_ / 64) || used_ > folder.limit_now(limit_, used_)) {
       used_ = folder.trim(limit_);
       unlisted_ = 0;
     }
+  }
+
+  /// Evicts other files than `own` until `size` bytes more fit. Returns false if they cannot.
+  bool make_room(const CacheFolder& folder, std::uint64_t size, const std::set<std::string>& own) {
+    const auto fits = [&] { return used_ + size <= folder.limit_now(limit_, used_); };
+    if (fits()) return true;
+    used_ = folder.trim(limit_, size, own);
+    if (fits()) return true;
+    if (used_ + size <= limit_) ++errors_;  // it is the disk that is full
+    return false;
   }
 
   /// About what a file will take; 0 if the job cannot write it.
