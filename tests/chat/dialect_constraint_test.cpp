@@ -198,16 +198,21 @@ struct DialectModel {
     const detail::CallForm& form = format.call_form();
     const detail::PairSyntax& pairs = form.pairs;
     const std::string end = detail::concat(form.after_arguments, form.before_close, form.close);
-    const std::string value_end = detail::concat(pairs.after_value, pairs.quote, form.is_group ? "\"" : "");
-    const std::string phrases[] = {std::string(pairs.before_key),
-                                   std::string(pairs.before_value),
-                                   value_end,
-                                   value_end + end,
-                                   value_end + std::string(pairs.between) + std::string(pairs.before_key),
-                                   end,
-                                   "path",
-                                   "\\",
-                                   "True"};
+    const std::string value_end = detail::concat(pairs.after_value, pairs.quote,
+                                                 !form.is_group    ? ""
+                                                 : bits() % 2 == 0 ? "\""
+                                                                   : "'");
+    const std::string phrases[] = {
+        std::string(pairs.before_key),
+        std::string(pairs.before_value),
+        value_end,
+        value_end + end,
+        value_end + std::string(pairs.between) + std::string(pairs.before_key),
+        end,
+        detail::concat(value_end, pairs.between, pairs.before_key, "path", pairs.before_value),
+        "path",
+        "\\",
+        "True"};
     if (bits() % 4 != 0) return walk.step(bits);
     walk.write(marked(phrases[bits() % std::size(phrases)]));
     return true;
@@ -291,6 +296,22 @@ TEST(DialectConstraint, SteersToAParameterThatIsMissing) {
   walk_after(lfm2_template(), R"(<|tool_call_start|>[edit(path='a', text="f("a", "b") \d")]<|tool_call_end|>)");
   walk_after(qwen_coder_template(),
              "<tool_call><function=edit>\n<parameter=text>\n <parameter a>1</parameter>\n</parameters>");
+}
+
+TEST(DialectConstraint, AMaskThatIsKeptIsTheOneThatWouldBeMade) {
+  const DialectModel qwen(qwen_coder_template(), false);
+  const Constraint calls = Constraint::tool_calls(qwen.format, {edit_tools()});
+  const Tokens reply = spelled(qwen.llm.tokenizer(),
+                               "<tool_call><function=edit>\n<parameter=text>\na\n<b></b>\n\n</parameter>a\n</"
+                               "parameter>\n<parameter=path>\na<\n");
+  const GenerateOptions kept = qwen.llm.for_text({.constraint = calls}, {});
+  for (std::size_t size = 40; size <= reply.size(); ++size) {
+    std::vector<float> logits(qwen.llm.tokenizer().size());
+    std::vector<float> expected = logits;
+    kept.edit_logits(std::span(reply).first(size), logits);
+    qwen.llm.for_text({.constraint = calls}, {}).edit_logits(std::span(reply).first(size), expected);
+    ASSERT_EQ(logits, expected) << size;
+  }
 }
 
 TEST(DialectConstraint, OffersNoKeyThatCannotBeWritten) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -61,7 +62,7 @@ class Mask {
     catch_up(text.subspan(prompt_size_));
     const std::size_t size = std::max(logits.size(), index_->texts.size());
     // Most tokens of a string or of free text leave the mask as it was.
-    if (!marked_for_ || allowed_.size() != size || !matcher_.reads_like(*marked_for_)) {
+    if (!is_marked(marked_for_, allowed_, size) && !take_spare(size)) {
       marked_for_.reset();
       allowed_.assign(size, 0);
       mark_readable();
@@ -75,6 +76,11 @@ class Mask {
   }
 
  private:
+  struct Spare {
+    std::optional<ReplyMatcher<>> marked_for;
+    std::vector<std::uint8_t> allowed;
+  };
+
   void catch_up(std::span<const Token> reply) {
     if (reply.size() < tokens_.size() || !std::equal(tokens_.begin(), tokens_.end(), reply.begin())) tokens_.clear();
     // The tokens are put back only once all are read, so that after an error the next call starts over.
@@ -86,6 +92,25 @@ class Mask {
       tokens.push_back(token);
     }
     tokens_ = std::move(tokens);
+  }
+
+  bool is_marked(const std::optional<ReplyMatcher<>>& marked_for, std::span<const std::uint8_t> allowed,
+                 std::size_t size) const {
+    return marked_for && allowed.size() == size && matcher_.reads_like(*marked_for);
+  }
+
+  /// Raw text goes back and forth between a few masks, as each line end or `<` may begin a tag. This swaps the last one
+  /// for the spare that fits, and returns true, or else for the oldest.
+  bool take_spare(std::size_t size) {
+    if (!matcher_.is_in_pairs()) return false;
+    auto spare =
+        std::ranges::find_if(spares_, [&](const Spare& one) { return is_marked(one.marked_for, one.allowed, size); });
+    const bool fits = spare != spares_.end();
+    if (!fits) spare = spares_.begin();
+    std::swap(spare->marked_for, marked_for_);
+    std::swap(spare->allowed, allowed_);
+    std::rotate(spare, spare + 1, spares_.end());
+    return fits;
   }
 
   void mark_readable() {
@@ -183,6 +208,7 @@ class Mask {
   std::vector<ReplyMatcher<>> stack_;
   std::vector<std::uint8_t> allowed_;
   std::optional<ReplyMatcher<>> marked_for_;  // the matcher that `allowed_` is for
+  std::array<Spare, 4> spares_;               // the oldest first
 };
 
 }  // namespace chaku::detail::schema
