@@ -185,7 +185,8 @@ struct DialectModel {
   /// As `spelled` takes it.
   std::string marked(std::string_view text) const {
     std::string result(text);
-    for (const std::string& marker : markers) result = detail::replace_all(result, marker, "${" + marker + "}");
+    for (const std::string& marker : markers)
+      result = detail::replace_all(result, marker, detail::concat("${", marker, "}"));
     return result;
   }
 
@@ -356,16 +357,17 @@ TEST(DialectConstraint, HarmonysMessagesHaveHeaders) {
       return walk.write(harmony.marked(reply)) && walk.may_end();
     };
     const Constraint json = Constraint::json_object();
-    EXPECT_TRUE(allows(json, thought + answer + "{}") && allows(json, answer + "{}"));
+    EXPECT_TRUE(allows(json, detail::concat(thought, answer, "{}")) && allows(json, answer + "{}"));
     EXPECT_FALSE(allows(json, "{}") || allows(json, thought) || allows(json, answer + "Hi") || allows(json, call));
     const Constraint free = Constraint::tool_calls(harmony.format, {edit_tools()});
-    EXPECT_TRUE(allows(free, thought + preamble + call) && allows(free, thought + answer + "Hi to=functions.x"));
+    EXPECT_TRUE(allows(free, detail::concat(thought, preamble, call)) &&
+                allows(free, detail::concat(thought, answer, "Hi to=functions.x")));
     EXPECT_TRUE(allows(free, thought + " to=functions.e<|channel|>commentary json<|message|>{}"));
     EXPECT_FALSE(allows(free, detail::replace_all(call, ".e ", ".x ")) || allows(free, answer + call));
     const Constraint required = Constraint::tool_calls(harmony.format, {edit_tools(), ToolChoice::required});
     EXPECT_TRUE(allows(required, thought + call) && !allows(required, answer));
     const Constraint none = Constraint::tool_calls(harmony.format, {edit_tools(), ToolChoice::none});
-    EXPECT_TRUE(allows(none, thought + answer + "Hi") && !allows(none, thought + call));
+    EXPECT_TRUE(allows(none, detail::concat(thought, answer, "Hi")) && !allows(none, thought + call));
   }
 }
 

@@ -55,9 +55,12 @@ TEST(ReasoningBudget, ClosesGemmasChannel) {
 TEST(ReasoningBudget, CountsAllOfHarmonysMessagesAndThenBarsTheirChannel) {
   const std::string source = "<|channel|><|message|>";
   const LanguageModel llm = small_llm(json_tokenizer(dialect_markers(source), true, source));
+  std::optional<Constraint> constraint;
   const auto allowed_after = [&](int budget, const std::string& text) {
     std::vector<float> logits(llm.tokenizer().size());
-    llm.for_text({.reasoning_budget = budget}, {}).edit_logits(spelled(llm.tokenizer(), text), logits);
+    const std::string prompt = "${<|start|>}assistant";
+    llm.for_text({.constraint = constraint, .reasoning_budget = budget}, spelled(llm.tokenizer(), prompt))
+        .edit_logits(spelled(llm.tokenizer(), prompt + text), logits);
     std::vector<std::string> allowed;
     for (const char* piece : {"a", "f", "<|end|>", "<|start|>"}) {
       if (logits[piece[1] == 0 ? piece[0] : llm.tokenizer().find(piece).value()] == 0) allowed.emplace_back(piece);
@@ -74,6 +77,9 @@ TEST(ReasoningBudget, CountsAllOfHarmonysMessagesAndThenBarsTheirChannel) {
               testing::AllOf(testing::Contains("f"), testing::Not(testing::Contains("a"))));
   EXPECT_THAT(allowed_after(99, thought + next + "${<|channel|>}"), testing::Contains("a"));
   EXPECT_THAT(allowed_after(14, thought + next + thought), ElementsAre("<|end|>"));
+  constraint = Constraint::any_json();
+  EXPECT_THAT(allowed_after(2, thought), ElementsAre("<|end|>"));
+  EXPECT_THAT(allowed_after(2, thought + next + "${<|channel|>}"), ElementsAre("f"));
 }
 
 TEST(ReasoningBudget, LeavesAloneWhatIsNoReasoningOrEndsInTime) {

@@ -105,7 +105,7 @@ CHAKU_INLINE GenerateOptions LanguageModel::for_reply(const TextOptions& options
                             budget = std::move(budget)](std::span<const Token> text, std::span<float> logits) mutable {
     if (edit) edit(text, logits);
     const bool is_free = !mask || mask(text, logits);
-    if (budget && is_free) (*budget)(text, logits);  // a call that is begun in reasoning is finished first
+    if (budget) (*budget)(text, logits, is_free);
   };
   return generation;
 }

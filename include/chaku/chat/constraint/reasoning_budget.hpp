@@ -40,12 +40,14 @@ class ReasoningBudget {
     now_ = start_;
   }
 
-  /// It leaves the logits alone if they mask all that it wants.
-  void operator()(std::span<const Token> text, std::span<float> logits) {
+  /// It leaves the logits alone if they mask all that it wants. `is_free` is a constraint's answer: a call that is
+  /// begun in reasoning is finished first.
+  void operator()(std::span<const Token> text, std::span<float> logits, bool is_free) {
     require(text.size() >= prompt_size_, "the text is shorter than the prompt that its budget was set up for");
     catch_up(text.subspan(prompt_size_));
     if (now_.spent < budget_ || now_.section == Section::answer) return;
     if (now_.section == Section::opening) return bar_reasoning_channel(logits);
+    if (!is_free) return;
     const std::string partial(partial_character());
     const auto goes_on_with_character = [&](std::string_view bytes) {
       const std::string longer = partial + std::string(bytes.substr(0, 4));
