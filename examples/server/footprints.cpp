@@ -38,11 +38,13 @@ class Demand {
   }
 
   std::size_t least() const { return least_.total(); }
+  /// How much more cache it could use.
+  std::size_t extra() const { return most_cache_ - least_.cache; }
 
   /// With up to `spare` more bytes of cache.
   Footprint given(std::size_t spare) const {
     Footprint footprint = least_;
-    footprint.cache += std::min(spare, most_cache_ - least_.cache);
+    footprint.cache += std::min(spare, extra());
     footprint.context = 1;
     for (int too_long = footprint.full_context + 1; footprint.context + 1 < too_long;) {
       const int middle = std::midpoint(footprint.context, too_long);
@@ -66,20 +68,23 @@ std::vector<Footprint> plan_footprints(std::span<const ServedFlags> models, std:
   std::vector<Demand> demands;
   for (const ServedFlags& flags : models) demands.emplace_back(flags, capacity);
   std::vector<const Demand*> largest_first;
+  largest_first.reserve(demands.size());
   for (const Demand& demand : demands) largest_first.push_back(&demand);
   std::ranges::sort(largest_first, std::greater(), &Demand::least);
 
   std::vector<Footprint> footprints;
   for (const Demand& own : demands) {
     // It and the largest others that fit beside it share half of what they leave, as one engine alone takes half.
+    // Their shares are in proportion to what they could use.
     std::size_t spare = capacity - std::min(own.least(), capacity);
-    std::size_t sharers = 1;
+    auto extras = static_cast<double>(own.extra());
     for (const Demand* other : largest_first) {
       if (other == &own || other->least() > spare) continue;
       spare -= other->least();
-      ++sharers;
+      extras += static_cast<double>(other->extra());
     }
-    footprints.push_back(own.given(spare / 2 / sharers));
+    const double share = static_cast<double>(own.extra()) / std::max(extras, 1.0);
+    footprints.push_back(own.given(static_cast<std::size_t>(share * static_cast<double>(spare) / 2)));
   }
   return footprints;
 }

@@ -205,6 +205,15 @@ def test_default_caches_leave_room_for_the_other_models(folder):
         assert server.call("/v1/models")[1] == listed
 
 
+def test_a_long_context_gets_the_larger_share(folder, tmp_path):
+    write_model(tmp_path / "long", {ASKED: ["long"]}, context=(2 << 30) // TOKEN_BYTES)
+    with Server(*models(folder, "short"), *models(tmp_path, "long"), "--memory-limit", "1G") as server:
+        assert [reply(server, name) for name in ("short", "long")] == ["short", "long"]
+        caches = by_model(server, "cache_limit_bytes")
+        # Alone and with no limit, they would take 2 and 4 GiB.
+        assert caches == pytest.approx({"short": (512 << 20) / 3, "long": (512 << 20) * 2 / 3}, rel=0.02)
+
+
 def test_a_context_that_the_cache_cuts_is_listed_before_loading(folder):
     with Server(*models(folder, "ash", "elm"), "--cache-memory", "1M") as server:
         assert server.call("/v1/models/ash")[1]["max_model_len"] == (1 << 20) // TOKEN_BYTES == 8192
