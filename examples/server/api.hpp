@@ -6,7 +6,7 @@
 
 #include "chaku/engine.hpp"
 #include "server/fields.hpp"
-#include "server/http.hpp"
+#include "server/http/http.hpp"
 
 // The endpoints, on an engine.
 namespace programs {

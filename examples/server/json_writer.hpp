@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "server/fields.hpp"
-#include "server/http.hpp"
+#include "server/http/http.hpp"
 
 namespace programs {
 

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "server/api_error.hpp"
-#include "server/guards.hpp"
+#include "server/http/guards.hpp"
 #include "server/inputs.hpp"
 #include "server/limits.hpp"
 #include "server/messages/endpoints.hpp"
 #include "server/messages/input.hpp"
+#include "server/models/status.hpp"
 #include "server/responses/endpoints.hpp"
-#include "server/status.hpp"
 
 namespace programs {
 namespace {

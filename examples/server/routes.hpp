@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "server/http.hpp"
-#include "server/models.hpp"
+#include "server/http/http.hpp"
+#include "server/models/models.hpp"
 
 namespace programs {
 

@@ -4,8 +4,8 @@
 #include "common/strings.hpp"
 #include "server/api.hpp"
 #include "server/chat_input.hpp"
-#include "server/chat_request.hpp"
-#include "server/choices.hpp"
+#include "server/completions/chat_request.hpp"
+#include "server/completions/choices.hpp"
 #include "server/inputs.hpp"
 
 namespace programs {

@@ -8,7 +8,7 @@
 
 #include "common/strings.hpp"
 #include "server/chat_input.hpp"
-#include "server/guards.hpp"
+#include "server/http/guards.hpp"
 #include "server/inputs.hpp"
 #include "server/responses/input.hpp"
 #include "server/responses/writer.hpp"

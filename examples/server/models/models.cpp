@@ -1,4 +1,4 @@
-#include "server/models.hpp"
+#include "server/models/models.hpp"
 
 #include <algorithm>
 #include <ctime>

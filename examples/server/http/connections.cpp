@@ -1,4 +1,4 @@
-#include "server/connections.hpp"
+#include "server/http/connections.hpp"
 
 #include <sys/socket.h>
 #include <unistd.h>

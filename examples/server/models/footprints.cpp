@@ -1,4 +1,4 @@
-#include "server/footprints.hpp"
+#include "server/models/footprints.hpp"
 
 #include <algorithm>
 #include <functional>

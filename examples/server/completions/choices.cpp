@@ -1,4 +1,4 @@
-#include "server/choices.hpp"
+#include "server/completions/choices.hpp"
 
 #include <ctime>
 #include <iomanip>

@@ -1,5 +1,5 @@
 // GET /v1/models and /metrics
-#include "server/status.hpp"
+#include "server/models/status.hpp"
 
 #include "common/strings.hpp"
 

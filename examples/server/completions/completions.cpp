@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "common/strings.hpp"
-#include "server/choices.hpp"
-#include "server/fill_in.hpp"
+#include "server/completions/choices.hpp"
+#include "server/completions/fill_in.hpp"
 #include "server/inputs.hpp"
 #include "server/limits.hpp"
 

@@ -15,8 +15,8 @@
 
 #include "server/api.hpp"
 #include "server/api_error.hpp"
-#include "server/footprints.hpp"
-#include "server/loaded_model.hpp"
+#include "server/models/footprints.hpp"
+#include "server/models/loaded_model.hpp"
 
 namespace programs {
 

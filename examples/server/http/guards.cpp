@@ -1,4 +1,4 @@
-#include "server/guards.hpp"
+#include "server/http/guards.hpp"
 
 #include <arpa/inet.h>
 #include <openssl/crypto.h>

@@ -1,4 +1,4 @@
-#include "server/http.hpp"
+#include "server/http/http.hpp"
 
 #include <atomic>
 #include <chrono>
@@ -11,11 +11,11 @@
 #include "common/strings.hpp"
 #include "common/terminal.hpp"
 #include "server/api_error.hpp"
-#include "server/connections.hpp"
-#include "server/exchange.hpp"
-#include "server/guards.hpp"
+#include "server/http/connections.hpp"
+#include "server/http/exchange.hpp"
+#include "server/http/guards.hpp"
+#include "server/http/socket.hpp"
 #include "server/limits.hpp"
-#include "server/socket.hpp"
 
 namespace programs {
 namespace {

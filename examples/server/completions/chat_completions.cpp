@@ -3,8 +3,8 @@
 #include <span>
 #include <utility>
 
-#include "server/chat_request.hpp"
-#include "server/choices.hpp"
+#include "server/completions/chat_request.hpp"
+#include "server/completions/choices.hpp"
 #include "server/inputs.hpp"
 
 namespace programs {

@@ -1,4 +1,4 @@
-#include "server/chat_request.hpp"
+#include "server/completions/chat_request.hpp"
 
 #include <optional>
 #include <string>

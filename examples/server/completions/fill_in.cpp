@@ -1,4 +1,4 @@
-#include "server/fill_in.hpp"
+#include "server/completions/fill_in.hpp"
 
 #include <algorithm>
 #include <span>

@@ -1,4 +1,4 @@
-#include "server/loaded_model.hpp"
+#include "server/models/loaded_model.hpp"
 
 #if __has_include(<malloc.h>)
 #include <malloc.h>

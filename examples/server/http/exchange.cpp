@@ -1,5 +1,5 @@
 // The only file that knows the HTTP library.
-#include "server/exchange.hpp"
+#include "server/http/exchange.hpp"
 
 #include <algorithm>
 #include <array>
@@ -14,10 +14,10 @@
 
 #include "common/strings.hpp"
 #include "server/api_error.hpp"
-#include "server/guards.hpp"
-#include "server/inflater.hpp"
+#include "server/http/guards.hpp"
+#include "server/http/inflater.hpp"
+#include "server/http/socket.hpp"
 #include "server/limits.hpp"
-#include "server/socket.hpp"
 
 namespace programs {
 namespace {

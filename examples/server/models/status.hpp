@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/http.hpp"
-#include "server/models.hpp"
+#include "server/http/http.hpp"
+#include "server/models/models.hpp"
 
 // What the server says of itself. None of these loads a model.
 namespace programs {

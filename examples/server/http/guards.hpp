@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/exchange.hpp"
+#include "server/http/exchange.hpp"
 
 // What a request's headers must show before its body is read. Each check throws an `ApiError`.
 namespace programs {
