@@ -97,7 +97,8 @@ struct DialectReader {
         tokenizer(tokenizer_with(are_tokens ? markers : std::vector<std::string>(), kind == control, in_template)) {}
 
   std::string plain(std::string reply) const {
-    for (const std::string& marker : markers) reply = detail::replace_all(reply, "${" + marker + "}", marker);
+    for (const std::string& marker : markers)
+      reply = detail::replace_all(reply, detail::concat("${", marker, "}"), marker);
     return reply;
   }
 

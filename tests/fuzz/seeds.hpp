@@ -235,6 +235,7 @@ inline Inputs template_seeds() {
 }
 
 inline Inputs reply_seeds() {
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma)
   return {"<think>\nr\n</think>\n\na <tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": [1]}}\n</tool_call> b",
           R"({"name": "f", "parameters": {}}; <|python_tag|>{"name": "g"})",
           R"([THINK]r[/THINK][TOOL_CALLS][{"name": "f", "arguments": "{}", "id": "x"}][TOOL_CALLS]f[CALL_ID]x[ARGS]{})",
@@ -249,6 +250,7 @@ inline Inputs reply_seeds() {
           "｜tool▁calls▁end｜>",
           R"(<|tool_call_start|>[f(s="a"b\x41", a=(1, {'k': False})), g()]<|tool_call_end|>a)",
           R"(<minimax:tool_call><invoke name="f"><parameter name="k">{}</parameter></invoke></minimax:tool_call>)"};
+  // NOLINTEND(bugprone-suspicious-missing-comma)
 }
 
 inline Inputs schema_seeds() {

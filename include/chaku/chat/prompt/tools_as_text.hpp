@@ -61,9 +61,10 @@ inline constexpr std::string_view tools_heading = "You have these tools:\n<tools
   const jinja::Text open = jinja::markup(concat(form.open, is_list ? "[" : is_object ? "\n" : form.after_open));
   const jinja::Text close = jinja::markup(concat(is_list ? "]" : is_object ? "\n" : form.before_close, form.close));
   const jinja::Text between = jinja::markup(is_list ? ", " : is_object ? "\n" : form.between_calls);
+  const jinja::Text separator = is_list || form.is_group ? between : close + between + open;
   jinja::Text text = open;
   for (const jinja::Value& call : calls) {
-    if (&call != calls.data()) text += is_list || form.is_group ? between : close + between + open;
+    if (&call != calls.data()) text += separator;
     const jinja::Value name = member(function_of(call), U"name");
     const jinja::Value arguments = read_arguments(arguments_of(call));
     if (is_list || is_object) {
