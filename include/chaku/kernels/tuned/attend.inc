@@ -21,40 +21,57 @@ inline int within(const SegmentAttention& job, int position) {
   return std::clamp(position - job.position, 0, segment_positions);
 }
 
+/// Turns `Count` vectors of a row's scores into weights, and adds those to `total` in order.
+template <int Count>
+[[gnu::always_inline]] inline void weigh(float* scores, F highest, float scale, F& total) {
+  F weights[Count];
+#pragma GCC unroll 4
+  for (int v = 0; v < Count; ++v) weights[v] = (load(scores + v * lanes) - highest) * scale;
+  exp(weights);
+#pragma GCC unroll 4
+  for (int v = 0; v < Count; ++v) {
+    store(scores + v * lanes, weights[v]);
+    total += weights[v];
+  }
+}
+
 /// Masks the scores of `rows` queries from `top` on, which reach from position `first` to `last` of the segment, and
-/// takes their exponentials. The division by their sum waits for the last segment. The rows go side by side, as one
-/// alone would wait for each of its own steps.
+/// takes their exponentials. The division by their sum waits for the last segment. All the rows' maxima come first, as
+/// one row alone would wait for each of its own steps.
 [[gnu::noinline]] inline void softmax(const SegmentAttention& job, int top, int rows, int first, int last,
                                       float (*scores)[segment_positions]) {
   constexpr float masked = -1e30F;
+  constexpr int together = registers / 8;
   const int begin = first / page_positions * page_positions;
   const int end = round_up(last, page_positions);
   F highest[tallest_tile];
-  F totals[tallest_tile];
   for (int row = 0; row < rows; ++row) {
     const Visible seen = top + row < job.rows ? job.visible[top + row] : Visible{0, 0};
-    const int from = within(job, seen.first);
-    const int to = within(job, seen.last);
     if (job.soft_cap > 0) soft_cap(scores[row] + begin, job.soft_cap / job.scale, end - begin);
-    std::fill(scores[row] + begin, scores[row] + std::max(begin, from), masked);
-    std::fill(scores[row] + std::max(begin, to), scores[row] + end, masked);
-    F maxima = splat(from == to ? 0 : masked);  // a row that sees nothing gets weights of 0
-    for (int i = begin; i < end; i += lanes) maxima = at_least(maxima, load(scores[row] + i));
+    F maxima = splat(masked);
+    if (seen.first <= job.position && seen.last >= job.position + segment_positions) {  // as most of a long text is
+#pragma GCC unroll 32
+      for (int i = 0; i < segment_positions; i += lanes) maxima = at_least(maxima, load(scores[row] + i));
+    } else {
+      const int from = within(job, seen.first);
+      const int to = within(job, seen.last);
+      std::fill(scores[row] + begin, scores[row] + std::max(begin, from), masked);
+      std::fill(scores[row] + std::max(begin, to), scores[row] + end, masked);
+      if (from == to) maxima = F{};  // a row that sees nothing gets weights of 0
+      for (int i = begin; i < end; i += lanes) maxima = at_least(maxima, load(scores[row] + i));
+    }
     highest[row] = lane_maximum(maxima);
-    totals[row] = F{};
   }
   const float scale = job.scale;
-  for (int i = begin; i < end; i += lanes) {
-    for (int row = 0; row < rows; ++row) {
-      const F weights = exp((load(scores[row] + i) - highest[row]) * scale);
-      store(scores[row] + i, weights);
-      totals[row] += weights;
-    }
-  }
-  for (int row = 0; row < std::min(rows, job.rows - top); ++row) {
+  for (int row = 0; row < rows; ++row) {
+    F total{};
+    int i = begin;
+    for (; i + together * lanes <= end; i += together * lanes) weigh<together>(scores[row] + i, highest[row], scale, total);
+    for (; i < end; i += lanes) weigh<1>(scores[row] + i, highest[row], scale, total);
+    if (top + row >= job.rows) continue;
     float* const tail = job.partials + (top + row) * partial_size(job.head_dim) + partial_tail(job.head_dim);
     tail[0] = highest[row][0] * scale;
-    tail[1] = lane_sums(totals[row])[0];
+    tail[1] = lane_sums(total)[0];
   }
 }
 
@@ -173,23 +190,30 @@ void attend_rows(const SegmentAttention& job) {
   }
 }
 
-/// The online softmax: two partial results become one.
+/// The online softmax: two partial results become one. The side with the lower highest score is scaled down to the
+/// other's, by a factor that is found for a vector of rows at a time.
 inline void merge(float* totals, const float* partials, int rows, int head_dim) {
   const int tail = partial_tail(head_dim);
   const int size = partial_size(head_dim);
-  for (int row = 0; row < rows; ++row, totals += size, partials += size) {
-    if (partials[tail + 1] == 0) continue;
-    if (totals[tail + 1] == 0) {
-      std::memcpy(totals, partials, sizeof(float) * size);
-      continue;
+  for (int top = 0; top < rows; top += lanes) {
+    const int count = std::min(lanes, rows - top);
+    float factors[lanes] = {};
+    for (int row = 0; row < count; ++row)
+      factors[row] = -std::abs(totals[row * size + tail] - partials[row * size + tail]);
+    store(factors, exp(load(factors)));
+    for (int row = 0; row < count; ++row, totals += size, partials += size) {
+      if (partials[tail + 1] == 0) continue;
+      if (totals[tail + 1] == 0) {
+        std::memcpy(totals, partials, sizeof(float) * size);
+        continue;
+      }
+      const bool rises = partials[tail] > totals[tail];
+      const float* lower = rises ? totals : partials;
+      const float* higher = rises ? partials : totals;
+      const F factor = splat(factors[row]);
+      for (int i = 0; i < head_dim; i += lanes) store(totals + i, fma(load(lower + i), factor, load(higher + i)));
+      totals[tail + 1] = fma(splat(lower[tail + 1]), factor, splat(higher[tail + 1]))[0];
+      totals[tail] = higher[tail];
     }
-    // The side with the lower highest score is scaled down to the other's.
-    const bool rises = partials[tail] > totals[tail];
-    const float* lower = rises ? totals : partials;
-    const float* higher = rises ? partials : totals;
-    const F factor = exp(splat(lower[tail] - higher[tail]));
-    for (int i = 0; i < head_dim; i += lanes) store(totals + i, fma(load(lower + i), factor, load(higher + i)));
-    totals[tail + 1] = fma(splat(lower[tail + 1]), factor, splat(higher[tail + 1]))[0];
-    totals[tail] = higher[tail];
   }
 }
