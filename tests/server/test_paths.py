@@ -49,6 +49,7 @@ def test_every_path_has_the_same_access_rules(agent_flags, agent_server):
             assert [server.call(path, body, one)[0] for one in headers] == [200, 200, 401, 401, 403, 415], path
             assert agent_server.call(path, body, {"Host": "example.test"})[0] == 403
         assert [server.call("/v1/responses/resp_secret", None, one)[0] for one in ({}, KEY)] == [401, 404]
+        assert server.call("/v1/responses/compact", {}, KEY)[0] == 404
         assert "secret" not in server.log()
 
 
@@ -94,7 +95,8 @@ def test_a_stream_that_must_wait_reports_its_progress_and_then_goes_on(narrow):
         chat, completion, response, message = (next(one for one in own if "prompt_progress" in one) for own in streams)
         size = server.call("/tokenize", bodies(GREET)["/tokenize"])[1]["count"]
         assert chat["prompt_progress"] | {"time_ms": 0} == {"total": size, "cache": 0, "processed": 0, "time_ms": 0}
-        assert (chat["choices"][0]["delta"], completion["choices"][0]["text"]) == ({}, "")
+        assert chat["choices"][0]["delta"] == {"role": "assistant", "content": ""}
+        assert completion["choices"][0]["text"] == ""
         assert (response["type"], message["type"]) == ("response.in_progress", "ping")
         ahead.close()
         assert all("STOP and more" in json.dumps(list(own)) for own in streams)

@@ -55,9 +55,8 @@ class MessageWriter : public ChoiceWriter {
     send_delta(send, Json::object(), finish_reason(response));
   }
 
-  void nothing_new(JsonWriter& json) const override {
-    json.members({{"delta", Json::object()}, {"logprobs", nullptr}, {"finish_reason", nullptr}});
-  }
+  /// Some clients take the role from the first chunk alone.
+  void nothing_new(const SendChoice& send) override { has_opened_ ? send_delta(send, Json::object()) : open(send); }
 
  private:
   static void send_call(const SendChoice& send, const Json& call) {

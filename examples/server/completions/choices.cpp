@@ -65,16 +65,16 @@ void Choices::write_events(const Call& call, const Write& write) {
   const auto send_chunk = [&](const std::function<void(JsonWriter&)>& write_choices, const Json& rest) {
     send_event(write, [&] { write_object(write, write_choices, rest); });
   };
-  const auto show_life = [&](std::size_t i, const Json& progress) {
-    const WriteChoice nothing = [&](JsonWriter& json) { writers_[i]->nothing_new(json); };
-    send_chunk([&](JsonWriter& json) { write_choice(json, i, nothing); }, progress);
+  const auto sender = [&](std::size_t i, const Json& rest) -> SendChoice {
+    return [&send_chunk, i, rest](const WriteChoice& write_members) {
+      send_chunk([&](JsonWriter& json) { write_choice(json, i, write_members); }, rest);
+    };
   };
   const auto visit = [&](std::size_t i, const chaku::Update* update) {
-    const SendChoice send = [&](const WriteChoice& write_members) {
-      send_chunk([&](JsonWriter& json) { write_choice(json, i, write_members); }, Json::object());
-    };
+    const SendChoice send = sender(i, Json::object());
     update != nullptr ? writers_[i]->more(*update, send) : writers_[i]->ending(streams_[i].get(), send);
   };
+  const auto show_life = [&](std::size_t i, const Json& progress) { writers_[i]->nothing_new(sender(i, progress)); };
   follow_streams(streams_, n_, call, visit, show_life);
   if (streams_usage_) send_chunk([](JsonWriter&) {}, {{"usage", usage()}});
   send_event(write, [&] { write("[DONE]"); });

@@ -28,8 +28,8 @@ class ChoiceWriter {
   // For a stream:
   virtual void more(const chaku::Update& update, const SendChoice& send) = 0;
   virtual void ending(const chaku::Response& response, const SendChoice& send) = 0;
-  /// The members of a choice that adds nothing, for a sign of life.
-  virtual void nothing_new(JsonWriter& json) const = 0;
+  /// Sends a choice that adds nothing, as a sign of life.
+  virtual void nothing_new(const SendChoice& send) = 0;
 };
 
 /// The names that an endpoint gives its objects.

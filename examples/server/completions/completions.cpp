@@ -41,8 +41,8 @@ class TextWriter : public ChoiceWriter {
   void ending(const chaku::Response& response, const SendChoice& send) override {
     send([&](JsonWriter& json) { write(json, {}, finish_reason(response)); });
   }
-  void nothing_new(JsonWriter& json) const override {
-    json.members({{"text", ""}, {"logprobs", nullptr}, {"finish_reason", nullptr}});
+  void nothing_new(const SendChoice& send) override {
+    send([](JsonWriter& json) { json.members({{"text", ""}, {"logprobs", nullptr}, {"finish_reason", nullptr}}); });
   }
 
  private:

@@ -194,13 +194,13 @@ class HttpServer::Server {
 
   static std::string method_of(const RequestHead& request) { return request.method == "HEAD" ? "GET" : request.method; }
 
-  /// The first with its path and method, or else the first with its path.
+  /// The first with its path and method, or else one with exactly its path.
   const Route* route_of(const RequestHead& request) const {
     const Route* found = nullptr;
     for (const Route& route : routes_) {
       if (!(route.path.ends_with('/') ? request.path.starts_with(route.path) : request.path == route.path)) continue;
       if (route.method == method_of(request)) return &route;
-      if (found == nullptr) found = &route;
+      if (request.path == route.path) found = &route;
     }
     return found;
   }
