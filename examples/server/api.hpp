@@ -34,7 +34,7 @@ struct Post {
 Answer chat_completions(const Post& post);
 Answer completions(const Post& post);
 Answer embeddings(const Post& post);
-Answer tokenize(const Post& post);
-Answer detokenize(const Post& post);
+Answer text_to_tokens(const Post& post);
+Answer tokens_to_text(const Post& post);
 
 }  // namespace programs

@@ -30,7 +30,7 @@ std::vector<chaku::Token> read_tokenized(const Service& service, Fields& fields)
 
 }  // namespace
 
-Answer tokenize(const Post& post) {
+Answer text_to_tokens(const Post& post) {
   const bool has_names = post.fields.flag("return_token_strs").value_or(false);
   const std::vector<chaku::Token> tokens = read_tokenized(post.service, post.fields);
   Json answer{{"count", tokens.size()}, {"max_model_len", post.service.engine.options().context}, {"tokens", tokens}};
@@ -41,7 +41,7 @@ Answer tokenize(const Post& post) {
   return {to_text(answer)};
 }
 
-Answer detokenize(const Post& post) {
+Answer tokens_to_text(const Post& post) {
   const chaku::Tokenizer& tokenizer = post.service.engine.llm().tokenizer();
   const auto tokens = token_ids(post.fields.require("tokens"), tokenizer.size());
   if (!tokens) post.fields.refuse("tokens", concat("must be a list of token ids from 0 to ", tokenizer.size() - 1));

@@ -108,8 +108,7 @@ TEST_F(Programs, DecodeTakesMessagesToolsAndVariables) {
   write_file(model / "chat_template.jinja",
              "{{ (tools or [])|map(attribute='function.name')|join }}{{ 'o' if enable_thinking else 'u' }}{{ mode }}"
              "{% for m in messages %}<|im_start|>{{ m.content }}{% for call in m.tool_calls %}"
-             "{{ call.function.name }}"
-             "{{ call.function.arguments.city }}{% endfor %}<|im_end|>{% endfor %}");
+             "<tool_call>{{ call.function|tojson }}</tool_call>{% endfor %}<|im_end|>{% endfor %}");
   const std::string request = file("request.json",
                                    "\uFEFF"
                                    R"({"messages": [
@@ -121,7 +120,8 @@ TEST_F(Programs, DecodeTakesMessagesToolsAndVariables) {
     const json ids = json_of(decode + Command{"--messages", request, "-n", "2"} + flags)["prompt_ids"];
     return output_of(tokenize + Command{"--special", "--ids", ids.dump()});
   };
-  const std::string turns = "<|im_start|>a<|im_end|><|im_start|>bc<|im_end|><|im_start|>d<|im_end|><|im_start|>e";
+  const std::string turns = R"(<|im_start|>a<|im_end|><|im_start|><tool_call>{"name": "b", "arguments": {"city": "c"}})"
+                            "</tool_call><|im_end|><|im_start|>d<|im_end|><|im_start|>e";
   EXPECT_EQ(prompt({}), "bum" + turns + "<|im_end|>\n");
   EXPECT_EQ(prompt({"--think", "on", "--variables", R"({"mode": "n"})", "--continue"}), "bon" + turns + "\n");
   EXPECT_EQ(prompt({"--think", "off", "--system", "s"}), "bum<|im_start|>s<|im_end|>" + turns + "<|im_end|>\n");

@@ -118,7 +118,7 @@ def test_the_clients_helper_parses_a_structured_answer(messages):
     class Place(pydantic.BaseModel):
         city: str
 
-    fields = {"model": "any", "max_tokens": 99}
+    fields = {"model": "any", "max_tokens": 99, "extra_body": {"temperature": 0}}
     assert messages.parse(**fields, messages=[user(ANSWER_JSON)], output_format=Place).parsed_output.city == "Lima"
     only_yes = {"format": {"type": "json_schema", "schema": {"const": "yes"}}}
     assert (

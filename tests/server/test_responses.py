@@ -94,7 +94,7 @@ def test_the_clients_helpers_parse_a_structured_answer(responses):
     with responses.stream(model="any", input=ANSWER_JSON, text_format=Place) as stream:
         assert stream.get_final_response().output_parsed == Place(city="Lima")
     only_yes = {"format": {"type": "json_schema", "name": "answer", "schema": {"const": "yes"}}}
-    assert json.loads(responses.create(model="any", input=GREET, text=only_yes).output_text) == "yes"
+    assert json.loads(responses.create(model="any", input=GREET, text=only_yes, temperature=0).output_text) == "yes"
 
 
 def test_tool_choice_and_parallel_calls_hold(create):

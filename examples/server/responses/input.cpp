@@ -32,8 +32,11 @@ std::string text_of_parts(Fields& item, const std::string& key) {
 /// A reply's reasoning, text and calls are items of their own, and one message to a template. `opens` says whether this
 /// item would begin another reply, after one that has text and no call.
 Json& assistant_message(Json& messages, bool opens) {
-  const bool continues = !messages.empty() && messages.back()["role"] == "assistant" &&
-                         !(opens && messages.back()["content"] != "" && !messages.back().contains("tool_calls"));
+  const auto is_answered = [](const Json& last) {
+    return !last["content"].get_ref<const std::string&>().empty() && !last.contains("tool_calls");
+  };
+  const bool continues =
+      !messages.empty() && messages.back()["role"] == "assistant" && !(opens && is_answered(messages.back()));
   if (!continues) messages.push_back({{"role", "assistant"}, {"content", ""}});
   return messages.back();
 }

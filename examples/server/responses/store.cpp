@@ -45,7 +45,7 @@ void Store::erase(const std::string& id) {
 }
 
 void Store::remove(Responses::iterator response) {
-  const std::shared_ptr<const Stored> removed = *response;
+  const std::shared_ptr<const Stored> removed = std::move(*response);
   Holdings& holdings = of_client_.at(removed->client);
   holdings.bytes -= bytes_of(*removed);
   bytes_ -= bytes_of(*removed);

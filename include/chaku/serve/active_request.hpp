@@ -304,7 +304,7 @@ class ActiveRequest {
   // For the `PrefixStore`:
   StoredHit stored_hit_;
   std::unique_ptr<PrefixLoad> load_;
-  SavePlan saves_;
+  SaveSchedule saves_;
   // To read:
   int unread_from_ = -1;  // the first position whose hidden state is yet to come; -1 for none
   std::vector<float> hidden_;

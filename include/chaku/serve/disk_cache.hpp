@@ -31,10 +31,10 @@ class DiskCache final : public PrefixStore {
     return std::make_unique<DiskLoad>(files_, client, session, hit);
   }
 
-  void save(const std::string& client, const Session& session, SavePlan& plan, bool is_done) override {
-    if (!is_done && !is_save_due(plan, session.computed())) return;
-    plan.saved = session.computed();
-    writer_.save(client, session, checkpoints_to_save(plan, session, is_done));
+  void save(const std::string& client, const Session& session, SaveSchedule& schedule, bool is_done) override {
+    if (!is_done && !is_save_due(schedule, session.computed())) return;
+    schedule.saved = session.computed();
+    writer_.save(client, session, checkpoints_to_save(schedule, session, is_done));
   }
   std::size_t queued_bytes() const override { return writer_.bytes(); }
   bool will_finish_soon() const override { return writer_.will_finish_soon(); }

@@ -13,15 +13,15 @@
 namespace chaku::detail {
 
 /// Saves follow the computation, so that a kill loses little, and memory is not held for long.
-inline bool is_save_due(const SavePlan& plan, int computed) {
+inline bool is_save_due(const SaveSchedule& schedule, int computed) {
   constexpr int interval = 1024;
-  return computed >= plan.saved + interval ||
-         any_of(plan.vital, [&](int position) { return position > plan.saved && position <= computed; });
+  return computed >= schedule.saved + interval ||
+         any_of(schedule.vital, [&](int position) { return position > schedule.saved && position <= computed; });
 }
 
 /// The positions for a save of all that `session` has computed: the vital ones, a finished sequence's end, and other
 /// likely ones that are far from the one before. Each is where a hit may end.
-inline std::vector<int> checkpoints_to_save(const SavePlan& plan, const Session& session, bool is_done) {
+inline std::vector<int> checkpoints_to_save(const SaveSchedule& schedule, const Session& session, bool is_done) {
   constexpr int least_gap = 32;
   constexpr int wide_gap = 512;
   const SessionCache& cache = session.states();
@@ -31,17 +31,17 @@ inline std::vector<int> checkpoints_to_save(const SavePlan& plan, const Session&
   }
   // In memory, a window goes back a little by itself, for another ending to the same text.
   if (const int margin = cache.rewind_margin(); margin > 0 && margin != LayerState::unlimited) {
-    gaps[round_up(std::max(0, plan.prompt - margin), hit_block)] = wide_gap;
+    gaps[round_up(std::max(0, schedule.prompt - margin), hit_block)] = wide_gap;
   }
-  const int end = is_done ? std::max(cache.size(), plan.prompt) : plan.prompt;
+  const int end = is_done ? std::max(cache.size(), schedule.prompt) : schedule.prompt;
   gaps[end] = is_done ? least_gap : wide_gap;
-  for (const int position : plan.vital) gaps[position] = 0;
+  for (const int position : schedule.vital) gaps[position] = 0;
 
   std::vector<int> positions;
   for (const auto& [position, gap] : gaps) {
     if (position > cache.size()) break;
-    const bool may_end_hit = position == plan.prompt || position == end ||
-                             last_boundary(session.tokens().first(position), plan.end_tokens) == position;
+    const bool may_end_hit = position == schedule.prompt || position == end ||
+                             last_boundary(session.tokens().first(position), schedule.end_tokens) == position;
     if (may_end_hit && position >= (positions.empty() ? least_gap : positions.back() + gap)) {
       positions.push_back(position);
     }

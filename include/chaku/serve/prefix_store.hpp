@@ -21,7 +21,7 @@ struct StoredHit {
 };
 
 /// What decides when a request's cache is saved, and with which checkpoints.
-struct SavePlan {
+struct SaveSchedule {
   int prompt = 0;  ///< its length
   std::span<const Token> end_tokens{};
   std::vector<int> vital{};  ///< positions without which the next turn or a new conversation would compute it all
@@ -61,7 +61,7 @@ class PrefixStore {
   }
 
   /// Queues what a session has computed, if that is due. A save holds on to the session's memory until it is written.
-  virtual void save(const std::string& /*client*/, const Session&, SavePlan&, bool /*is_done*/) {}
+  virtual void save(const std::string& /*client*/, const Session&, SaveSchedule&, bool /*is_done*/) {}
   /// The memory of the queue's tokens and page tables. Its pages and states are the pool's to count.
   virtual std::size_t queued_bytes() const { return 0; }
   /// Whether there are saves, no more than a few seconds behind.

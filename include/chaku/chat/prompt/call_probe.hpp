@@ -65,13 +65,14 @@ inline constexpr std::string_view probe_arguments = R"({"key": 7391, "text": "a 
   return nullptr;
 }
 
-/// Shows the call as the template wrote it.
+/// Shows the call as the template wrote it, unless it lost so much of it that it was given the call as text.
 [[noreturn, gnu::cold]] inline void refuse_calls(std::string_view sample) {
   std::string_view call = sample.substr(0, sample.rfind("@2"));
   call.remove_prefix(contains(call, "@1") ? call.rfind("@1") + 2 : 0);
-  const std::string shown = printable(replace_all(trim(call), "\n", " "), 300);
-  fail(ErrorCode::unsupported, "the chat template writes tool calls in a form that chaku cannot read: \"", shown,
-       "\". Give this model no tools, or write its prompts with your own ChatOptions::formatter");
+  const bool is_own = !contains(call, R"({"name": "probe", "arguments")") || !contains(call, fallback_calls.open);
+  const std::string shown = is_own ? ": \"" + printable(replace_all(trim(call), "\n", " "), 300) + "\"" : "";
+  fail(ErrorCode::unsupported, "the chat template writes tool calls in a form that chaku cannot read", shown,
+       ". Give this model no tools, or write its prompts with your own ChatOptions::formatter");
 }
 
 }  // namespace chaku::detail

@@ -66,7 +66,8 @@ template <int Count>
   for (int row = 0; row < rows; ++row) {
     F total{};
     int i = begin;
-    for (; i + together * lanes <= end; i += together * lanes) weigh<together>(scores[row] + i, highest[row], scale, total);
+    for (; i + together * lanes <= end; i += together * lanes)
+      weigh<together>(scores[row] + i, highest[row], scale, total);
     for (; i < end; i += lanes) weigh<1>(scores[row] + i, highest[row], scale, total);
     if (top + row >= job.rows) continue;
     float* const tail = job.partials + (top + row) * partial_size(job.head_dim) + partial_tail(job.head_dim);
