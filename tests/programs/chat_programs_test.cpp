@@ -120,8 +120,9 @@ TEST_F(Programs, DecodeTakesMessagesToolsAndVariables) {
     const json ids = json_of(decode + Command{"--messages", request, "-n", "2"} + flags)["prompt_ids"];
     return output_of(tokenize + Command{"--special", "--ids", ids.dump()});
   };
-  const std::string turns = R"(<|im_start|>a<|im_end|><|im_start|><tool_call>{"name": "b", "arguments": {"city": "c"}})"
-                            "</tool_call><|im_end|><|im_start|>d<|im_end|><|im_start|>e";
+  const std::string call = "<tooca>name b aruments city c<tooca>";  // the characters of it that the vocabulary has
+  const std::string turns =
+      "<|im_start|>a<|im_end|><|im_start|>" + call + "<|im_end|><|im_start|>d<|im_end|><|im_start|>e";
   EXPECT_EQ(prompt({}), "bum" + turns + "<|im_end|>\n");
   EXPECT_EQ(prompt({"--think", "on", "--variables", R"({"mode": "n"})", "--continue"}), "bon" + turns + "\n");
   EXPECT_EQ(prompt({"--think", "off", "--system", "s"}), "bum<|im_start|>s<|im_end|>" + turns + "<|im_end|>\n");
