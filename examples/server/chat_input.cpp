@@ -78,6 +78,11 @@ Json function_tool(const std::string& name, const std::string& description, cons
   return {{"type", "function"}, {"function", std::move(function)}};
 }
 
+void append_text(Json& message, const char* key, const std::string& text) {
+  if (!message.contains(key)) message[key] = "";
+  message[key].get_ref<std::string&>() += text;
+}
+
 void add_tool_call(Json& message, const std::string& id, const std::string& name, const std::string& arguments) {
   message["tool_calls"].push_back(
       {{"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}});

@@ -38,6 +38,9 @@ struct ChatInput {
 /// A tool for `ChatInput::tools`. It leaves out a description that is empty and parameters that are null.
 Json function_tool(const std::string& name, const std::string& description, const Json& parameters, bool is_strict);
 
+/// Adds to a message's `content` or `reasoning_content`.
+void append_text(Json& message, const char* key, const std::string& text);
+
 /// Adds a call to an assistant's message. `arguments` is the text of its JSON.
 void add_tool_call(Json& message, const std::string& id, const std::string& name, const std::string& arguments);
 

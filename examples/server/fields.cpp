@@ -160,4 +160,8 @@ void Fields::refuse(const std::string& key, const std::string& problem) const {
   throw ApiError(400, concat(path_of(key), " ", problem), "", path_of(key));
 }
 
+void Fields::refuse_type(const std::string& reason) {
+  refuse("type", concat("is \"", require_text("type").substr(0, 100), "\", ", reason));
+}
+
 }  // namespace programs

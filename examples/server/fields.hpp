@@ -51,6 +51,8 @@ class Fields {
   /// Refuses a field that nothing has read, and that would so be ignored.
   void refuse_unread() const;
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
+  /// Refuses the object for its `type`, which the message quotes before `reason`.
+  [[noreturn]] void refuse_type(const std::string& reason);
 
  private:
   std::string path_of(const std::string& key) const { return path_.empty() ? key : path_ + "." + key; }

@@ -6,7 +6,6 @@
 #include <string>
 #include <utility>
 
-#include "common/strings.hpp"
 #include "server/chat_input.hpp"
 #include "server/opaque_reasoning.hpp"
 
@@ -62,19 +61,15 @@ class ConversationReader {
     if (messages_.empty() || messages_.back()["role"] != "assistant")
       messages_.push_back({{"role", "assistant"}, {"content", ""}});
     Json& turn = messages_.back();
-    const auto append = [&](const char* key, const std::string& text) {
-      if (!turn.contains(key)) turn[key] = "";
-      turn[key].get_ref<std::string&>() += text;
-    };
-    if (message.get("content").is_string()) return append("content", message.require_text("content"));
+    if (message.get("content").is_string()) return append_text(turn, "content", message.require_text("content"));
     message.each("content", [&](Fields block) {
       const std::string type = block.require_text("type");
       if (type == "text") {
-        append("content", block.require_text("text"));
+        append_text(turn, "content", block.require_text("text"));
       } else if (type == "thinking") {
         const std::string shown = block.text("thinking").value_or("");
         const std::string text = shown.empty() ? from_opaque(block.text("signature").value_or("")) : shown;
-        if (!text.empty()) append("reasoning_content", text);
+        if (!text.empty()) append_text(turn, "reasoning_content", text);
       } else if (type == "tool_use") {
         block.object("input");
         add_tool_call(turn, block.name("id"), block.name("name"), block.require("input").dump());
@@ -85,9 +80,7 @@ class ConversationReader {
   }
 
   [[noreturn]] static void refuse_block(Fields& block) {
-    block.refuse("type",
-                 concat("is \"", block.require_text("type").substr(0, 100),
-                        "\", which is not supported there: chaku's models read only text, and it runs no tool"));
+    block.refuse_type("which is not supported there: chaku's models read only text, and it runs no tool");
   }
 
   std::string system_block(Fields& block) {
@@ -141,10 +134,8 @@ class ConversationReader {
   }
 
   static Json read_definition(Fields tool) {
-    if (const std::string type = tool.text("type").value_or("custom"); type != "custom") {
-      tool.refuse("type", concat("is \"", type.substr(0, 100),
-                                 "\", which only Anthropic defines. Tools here need their own input_schema"));
-    }
+    if (tool.text("type").value_or("custom") != "custom")
+      tool.refuse_type("which only Anthropic defines. Tools here need their own input_schema");
     std::string description = tool.text("description").value_or("");
     if (const Json& examples = tool.get("input_examples"); !examples.empty())
       add_line(description, "Examples of its input: " + examples.dump());

@@ -23,7 +23,7 @@ std::string text_of_parts(Fields& item, const std::string& key) {
   item.each(key, [&, is_first = true](Fields part) mutable {
     const std::string type = part.require_text("type");
     if (type != "text" && !type.ends_with("_text") && type != "refusal")
-      part.refuse("type", concat("is \"", type.substr(0, 100), "\", and chaku's models read only text"));
+      part.refuse_type("and chaku's models read only text");
     text += (std::exchange(is_first, false) ? "" : "\n") + part.require_text(type == "refusal" ? "refusal" : "text");
   });
   return text;
@@ -39,11 +39,6 @@ Json& assistant_message(Json& messages, bool opens) {
       !messages.empty() && messages.back()["role"] == "assistant" && !(opens && is_answered(messages.back()));
   if (!continues) messages.push_back({{"role", "assistant"}, {"content", ""}});
   return messages.back();
-}
-
-void append_text(Json& message, const char* key, const std::string& text) {
-  if (!message.contains(key)) message[key] = "";
-  message[key].get_ref<std::string&>() += text;
 }
 
 /// Clients differ in which of its fields they send back.
@@ -73,7 +68,7 @@ void add_item(Fields item, Json& messages) {
     messages.push_back(
         {{"role", "tool"}, {"content", text_of_parts(item, "output")}, {"tool_call_id", item.name("call_id")}});
   } else {
-    item.refuse("type", concat("is \"", type.substr(0, 100), "\", which is not an item that this server supports"));
+    item.refuse_type("which is not an item that this server supports");
   }
 }
 

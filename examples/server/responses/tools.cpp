@@ -44,8 +44,7 @@ Tools::Tools(Fields& fields, ChatInput& input) {
     } else if (type == "function" || type == "custom") {
       add(tool, "", "", input);
     } else if (may_call_any) {
-      tool.refuse("type", concat("is \"", type.substr(0, 100),
-                                 "\", a hosted tool, and this server runs none. Turn that tool off in the client"));
+      tool.refuse_type("a hosted tool, and this server runs none. Turn that tool off in the client");
     }
   });
 }
