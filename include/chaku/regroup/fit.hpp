@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "chaku/calibrate/calibration.hpp"
 #include "chaku/model/model.hpp"
-#include "chaku/regroup/calibration.hpp"
 #include "chaku/regroup/keys.hpp"
 #include "chaku/regroup/values.hpp"
 
@@ -143,7 +143,7 @@ class Fit {
   }
 
   Runtime runtime_;
-  Calibration calibration_;
+  calibrating::Calibration calibration_;
   Matrix old_;  // the hidden states in the model as it was: [tokens, hidden]
   Matrix new_;  // and in the new one
 };

@@ -7,7 +7,7 @@
 
 #include "chaku/model/config.hpp"
 
-namespace chaku::regrouping {
+namespace chaku::calibrating {
 
 /// The tokens that a model is fitted on: windows that are spread evenly over the text, after some openers.
 ///
@@ -45,4 +45,4 @@ struct Calibration {
   std::vector<Stretch> stretches;
 };
 
-}  // namespace chaku::regrouping
+}  // namespace chaku::calibrating
