@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/quant/format.hpp"
+
+// Rounding without calibration text.
+namespace chaku::detail {
+
+/// Whether `encode_rows` writes this format.
+constexpr bool can_encode(Format format) {
+  using enum Format;
+  for (const Format known : {f32, f16, bf16, q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k, q6_k, iq4_nl, iq4_xs}) {
+    if (format == known) return true;
+  }
+  return false;
+}
+
+/// Throws unless these weights, of the tensor `name`, are finite and within the format's range.
+CHAKU_INLINE void check_encodable(Format format, std::span<const float> weights, std::string_view name);
+
+/// Rounds weights that have passed that check, a whole number of blocks, with a search for each block's scales. A
+/// block's bytes depend on its own weights alone, and it is quickest with some hundred blocks at once.
+CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::byte* out);
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/quantize/rounding/encode.ipp"
+#endif
