@@ -65,7 +65,6 @@ TEST_F(DeepseekFiles, ASettingThatIsNotImplementedIsRefusedByName) {
       {"deepseek_v2", R"({"mlp_bias": true})", "mlp_bias"},
       {"deepseek_v3", R"({"moe_layer_freq": 2})", "moe_layer_freq"},
       {"deepseek_v3", R"({"scoring_func": "softmax"})", "scoring_func"},
-      {"deepseek_v3", R"({"quantization_config": {"quant_method": "fp8", "fmt": "e4m3"}})", "FP8"},
       {"deepseek_v3", R"({"num_hidden_layers": 1, "num_nextn_predict_layers": 0})", "the tensor model.layers.1."},
       {"glm4_moe_lite", R"({"topk_method": "greedy"})", "topk_method"},
       {"glm4_moe_lite", R"({"mlp_layer_types": ["dense"]})", "mlp_layer_types"}};

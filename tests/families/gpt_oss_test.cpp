@@ -70,7 +70,7 @@ TEST_F(GptOssFiles, WhatDoesNotFitIsNamed) {
     return [=, this] { inspect(edited(file, from, to)); };
   };
   const char* const second = "model-00001-of-00001.safetensors";
-  EXPECT_THAT(inspecting("config.json", "mxfp4", "fp8"), fails(ErrorCode::unsupported, "quantised with FP8"));
+  EXPECT_THAT(inspecting("config.json", "mxfp4", "awq"), fails(ErrorCode::unsupported, "quantised with AWQ"));
   EXPECT_THAT(inspecting("config.json", "{", R"({"swiglu_limit": -1,)"), fails(ErrorCode::bad_file, "limit"));
   EXPECT_THAT(inspecting("config.json", R"("intermediate_size": 32)", R"("intermediate_size": 64)"),
               fails(ErrorCode::bad_file, "gate_up_proj_blocks in the shape [3, 64, 64]"));

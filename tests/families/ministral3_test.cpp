@@ -55,8 +55,6 @@ TEST_F(Ministral3Files, GgufTellsItFromMistralSmall) {
 }
 
 TEST_F(Ministral3Files, WhatCannotRunIsNamed) {
-  EXPECT_THAT([&] { inspect(patched(R"({"quantization_config": {"quant_method": "fp8"}})")); },
-              fails(ErrorCode::unsupported, "FP8"));
   EXPECT_THAT([&] { inspect(patched(R"({"rope_parameters": {"llama_4_scaling_beta": -1}})")); },
               fails(ErrorCode::bad_file, "beta"));
   const char* const no_context =

@@ -26,7 +26,8 @@ pooled hidden states, or some texts with the vectors that sentence-transformers 
 
 --small writes what is committed: a tiny case for each family; mtp/, models with an MTP layer and its logits;
 lfm2_chat/, a model with a tokenizer and a template but no answers; olmo2/, a case of a family that the library lacks;
-and blocks.json, a stored block of each type with the weights that the gguf package decodes from it.
+and blocks.json, a stored block of each type with the weights that the gguf package decodes from it, and a
+hash of each of its codebooks.
 """
 
 import argparse
@@ -40,6 +41,7 @@ from random_models import (
     deepseek_cases,
     embedders,
     family_cases,
+    fp8_cases,
     gpt_oss_cases,
     llama_cases,
     mtp_cases,
@@ -59,6 +61,7 @@ def write_all(folder: Path) -> None:
     family_cases.write_folders(models)
     family_cases.write_ggufs(models)
     deepseek_cases.write_cases(models)
+    fp8_cases.write_cases(models)
     gpt_oss_cases.write_cases(models)
     adapters.write_adapters(models, emptied(folder / "refused_adapters"))
     embedders.write_embedders(emptied(folder / "embedders"))

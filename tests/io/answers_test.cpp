@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/base/sha256.hpp"
 #include "chaku/formats/json.hpp"
 #include "chaku/generate/score.hpp"
 #include "chaku/io/load.hpp"
@@ -43,8 +44,10 @@ std::vector<std::string> generated_cases() {
       "gguf_qwen3_moe_q4_0 lfm2 lfm2_biases gguf_lfm2_q8_0 qwen3_5 qwen3_5_bf16 qwen3_5_unusual qwen3_5_moe "
       "qwen3_next gguf_qwen3_5_q8_0 gguf_qwen3_5_q4_k gguf_qwen3_5_moe_q8_0 gguf_qwen3_next_q8_0 "
       "glm4_moe_lite_bf16 gguf_deepseek_v3_q8_0 "
-      "gpt_oss gguf_gpt_oss_q8_0 gguf_gpt_oss_q4_0");
-  for (const detail::FormatInfo& format : detail::formats) names.push_back(detail::concat("gguf_", format.name));
+      "gpt_oss gguf_gpt_oss_q8_0 gguf_gpt_oss_q4_0 "
+      "gguf_codebooks gguf_other_types gguf_nvfp4_experts fp8_blocks fp8_experts fp8_tensors");
+  for (int index = 0; index <= static_cast<int>(Format::mxfp4); ++index)
+    names.push_back(detail::concat("gguf_", to_string(static_cast<Format>(index))));
   return names;
 }
 
@@ -155,8 +158,9 @@ TEST(CommittedModels, CoverEachFamily) {
 TEST(Blocks, OfEachFormatDecodeAsInTheGgufPackage) {
   const detail::Json blocks = detail::Json::parse(read_file(committed("blocks.json")));
   for (std::size_t index = 0; index < detail::formats.size(); ++index) {
-    const detail::Json& block = blocks.at(std::string(detail::formats[index].name));
-    const std::string hex = block["stored"];
+    const bool is_fp8 = static_cast<Format>(index) == Format::fp8;
+    const detail::Json& block = blocks.at(std::string(is_fp8 ? "f8_e4m3" : detail::formats[index].name));
+    const std::string hex = (is_fp8 ? "0000803f" : "") + block["stored"].get<std::string>();  // a scale of 1
     std::vector<std::byte> stored(hex.size() / 2);
     for (std::size_t i = 0; i < stored.size(); ++i) stored[i] = std::byte(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
     const std::vector<float> expected = block["weights"];
@@ -164,6 +168,22 @@ TEST(Blocks, OfEachFormatDecodeAsInTheGgufPackage) {
     ASSERT_EQ(stored.size(), detail::stored_bytes(static_cast<Format>(index), weights.size()));
     detail::dequantize(static_cast<Format>(index), stored.data(), static_cast<int>(weights.size()), weights.data());
     EXPECT_THAT(weights, testing::Pointwise(testing::FloatNear(1e-6F), expected)) << detail::formats[index].name;
+  }
+}
+
+TEST(Codebooks, AreThoseOfTheGgufPackage) {
+  const detail::Json hashes = detail::Json::parse(read_file(committed("blocks.json")));
+  for (std::size_t index = 0; index < detail::formats.size(); ++index) {
+    const detail::FormatInfo& spec = detail::formats[index];
+    if (!spec.has_codebook()) continue;
+    std::string digits;
+    for (const std::uint32_t entry :
+         std::span(detail::codebook(static_cast<Format>(index))).first(1 << spec.index.bits)) {
+      for (int i = 0; i < spec.index.weights; ++i) digits += std::to_string(entry >> (i % 4 * 8 + i / 4 * 4) & 15);
+    }
+    EXPECT_EQ(detail::Json(detail::sha256(std::as_bytes(std::span(digits)))),
+              hashes.at(detail::concat(spec.name, " codebook")))
+        << spec.name;
   }
 }
 

@@ -492,8 +492,8 @@ TEST(GgufConfig, RefusesByNameWhatItDoesNotImplement) {
   G gguf;
   gguf.tensors.push_back({"", "output.bias", {24}, std::string(96, '\0')});
   expect_error(only(gguf), unsupported, "output.bias");
-  gguf.tensors[2].gguf_type = 16;
-  expect_error(only(gguf), unsupported, "IQ2_XXS", "Q4_K_M");
+  gguf.tensors[2].gguf_type = 15;
+  expect_error(only(gguf), unsupported, "Q8_K", "Q4_K_M");
 }
 
 /// Caps the process's memory at 4 GB, where no sanitizer's shadow memory is counted in it.
@@ -589,8 +589,8 @@ TEST_F(BadFiles, OtherKindsOfFileAreNamed) {
   expect_error(tiny_folder(R"({"quantization_config": {"quant_method": "gptq"}})"), unsupported, "GPTQ", "GGUF");
   expect_error(tiny_folder(R"({"quantization_config": {"quant_method": "awq"}})"), unsupported, "AWQ", "GGUF");
   SafetensorsBuilder weights;
-  weights.header["lm_head.weight"]["dtype"] = "F8_E4M3";
-  expect_error(tiny_folder("{}", weights), unsupported, "F8_E4M3", "GGUF");
+  weights.header["lm_head.weight"]["dtype"] = "F8_E5M2";
+  expect_error(tiny_folder("{}", weights), unsupported, "F8_E5M2", "GGUF");
   weights.header["model.layers.0.mlp.up_proj.qweight"] = weights.header["lm_head.weight"];
   expect_error(tiny_folder("{}", weights), unsupported, "GPTQ or AWQ", "GGUF");
 }

@@ -24,11 +24,24 @@ namespace {
 
 /// Where a block holds its F16 factors.
 std::vector<int> factor_offsets(Format format) {
-  if (format == Format::mxfp4) return {};
+  if (format == Format::mxfp4 || format == Format::nvfp4 || format == Format::fp8 || format == Format::iq1_m) return {};
   if (format == Format::q2_k) return {80, 82};
-  if (format == Format::q3_k) return {108};
-  if (format == Format::q6_k) return {208};
+  if (format == Format::q3_k || format == Format::q6_k || format == Format::tq1_0 || format == Format::tq2_0)
+    return {detail::info(format).block_bytes - 2};
   return detail::info(format).has_minimum ? std::vector{0, 2} : std::vector{0};
+}
+
+/// Gives a block of random bytes finite weights of a moderate size.
+void tame(Format format, std::byte* block, std::mt19937& bits) {
+  const auto factor = [&] { return (static_cast<float>(bits() % 200) - 99.5F) / 9000; };
+  for (const int offset : factor_offsets(format)) detail::write_as(block + offset, detail::float_to_f16(factor()));
+  if (format == Format::mxfp4) block[0] = static_cast<std::byte>(118 + bits() % 6);
+  if (format == Format::iq1_m) block[55] = (block[55] & std::byte{0x8f}) | std::byte{0x20};  // its factor's top nibble
+  if (format != Format::fp8) return;
+  detail::write_as(block, factor());
+  for (int i = 4; i < 68; ++i) {
+    if ((block[i] | std::byte{0x80}) == std::byte{0xff}) block[i] ^= std::byte{1};
+  }
 }
 
 /// A matrix of random stored bytes, or with every byte but the factors' equal to `fill`.
@@ -40,22 +53,20 @@ struct Stored {
     if (spec.is_float()) detail::quantize_floats(format, noise(rows, cols, 1).data(), rows * cols, bytes.data());
     for (std::size_t at = 0; !spec.is_float() && at < bytes.size(); at += spec.block_bytes) {
       for (int i = 0; i < spec.block_bytes; ++i) bytes[at + i] = static_cast<std::byte>(fill < 0 ? bits() : fill);
-      if (spec.microscaled) bytes[at] = static_cast<std::byte>(118 + bits() % 6);
-      for (const int offset : factor_offsets(format)) {
-        detail::write_as(&bytes[at + offset], detail::float_to_f16((static_cast<float>(bits() % 200) - 99.5F) / 9000));
-      }
+      tame(format, &bytes[at], bits);
     }
     detail::dequantize(format, bytes.data(), rows * cols, values.data());
   }
 
-  detail::Affine affine() const {
+  detail::Affine affine(float scale = 1) const {
     const auto cols = static_cast<int>(values.cols());
     const std::size_t size = detail::stored_bytes(format, cols);
     const auto read = [&](int first, int count, std::byte* out) {
       std::memcpy(out, &bytes[first * size], count * size);
     };
     detail::ThreadPool pool(1);
-    return {{{format, static_cast<int>(values.rows()), cols, read}, format, pool}};
+    const auto rows = static_cast<int>(values.rows());
+    return {{{.format = format, .rows = rows, .cols = cols, .read = read, .scale = scale}, format, pool}};
   }
 
   Format format;
@@ -82,7 +93,7 @@ using Products = OnEachBackend;
 
 TEST_P(Products, AreExactWhereActivationsNeedNoRounding) {
   for_each_format([&](Format format, const detail::FormatInfo& spec) {
-    const int cols = spec.is_float() ? 277 : spec.block == 32 ? 352 : 768;
+    const int cols = spec.is_float() ? 277 : spec.block == 32 ? 352 : spec.block == 64 ? 320 : 3 * spec.block;
     const Stored stored(format, 83, cols);
     const Linear<> layer(stored.affine());
     for (const int tokens : {1, 2, 3, 8, 13, 17, 22}) {
@@ -112,9 +123,12 @@ TEST_P(Products, ErrByNoMoreThanTheRoundingOfEach32Activations) {
   x.col(40) *= 300;  // an outlier, which must cost only its own block
   for_each_format([&](Format format, const detail::FormatInfo& spec) {
     const Stored stored(format, 20, 512);
-    const int limit = spec.microscaled ? 115 : spec.bits == 4 ? 120 : 127;  // Winograd's identity needs some room
+    int limit = 127;
+    if (format == Format::mxfp4) limit = 115;  // Winograd's identity needs some room
+    if (format < Format::mxfp4 && spec.bits == 4) limit = 120;
+    if (spec.name.starts_with("iq2")) limit = 95;  // and so does a 16-bit sum of these levels
     Exact half_steps = exact(x).cwiseAbs() * (format == Format::bf16 ? 0x1p-8 : 1e-5);
-    for (int i = 0; !spec.is_float() && i < x.size(); ++i) {
+    for (int i = 0; !spec.is_float() && format != Format::fp8 && i < x.size(); ++i) {
       half_steps.data()[i] = x.block(i / 512, i % 512 / 32 * 32, 1, 32).cwiseAbs().maxCoeff() / limit / 2;
     }
     const Exact error = exact(Linear<>(stored.affine())(runtime, x)) - reference::linear(exact(x), stored.values);
@@ -182,6 +196,38 @@ TEST_P(Products, CoverTheWholeRangeOfMxfp4sScales) {
   EXPECT_TRUE(weights.row(255).array().isNaN().all());
 }
 
+TEST_P(Products, KnowEachFp8NumberAndItsNans) {
+  Stored stored(Format::fp8, 256, 64, 0);
+  for (int code = 0; code < 256; ++code) {
+    detail::write_as(&stored.bytes[68 * code], 3.0F);
+    stored.bytes[68 * code + 4 + code % 64] = static_cast<std::byte>(code);
+  }
+  for (const int tokens : {1, 4, 18}) {
+    const Matrix y = Linear<>(stored.affine())(runtime, Matrix::Ones(tokens, 64));
+    for (int code = 0; code < 256; ++code) {
+      const int exponent = code >> 3 & 15;
+      const double size = exponent == 0 ? std::ldexp(code & 7, -9) : std::ldexp(8 + (code & 7), exponent - 10);
+      const double expected = code % 128 == 127 ? std::nan("") : 3 * (code < 128 ? size : -size);
+      EXPECT_THAT(double{y(tokens - 1, code)}, testing::NanSensitiveDoubleEq(expected)) << code;
+    }
+  }
+}
+
+TEST_P(Products, ApplyATensorsScaleToItsWeightsAndNotToTheBias) {
+  const Stored stored(Format::nvfp4, 83, 128);
+  const Matrix bias = noise(1, 83, 6);
+  const Exact weights = exact(stored.values) * 0x1p-9;
+  detail::Affine affine = stored.affine(0x1p-9F);
+  affine.bias = detail::WeightVector(std::span(bias.data(), 83));
+  EXPECT_EQ(exact(Linear<>(affine).weight()), weights);
+  for (const int tokens : {1, 3, 18}) {
+    const Matrix x = ternary(tokens, 128);
+    EXPECT_TRUE(
+        is_close(Linear<>(affine)(runtime, x), exact(x) * weights.transpose() + exact(bias).replicate(tokens, 1)));
+  }
+  EXPECT_NE(affine.weights.digest(), stored.affine().weights.digest());
+}
+
 ON_EACH_BACKEND(Products);
 
 TEST(Weights, GiveBackEachStoredRow) {
@@ -193,6 +239,13 @@ TEST(Weights, GiveBackEachStoredRow) {
       weights.read_rows(first, count, &rows(first, 0));
     EXPECT_EQ(Linear<>(stored.affine()).weight(), rows);
     EXPECT_TRUE(is_close(rows, exact(stored.values), 1e-7));
+  });
+}
+
+TEST(Weights, TakeLittleMoreMemoryThanInTheirFile) {
+  for_each_format([&](Format format, const detail::FormatInfo& /*spec*/) {
+    const std::size_t in_file = format == Format::fp8 ? 4096 * 4096 : detail::stored_bytes(format, 4096 * 4096);
+    EXPECT_LE(detail::packed_bytes(format, 4096, 4096), in_file + in_file / 16);
   });
 }
 

@@ -65,7 +65,7 @@ TEST(Sharding, MatchesOneProcessInEachDenseFamily) {
 // In the K formats all the heads lie in one block of O. In those quantised as they load, two heads share each.
 TEST(Sharding, CutsBlockFormatsOnTheEdgesOfBlocks) {
   REQUIRE_PATH(generated("models"));
-  for (const char* name : {"gguf_q4_k", "gguf_q6_k", "gguf_mixed_split"}) {
+  for (const char* name : {"gguf_q4_k", "gguf_q6_k", "gguf_mixed_split", "gguf_other_types"}) {
     expect_like_one_process(Answer(generated("models") / name), 2);
   }
   expect_like_one_process(Answer(generated("models/gguf_q4_0")), 3);

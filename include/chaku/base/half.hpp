@@ -31,6 +31,12 @@ inline std::uint16_t float_to_f16(float value) {
   return static_cast<std::uint16_t>(sign | (magnitude - (112U << 23) + 0xfffU + (magnitude >> 13 & 1U)) >> 13);
 }
 
+/// An E4M3 float of 8 bits has F16's layout with one bit less of exponent, and no infinity.
+inline float e4m3_to_float(std::uint8_t code) {
+  if ((code & 0x7fU) == 0x7fU) return std::bit_cast<float>(0x7fc00000U);
+  return 256 * f16_to_float(static_cast<std::uint16_t>((code & 0x80U) << 8 | (code & 0x7fU) << 7));
+}
+
 inline float bf16_to_float(std::uint16_t half) { return std::bit_cast<float>(std::uint32_t{half} << 16); }
 
 /// Rounds a finite value to nearest, ties to even.

@@ -18,7 +18,7 @@ namespace chaku::detail {
 inline constexpr std::size_t max_tensors = 1 << 17;
 
 inline constexpr std::string_view use_plain_weights =
-    "Use a GGUF file of the model, or its F32, F16 or BF16 safetensors, which chaku can quantise as it loads them";
+    "Use a GGUF file of the model, or its F32, F16, BF16 or FP8 safetensors, which chaku can quantise as it loads them";
 inline constexpr std::string_view would_answer_wrongly =
     "The model would answer wrongly without it, so use another model or another engine";
 

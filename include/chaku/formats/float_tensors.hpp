@@ -21,6 +21,7 @@ inline std::vector<float> read_floats(const Tensor& tensor, int first, int count
   for (std::ptrdiff_t row = 0; row < count; ++row) {
     dequantize(tensor.format, stored.data() + row * tensor.row_bytes(), tensor.cols, floats.data() + row * tensor.cols);
   }
+  if (tensor.scale != 1) scale_floats(floats, tensor.scale);
   return floats;
 }
 
@@ -55,6 +56,7 @@ inline std::vector<float> read_floats(const Tensor& tensor, int first, int count
                    static_cast<int>(blocks.size()), blocks.data());
         for (int j = 0; j < run; ++j) floats[j * height + i] = blocks[col - left + j];
       }
+      scale_floats(floats, tensor.scale);
       check_in_range(format, floats, tensor.name, ErrorCode::bad_file);
       quantize_floats(format, floats.data(), run * height, out + (row - first) * stored_bytes(format, height));
     }

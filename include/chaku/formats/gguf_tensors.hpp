@@ -20,10 +20,11 @@ inline constexpr auto ggml_types = std::to_array<std::string_view>(
     {"f32",   "f16",    "q4_0",  "q4_1", "",     "",        "q5_0",   "q5_1",    "q8_0",  "q8_1",   "q2_k",
      "q3_k",  "q4_k",   "q5_k",  "q6_k", "q8_k", "iq2_xxs", "iq2_xs", "iq3_xxs", "iq1_s", "iq4_nl", "iq3_s",
      "iq2_s", "iq4_xs", "i8",    "i16",  "i32",  "i64",     "f64",    "iq1_m",   "bf16",  "",       "",
-     "",      "tq1_0",  "tq2_0", "",     "",     "",        "mxfp4",  "nvfp4",   "q1_0"});
+     "",      "tq1_0",  "tq2_0", "",     "",     "",        "mxfp4",  "nvfp4",   "q1_0",  "q2_0",   "f8_e4m3"});
 
 [[gnu::cold]] inline Format gguf_format(const File& file, const Gguf::TensorInfo& tensor) {
   const std::string name(tensor.type < ggml_types.size() ? ggml_types[tensor.type] : "");
+  if (name == "f8_e4m3") return Format::fp8;
   for (std::size_t i = 0; i < formats.size(); ++i) {
     if (formats[i].name == name) return static_cast<Format>(i);
   }
@@ -36,7 +37,8 @@ inline constexpr auto ggml_types = std::to_array<std::string_view>(
 [[gnu::cold]] inline void add_gguf_tensors(TensorTable& table, const Gguf& gguf) {
   std::vector<StoredTensor> tensors;
   for (const Gguf::TensorInfo& tensor : gguf.tensors()) {
-    tensors.push_back({gguf.file(), tensor.name, gguf_format(gguf.file(), tensor), tensor.shape, tensor.offset});
+    const Format format = gguf_format(gguf.file(), tensor);
+    tensors.push_back({gguf.file(), tensor.name, format, tensor.shape, tensor.offset, format == Format::fp8});
     if (tensor.offset % gguf.alignment() != 0) {
       reject_damaged(gguf.file(), "the tensor ", printable(tensor.name), " is not aligned to ", gguf.alignment(),
                      " bytes");

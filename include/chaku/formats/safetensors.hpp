@@ -39,6 +39,7 @@ inline constexpr std::size_t max_safetensors_header_bytes = std::size_t{16} << 2
   if (dtype == "F32") return Format::f32;
   if (dtype == "F16") return Format::f16;
   if (dtype == "BF16") return Format::bf16;
+  if (dtype == "F8_E4M3") return Format::fp8;
   if (dtype == "U8" && (tensor.ends_with("_blocks") || tensor.ends_with("_scales"))) return Format::mxfp4;
   refuse(file.name(), concat("the type ", printable(dtype), " of the tensor ", printable(tensor)), use_plain_weights);
 }
@@ -66,7 +67,7 @@ inline bool is_stored_buffer(std::string_view name) {
                         format,
                         entry.at<std::vector<std::uint64_t>>("shape"),
                         span.empty() ? 0 : span[0],
-                        format == Format::mxfp4};
+                        !info(format).is_float()};
     if (span.size() != 2 || span[1] - span[0] != tensor.bytes()) {
       reject_damaged(file, "the data_offsets of the tensor ", printable(name), " do not match its shape");
     }

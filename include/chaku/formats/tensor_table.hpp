@@ -15,6 +15,7 @@
 #include "chaku/base/handle.hpp"
 #include "chaku/formats/diagnose.hpp"
 #include "chaku/formats/float_tensors.hpp"
+#include "chaku/formats/fp8.hpp"
 #include "chaku/formats/stored_rows.hpp"
 #include "chaku/os/file.hpp"
 #include "chaku/quant/tensor.hpp"
@@ -28,8 +29,9 @@ struct StoredTensor {
   Format format;
   std::vector<std::uint64_t> shape;  ///< slowest dimension first
   std::uint64_t offset;              ///< from the start of the file's data; in a `TensorTable`, from that of the file
-  bool is_bytes = false;             ///< it is the codes or the scales of MXFP4, and its shape counts bytes
+  bool is_bytes = false;             ///< it is FP8, or the codes or the scales of MXFP4, and its shape counts bytes
   std::optional<std::size_t> scales{};  ///< once those are joined, the index of the scales in the table
+  std::optional<ScaleGrid> grid{};      ///< of FP8's scales
 
   /// Throws unless a row is whole blocks and the file is long enough for that many bytes.
   [[gnu::cold]] std::uint64_t bytes() const {
@@ -144,28 +146,51 @@ class TensorTable {
     const bool is_vector = slice.shape.size() == (slice.is_stacked ? 2U : 1U);
     if (!order.columns.empty() && is_vector) cols = static_cast<int>(slice.shape.back());
     if (order.transposed_heads > 0) cols = static_cast<int>(slice.shape.back());
-    const int block = info(entry.format).block;
-    if (entry.is_bytes) refuse(entry.file.name(), concat("the type U8 of the tensor ", slice.name), use_plain_weights);
-    if (slice.first % block != 0 || cols % block != 0) {
-      reject_damaged(entry.file, "the parts of ", slice.name, " are not whole ", to_string(entry.format), " blocks");
+    Tensor tensor{entry.format, rows, cols, {}};
+    if (order.is_transposed) {
+      tensor.read = transposed_rows(entry, slice, rows);
+    } else if (entry.format == Format::fp8) {
+      tensor = fp8_rows(entry, slice, rows, cols);
+    } else {
+      tensor.read = rows_of(entry, slice, cols);
     }
-    return in_order({entry.format, rows, cols,
-                     order.is_transposed ? transposed_rows(entry, slice, rows) : rows_of(entry, slice, cols),
-                     concat(entry.file.name(), ": the tensor ", slice.name), nullptr, nullptr, entry.file.is_on_disk()},
-                    {.columns = order.columns, .transposed_heads = order.transposed_heads});
+    tensor.name = concat(entry.file.name(), ": the tensor ", slice.name);
+    tensor.is_on_disk = entry.file.is_on_disk() && entry.format != Format::fp8;
+    return in_order(tensor, {.columns = order.columns, .transposed_heads = order.transposed_heads});
+  }
+
+  /// Gives each FP8 tensor its scales, NAME_scale_inv or NAME_scale: both multiply it. Drops the scales with which GPUs
+  /// round activations and caches to FP8, as nothing here does that.
+  [[gnu::cold]] void join_fp8(ScaleBlock block) {
+    for (const std::string& name : names()) {
+      for (const char* const end : {".input_scale", "activation_scale", ".k_scale", ".v_scale"}) {
+        if (name.ends_with(end)) erase(name);
+      }
+      if (!has(name) || find(name).format != Format::fp8) continue;
+      const std::string partner = name + (has(name + "_scale") ? "_scale" : "_scale_inv");
+      const StoredTensor& scales = find(partner);
+      StoredTensor& codes = tensors_[indices_.at(name)];
+      codes.grid = find_scale_grid(codes.shape, scales.shape, block);
+      if (!codes.grid || !info(scales.format).is_float()) {
+        reject_damaged(scales.file, "the tensor ", printable(partner), " is not a float for each row of ",
+                       printable(name), ", for each block of ", block.rows, " by ", block.cols, ", or for all of it");
+      }
+      codes.scales = indices_.at(partner);
+      erase(partner);
+    }
   }
 
   /// Makes one MXFP4 tensor of each NAME_blocks, [..., blocks, 16] bytes, and NAME_scales, which may be in another
   /// file. It keeps the first name.
   [[gnu::cold]] void join_mxfp4() {
     for (const std::string& name : names()) {
-      if (!name.ends_with("_blocks") || !find(name).is_bytes) continue;
+      if (!name.ends_with("_blocks") || find(name).format != Format::mxfp4) continue;
       const std::string partner = name.substr(0, name.rfind('_')) + "_scales";
       const StoredTensor& scales = find(partner);
       StoredTensor& codes = tensors_[indices_.at(name)];
       std::vector<std::uint64_t> shape = scales.shape;
       shape.push_back(16);
-      if (!scales.is_bytes || scales.shape.empty() || codes.shape != shape) {
+      if (scales.format != Format::mxfp4 || scales.shape.empty() || codes.shape != shape) {
         reject_damaged(codes.file, "the tensor ", printable(partner), " is not one byte for each 16 of ",
                        printable(name));
       }
@@ -195,15 +220,36 @@ class TensorTable {
     return shape;
   }
 
+  /// Rows of `row_bytes`, from byte `start` of the tensor on.
+  [[gnu::cold]] static RowReader rows_at(const StoredTensor& entry, std::uint64_t start, std::size_t row_bytes) {
+    return [file = entry.file, offset = entry.offset + start, row_bytes](int first, int count, std::byte* out) {
+      file.read(offset + first * row_bytes, count * row_bytes, out);
+    };
+  }
+
+  /// Without scales, as in GGUF, the bytes are the weights.
+  [[gnu::cold]] Tensor fp8_rows(const StoredTensor& entry, const TensorSlice& slice, int rows, int cols) const {
+    const std::uint64_t width = entry.shape.empty() ? 1 : entry.shape.back();
+    const ScaleGrid grid = entry.grid.value_or(ScaleGrid{entry.bytes() / width, width, {entry.bytes() / width, width}});
+    Tensor scales{Format::f32, 1, static_cast<int>(grid.cols()), [](int, int, std::byte* out) { write_as(out, 1.0F); }};
+    if (entry.scales) {
+      scales.format = tensors_[*entry.scales].format;
+      scales.read = rows_at(tensors_[*entry.scales], 0, scales.row_bytes());
+    }
+    Tensor joined = joined_fp8(rows_at(entry, slice.first, cols), rows, cols, slice.first, scales, grid);
+    joined.read = listed_rows(joined.read, joined.row_bytes(), slice.order.rows);
+    return joined;
+  }
+
   [[gnu::cold]] RowReader rows_of(const StoredTensor& entry, const TensorSlice& slice, int cols) const {
     const int block = info(entry.format).block;
+    if (entry.is_bytes) refuse(entry.file.name(), concat("the type U8 of the tensor ", slice.name), use_plain_weights);
+    if (slice.first % block != 0 || cols % block != 0) {
+      reject_damaged(entry.file, "the parts of ", slice.name, " are not whole ", to_string(entry.format), " blocks");
+    }
     const auto reader = [&](const StoredTensor& part, std::size_t block_bytes) {
       const std::size_t row_bytes = cols / block * block_bytes;
-      const std::uint64_t offset = part.offset + slice.first / block * block_bytes;
-      const auto read = [file = part.file, offset, row_bytes](int first, int count, std::byte* out) {
-        file.read(offset + first * row_bytes, count * row_bytes, out);
-      };
-      return listed_rows(read, row_bytes, slice.order.rows);
+      return listed_rows(rows_at(part, slice.first / block * block_bytes, row_bytes), row_bytes, slice.order.rows);
     };
     if (!entry.scales) return reader(entry, info(entry.format).block_bytes);
     return joined_mxfp4(reader(entry, 16), reader(tensors_[*entry.scales], 1), cols / block);

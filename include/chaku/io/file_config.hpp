@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "chaku/families/family.hpp"
+#include "chaku/formats/fp8.hpp"
 #include "chaku/model/validate.hpp"
 
 // What the readers of both formats' settings share.
@@ -21,7 +22,8 @@ using Families = std::span<const FamilyType>;
 struct FileConfig {
   std::shared_ptr<Family> family;
   Config config{};
-  int predicting_layers = 0;  ///< that a folder numbers after the model's own. They predict further tokens
+  int predicting_layers = 0;        ///< that a folder numbers after the model's own. They predict further tokens
+  std::optional<ScaleBlock> fp8{};  ///< set if a folder has FP8 weights with scales
 };
 
 [[noreturn, gnu::cold]] inline void refuse_architecture(const std::string& file, std::string_view architecture,

@@ -55,16 +55,41 @@ struct TextConfig {
   return {*type, text.with_defaults(multimodal.defaults, type->traits->defaults), multimodal.has_mrope};
 }
 
-[[gnu::cold]] inline void refuse_quantised(const JsonObject& json, const FamilyTraits& family) {
+/// The block of a scale, if `settings` are those of FP8 weights: transformers' own, Meta's, NVIDIA's or vLLM's.
+[[gnu::cold]] inline std::optional<ScaleBlock> read_fp8_settings(const JsonObject& settings) {
+  const std::string method = settings.text_or("quant_method", "");
+  const bool is_compressed = method == "compressed-tensors" && settings.text_or("format", "") == "float-quantized";
+  if (method != "fp8" && method != "fbgemm_fp8" && !is_compressed &&
+      !(method == "modelopt" && settings.text_or("quant_algo", "") == "FP8")) {
+    return std::nullopt;
+  }
+  if (settings.is_on("transform_config")) settings.refuse_value("transform_config");
+  std::optional<std::vector<int>> size = settings.get<std::vector<int>>("weight_block_size");
+  const auto groups = settings.child("config_groups");
+  for (const std::string& key : groups ? groups->keys() : std::vector<std::string>()) {
+    const auto group = groups->child(key);
+    const auto weights = group ? group->child("weights") : std::nullopt;
+    if (!size && weights) size = weights->get<std::vector<int>>("block_structure");
+  }
+  if (!size) return ScaleBlock{};
+  if (size->size() != 2 || size->front() < 1 || size->back() < 1)
+    fail(ErrorCode::bad_file, settings.name(), ": the size of a block must be two positive numbers. Fix it");
+  return ScaleBlock{static_cast<std::uint64_t>(size->front()), static_cast<std::uint64_t>(size->back())};
+}
+
+/// Refuses any other quantisation but the family's own.
+[[gnu::cold]] inline std::optional<ScaleBlock> read_quantisation(const JsonObject& json, const FamilyTraits& family) {
   for (const char* key : {"quantization_config", "quantization"}) {
     const auto settings = json.child(key);
     if (!settings) continue;
+    if (const auto block = read_fp8_settings(*settings)) return block;
     const auto method = settings->get<std::string>("quant_method");
     if (!family.quant_method.empty() && method == family.quant_method) continue;
     refuse(json.name(),
            concat("a model quantised with ", method ? upper_case(printable(*method)) : "another tool", " (", key, ")"),
            use_plain_weights);
   }
+  return std::nullopt;
 }
 
 [[gnu::cold]] inline void refuse_unimplemented_settings(const JsonObject& json, const FamilyTraits& family) {
@@ -114,9 +139,8 @@ struct TextConfig {
                                                Families families) {
   const auto [type, json, has_mrope] = find_text_config(whole, families);
   const FamilyTraits& family = *type.traits;
-  refuse_quantised(whole, family);
+  FileConfig result{.family = type.make(), .fp8 = read_quantisation(whole, family)};
   refuse_unimplemented_settings(json, family);
-  FileConfig result{type.make()};
   Config& config = result.config;
   config.family = family.name;
   config.shape = read_hf_shape(json);

@@ -27,7 +27,12 @@ inline Tensor with_height(const Tensor& tensor, int rows) {
     std::memset(out, 0, count * tensor.row_bytes());
     if (first < tensor.rows) tensor.read(first, std::min(count, tensor.rows - first), out);
   };
-  return {tensor.format, rows, tensor.cols, read, tensor.name};
+  return {.format = tensor.format,
+          .rows = rows,
+          .cols = tensor.cols,
+          .read = read,
+          .name = tensor.name,
+          .scale = tensor.scale};
 }
 
 /// Only F32 takes an update without rounding it. Beside any other format, the update is kept as it is.

@@ -19,7 +19,8 @@ namespace chaku::detail {
   check_can_quantize(*quantize, 256);
   // Four bits cost the most in the output matrix, which the embedding may be too.
   const Format format = *quantize == Format::q4_0 && layer < 0 ? Format::q8_0 : *quantize;
-  const bool gains = info(stored).is_float() || stored_bytes(format, 256) < stored_bytes(stored, 256);
+  const bool gains =
+      info(stored).is_float() || stored == Format::fp8 || stored_bytes(format, 256) < stored_bytes(stored, 256);
   return gains && cols % info(format).block == 0 ? format : stored;
 }
 

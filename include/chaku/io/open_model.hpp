@@ -26,6 +26,27 @@ namespace chaku::detail {
   }
 }
 
+/// GGUF's NAME.scale multiplies the matrix NAME.weight, with one value for each expert. Its NAME.input_scale is for
+/// GPUs that round activations. `names` has the name of each of the plan's tensors, which `stored` no longer holds: so
+/// a NAME.scale that the family asks for itself is not taken here.
+[[gnu::cold]] inline void take_gguf_scales(TensorTable& stored, std::span<const std::string> names, ModelPlan& plan) {
+  std::vector<std::string> used;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    PlannedTensor& tensor = plan.tensors[i];
+    if (!tensor.is_matrix() || tensor.kind == TensorRequest::table || !names[i].ends_with(".weight")) continue;
+    const std::string module = names[i].substr(0, names[i].rfind('.'));
+    stored.erase(module + ".input_scale");
+    if (!stored.has(module + ".scale")) continue;
+    used.push_back(module + ".scale");
+    const bool is_stacked = module.ends_with("_exps");
+    const int count = is_stacked ? plan.config.experts.count : 1;
+    const Tensor scales = stored.get({used.back(), {static_cast<std::uint64_t>(count)}}, 1, count);
+    tensor.source.scale = read_floats(scales, 0, 1)[is_stacked ? tensor.expert : 0];
+    if (!std::isfinite(tensor.source.scale)) reject_damaged(stored.file(used.back()), used.back(), " is not finite");
+  }
+  for (const std::string& name : used) stored.erase(name);
+}
+
 /// Gives each of the plan's tensors its source. Throws unless the files hold exactly those: one that is left over
 /// stands for a step that chaku would skip.
 [[gnu::cold]] inline void find_sources(TensorTable& stored, const TensorLocator& locator, ModelPlan& plan) {
@@ -47,6 +68,7 @@ namespace chaku::detail {
     used.push_back(chosen->name);
   }
   for (const std::string& name : used) stored.erase(name);
+  if (locator.is_gguf()) take_gguf_scales(stored, used, plan);
   for (const std::string& name : stored.names()) {
     if (locator.is_ignored(name)) continue;
     refuse(stored.file(name).name(), concat("the tensor ", printable(name)),
@@ -154,6 +176,7 @@ namespace chaku::detail {
   TensorTable tensors(weights.description);
   for (const std::string& name : weights.names) add_safetensors(tensors, files.open(name));
   tensors.join_mxfp4();
+  if (settings.fp8) tensors.join_fp8(*settings.fp8);
 
   // The tensors settle what config.json leaves in doubt. It may carry switches for biases that its class does not have.
   const ModelPlan claimed = plan_from(config_file.name(), settings);

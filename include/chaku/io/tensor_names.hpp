@@ -79,6 +79,8 @@ class TensorLocator {
   static TensorLocator hf(const ModelPlan& plan, std::string_view root = hf_roots[0]) { return {plan, root, false}; }
   static TensorLocator gguf(const ModelPlan& plan) { return {plan, "", true}; }
 
+  bool is_gguf() const { return is_gguf_; }
+
   /// Each way that a file may store the tensor. The first is the one to write.
   [[gnu::cold]] std::vector<TensorSlice> slices(const PlannedTensor& tensor) const {
     std::vector<TensorSlice> found = named_slices(tensor);

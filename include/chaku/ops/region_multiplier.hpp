@@ -91,14 +91,20 @@ class RegionMultiplier {
                     round_up(region.panels * panel_rows, strip_rows)};
     std::fill(sums.data, sums.row(sums.rows), 0.0F);
     const int count = region.width(weights.rows());
-    for (int token = 0; !bias.empty() && count > 0 && token < region.tokens; ++token) {
-      std::copy_n(&bias.values()[region.first_panel * panel_rows], count, sums.row(token));
-    }
+    const auto add_bias = [&, values = bias.values()] {
+      for (int token = 0; !values.empty() && count > 0 && token < region.tokens; ++token)
+        kernels_.add(&values[region.first_panel * panel_rows], count, sums.row(token));
+    };
+    if (weights.scale() == 1) add_bias();
     kernels_.multiply(
         {weights.format(), weights.panel(region.first_panel), region.panels, weights.cols(),
          region.memory + inputs_[first_alike(index)], sums.rows, sums.data, kernels_.tuning.streams,
          out != nullptr && count > 0 ? out->row(region.first_token) + region.first_panel * panel_rows : nullptr,
          out != nullptr ? static_cast<std::size_t>(out->cols) : 0});
+    if (weights.scale() != 1) {
+      kernels_.scale(sums.data, weights.scale(), sums.rows * sums.cols, sums.data);
+      add_bias();
+    }
     if (reduced_[index] != 0) apply_update(index, region, sums);
     if (scale != 1) kernels_.scale(sums.data, scale, sums.rows * sums.cols, sums.data);
     return sums;

@@ -8,22 +8,26 @@
 
 #include "chaku/base/bytes.hpp"
 #include "chaku/base/half.hpp"
+#include "chaku/quant/codebooks.hpp"
 #include "chaku/quant/format.hpp"
 
 // Each block format's stored layout, decoded to one common form.
 namespace chaku::detail {
 
 /// One block. Group `g` has the scale `factor * scales[g]` and the minimum `-minimum_factor * minimums[g]`; a block
-/// of 32 is one group, whose scale and minimum are the two factors themselves.
+/// that is one group has the two factors themselves.
 struct DecodedBlock {
-  std::uint16_t factor;          ///< F16, or MXFP4's exponent
-  std::uint16_t minimum_factor;  ///< F16
-  std::array<std::int8_t, 16> scales;
+  std::uint16_t factor;                ///< F16, or MXFP4's exponent
+  std::uint16_t minimum_factor;        ///< F16
+  std::array<std::int8_t, 16> scales;  ///< NVFP4's are E4M3, and have no factor
   std::array<std::uint8_t, 16> minimums;
-  std::array<std::uint8_t, 256> codes;
+  std::array<std::uint8_t, 256> codes;  ///< with a codebook, the low byte of each index
+  // Only with a codebook:
+  std::array<std::uint8_t, 64> high_bits;  ///< of each index
+  std::array<std::uint8_t, 32> signs;      ///< bit `i` is bit 3 of the code of weight `i`
 };
 
-/// The scale of `fp4_levels`: half of an E8M0 number, which is 2^(exponent - 127), or NaN for 255.
+/// MXFP4's scale of `fp4_levels`: half of an E8M0 number, which is 2^(exponent - 127), or NaN for 255.
 inline float fp4_scale(std::uint32_t exponent) {
   if (exponent == 255) return std::bit_cast<float>(0x7fc00000U);
   return std::bit_cast<float>(exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23);
@@ -43,13 +47,16 @@ void gather_fields(const std::uint8_t* bytes, std::uint8_t* codes, int to) {
   }
 }
 
+/// Byte `i` of the result is bit `i` of `bits`.
+inline std::uint64_t one_bit_to_a_byte(std::uint8_t bits) {
+  const std::uint64_t in_place = bits * std::uint64_t{0x0101010101010101} & 0x8040201008040201U;
+  return (in_place + 0x7f7f7f7f7f7f7f7fU) >> 7 & 0x0101010101010101U;
+}
+
 /// Sets bit 4 of 32 codes from the 32 bits at `bytes`.
 inline void gather_fifth_bits(const std::uint8_t* bytes, std::uint8_t* codes) {
-  using Word = std::uint64_t;
   for (int i = 0; i < 4; ++i) {
-    const Word one_bit_each = bytes[i] * Word{0x0101010101010101} & 0x8040201008040201U;
-    const Word fifth = ((one_bit_each + 0x7f7f7f7f7f7f7f7fU) >> 3) & 0x1010101010101010U;
-    write_as(codes + 8 * i, read_as<Word>(codes + 8 * i) | fifth);
+    write_as(codes + 8 * i, read_as<std::uint64_t>(codes + 8 * i) | one_bit_to_a_byte(bytes[i]) << 4);
   }
 }
 
@@ -63,6 +70,63 @@ inline void decode_k_header(const std::uint8_t* bytes, DecodedBlock& block) {
     block.minimums[g] = six[4 + g] & 63;
     block.scales[4 + g] = (six[8 + g] & 15) | six[g] >> 6 << 4;
     block.minimums[4 + g] = six[8 + g] >> 4 | six[4 + g] >> 6 << 4;
+  }
+}
+
+/// Trit `place` of the five that a byte of TQ1_0 holds, as the digits of a fraction of 256 in base 3.
+inline std::uint8_t trit_of(std::uint32_t byte, int place) {
+  constexpr std::uint32_t powers[]{1, 3, 9, 27, 81};
+  return static_cast<std::uint8_t>((byte * powers[place] & 255) * 3 >> 8);
+}
+
+/// 32 columns of a block of IQ1 to IQ3, from column `32 * part` on. The parts come in order.
+inline void decode_indices(Format format, const std::uint8_t* bytes, int part, DecodedBlock& block) {
+  const int count = 32 / info(format).index.weights;
+  std::uint8_t* const low = &block.codes[part * count];
+  std::uint8_t* const high = &block.high_bits[part * count];
+  std::uint8_t* const signs = &block.signs[4 * part];
+  const auto set_scale = [&](int group, std::uint32_t stored) {
+    block.scales[group] = static_cast<std::int8_t>(2 * stored + 1);
+  };
+  // The eighth sign makes the count of negative weights even.
+  const auto with_parity = [](std::uint32_t seven) {
+    return static_cast<std::uint8_t>(seven | (0x6996U >> ((seven ^ seven >> 4) & 15) & 1) << 7);
+  };
+  const std::uint8_t* const body = bytes + 2;  // after the factor
+  if (format == Format::iq3_s) {
+    std::memcpy(low, body + 8 * part, 8);
+    for (int i = 0; i < 8; ++i) high[i] = body[64 + part] >> i & 1;
+    std::memcpy(signs, body + 72 + 4 * part, 4);
+    set_scale(part, body[104 + part / 2] >> (part % 2 * 4) & 15);
+  } else if (format == Format::iq3_xxs || format == Format::iq2_xxs) {
+    const auto rest = read_as<std::uint32_t>(count == 8 ? body + 64 + 4 * part : body + 8 * part + 4);
+    std::memcpy(low, body + 8 * part, 8);  // IQ2_XXS has four, and the next part overwrites the others
+    for (int i = 0; i < 4; ++i) signs[i] = with_parity(rest >> (7 * i) & 127);
+    set_scale(part, rest >> 28);
+  } else if (format == Format::iq2_s || format == Format::iq2_xs) {
+    const bool is_s = format == Format::iq2_s;
+    for (int i = 0, at = 4 * part; i < 4; ++i, ++at) {
+      low[i] = body[is_s ? at : 2 * at];
+      high[i] = is_s ? body[64 + part] >> (2 * i) & 3 : body[2 * at + 1] & 1;
+      signs[i] = is_s ? body[32 + at] : with_parity(body[2 * at + 1] >> 1);
+    }
+    for (int i = 0; i < 2; ++i) set_scale(2 * part + i, body[(is_s ? 72 : 64) + part] >> (4 * i) & 15);
+  } else if (format == Format::iq1_s) {
+    const auto rest = read_as<std::uint16_t>(body + 32 + 2 * part);
+    std::memcpy(low, body + 4 * part, 4);
+    for (int i = 0; i < 4; ++i) high[i] = rest >> (3 * i) & 7;
+    std::memset(signs, rest >> 15 != 0 ? 255 : 0, 4);
+    set_scale(part, rest >> 12 & 7);
+  } else {  // IQ1_M has no field for its factor: that is the top nibbles of the four words of scales
+    const auto rest = read_as<std::uint16_t>(bytes + 32 + 2 * part);
+    const auto scales = read_as<std::uint16_t>(bytes + 48 + part / 2 * 2);
+    std::memcpy(low, bytes + 4 * part, 4);
+    for (int i = 0; i < 4; ++i) {
+      high[i] = rest >> (4 * i) & 7;
+      signs[i] = (rest >> (4 * i) & 8) != 0 ? 255 : 0;
+    }
+    for (int i = 0; i < 2; ++i) set_scale(2 * part + i, scales >> (part % 2 * 6 + 3 * i) & 7);
+    block.factor = static_cast<std::uint16_t>((part == 0 ? 0 : block.factor) | scales >> 12 << (part / 2 * 4));
   }
 }
 
@@ -134,10 +198,54 @@ inline void decode_block(Format format, const std::byte* stored, DecodedBlock& b
       block.factor = bytes[0];
       gather_fields<32, 4, 16>(bytes + 1, codes, 0);
       break;
-    case Format::f32:
-    case Format::f16:
-    case Format::bf16:
+    case Format::tq2_0:
+      gather_fields<256, 2, 32>(bytes, codes, 0);
+      block.factor = half_at(64);
       break;
+    case Format::tq1_0:  // runs of 32, 16 and 4 bytes; the last has four trits to a byte
+      for (int i = 0; i < 160; ++i) codes[i] = trit_of(bytes[i % 32], i / 32);
+      for (int i = 0; i < 80; ++i) codes[160 + i] = trit_of(bytes[32 + i % 16], i / 16);
+      for (int i = 0; i < 16; ++i) codes[240 + i] = trit_of(bytes[48 + i % 4], i / 4);
+      block.factor = half_at(52);
+      break;
+    case Format::q2_0:
+      for (int i = 0; i < 16; ++i) {
+        const std::uint32_t nibbles = (bytes[2 + i] | bytes[2 + i] << 12) & 0x000f000fU;
+        write_as(codes + 4 * i, (nibbles | nibbles << 6) & 0x03030303U);
+      }
+      break;
+    case Format::q1_0:
+      for (int i = 0; i < 128; i += 8) write_as(codes + i, one_bit_to_a_byte(bytes[2 + i / 8]));
+      break;
+    case Format::nvfp4:  // as ggml does, this ignores a scale's sign, and takes NaN for 0
+      for (int g = 0; g < 4; ++g) block.scales[g] = static_cast<std::int8_t>((bytes[g] & 127) % 127);
+      gather_fields<64, 4, 8>(bytes + 4, codes, 0);
+      break;
+    default:
+      for (int part = 0; info(format).has_codebook() && part < 8; ++part) decode_indices(format, bytes, part, block);
+  }
+}
+
+inline void dequantize_block(Format format, const DecodedBlock& block, float* out) {
+  const FormatInfo& spec = info(format);
+  const std::uint8_t* codes = block.codes.data();
+  std::array<std::uint8_t, 256> looked_up;
+  if (spec.has_codebook()) {
+    const Codebook& entries = codebook(format);
+    for (int i = 0, index = 0; i < 256; ++index) {
+      const std::uint32_t entry = entries[block.codes[index] | block.high_bits[index] << 8];
+      for (int j = 0; j < spec.index.weights; ++j, ++i) {
+        looked_up[i] = (entry >> (j % 4 * 8 + j / 4 * 4) & 7) | (block.signs[i / 8] >> i % 8 & 1) << 3;
+      }
+    }
+    codes = looked_up.data();
+  }
+  const float factor = format == Format::mxfp4 ? fp4_scale(block.factor) : f16_to_float(block.factor) * spec.index.step;
+  for (int g = 0; g < spec.block / spec.group; ++g) {
+    const float scale = format == Format::nvfp4 ? e4m3_to_float(block.scales[g]) / 2
+                                                : factor * (spec.two_level() ? block.scales[g] : 1);
+    const float minimum = f16_to_float(block.minimum_factor) * (spec.two_level() ? -block.minimums[g] : 1);
+    for (int i = g * spec.group; i < (g + 1) * spec.group; ++i) out[i] = scale * spec.level(codes[i]) + minimum;
   }
 }
 
@@ -154,14 +262,13 @@ inline void dequantize(Format format, const std::byte* stored, int count, float*
   } else {
     DecodedBlock block{};
     for (int first = 0; first < count; first += spec.block, stored += spec.block_bytes) {
-      decode_block(format, stored, block);
-      const float factor = spec.microscaled ? fp4_scale(block.factor) : f16_to_float(block.factor);
-      for (int g = 0; g < spec.block / spec.group; ++g) {
-        const float scale = factor * (spec.two_level() ? block.scales[g] : 1);
-        const float minimum = f16_to_float(block.minimum_factor) * (spec.two_level() ? -block.minimums[g] : 1);
-        for (int i = g * spec.group; i < (g + 1) * spec.group; ++i) {
-          out[first + i] = scale * spec.level(block.codes[i]) + minimum;
+      if (format == Format::fp8) {
+        for (int i = 0; i < spec.block; ++i) {
+          out[first + i] = read_as<float>(stored) * e4m3_to_float(read_as<std::uint8_t>(stored + sizeof(float) + i));
         }
+      } else {
+        decode_block(format, stored, block);
+        dequantize_block(format, block, out + first);
       }
     }
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -9,15 +8,8 @@
 #include "chaku/quant/blocks.hpp"
 #include "chaku/quant/panel.hpp"
 
-// From rows as files store them to panels (panel.hpp), and from panels to floats.
+// From rows as files store them to panels (panel.hpp).
 namespace chaku::detail {
-
-/// Calls `body.template operator()<format>()`.
-template <std::size_t Index = 0, class Body>
-void with_format(Format format, const Body& body) {
-  if (static_cast<std::size_t>(format) == Index) return body.template operator()<static_cast<Format>(Index)>();
-  if constexpr (Index + 1 < formats.size()) with_format<Index + 1>(format, body);
-}
 
 /// Writes `Bits` bits of 32 codes, from bit `from` up, to one lane of `Bits` lines.
 template <int Bits>
@@ -33,34 +25,92 @@ void pack_codes(const std::uint8_t* codes, int from, std::byte* lane) {
   }
 }
 
+/// Writes 256 codes from 0 to 2 to one lane, five quads to a line.
+inline void pack_trits(const std::uint8_t* codes, std::byte* lane) {
+  for (int first = 0; first < 256; first += 20, lane += line_bytes) {
+    std::uint32_t numbers = 0;  // one to a byte
+    for (int col = first; col < first + 20; col += 4)
+      numbers = 3 * numbers + (col < 256 ? read_as<std::uint32_t>(codes + col) : 0);
+    for (int i = 0; i < 4; ++i) lane[i] = static_cast<std::byte>(ceil_div(256 * (numbers >> (8 * i) & 255), 243U));
+  }
+}
+
+/// All but the factor of a block of IQ1 to IQ3.
+inline void pack_indices(Format format, const DecodedBlock& block, int row, std::byte* unit) {
+  const FormatInfo& spec = info(format);
+  const UnitLayout& layout = unit_layout(format);
+  for (int at = layout.scales, g = 0; at < layout.codes; at += panel_rows, g += 2) {
+    unit[at + row] = static_cast<std::byte>(block.scales[g] / 2 | block.scales[g + 1] / 2 << 4);
+  }
+  std::array<std::uint8_t, 64> high_bits = block.high_bits;
+  for (int i = 0; !spec.index.has_signs() && i < 32; ++i) {
+    const int fourth = format == Format::iq1_s && i % 4 < 3 ? block.scales[i / 4] / 2 >> i % 4 : block.signs[i];
+    high_bits[i] |= (fourth & 1) << 3;
+  }
+  std::byte* lane = unit + layout.codes + 4 * row;
+  for (int first = 0; first < 256 / spec.index.weights; first += 32, lane += layout.high_bits * line_bytes) {
+    pack_codes<8>(&block.codes[first], 0, lane);
+    lane += 8 * line_bytes;
+    if (layout.high_bits == 1) pack_codes<1>(&high_bits[first], 0, lane);
+    if (layout.high_bits == 2) pack_codes<2>(&high_bits[first], 0, lane);
+    if (layout.high_bits == 4) pack_codes<4>(&high_bits[first], 0, lane);
+  }
+  for (int part = 0; spec.index.has_signs() && part < 8; ++part, lane += line_bytes) {
+    std::uint64_t bytes = 0;  // one to each of 8 columns
+    for (int j = 0; j < 4; ++j) bytes |= one_bit_to_a_byte(block.signs[4 * part + j]) << j;
+    write_as(lane, static_cast<std::uint32_t>(bytes | bytes >> 28));
+  }
+}
+
 template <Format Kind>
 void pack_block(const DecodedBlock& block, int row, std::byte* unit) {
   constexpr FormatInfo spec = info(Kind);
   constexpr UnitLayout layout(Kind);
-  if constexpr (spec.microscaled) {
+  if constexpr (Kind == Format::nvfp4) {
+    for (int g = 0; g < 4; g += 2) std::memcpy(unit + g * panel_rows + 2 * row, &block.scales[g], 2);
+  } else if constexpr (Kind == Format::mxfp4) {
     unit[row] = static_cast<std::byte>(block.factor);
   } else {
     write_as(unit + 2 * row, block.factor);
   }
-  if (spec.has_minimum) write_as(unit + UnitLayout::minimum_factor + 2 * row, block.minimum_factor);
-  for (int g = 0; spec.two_level() && g < spec.block / spec.group; ++g) {
-    const int at = g * panel_rows + row;
-    if (spec.has_minimum) unit[layout.minimums + at] = std::byte{block.minimums[g]};
-    unit[layout.scales + at] =
-        static_cast<std::byte>(block.scales[g] | (Kind == Format::q2_k ? block.minimums[g] << 4 : 0));
-  }
   std::byte* lane = unit + layout.codes + 4 * row;
-  for (int col = 0; col < spec.block; col += 32, lane += spec.bits * line_bytes) {
-    pack_codes<layout.low_bits>(&block.codes[col], 0, lane);
-    if constexpr (layout.high_bits > 0) {
-      pack_codes<layout.high_bits>(&block.codes[col], layout.low_bits, lane + layout.low_bits * line_bytes);
+  if constexpr (spec.has_codebook()) {
+    pack_indices(Kind, block, row, unit);
+  } else if constexpr (Kind == Format::tq1_0) {
+    pack_trits(block.codes.data(), lane);
+  } else {
+    if (spec.has_minimum) write_as(unit + UnitLayout::minimum_factor + 2 * row, block.minimum_factor);
+    for (int g = 0; spec.two_level() && g < spec.block / spec.group; ++g) {
+      const int at = g * panel_rows + row;
+      if (spec.has_minimum) unit[layout.minimums + at] = std::byte{block.minimums[g]};
+      unit[layout.scales + at] =
+          static_cast<std::byte>(block.scales[g] | (Kind == Format::q2_k ? block.minimums[g] << 4 : 0));
+    }
+    for (int col = 0; col < spec.block; col += 32, lane += spec.bits * line_bytes) {
+      pack_codes<layout.low_bits>(&block.codes[col], 0, lane);
+      if constexpr (layout.high_bits > 0) {
+        pack_codes<layout.high_bits>(&block.codes[col], layout.low_bits, lane + layout.low_bits * line_bytes);
+      }
     }
   }
 }
 
+/// The kernels' conversion knows no NaN, so a block that holds one gets it as its scale.
+inline void pack_fp8(const std::byte* stored, int row, std::byte* unit) {
+  auto scale = read_as<std::uint32_t>(stored);
+  std::uint32_t carries = 0;
+  for (int pair = 0; pair < 32; ++pair) {
+    const auto codes = read_as<std::uint16_t>(stored + sizeof scale + 2 * pair);
+    carries |= (codes & 0x7f7fU) + 0x0101U;
+    write_as(unit + line_bytes + 2 * (pair * panel_rows + row), codes);
+  }
+  if ((carries & 0x8080U) != 0) scale = 0x7fc00000U;
+  write_as(unit + sizeof scale * row, scale);
+}
+
 /// Makes a panel of `rows` stored rows, at most 16. What it does not fill is zero.
 inline void pack_panel(Format format, const std::byte* stored, int rows, int cols, std::byte* panel) {
-  if (rows < panel_rows || cols % UnitLayout(format).cols != 0) std::memset(panel, 0, panel_bytes(format, cols));
+  if (rows < panel_rows || cols % unit_layout(format).cols != 0) std::memset(panel, 0, panel_bytes(format, cols));
   with_format(format, [&]<Format Kind>() {
     constexpr FormatInfo spec = info(Kind);
     constexpr UnitLayout layout(Kind);
@@ -77,71 +127,13 @@ inline void pack_panel(Format format, const std::byte* stored, int rows, int col
             if (col + k < cols)
               std::memcpy(panel + ((k / run * panel_rows + row) * run + k % run) * size, from + k * size, size);
           }
+        } else if constexpr (Kind == Format::fp8) {
+          pack_fp8(from, row, panel);
         } else {
           decode_block(Kind, from, block);
           pack_block<Kind>(block, row, panel);
         }
       }
-    }
-  });
-}
-
-/// Turns a unit into floats, [column][row], with columns `stride` apart. The loops over rows are ones that compilers
-/// vectorise.
-template <Format Kind>
-void dequantize_unit(const std::byte* __restrict unit, float* __restrict out, std::size_t stride) {
-  constexpr FormatInfo spec = info(Kind);
-  constexpr UnitLayout layout(Kind);
-  const auto half = [&](int index) { return read_as<std::uint16_t>(unit + 2 * index); };
-  const auto word = [&](int index) { return read_as<std::uint32_t>(unit + 4 * index); };
-  if constexpr (Kind == Format::f32) {
-    for (int k = 0; k < layout.cols; ++k, out += stride) std::memcpy(out, unit + k * line_bytes, line_bytes);
-  } else if constexpr (Kind == Format::f16) {
-    for (int k = 0; k < layout.cols; ++k, out += stride) {
-      for (int row = 0; row < panel_rows; ++row) out[row] = f16_to_float(half(k * panel_rows + row));
-    }
-  } else if constexpr (Kind == Format::bf16) {
-    for (int k = 0; k < layout.cols; ++k, out += stride) {
-      for (int row = 0; row < panel_rows; ++row)
-        out[row] = bf16_to_float(word(k / 2 * panel_rows + row) >> (k % 2 * 16));
-    }
-  } else {
-    std::array<float, panel_rows> scales{};
-    std::array<float, panel_rows> minimums{};
-    for (int k = 0; k < layout.cols; ++k, out += stride) {
-      for (int row = 0; k % spec.group == 0 && row < panel_rows; ++row) {
-        scales[row] = spec.microscaled ? fp4_scale(read_as<std::uint8_t>(unit + row)) : f16_to_float(half(row));
-        if (spec.has_minimum) minimums[row] = f16_to_float(half(panel_rows + row));
-        if (!spec.two_level()) continue;
-        const int at = k / spec.group * panel_rows + row;
-        scales[row] *= read_as<std::int8_t>(unit + layout.scales + at) & (Kind == Format::q2_k ? 15 : -1);
-        minimums[row] *= -(read_as<std::uint8_t>(unit + layout.minimums + at) >> (Kind == Format::q2_k ? 4 : 0));
-      }
-      const auto field = [&](int first_line, int bits, int row) {
-        const int bit = k % 32 / 4 * bits;
-        const int line = k / 32 * spec.bits + first_line + bit / 8;
-        return static_cast<int>(word(layout.codes / 4 + line * panel_rows + row) >> (k % 4 * 8 + bit % 8) &
-                                ((1U << bits) - 1));
-      };
-      for (int row = 0; row < panel_rows; ++row) {
-        int code = field(0, layout.low_bits, row);
-        if (layout.high_bits > 0) code |= field(layout.low_bits, layout.high_bits, row) << layout.low_bits;
-        out[row] = scales[row] * spec.level(code) + minimums[row];
-      }
-    }
-  }
-}
-
-/// Columns that `dequantize_panel` takes at once: a whole number of any format's units.
-inline constexpr int dequantize_cols = 256;
-
-/// Turns the columns of a panel from `first`, a multiple of `dequantize_cols`, up to the next or to `cols` into floats.
-inline void dequantize_panel(Format format, const std::byte* panel, int first, int cols, float* out,
-                             std::size_t stride = panel_rows) {
-  with_format(format, [&]<Format Kind>() {
-    constexpr UnitLayout layout(Kind);
-    for (int col = first; col < std::min(cols, first + dequantize_cols); col += layout.cols) {
-      dequantize_unit<Kind>(panel + panel_bytes(Kind, col), out + (col - first) * stride, stride);
     }
   });
 }

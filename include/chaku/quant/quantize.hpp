@@ -15,6 +15,10 @@
 
 namespace chaku::detail {
 
+inline void scale_floats(std::span<float> values, float factor) {
+  for (float& value : values) value *= factor;
+}
+
 /// Throws unless `quantize_floats` can write rows of `cols` weights in this format.
 inline void check_can_quantize(Format format, int cols) {
   const std::string_view name = to_string(format);

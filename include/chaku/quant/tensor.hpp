@@ -26,6 +26,7 @@ struct Tensor {
   std::shared_ptr<const TensorUpdate> update{};  ///< not part of what `read` gives
   std::shared_ptr<const MergedTensor> merged{};
   bool is_on_disk = false;  ///< `read` holds its file open, allocates nothing, and may be called after the load
+  float scale = 1;          ///< multiplies what `read` gives, but not the update
 
   std::size_t row_bytes() const { return stored_bytes(format, cols); }
   std::size_t bytes() const { return rows * row_bytes(); }

@@ -47,6 +47,8 @@ class Weights {
   bool has_values() const { return panels_ != nullptr; }
   int strips() const { return ceil_div(rows_, strip_rows); }
   const std::byte* panel(int index) const { return panels_.get() + index * panel_bytes(format_, cols_); }
+  /// Multiplies the panels' values.
+  float scale() const { return scale_; }
   /// Null if there is none.
   const WeightUpdate* update() const { return update_.get(); }
   /// With the update's.
@@ -77,6 +79,7 @@ class Weights {
   Format format_;
   int rows_;
   int cols_;
+  float scale_ = 1;
   std::shared_ptr<std::byte> panels_;
   std::shared_ptr<const LookupTable> source_;
   std::shared_ptr<const WeightUpdate> update_;

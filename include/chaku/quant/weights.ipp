@@ -10,6 +10,7 @@
 #include "chaku/os/thread_pool.hpp"
 #include "chaku/quant/packing.hpp"
 #include "chaku/quant/quantize.hpp"
+#include "chaku/quant/unpacking.hpp"
 #include "chaku/quant/weights.hpp"
 
 namespace chaku::detail {
@@ -64,6 +65,7 @@ inline void update_rows(const WeightUpdate& update, int first, int count, std::p
     : format_(format), rows_(tensor.rows), cols_(tensor.cols), panels_(std::move(memory)) {
   const bool converts = format != tensor.format;
   if (converts) check_can_quantize(format, cols_);
+  if (!converts) scale_ = tensor.scale;
   if (panels_ == nullptr) panels_ = shared_buffer(packed_bytes(format, rows_, cols_));
   const std::size_t row_bytes = stored_bytes(format, cols_);
   std::vector<std::uint64_t> digests(strips() * strip_panels);
@@ -77,6 +79,7 @@ inline void update_rows(const WeightUpdate& update, int first, int count, std::p
       if (rows > 0) tensor.read(index * panel_rows, rows, stored.data());
       for (int row = 0; converts && row < rows; ++row) {
         dequantize(tensor.format, stored.data() + row * tensor.row_bytes(), cols_, floats.data());
+        if (tensor.scale != 1) scale_floats(floats, tensor.scale);
         check_in_range(format, floats, tensor.name, blame);
         quantize_floats(format, floats.data(), cols_, rounded.data() + row * row_bytes);
       }
@@ -88,6 +91,7 @@ inline void update_rows(const WeightUpdate& update, int first, int count, std::p
   });
   digests.resize(ceil_div(rows_, panel_rows));
   exact_digest_ = digest_of(digests, format);
+  if (tensor.scale != 1) exact_digest_ = hash(std::as_bytes(std::span(&tensor.scale, 1)), exact_digest_);
   if (tensor.update) {
     update_ = make_handle<const WeightUpdate>(read_update(*tensor.update, pool));
     exact_digest_ = hash(std::as_bytes(std::span(update_->right)), exact_digest_);
@@ -180,6 +184,7 @@ CHAKU_INLINE void Weights::read_rows(int first, int count, float* out) const {
       }
     }
   }
+  if (scale_ != 1) scale_floats({out, static_cast<std::size_t>(count) * cols_}, scale_);
   if (update_) update_rows(*update_, first, count, cols_, out);
 }
 

@@ -31,7 +31,7 @@ namespace chaku::detail {
   };
   for (const PlannedTensor& planned : plan.tensors) {
     const Tensor& tensor = planned.source;
-    fingerprint = fingerprint_of(fingerprint, tensor.rows, tensor.cols, planned.held_format(quantize));
+    fingerprint = fingerprint_of(fingerprint, tensor.rows, tensor.cols, tensor.scale, planned.held_format(quantize));
     mix_rows(tensor);
     if (!tensor.update) continue;
     mix_rows(tensor.update->right);

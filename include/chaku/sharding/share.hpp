@@ -34,6 +34,7 @@ inline Interval piece_of(int total, int index, int pieces) {
 inline Tensor rows_in(const Tensor& whole, Interval rows) {
   const auto read = [=](int first, int count, std::byte* out) { whole.read(rows.first + first, count, out); };
   Tensor piece{whole.format, rows.size(), whole.cols, read, whole.name};
+  piece.scale = whole.scale;
   if (whole.update) {
     TensorUpdate update = *whole.update;
     if (update.left) update.left = rows_in(*update.left, rows);
@@ -54,6 +55,7 @@ inline Tensor columns_in(const Tensor& whole, Interval cols) {
     }
   };
   Tensor piece{whole.format, whole.rows, cols.size(), read, whole.name};
+  piece.scale = whole.scale;
   if (whole.update) {
     TensorUpdate update = *whole.update;
     update.right = columns_in(update.right, cols);

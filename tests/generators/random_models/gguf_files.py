@@ -12,7 +12,7 @@ from gguf import GGMLQuantizationType as Type
 
 from . import deepseek_gguf, gemma4, qwen3_5_gguf
 from .answers import write_answer
-from .blocks import encode
+from .blocks import decode, encode
 from .gguf_settings import add_settings, remove_setting
 from .weights import Settings, choice_biases, head_dim_of, holds_gain_minus_one, random_model
 
@@ -97,8 +97,12 @@ def write_gguf(
     fuse_qkv: bool = False,
     without_key: str | None = None,
     first_layout: bool = False,
+    scaled: bool = False,
 ) -> None:
-    """The matrices take `kinds` in turn. transformers then runs on what the gguf package decodes from them."""
+    """The matrices take `kinds` in turn. transformers then runs on what the gguf package decodes from them.
+
+    With `scaled`, each matrix of a layer and each expert has a NAME.scale, as the converter writes for FP8 and NVFP4.
+    """
     folder.mkdir(parents=True)
     model = random_model(family, settings)
     architecture = ARCHITECTURES.get(family, family)
@@ -116,8 +120,14 @@ def write_gguf(
         kind = Type.F32
         if weight.dim() >= 2 and not gguf_name.endswith(ALWAYS_F32):
             kind = types.setdefault(name, kinds[len(types) % len(kinds)])
-        stored = encode(np.ascontiguousarray(weight.numpy()[index]), kind, rng)
-        weight[index] = torch.tensor(gguf.dequantize(stored, kind))
+        values = np.ascontiguousarray(weight.numpy()[index])
+        scale = np.float32(1)
+        if scaled and kind != Type.F32 and not gguf_name.startswith("token_embd"):
+            scale = rng.uniform(0.01, 0.05, (*values.shape[:-2], 1, 1)).astype(np.float32)
+            for suffix in ("scale", "input_scale"):
+                writer.add_tensor(gguf_name.replace("weight", suffix), scale.ravel())
+        stored = encode(values / scale, kind, rng)
+        weight[index] = torch.tensor(decode(stored, kind) * scale)
         if name.endswith("kv_b_proj.weight") and first_layout and kind != Type.F32:
             deepseek_gguf.round_keys_to_f16(model.config, weight)
         if holds_gain_minus_one(family, name):

@@ -5,7 +5,8 @@ from pathlib import Path
 import torch
 from gguf import GGMLQuantizationType as Type
 
-from .blocks import TYPES
+from . import families
+from .blocks import CODEBOOKS, COMMON, OTHERS
 from .folders import write_folder
 from .gguf_files import write_gguf
 from .weights import SMALL, WIDE, Settings
@@ -82,10 +83,14 @@ def write_folders(root: Path) -> None:
 
 
 def write_ggufs(root: Path) -> None:
-    for kind in TYPES:
+    for kind in COMMON:
         write_gguf(root / f"gguf_{kind.name.lower()}", "llama", WIDE, [kind])
     write_gguf(root / "gguf_q4_0_layers", "llama", WIDE, [Type.Q8_0, *[Type.Q4_0] * 14, Type.Q8_0])
-    write_gguf(root / "gguf_mixed_split", "llama", WIDE, TYPES, tensors_per_part=8)
+    write_gguf(root / "gguf_mixed_split", "llama", WIDE, COMMON, tensors_per_part=8)
+    write_gguf(root / "gguf_codebooks", "llama", WIDE, CODEBOOKS)
+    write_gguf(root / "gguf_other_types", "llama", WIDE | {"attention_bias": True}, OTHERS, scaled=True)
+    experts = SMALL | families.QWEN3_MOE | {"hidden_size": 128, "head_dim": 32, "moe_intermediate_size": 64}
+    write_gguf(root / "gguf_nvfp4_experts", "qwen3_moe", experts, [Type.NVFP4], scaled=True)
     cases: dict[str, tuple[str, Settings]] = {
         "biases": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
         "linear": ("llama", {"rope_parameters": LINEAR}),

@@ -1,5 +1,6 @@
 """The cases that are committed: each family, as a folder and as a GGUF file, in some tens of kB."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import transformers
 from gguf import GGMLQuantizationType as Type
 
 from . import deepseek_cases, families, family_cases, gemma4, ministral3
-from .blocks import TYPES, encode
+from .blocks import CODEBOOKS, TYPES, Newer, decode, encode
 from .family_cases import GgufCase
 from .folders import write_folder
 from .gguf_files import write_gguf
@@ -175,7 +176,14 @@ def write_blocks(file: Path) -> None:
     rng = np.random.default_rng(0)
     lines = []
     for kind in TYPES:
-        stored = encode(rng.normal(size=(1, max(32, gguf.GGML_QUANT_SIZES[kind][0]))).astype(np.float32), kind, rng)
-        weights = [float(f"{weight:.9g}") for weight in gguf.dequantize(stored, kind).ravel()]
+        count = 64 if kind == Newer.F8_E4M3 else max(32, gguf.GGML_QUANT_SIZES[kind][0])
+        stored = encode(rng.normal(size=(1, count)).astype(np.float32), kind, rng)
+        weights = [float(f"{weight:.9g}") for weight in decode(stored, kind).ravel()]
         lines.append(f'"{kind.name.lower()}": {json.dumps({"stored": stored.tobytes().hex(), "weights": weights})}')
+    for kind in CODEBOOKS:
+        decoder = getattr(gguf.quants, "IQ1_S" if kind == Type.IQ1_M else kind.name)
+        decoder.init_grid()
+        digits = np.unique(decoder.grid, return_inverse=True)[1].ravel()
+        digest = hashlib.sha256("".join(map(str, digits)).encode()).digest()
+        lines.append(f'"{kind.name.lower()} codebook": {list(digest)}')
     file.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -13,7 +13,7 @@
 #include "chaku/base/matrix.hpp"
 #include "chaku/kernels/kernels.hpp"
 #include "chaku/kernels/slice_layout.hpp"
-#include "chaku/quant/packing.hpp"
+#include "chaku/quant/unpacking.hpp"
 
 // The portable back end and the reference: weights and cache pages are converted to F32, and Eigen does the rest.
 namespace chaku::detail::eigen {

@@ -11,6 +11,12 @@
 //
 // `Many` says that a fragment serves several tokens, so that more work in `unpack` may pay.
 
+/// What a format asks of activations that become bytes: see integer_dots.inc.
+struct InputRange {
+  int centre;
+  int limit;
+};
+
 /// Where sum `i` of a tile lies.
 template <int Vectors>
 [[gnu::always_inline]] inline float* sum_at(float* sums, int i) {
@@ -35,7 +41,7 @@ struct FloatDot {
     std::conditional_t<Pairs, U, F> values[steps];
   };
 
-  static void prepare(int /*centre*/, const float* x, int count, Input& input) {
+  static void prepare(InputRange /*range*/, const float* x, int count, Input& input) {
     float values[cols] = {};
     if (count < cols) {
       std::memcpy(values, x, sizeof(float) * count);
@@ -52,10 +58,15 @@ struct FloatDot {
   template <Format Kind, bool>
   [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned fragment, int row, Fragment& out) {
     constexpr UnitLayout layout(Kind);
-    const std::byte* unit = panel + std::size_t{fragment} * layout.bytes;
+    constexpr unsigned fragments = layout.cols / cols;
+    const std::byte* unit = panel + std::size_t{fragment / fragments} * layout.bytes;
 #pragma GCC unroll 8
     for (int k = 0; k < steps; ++k) {
-      if constexpr (Kind == Format::f16) {
+      if constexpr (Kind == Format::fp8) {
+        const std::byte* const pairs = unit + layout.codes + std::size_t{fragment % fragments} * cols * panel_rows;
+        const F scale = load(unit + sizeof(float) * row) * 256.0F;
+        out.values[k] = load_e4m3(pairs + 2 * (k / 2 * panel_rows + row), k % 2) * scale;
+      } else if constexpr (Kind == Format::f16) {
         out.values[k] = load_f16(unit + 2 * (k * panel_rows + row));
       } else if constexpr (Kind == Format::bf16 && !Pairs) {
         const U pairs = load<U>(unit + 4 * (k / 2 * panel_rows + row));

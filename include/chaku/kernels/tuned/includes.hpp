@@ -19,4 +19,5 @@
 #include "chaku/base/half.hpp"
 #include "chaku/kernels/coded_pages.hpp"
 #include "chaku/kernels/kernels.hpp"
+#include "chaku/quant/codebooks.hpp"
 #include "chaku/quant/panel.hpp"

@@ -18,9 +18,15 @@ inline constexpr int fragment_vectors = 32 / lanes;
 /// What `ByteDot` takes from each code, by starting a sum at `-centre * sum(x)`. With that, a group's sum fits a
 /// 16-bit half for codes of up to 5 bits, or of 6 in groups of 16; it may wrap around on the way.
 template <Format Kind>
-inline constexpr int centre = PackedFragment<Kind>::is_wide            ? (signed_codes ? 0 : 128)
+inline constexpr int centre = info(Kind).is_wide()                     ? (signed_codes ? 0 : 128)
                               : sums_in_halves && info(Kind).bits == 5 ? 16
                                                                        : info(Kind).zero_point;
+
+/// The same for wider levels: how many groups a fragment's sums need, and then the largest activation.
+template <Format Kind>
+inline constexpr int sum_groups = info(Kind).group == 16 || (sums_in_halves && centre<Kind> > 16) ? 2 : 1;
+template <Format Kind>
+inline constexpr int activation_limit = sums_in_halves && centre<Kind> > 32 ? 32767 / 8 / centre<Kind> : 127;
 
 /// A group's integer sums, with one multiplication to each quad.
 struct PlainSteps {
@@ -122,21 +128,14 @@ struct ByteDot {
     std::uint32_t starts[Groups + Steps::extra];
     float totals[Groups];  ///< of the rounded activations, which the minimums multiply
   };
-  struct Fragment {
-    U quads[8 + Steps::extra];
-    F factors[HasMinimum ? 2 : 1][Groups];  ///< scales, then minimums
-
-    [[gnu::always_inline]] U quad(int index) const { return quads[index]; }
-    [[gnu::always_inline]] F scale(int group) const { return factors[0][group]; }
-    [[gnu::always_inline]] F minimum(int group) const { return factors[1][group]; }
-  };
+  using Fragment = ByteFragment<8 + Steps::extra, Groups, HasMinimum>;
   /// The same values, taken from the panel as they are asked for.
   template <Format Kind>
   struct Packed {
     PackedFragment<Kind> fields;
 
     [[gnu::always_inline]] U quad(int index) const {
-      return fields.quad(index) ^ (PackedFragment<Kind>::is_wide && signed_codes ? 0x80808080U : 0);
+      return fields.quad(index) ^ (info(Kind).is_wide() && signed_codes ? 0x80808080U : 0);
     }
     [[gnu::always_inline]] F scale(int group) const { return fields.scale(group); }
     [[gnu::always_inline]] F minimum(int group) const {
@@ -144,9 +143,9 @@ struct ByteDot {
     }
   };
 
-  static void prepare(int format_centre, const float* x, int /*count*/, Input& input) {
+  static void prepare(InputRange range, const float* x, int /*count*/, Input& input) {
     I levels[fragment_vectors];
-    input.scale = round_fragment(x, Steps::limit, levels);
+    input.scale = round_fragment(x, static_cast<float>(std::min(range.limit, Steps::limit)), levels);
     U sums[Groups] = {};
 #pragma GCC unroll 8
     for (int v = 0; v < fragment_vectors; ++v) {
@@ -157,7 +156,7 @@ struct ByteDot {
     for (int g = 0; g < Groups; ++g) {
       const U columns = lane_sums<4>(sums[g]);
       const U halves = columns + swapped<1>(columns);  // lanes 0 and 2: the front and the back of the quads
-      const U starts = -halves * static_cast<std::uint32_t>(format_centre);
+      const U starts = -halves * static_cast<std::uint32_t>(range.centre);
       input.starts[g] = sums_in_halves ? (starts[0] & 0xffffU) | starts[2] << 16 : starts[0] + starts[2];
       input.totals[g] = static_cast<float>(static_cast<std::int32_t>(halves[0] + halves[2])) * input.scale;
     }
@@ -256,7 +255,7 @@ struct WordDot {
     [[gnu::always_inline]] F scale() const { return fields.scale(0); }
   };
 
-  static void prepare(int /*centre*/, const float* x, int /*count*/, Input& input) {
+  static void prepare(InputRange /*range*/, const float* x, int /*count*/, Input& input) {
     I levels[fragment_vectors];
     input.scale = round_fragment(x, 16383, levels);
     Words total{};

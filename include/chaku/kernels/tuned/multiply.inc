@@ -11,13 +11,12 @@ std::size_t input_size(int tokens, int cols) {
   return sizeof(typename Dot::Input) * round_up(fragments_in<Dot>(cols), Dot::slice_fragments) * tokens;
 }
 
-/// `centre` is the format's: see integer_dots.inc.
 template <class Dot>
-void prepare_row(int centre, const float* x, int token, int tokens, int cols, std::byte* input) {
+void prepare_row(InputRange range, const float* x, int token, int tokens, int cols, std::byte* input) {
   auto* inputs = reinterpret_cast<typename Dot::Input*>(input) + token * Dot::slice_fragments;
   for (int col = 0; col < cols; inputs += tokens * Dot::slice_fragments) {
     for (int fragment = 0; fragment < Dot::slice_fragments && col < cols; ++fragment, col += Dot::cols) {
-      Dot::prepare(centre, x + col, cols - col, inputs[fragment]);
+      Dot::prepare(range, x + col, cols - col, inputs[fragment]);
     }
   }
 }
@@ -35,7 +34,7 @@ inline constexpr std::size_t fragment_bytes = UnitLayout(Kind).bytes * Dot::cols
 
 /// GEMV. Memory is the limit, so the weights go straight from it to the registers, in long streams.
 template <class Dot, Format Kind>
-void multiply_one(const Multiplication& job) {
+[[gnu::noinline]] void multiply_one(const Multiplication& job) {
   constexpr std::size_t step = fragment_bytes<Dot, Kind>;
   const int streams = job.panels % job.streams == 0 ? job.streams : 1;
   const std::size_t bytes = panel_bytes(Kind, job.cols);
@@ -65,7 +64,7 @@ void multiply_one(const Multiplication& job) {
 /// GEMM with the weights stationary: a fragment of two panels is unpacked into registers, and the tokens pass it. So a
 /// few tokens' arithmetic overlaps the reading of memory, and many tokens load nothing but their inputs and sums.
 template <class Dot, Format Kind>
-void multiply_stationary(const Multiplication& job) {
+[[gnu::noinline]] void multiply_stationary(const Multiplication& job) {
   constexpr int vectors = registers / 16;
   constexpr int together = ceil_div(Dot::chains, vectors);  // tokens
   constexpr std::size_t step = fragment_bytes<Dot, Kind>;
@@ -118,7 +117,7 @@ void multiply_stationary(const Multiplication& job) {
 /// GEMM of a few tokens, where the registers cannot hold a panel's fragment: a tile unpacks each quad as it needs
 /// it.
 template <class Dot, Format Kind>
-void multiply_unpacking(const Multiplication& job) {
+[[gnu::noinline]] void multiply_unpacking(const Multiplication& job) {
   constexpr std::size_t step = fragment_bytes<Dot, Kind>;
   const std::size_t bytes = panel_bytes(Kind, job.cols);
   const unsigned fragments = fragments_in<Dot>(job.cols);

@@ -68,10 +68,22 @@ struct Slice {
   }
 };
 
+/// An `UnpackSlice`.
 template <class Dot, Format Kind>
-void multiply_sliced(const Multiplication& job) {
-  constexpr std::size_t slice_bytes = Dot::slice_fragments * fragment_bytes<Dot, Kind>;
-  const std::size_t bytes = panel_bytes(Kind, job.cols);
+void unpack_slice(const std::byte* panel, unsigned first, int count, int row, typename Dot::Fragment* out, int stride) {
+  for (int i = 0; i < count; ++i) Dot::template unpack<Kind, true>(panel, first + i, row, out[i * stride]);
+}
+
+/// The size of a slice's part of one panel.
+template <class Dot>
+std::size_t slice_bytes_of(Format format) {
+  return panel_bytes(format, Dot::slice_fragments * Dot::cols);
+}
+
+template <class Dot>
+[[gnu::noinline]] void multiply_sliced(const Multiplication& job, UnpackSlice<typename Dot::Fragment> unpack) {
+  const std::size_t slice_bytes = slice_bytes_of<Dot>(job.format);
+  const std::size_t bytes = panel_bytes(job.format, job.cols);
   const int fragments = fragments_in<Dot>(job.cols);
   const std::size_t steps = ceil_div(job.tokens, Dot::tile_tokens) * Slice<Dot>::tiles * Dot::slice_fragments;
   const std::size_t pace = round_up<std::size_t>(ceil_div(slice_bytes, steps), line_bytes);
@@ -79,15 +91,37 @@ void multiply_sliced(const Multiplication& job) {
   for (int first = 0; first < fragments; first += Dot::slice_fragments) {
     slice.count = std::min(Dot::slice_fragments, fragments - first);
     for (int v = 0; v < strip_rows / lanes; ++v) {
-      for (int fragment = 0; fragment < slice.count; ++fragment) {
-        Dot::template unpack<Kind, true>(job.weights + v / panel_vectors * bytes, first + fragment,
-                                         v % panel_vectors * lanes,
-                                         slice.fragments[v / Dot::vectors][fragment * Dot::vectors + v % Dot::vectors]);
-      }
+      unpack(job.weights + v / panel_vectors * bytes, first, slice.count, v % panel_vectors * lanes,
+             &slice.fragments[v / Dot::vectors][v % Dot::vectors], Dot::vectors);
     }
     const int next = first + slice.count;
-    const std::size_t start = next < fragments ? next * fragment_bytes<Dot, Kind> : strip_panels * bytes;
+    const std::size_t start = next < fragments ? next / Dot::slice_fragments * slice_bytes : strip_panels * bytes;
     NextWeights ahead{job.weights, bytes, start, start + slice_bytes, pace};
     slice.multiply(inputs_at<Dot>(job.input, job.tokens, first), job.tokens, job.sums, ahead);
+  }
+}
+
+/// For one token or a few, where unpacking is the limit and not memory: a slice of one panel at a time.
+template <class Dot>
+[[gnu::noinline]] void multiply_panel_slices(const Multiplication& job, UnpackSlice<typename Dot::Fragment> unpack) {
+  const std::size_t slice_bytes = slice_bytes_of<Dot>(job.format);
+  const std::size_t bytes = panel_bytes(job.format, job.cols);
+  const int fragments = fragments_in<Dot>(job.cols);
+  typename Dot::Fragment slice[Dot::slice_fragments][panel_vectors];
+  for (int index = 0; index < job.panels; ++index) {
+    const std::byte* const panel = job.weights + index * bytes;
+    std::size_t ahead = 4096;
+    for (int first = 0; first < fragments; first += Dot::slice_fragments, ahead += slice_bytes) {
+      const int count = std::min(Dot::slice_fragments, fragments - first);
+      for (int v = 0; v < panel_vectors; ++v) unpack(panel, first, count, v * lanes, &slice[0][v], panel_vectors);
+      for (std::size_t at = 0; at < slice_bytes; at += line_bytes) prefetch<Level::second>(panel, ahead + at);
+      const auto* const inputs = inputs_at<Dot>(job.input, job.tokens, first);
+      for (int token = 0; token < job.tokens; ++token) {
+        float* const sums = job.sums + token * strip_rows + index * panel_rows;
+        for (int i = 0; i < count; ++i) {
+          Dot::template tile<panel_vectors, 1, true>(slice[i], inputs + token * Dot::slice_fragments + i, sums);
+        }
+      }
+    }
   }
 }

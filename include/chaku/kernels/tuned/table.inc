@@ -13,35 +13,50 @@ constexpr bool is_common(Format format) {
          format == Format::mxfp4;
 }
 
+/// These share all their loops, and compile only a function that unpacks a slice.
+constexpr bool shares_loops(Format format) { return format >= Format::iq3_s && format <= Format::nvfp4; }
+
 /// The arithmetic that suits a format. Zen 4 and 5 have quick BF16 products, and pipes that add bytes but cannot
 /// multiply them, and Zen 4 prefills faster with stationary weights. On Intel's cores none of those pays.
 template <Format Kind, bool IsZen>
 constexpr auto dot_for() {
   constexpr FormatInfo spec = info(Kind);
-  if constexpr (spec.is_float()) {
+  if constexpr (spec.is_float() || Kind == Format::fp8) {
     return FloatDot<(IsZen && Kind == Format::bf16)>();
-  } else if constexpr (sums_in_halves && PackedFragment<Kind>::is_wide) {
+  } else if constexpr (sums_in_halves && spec.is_wide()) {
     return WordDot<>();
   } else {
-    constexpr bool pairs_quads = IsZen && spec.bits == 4 && !spec.nonlinear;
+    constexpr bool pairs_quads = IsZen && spec.bits == 4 && !spec.is_wide() && !shares_loops(Kind);
     constexpr bool is_sliced = !pairs_quads && !(IsZen && is_common(Kind));
     using Steps =
-        std::conditional_t<pairs_quads, WinogradSteps<spec.microscaled ? 2 * spec.zero_point : 15>, PlainSteps>;
-    return ByteDot<32 / spec.group, centre<Kind> != 0, spec.has_minimum, Steps, is_sliced>();
+        std::conditional_t<pairs_quads, WinogradSteps<Kind == Format::mxfp4 ? 2 * spec.zero_point : 15>, PlainSteps>;
+    return ByteDot<sum_groups<Kind>, centre<Kind> != 0, spec.has_minimum, Steps, is_sliced>();
   }
 }
 
 inline constexpr int few_tokens = sums_in_halves ? 9 : 16;
 
-/// The loops that suit a format, for one token, a few, and more.
+/// Picks the loop that suits a format and the count of tokens.
 template <class Dot, Format Kind>
-constexpr auto loops_for() {
-  if constexpr (sums_in_halves && is_common(Kind)) {
-    return std::array{multiply_one<Dot, Kind>, multiply_unpacking<Dot, Kind>, multiply_sliced<Dot, Kind>};
-  } else if constexpr (Dot::slice_fragments > 1) {
-    return std::array{multiply_one<Dot, Kind>, multiply_stationary<Dot, Kind>, multiply_sliced<Dot, Kind>};
+void multiply_format(const Multiplication& job) {
+  const bool is_few = job.tokens <= few_tokens;
+  if constexpr (shares_loops(Kind)) {
+    const auto loop = is_few ? multiply_panel_slices<Dot> : multiply_sliced<Dot>;
+    if constexpr (info(Kind).has_codebook()) {
+      loop(job, unpack_indices<Kind, Dot::groups>);
+    } else {
+      loop(job, unpack_codes<Kind, Dot::groups>);
+    }
   } else {
-    return std::array{multiply_one<Dot, Kind>, multiply_stationary<Dot, Kind>, multiply_stationary<Dot, Kind>};
+    if (job.tokens == 1) return multiply_one<Dot, Kind>(job);
+    if constexpr (Dot::slice_fragments > 1) {
+      if (!is_few) return multiply_sliced<Dot>(job, unpack_slice<Dot, Kind>);
+    }
+    if constexpr (sums_in_halves && is_common(Kind)) {
+      multiply_unpacking<Dot, Kind>(job);
+    } else {
+      multiply_stationary<Dot, Kind>(job);
+    }
   }
 }
 
@@ -59,12 +74,12 @@ struct ByFormat<IsZen, std::index_sequence<Index...>> {
   }
   static void prepare(Format format, const float* x, int token, int tokens, int cols, std::byte* input) {
     static constexpr std::array calls{prepare_row<Dot<Index>>...};
-    static constexpr std::array centres{centre<Format(Index)>...};
-    calls[static_cast<int>(format)](centres[static_cast<int>(format)], x, token, tokens, cols, input);
+    static constexpr std::array ranges{InputRange{centre<Format(Index)>, activation_limit<Format(Index)>}...};
+    calls[static_cast<int>(format)](ranges[static_cast<int>(format)], x, token, tokens, cols, input);
   }
   static void multiply(const Multiplication& job) {
-    static constexpr std::array loops{loops_for<Dot<Index>, Format(Index)>()...};
-    loops[static_cast<int>(job.format)][job.tokens == 1 ? 0 : job.tokens <= few_tokens ? 1 : 2](job);
+    static constexpr std::array calls{multiply_format<Dot<Index>, Format(Index)>...};
+    calls[static_cast<int>(job.format)](job);
   }
 };
 

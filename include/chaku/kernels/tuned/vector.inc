@@ -5,6 +5,8 @@ inline constexpr int panel_vectors = panel_rows / lanes;
 /// The width of a tile of float sums, which has six rows.
 inline constexpr int tile_vectors = registers / 8;
 
+using Shorts = std::uint16_t __attribute__((vector_size(sizeof(U))));
+
 template <class Vector = F>
 [[gnu::always_inline]] inline Vector load(const void* from) {
   Vector x;
@@ -53,6 +55,26 @@ template <int Distance, class Vector, std::size_t... Lane>
 template <int Distance, class Vector>
 [[gnu::always_inline]] inline Vector swapped(Vector x) {
   return swapped<Distance>(x, std::make_index_sequence<lanes>());
+}
+
+/// Lane `i` gets `table[indices[Stride * i]]`. The instruction for this is no quicker on AMD's CPUs, and slow on
+/// Intel's under the microcode against Downfall.
+template <int Stride, class Index, std::size_t... Lane>
+[[gnu::always_inline]] inline U gather(const std::uint32_t* table, const Index* indices,
+                                       std::index_sequence<Lane...> /*unused*/) {
+  return U{table[indices[Stride * Lane]]...};
+}
+template <int Stride, class Index>
+[[gnu::always_inline]] inline U gather(const std::uint32_t* table, const Index* indices) {
+  return gather<Stride>(table, indices, std::make_index_sequence<lanes>());
+}
+
+/// From a pair of E4M3 floats to each lane, a 256th of the first or the second. That makes it an F16.
+[[gnu::always_inline]] inline F load_e4m3(const void* pairs, int which) {
+  using Halves = std::uint16_t __attribute__((vector_size(2 * lanes)));
+  using Signed = std::int16_t __attribute__((vector_size(2 * lanes)));
+  const Halves halves = Halves(Signed(load<Halves>(pairs) << (which == 0 ? 8 : 0)) >> 1) & 0xbf80;
+  return load_f16(&halves);
 }
 
 /// Each lane gets the sum of the lanes that are a multiple of `Distance` away.
