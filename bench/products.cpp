@@ -26,7 +26,8 @@ chaku::Linear<> random_bytes(chaku::Pass& pass, Format format, int rows) {
   return chaku::Linear<>(chaku::detail::Affine{{{format, rows, width, read}, format, pass.pool()}});
 }
 
-/// For a few tokens: the time, over the larger of one token's time and that of as many tokens in a prefill.
+/// For a few tokens: the time, over the larger of one token's time and that of as many tokens in a prefill. Also
+/// those two rates, in GMAC/s.
 void few_tokens(benchmark::State& state, const chaku::Runtime& runtime, Format format, int prefill_tokens) {
   chaku::Pass pass(runtime);
   std::vector<chaku::Linear<>> layers;  // too many for the CPU's caches
@@ -44,14 +45,20 @@ void few_tokens(benchmark::State& state, const chaku::Runtime& runtime, Format f
   };
   constexpr std::array counts{2, 3, 4, 6, 8, 12, 16};
   std::array<std::vector<double>, counts.size()> ratios;
+  std::vector<double> ones;
+  std::vector<double> eaches;
   while (state.KeepRunning()) {
     const double one = seconds(1, 16);
     const double each = seconds(prefill_tokens, 1) / prefill_tokens;
+    ones.push_back(one);
+    eaches.push_back(each);
     for (std::size_t i = 0; i < counts.size(); ++i)
       ratios[i].push_back(seconds(counts[i], 8) / std::max(one, counts[i] * each));
   }
   for (std::size_t i = 0; i < counts.size(); ++i)
     state.counters[concat(counts[i] < 10 ? "0" : "", counts[i])] = median(ratios[i]);
+  state.counters["one_token"] = 1e-9 * width * width / median(ones);
+  state.counters["prefill"] = 1e-9 * width * width / median(eaches);
 }
 
 /// The speed of a `Linear`, as a share of that of Eigen on F32 matrices, with one large product for each thread.
