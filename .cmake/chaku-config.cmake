@@ -1,4 +1,4 @@
-# What find_package(chaku) reads. The components are "text" and "compiled".
+# What find_package(chaku) reads. The components are "text", "compiled" and "quantize".
 include(CMakeFindDependencyMacro)
 if(NOT TARGET Eigen3::Eigen)
   find_dependency(Eigen3 NO_MODULE)

@@ -16,9 +16,10 @@ function(chaku_add_program name)
   endif()
 endfunction()
 
-foreach(program chat decode prefill regroup tokenize)
+foreach(program chat decode prefill quantize regroup tokenize)
   chaku_add_program(${program} ${program}.cpp)
 endforeach()
+target_link_libraries(quantize PRIVATE chaku::quantize)
 
 # Only this program links GNU Readline, which is under the GPL.
 find_path(CHAKU_READLINE_INCLUDE_DIR readline/readline.h REQUIRED)

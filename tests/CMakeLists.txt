@@ -19,15 +19,16 @@ function(add_test_program name)
 endfunction()
 
 if(CHAKU_BUILD_PROGRAMS)
-  add_test_program(full_test io families session generate tokenizer jinja grammar chat serve regroup sharding programs fuzz)
-  target_link_libraries(full_test PRIVATE chaku::compiled)
+  add_test_program(full_test io families session generate tokenizer jinja grammar chat serve regroup quantize sharding programs fuzz)
+  target_link_libraries(full_test PRIVATE chaku::quantize)
   # Optimising these tests takes longer than it saves. The linker keeps the first copy of an inline function, so the
   # library's objects go before them.
   target_compile_options(full_test PRIVATE $<$<CONFIG:Release>:-O0>)
-  target_link_options(full_test PRIVATE $<TARGET_OBJECTS:chaku_kernels> $<TARGET_OBJECTS:chaku_core> $<TARGET_OBJECTS:chaku_text>)
+  target_link_options(full_test PRIVATE $<TARGET_OBJECTS:chaku_kernels> $<TARGET_OBJECTS:chaku_core> $<TARGET_OBJECTS:chaku_text>
+                                        $<TARGET_OBJECTS:chaku_quantize>)
   # With the programs that it runs. If it depended on them itself, Ninja would not compile it until they were linked.
   add_custom_target(full_test_and_programs)
-  add_dependencies(full_test_and_programs full_test chat decode prefill regroup tokenize)
+  add_dependencies(full_test_and_programs full_test chat decode prefill quantize regroup tokenize)
   if(MPI_CXX_FOUND)
     add_executable(mpi_logits mpi/logits.cpp)
     target_compile_options(mpi_logits PRIVATE $<$<CONFIG:Release>:-O1>)

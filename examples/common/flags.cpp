@@ -160,12 +160,16 @@ CLI::Option* add_cache_type(CommandLine& line, const char* name, auto& type, con
   });
 }
 
-void add_loading(CommandLine& line, ModelFlags& model) {
+void add_threads_and_lora(CommandLine& line, ModelFlags& model) {
   const auto backends = chaku::Runtime::backends();
   line.number("--threads", model.runtime.threads, "default: one to each core that this process may use");
   line.choice("--backend", {backends.begin(), backends.end()}, "of those that this CPU runs, by default the first",
               [&](const std::string& name) { model.runtime.backend = name; });
   line.name("--lora", "FOLDER", model.lora, "a PEFT adapter to apply, with its tokens and its chat template");
+}
+
+void add_loading(CommandLine& line, ModelFlags& model) {
+  add_threads_and_lora(line, model);
   line.size("--memory-limit", model.memory_limit,
             "the most for weights and caches, such as 24G; default: what is free");
 }
@@ -405,6 +409,31 @@ std::vector<ServedFlags> served_models(const CommandLine& line, ServedFlags shar
 }
 
 }  // namespace
+
+QuantizeFlags parse_quantize(int argc, char** argv) {
+  QuantizeFlags flags;
+  chaku::QuantizeOptions& options = flags.options;
+  CommandLine line("Writes a model as a GGUF file, with its tokenizer and its weights rounded.",
+                   " --type q4_k_m -f text.txt -o model.gguf");
+  add_model_name(line, flags.model.name)->required();
+  add_threads_and_lora(line, flags.model);
+  line.group("Quantising");
+  const auto& types = chaku::quantize_type_names;
+  line.choice("--type", {types.begin(), types.end()}, concat("by default ", to_string(options.type)),
+              [&](const std::string& name) {
+                options.type = static_cast<chaku::QuantizeType>(std::ranges::find(types, name) - types.begin());
+              });
+  std::string text_file;
+  CLI::Option* const file =
+      line.option("-f,--file", "FILE", "UTF-8 text to calibrate the rounding on, or - for standard input",
+                  [&](const std::string& path) { options.text = read_text(text_file = path); });
+  line.number("--tokens", options.tokens, concat("how many of its tokens to calibrate on; default ", options.tokens), 1)
+      ->needs(file);
+  line.name("-o,--output", "FILE.gguf", flags.output, "an old file stays until the new one is whole")->required();
+  line.parse(argc, argv);
+  require(!is_same_file(text_file, flags.output), "--file and --output name the same file");
+  return flags;
+}
 
 PrefillFlags parse_prefill(int argc, char** argv) {
   PrefillFlags flags;

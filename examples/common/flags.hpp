@@ -11,6 +11,7 @@
 #include "chaku/chat/message.hpp"
 #include "chaku/generate/generation.hpp"
 #include "chaku/quant/format.hpp"
+#include "chaku/quantize/options.hpp"
 #include "chaku/regroup/options.hpp"
 #include "chaku/serve/engine_options.hpp"
 #include "chaku/session/session.hpp"
@@ -122,6 +123,12 @@ struct RegroupFlags {
   std::string output;
 };
 
+struct QuantizeFlags {
+  ModelFlags model;
+  chaku::QuantizeOptions options;
+  std::string output;
+};
+
 PrefillFlags parse_prefill(int argc, char** argv);
 DecodeFlags parse_decode(int argc, char** argv);
 /// Only the model's flags of that command line. It reads no input, and prints no help.
@@ -130,5 +137,6 @@ ChatFlags parse_chat(int argc, char** argv);
 ServeFlags parse_serve(int argc, char** argv);
 TokenizeFlags parse_tokenize(int argc, char** argv);
 RegroupFlags parse_regroup(int argc, char** argv);
+QuantizeFlags parse_quantize(int argc, char** argv);
 
 }  // namespace programs

@@ -84,7 +84,7 @@ std::string comma_list(std::span<const int> numbers, std::string_view comma) {
   return list;
 }
 
-ProgressBar::ProgressBar(std::string label) : label_(std::move(label)) {}
+ProgressBar::ProgressBar(std::string label, Style style) : label_(std::move(label)), style_(style) {}
 
 ProgressBar::~ProgressBar() {
   if (percent_ >= 0) std::fputs("\r\x1b[K", stderr);
@@ -92,6 +92,10 @@ ProgressBar::~ProgressBar() {
 
 void ProgressBar::show(double fraction) {
   const int percent = std::clamp(static_cast<int>(100 * fraction), 0, 100);
+  if (style_ == or_lines && percent / 10 > tenths_ && isatty(STDERR_FILENO) == 0) {
+    tenths_ = percent / 10;
+    report(concat(label_, ": ", percent, "%"));
+  }
   if (percent == percent_ || isatty(STDERR_FILENO) == 0) return;
   percent_ = percent;
   std::fprintf(stderr, "\r%s [%-25s] %3d%%", label_.c_str(), std::string(percent / 4, '#').c_str(), percent);

@@ -38,7 +38,10 @@ std::string comma_list(std::span<const int> numbers, std::string_view comma = ",
 /// A bar on standard error, if that is a terminal, until this object ends.
 class ProgressBar {
  public:
-  explicit ProgressBar(std::string label);
+  /// For work that takes minutes, `or_lines` gives a log a line for each tenth.
+  enum Style { terminal_only, or_lines };
+
+  explicit ProgressBar(std::string label, Style style = terminal_only);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
@@ -54,7 +57,9 @@ class ProgressBar {
 
  private:
   std::string label_;
+  Style style_;
   int percent_ = -1;
+  int tenths_ = 0;  // that a log has been told of
 };
 
 /// Thrown to end a program that has nothing more to do, as after --help.

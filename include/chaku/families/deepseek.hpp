@@ -124,6 +124,33 @@ struct DeepseekV2 : Family {
     read_gguf_experts(gguf, config);
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    gguf.set("attention.q_lora_rank", q_rank);
+    gguf.set("attention.kv_lora_rank", latent_dim);
+    gguf.set("attention.value_length", latent_dim);
+    gguf.set("attention.key_length_mla", nope_dim + rope_dim);
+    gguf.set("attention.value_length_mla", value_dim);
+    gguf.set("rope.dimension_count", rope_dim);
+    if (const double all_dims = mscale_all_dim_of(config.rope, *config.scoring.scale, nope_dim + rope_dim);
+        all_dims != 0) {
+      gguf.set("rope.scaling.yarn_log_multiplier", all_dims / 10);
+      gguf.erase("rope.scaling.attn_factor");
+      const double amplitude = detail::rope_amplitude(config.rope);
+      if (amplitude != 1) gguf.set("rope.scaling.yarn_attn_factor", amplitude);
+    }
+    const ExpertsConfig& experts = config.experts;
+    gguf.set("leading_dense_block_count",
+             experts.count > 0 ? static_cast<int>(experts.dense_layers.size()) : config.shape.layers);
+    gguf.set("expert_feed_forward_length", experts.ffn);
+    gguf.set("expert_shared_count", shared_experts);
+    if (experts.count == 0) return;
+    gguf.set("expert_gating_func", experts.routing.sigmoid ? 2 : 1);
+    gguf.set("expert_weights_scale", experts.routing.scale);
+    gguf.set("expert_weights_norm", experts.routing.normalize);
+    gguf.set("expert_group_count", experts.routing.groups);
+    gguf.set("expert_group_used_count", experts.routing.chosen_groups);
+  }
+
   [[gnu::cold]] void write_hf(const Config& config, std::span<const AnyLayer> layers, JsonWriter json) const override {
     write_hf_common(config, layers, json);
     json.set("topk_method", config.experts.routing.groups > 1 ? "group_limited_greedy" : "greedy");
@@ -215,11 +242,9 @@ struct DeepseekV2 : Family {
     json.set("qk_rope_head_dim", attention->rope_dim());
     json.set("v_head_dim", attention->value_dim());
     json.set("num_nextn_predict_layers", 0);
-    const double mscale =
-        std::sqrt(*attention->scoring().scale * std::sqrt(attention->nope_dim() + attention->rope_dim()));
-    if (const double step = mscale_step(config.rope); step > 0 && std::abs(mscale - 1) > 1e-7) {
-      json.child("rope_scaling").set("mscale_all_dim", (mscale - 1) / step);
-    }
+    const double all_dims =
+        mscale_all_dim_of(config.rope, *attention->scoring().scale, attention->nope_dim() + attention->rope_dim());
+    if (all_dims != 0) json.child("rope_scaling").set("mscale_all_dim", all_dims);
     json.set("first_k_dense_replace",
              static_cast<int>(experts.count > 0 ? experts.dense_layers.size() : layers.size()));
     if (experts.count == 0) return attention;
@@ -253,6 +278,12 @@ struct DeepseekV2 : Family {
   /// YaRN's magnitude is `1 + mscale * step`.
   static double mscale_step(const RopeConfig& rope) {
     return rope.scaling != RopeScaling::none ? 0.1 * std::log(std::max(rope.factor, 1.0)) : 0;
+  }
+
+  /// The one that gives the scores this `scale`, in heads of `key_dim`.
+  static double mscale_all_dim_of(const RopeConfig& rope, double scale, int key_dim) {
+    const double mscale = std::sqrt(scale * std::sqrt(key_dim));
+    return mscale_step(rope) > 0 && std::abs(mscale - 1) > 1e-7 ? (mscale - 1) / mscale_step(rope) : 0;
   }
 
   /// `mscale_all_dim` enlarges all of a query and a key, and not just the parts that RoPE turns.

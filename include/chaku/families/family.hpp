@@ -8,6 +8,7 @@
 
 #include "chaku/families/layer_reader.hpp"
 #include "chaku/formats/gguf_settings.hpp"
+#include "chaku/formats/gguf_settings_writer.hpp"
 #include "chaku/formats/json_object.hpp"
 #include "chaku/model/any_layer.hpp"
 
@@ -45,10 +46,11 @@ enum class Windows {
 
 /// How a family's files differ from Llama's, where that takes no code to say.
 struct FamilyTraits {
-  std::string_view name;           ///< `model_type` in config.json
-  std::string_view class_name;     ///< in `architectures`
-  std::string_view other_class{};  ///< one more that files may give there
-  std::string_view gguf_name{};    ///< `general.architecture`; empty if GGUF has none for it
+  std::string_view name;              ///< `model_type` in config.json
+  std::string_view class_name;        ///< in `architectures`
+  std::string_view other_class{};     ///< one more that files may give there
+  std::string_view gguf_name{};       ///< `general.architecture`; empty if GGUF has none for it
+  std::string_view gguf_stored_as{};  ///< without a `gguf_name`: another family's, which `quantize` writes
   /// Where families share an architecture: a key that only this one's files have.
   std::string_view gguf_key{};
   /// The GGUF converter reorders the rows of Q and K for some families.
@@ -101,6 +103,8 @@ class Family {
 
   /// Adds to the common keys of config.json, so that `read_hf` gives this config and these layers again.
   virtual void write_hf(const Config& /*config*/, std::span<const AnyLayer> /*layers*/, JsonWriter /*json*/) const {}
+  /// Adds to the common keys of a GGUF file, so that `read_gguf` gives this config and this object's members again.
+  virtual void write_gguf(const Config& /*config*/, GgufSettingsWriter& /*gguf*/) const {}
 
   /// Builds a layer. It is called more than once, and must ask for the same tensors each time: at first they are zeros,
   /// and no block may be run on them.
@@ -116,6 +120,8 @@ class Family {
   /// What turns each value that GGUF stores for a tensor into the layer's. Null if they are the same.
   using Decoding = float (*)(float stored);
   virtual Decoding gguf_decoding(std::string_view /*tensor*/) const { return nullptr; }
+  /// Its inverse.
+  virtual Decoding gguf_encoding(std::string_view /*tensor*/) const { return nullptr; }
 
   /// For a tensor whose rows or columns lie in another order in the one called `stored`, in either format. Rows count
   /// from the start of that, or of its expert's part, even if it is fused. Loading, LoRA and `save_model` all follow

@@ -87,6 +87,11 @@ struct Gemma : Family {
     if (detail::shared_window(config) == 0) json.set("sliding_window", config.context);  // needed, used or not
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    detail::write_gguf_window_pattern(config, gguf);
+    gguf.set("final_logit_softcapping", config.logit_soft_cap);
+  }
+
  protected:
   /// 0 turns a cap off.
   [[gnu::cold]] static float read_soft_cap(const JsonObject& json, const char* key) {
@@ -162,6 +167,11 @@ struct Gemma2 : Gemma {
     config.scoring.soft_cap = gguf.get<float>("attn_logit_softcapping").value_or(50);
     config.logit_soft_cap = gguf.get<float>("final_logit_softcapping").value_or(30);
     read_common(gguf, 2, 4096, config.rope, 46, config);
+  }
+
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    Gemma::write_gguf(config, gguf);
+    gguf.set("attn_logit_softcapping", config.scoring.soft_cap);
   }
 };
 

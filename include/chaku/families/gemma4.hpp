@@ -306,6 +306,29 @@ struct Gemma4 : Family {
                {gguf.get<double>("rope.freq_base_swa").value_or(1e4)}, as_proportional(gguf, config.rope), config);
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    detail::write_gguf_window_pattern(config, gguf);
+    int local_dim = sizes.back().head_dim;
+    for (int layer = 0; layer < config.shape.layers; ++layer) {
+      gguf.append("attention.head_count_kv", sizes[layer].kv_heads);
+      gguf.append("feed_forward_length", sizes[layer].ffn);
+      if (detail::window_of(config, layer) != 0) local_dim = sizes[layer].head_dim;
+    }
+    for (const char* key : {"attention.key_length", "attention.value_length", "rope.dimension_count"}) {
+      gguf.set(key, sizes.back().head_dim);
+      gguf.set(detail::concat(key, "_swa"), local_dim);
+    }
+    gguf.set("attention.shared_kv_layers", config.shape.layers - first_borrower);
+    gguf.set("embedding_length_per_layer_input", embedding_width);
+    gguf.set("final_logit_softcapping", config.logit_soft_cap);
+    if (config.experts.count > 0) gguf.set("expert_feed_forward_length", config.experts.ffn);
+    std::vector<float> divisors;  // see `as_proportional`
+    for (const double frequency :
+         detail::rope_frequencies(detail::rope_of(config, config.shape.layers - 1), sizes.back().head_dim))
+      divisors.push_back(frequency != 0 ? 1 : 1e30F);
+    gguf.set_tensor("rope_freqs.weight", divisors);
+  }
+
   [[gnu::cold]] void write_hf(const Config& config, std::span<const AnyLayer> layers, JsonWriter json) const override {
     for (const char* key : {"hidden_act", "rope_theta", "rope_scaling"}) json.erase(key);
     json.set("hidden_activation", "gelu_pytorch_tanh");
@@ -513,6 +536,7 @@ struct Gemma4Unified : Gemma4 {
     own.name = "gemma4_unified_text";
     own.class_name = "Gemma4UnifiedForCausalLM";
     own.other_class = "Gemma4UnifiedTextModel";
+    own.gguf_stored_as = own.gguf_name;
     own.gguf_name = {};
     own.multimodal.name = "gemma4_unified";
     own.multimodal.class_name = "Gemma4UnifiedForConditionalGeneration";

@@ -63,6 +63,12 @@ struct GptOss : ExpertFamily {
     }
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    gguf.set("expert_feed_forward_length", config.experts.ffn);
+    if (config.rope.scaling == RopeScaling::yarn) gguf.set("rope.scaling.yarn_truncate", config.rope.truncate);
+    detail::write_gguf_window_pattern(config, gguf);
+  }
+
   [[gnu::cold]] void write_hf(const Config& config, std::span<const AnyLayer> layers, JsonWriter json) const override {
     ExpertFamily::write_hf(config, layers, json);
     const Layer* const first = layers.front().get_if<Layer>();

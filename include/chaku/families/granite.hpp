@@ -29,6 +29,13 @@ struct GraniteFactors : Base {
     gguf.expect("rope.scaling.finetuned", true);  // here it is a switch for RoPE itself
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    gguf.set("embedding_scale", config.embedding_scale);
+    gguf.set("attention.scale", config.scoring.scale_for(config.shape.head_dim));
+    gguf.set("residual_scale", config.residual_scale);
+    gguf.set("logit_scale", 1.0 / config.logit_scale);
+  }
+
   [[gnu::cold]] void write_hf(const Config& config, std::span<const AnyLayer> layers, JsonWriter json) const override {
     Base::write_hf(config, layers, json);
     json.set("embedding_multiplier", config.embedding_scale);

@@ -67,6 +67,11 @@ struct Lfm2 : Family {
     taps = gguf.at<int>("shortconv.l_cache");
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    for (const bool convolves : is_conv) gguf.append("attention.head_count_kv", convolves ? 0 : config.shape.kv_heads);
+    gguf.set("shortconv.l_cache", taps);
+  }
+
   [[gnu::cold]] void write_hf(const Config& config, std::span<const AnyLayer> layers, JsonWriter json) const override {
     for (const AnyLayer& layer : layers) {
       const auto* const conv = layer.get_if<ConvLayer>();

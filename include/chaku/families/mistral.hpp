@@ -16,6 +16,7 @@ namespace chaku::families {
 struct Mistral : Family {
   static constexpr FamilyTraits traits{.name = "mistral",
                                        .class_name = "MistralForCausalLM",
+                                       .gguf_stored_as = "llama",
                                        .gguf_pairing = RopePairing::neighbours,
                                        .defaults = {{"max_position_embeddings", 131072}, {"sliding_window", 4096}},
                                        .windows = Windows::every_layer,
@@ -26,6 +27,7 @@ struct Mistral : Family {
 struct Ministral : Family {
   static constexpr FamilyTraits traits{.name = "ministral",
                                        .class_name = "MinistralForCausalLM",
+                                       .gguf_stored_as = "llama",
                                        .defaults = {{"max_position_embeddings", 131072}, {"sliding_window", 4096}},
                                        .windows = Windows::by_layer};
 };
@@ -87,6 +89,11 @@ struct Ministral3 : Family {
       rope.set("mscale", 1.0);
       rope.set("mscale_all_dim", ((step + 1) / detail::rope_amplitude(config.rope) - 1) / step);
     }
+  }
+
+  [[gnu::cold]] void write_gguf(const Config& /*config*/, GgufSettingsWriter& gguf) const override {
+    gguf.set(traits.gguf_key, query_scale.beta);
+    if (query_scale.beta != 0) gguf.set("rope.scaling.original_context_length", query_scale.original_context);
   }
 
   [[gnu::cold]] AnyLayer layer(const LayerReader& read) const override {

@@ -23,7 +23,11 @@ struct Phi3 : Family {
       .partial_rope = true,
       .rope_tables = true,
       .hf_names = {{"self_attn.{q,k,v}_proj", "self_attn.qkv_proj"}, {"mlp.{gate,up}_proj", "mlp.gate_up_proj"}},
-      .gguf_names = {{"mlp.{gate,up}_proj", "ffn_up"}}};
+      .gguf_names = {{"self_attn.{q,k,v}_proj", "attn_qkv"},
+                     {"self_attn.q_proj", "attn_q"},
+                     {"self_attn.k_proj", "attn_k"},
+                     {"self_attn.v_proj", "attn_v"},
+                     {"mlp.{gate,up}_proj", "ffn_up"}}};
 
   [[gnu::cold]] void read_hf(const JsonObject& model, Config& config) override {
     RopeConfig& rope = config.rope;
@@ -65,6 +69,15 @@ struct Phi3 : Family {
     const bool is_mini_or_medium = shape == Shape{shape.vocab, 3072, 32, 32, 32, 96, 8192} ||
                                    shape == Shape{shape.vocab, 5120, 40, 40, 10, 128, 17920};
     detail::read_gguf_window(gguf, config, is_mini_or_medium && config.context == 4096 ? 2047 : 0);
+  }
+
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    const RopeConfig& rope = config.rope;
+    gguf.set("rope.scaling.original_context_length", rope.short_context > 0 ? rope.short_context : config.context);
+    if (rope.frequency_divisors.empty()) return;
+    gguf.set_tensor("rope_factors_short.weight", rope.frequency_divisors);
+    gguf.set_tensor("rope_factors_long.weight",
+                    rope.short_context > 0 ? rope.long_frequency_divisors : rope.frequency_divisors);
   }
 
   /// A model with one table has it written as both.

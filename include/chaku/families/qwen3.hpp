@@ -64,6 +64,10 @@ struct Qwen3Moe : ExpertFamily {
     config.shape.ffn = config.experts.ffn = gguf.size("expert_feed_forward_length", share);
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    gguf.set("expert_feed_forward_length", config.experts.ffn);
+  }
+
   [[gnu::cold]] void write_hf(const Config& config, std::span<const AnyLayer> /*layers*/,
                               JsonWriter json) const override {
     json.set("num_experts", config.experts.count);

@@ -96,6 +96,18 @@ struct Qwen35 : Family {
     if (delta.key_heads > 1 && delta.value_heads > delta.key_heads) delta.order = HeadOrder::tiled;
   }
 
+  /// RoPE's sections for time, height and width share its pairs evenly, as in the published models.
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    for (const bool is_recurrent : is_delta) gguf.append("attention.recurrent_layers", is_recurrent);
+    if (config.has_mtp) gguf.append("attention.recurrent_layers", false);
+    for (const DeltaSize& field : delta_sizes) {
+      gguf.set(field.gguf_key, delta.*field.size * (field.size == &DeltaShape::value_dim ? delta.value_heads : 1));
+    }
+    const int pairs = detail::rotated_dims(config.rope, config.shape.head_dim) / 2;
+    for (const int section : {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0})
+      gguf.append("rope.dimension_sections", section);
+  }
+
   [[gnu::cold]] void write_hf(const Config& /*config*/, std::span<const AnyLayer> layers,
                               JsonWriter json) const override {
     for (const AnyLayer& layer : layers) {
@@ -117,6 +129,11 @@ struct Qwen35 : Family {
   Decoding gguf_decoding(std::string_view tensor) const override {
     if (!tensor.ends_with(".A_log")) return nullptr;
     return [](float stored) { return stored == 0 ? -128.0F : static_cast<float>(std::log(-double{stored})); };
+  }
+
+  Decoding gguf_encoding(std::string_view tensor) const override {
+    if (!tensor.ends_with(".A_log")) return nullptr;
+    return [](float value) { return static_cast<float>(-std::exp(double{value})); };
   }
 
   [[gnu::cold]] TensorOrder order_in(std::string_view stored, std::string_view tensor,
@@ -267,6 +284,12 @@ struct Qwen35Moe : Qwen35 {
     Qwen3Moe().read_gguf(gguf, config);
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    Qwen35::write_gguf(config, gguf);
+    Qwen3Moe().write_gguf(config, gguf);
+    gguf.set("expert_shared_feed_forward_length", shared_ffn);
+  }
+
   [[gnu::cold]] void write_hf(const Config& config, std::span<const AnyLayer> layers, JsonWriter json) const override {
     Qwen35::write_hf(config, layers, json);
     Qwen3Moe().write_hf(config, layers, json);
@@ -323,6 +346,11 @@ struct Qwen3Next : Qwen35Moe {
   [[gnu::cold]] void read_gguf(GgufSettings& gguf, Config& config) override {
     Qwen35Moe::read_gguf(gguf, config);
     delta.order = HeadOrder::grouped;
+  }
+
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    Qwen35Moe::write_gguf(config, gguf);
+    gguf.erase("rope.dimension_sections");
   }
 
   /// A fused tensor holds all that belongs to one key head, and then the next one's.

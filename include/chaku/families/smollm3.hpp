@@ -31,6 +31,12 @@ struct SmolLm3 : Family {
     rotate_only_where([&](int layer) { return listed ? (*listed)[layer] : (layer + 1) % 4 != 0; }, config);
   }
 
+  [[gnu::cold]] void write_gguf(const Config& config, GgufSettingsWriter& gguf) const override {
+    for (int layer = 0; layer < config.shape.layers; ++layer) {
+      gguf.append("attention.rope_pattern", detail::rope_of(config, layer).partial_rotary_factor != 0);
+    }
+  }
+
   [[gnu::cold]] void write_hf(const Config& config, std::span<const AnyLayer> /*layers*/,
                               JsonWriter json) const override {
     for (int layer = 0; layer < config.shape.layers; ++layer) {

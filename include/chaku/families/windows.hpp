@@ -66,6 +66,16 @@ inline int shared_window(const Config& config) {
   }
 }
 
+/// For the families whose GGUF files say which layers have the window.
+[[gnu::cold]] inline void write_gguf_window_pattern(const Config& config, GgufSettingsWriter& gguf) {
+  gguf.set("attention.sliding_window", shared_window(config));
+  for (int layer = 0; layer < config.shape.layers; ++layer) {
+    const bool slides = window_of(config, layer) != 0;
+    gguf.append("attention.sliding_window_pattern", slides);
+    if (slides) gguf.set("rope.freq_base_swa", rope_of(config, layer).theta);
+  }
+}
+
 /// Gives every layer the window that the file records. If it records none, a model with RoPE as it was first defined
 /// gets the `implied` one: the converter once dropped the windows of a few such models, known by their shapes.
 [[gnu::cold]] inline void read_gguf_window(GgufSettings& gguf, Config& config, int implied = 0) {

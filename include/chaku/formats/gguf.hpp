@@ -81,6 +81,14 @@ class Gguf {
     return keys;
   }
 
+  /// The type and the value of `key`, which must be there, as the file has them.
+  std::string_view stored_value(const std::string& key) const {
+    const Value value = *find(key);
+    std::size_t end = value.offset + value.count * size_of(value.type);
+    for (std::size_t i = 0; value.type == Type::string && i < value.count; ++i) end += 8 + peek<std::uint64_t>(end);
+    return std::string_view(header_).substr(values_.at(key), end - values_.at(key));
+  }
+
   /// The value of `key`, if the file has one. `T` is bool, an integer type, float, double, std::string, or a
   /// std::vector of one of them. Any stored integer that fits will do; a value of another kind throws `bad_file`.
   template <class T>

@@ -11,6 +11,7 @@
 
 #include "chaku/families/windows.hpp"
 #include "chaku/io/file_config.hpp"
+#include "chaku/io/gguf_extras.hpp"
 #include "chaku/io/pooling_settings.hpp"
 #include "chaku/io/suggested_sampling.hpp"
 #include "chaku/model/config.hpp"
@@ -188,6 +189,7 @@ namespace chaku::detail {
   set_special_tokens(config, gguf.get<std::int64_t>("tokenizer.ggml.bos_token_id"), read_gguf_end_tokens(gguf));
   config.sampling = read_gguf_sampling(gguf);
   config.pooling = read_gguf_pooling(gguf, tensors);
+  read_gguf_extras(gguf, config);
   return result;
 }
 

@@ -39,6 +39,8 @@ class AddedTokens {
     tokens_.push_back(std::move(token));
   }
 
+  const std::vector<AddedToken>& tokens() const { return tokens_; }
+
   const AddedToken* longest_prefix(std::string_view text) const {
     if (text.empty() || !first_bytes_[static_cast<unsigned char>(text.front())]) return nullptr;
     const AddedToken* longest = nullptr;

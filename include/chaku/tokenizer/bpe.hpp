@@ -45,6 +45,19 @@ class Bpe {
     return whole.has_value();
   }
 
+  /// Calls `on_piece(content, id)` for each, in no order.
+  template <class OnPiece>
+  void for_each_piece(const OnPiece& on_piece) const {
+    for (const auto& [content, id] : pieces_) on_piece(content, id);
+  }
+
+  /// Calls `on_merge(rank, left, right, result)` for each, in no order.
+  template <class OnMerge>
+  void for_each_merge(const OnMerge& on_merge) const {
+    for (const auto& [pair, merge] : merges_)
+      on_merge(merge.rank, static_cast<Token>(pair >> 32), static_cast<Token>(pair), merge.result);
+  }
+
   /// Appends the tokens of `word`, which is valid UTF-8. No merge makes a token for which `is_barred` holds.
   template <class IsBarred>
   void encode(std::string_view word, std::vector<Token>& tokens, const IsBarred& is_barred) const {

@@ -14,7 +14,7 @@ struct NamedSplit {
   std::array<std::string_view, 6> patterns;
   bool ignore_merges = false;
   bool add_bos = false;  // where the file does not say
-  bool nfc = false;      // as in the model's tokenizer.json; llama.cpp leaves this step out
+  bool nfc = false;      // the same. It is as in the model's tokenizer.json; llama.cpp leaves this step out
 };
 
 inline constexpr std::string_view llama3_pattern =

@@ -38,7 +38,8 @@ class Pattern {
  public:
   /// `source` is in Oniguruma's syntax, as tokenizer.json has it. Unless it `keeps_gaps`, what lies between its
   /// matches is dropped.
-  [[gnu::cold]] explicit Pattern(std::string_view source, bool keeps_gaps = true) : keeps_gaps_(keeps_gaps) {
+  [[gnu::cold]] explicit Pattern(std::string_view source, bool keeps_gaps = true)
+      : source_(source), keeps_gaps_(keeps_gaps) {
     const std::string pattern = to_pcre2(source);
     int error = 0;
     PCRE2_SIZE offset = 0;
@@ -50,6 +51,8 @@ class Pattern {
     if (!code_) fail(ErrorCode::unsupported, "the split pattern does not compile: ", pcre2_message(error));
     pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE);
   }
+
+  const std::string& source() const { return source_; }
 
   /// Cuts each of `texts`, which must be valid UTF-8, before and after every match.
   std::vector<std::string_view> split(const std::vector<std::string_view>& texts) const {
@@ -110,6 +113,7 @@ class Pattern {
     return pattern;
   }
 
+  std::string source_;
   bool keeps_gaps_;
   std::shared_ptr<pcre2_code_8> code_;
 };

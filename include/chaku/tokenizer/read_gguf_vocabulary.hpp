@@ -101,7 +101,7 @@ class TokenizerGguf {
     }
     result_.bpe.ignore_merges = split->ignore_merges;
     result_.add_bos = split->add_bos;
-    result_.nfc = split->nfc;
+    result_.nfc = gguf_.get<bool>("tokenizer.ggml.normalizer.nfc").value_or(split->nfc);
     for (const std::string_view pattern : split->patterns) {
       if (!pattern.empty()) result_.add_pattern(pattern);
     }

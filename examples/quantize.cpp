@@ -1,0 +1,64 @@
+// Writes a model as a GGUF file, with its weights rounded.
+#include "chaku/quantize.hpp"
+
+#include <csignal>
+#include <string>
+
+#include "common/flags.hpp"
+#include "common/stopwatch.hpp"
+#include "common/strings.hpp"
+#include "common/terminal.hpp"
+
+namespace programs {
+namespace {
+
+volatile std::sig_atomic_t stop_signal = 0;
+
+/// These signals cancel the work, so that its partial file is removed. One that the caller ignores, as nohup does,
+/// stays so.
+void cancel_on_signals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(number, [](int caught) { stop_signal = caught; }) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // the write then fails, with a message
+}
+
+void print_summary(const std::string& file, const chaku::QuantizeResult& result, double seconds) {
+  const auto bytes = static_cast<double>(result.bytes);
+  std::string formats;
+  for (const auto& [format, count] : result.tensors)
+    formats += concat(formats.empty() ? "" : ", ", count, " ", to_string(format));
+  print(concat("wrote ", file, " in ", fixed(seconds, 0), " s: ", fixed(bytes / (1 << 20), 1), " MiB, ",
+               fixed(8 * bytes / static_cast<double>(result.weights), 2), " bits a weight\ntensors: ", formats, "\n"));
+}
+
+void quantize(const QuantizeFlags& flags) {
+  Stopwatch watch;
+  chaku::QuantizeOptions options = flags.options;
+  options.runtime = chaku::Runtime(flags.model.runtime);
+  options.lora = flags.model.lora;
+  options.warn = [](const std::string& warning) { report("warning: " + warning); };
+  cancel_on_signals();
+  const chaku::QuantizeResult result = [&] {
+    ProgressBar bar("quantising", ProgressBar::or_lines);
+    options.progress = [&](double fraction) {
+      bar.show(fraction);
+      return stop_signal == 0;
+    };
+    return chaku::quantize(flags.model.name, flags.output, options);
+  }();
+  stop_signal = 0;  // too late: the file is whole
+  print_summary(flags.output, result, watch.lap());
+}
+
+}  // namespace
+}  // namespace programs
+
+int main(int argc, char** argv) {
+  const int status = programs::run([&] { programs::quantize(programs::parse_quantize(argc, argv)); });
+  if (const int number = programs::stop_signal; number != 0) {  // so that a shell's loop ends too
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  }
+  return status;
+}

@@ -1,0 +1,4 @@
+// All of quantize.hpp, for chaku::quantize.
+#include "chaku/quantize/quantize.ipp"
+
+#include "chaku/quantize/rounding/encode.ipp"

@@ -1,0 +1,25 @@
+#include "programs/fixture.hpp"
+
+namespace chaku::test {
+namespace {
+
+TEST_F(Programs, QuantizeWritesAFileThatTheOtherProgramsRead) {
+  const std::string out = folder / "out.gguf";
+  const Command quantize{"quantize", "-m", model, "-o", out};
+  const Outcome outcome = run(quantize + Command{"--type", "F16"});
+  EXPECT_THAT(outcome.out, HasSubstr("tensors: 6 f32, 9 f16"));
+  EXPECT_THAT(outcome.err, HasSubstr("quantising: 100%"));
+  const Command question{"--chat", "-p", "a cat", "-n", "8"};
+  EXPECT_EQ(output_of(Command{"decode", "-m", out} + question), output_of(decode + question));
+
+  const std::string written = read_file(out);
+  expect_program_error(run(quantize + Command{"--type", "q3_k"}), "is not one of q8_0");
+  expect_program_error(run(quantize + Command{"--tokens", "5"}), "--file");
+  expect_program_error(run({"quantize", "-m", out, "-o", out}), "read from");
+  const std::string text = file("text", "a cat");
+  expect_program_error(run({"quantize", "-m", model, "-f", text, "-o", text}), "the same file");
+  EXPECT_TRUE(read_file(out) == written);
+}
+
+}  // namespace
+}  // namespace chaku::test
