@@ -82,6 +82,7 @@ class VocabularyWriter {
     if (vocabulary_.byte_level) {
       metadata.set("tokenizer.ggml.pre", name_of_split(vocabulary_));
       metadata.set("tokenizer.ggml.normalizer.nfc", vocabulary_.nfc);
+      metadata.set("tokenizer.ggml.clean_spaces", false);  // or llama.cpp may decode " ." as "."
     } else {
       const SpacePrefix prefix = vocabulary_.space_prefix;
       metadata.set("tokenizer.ggml.add_space_prefix", prefix != SpacePrefix::none);
