@@ -6,6 +6,7 @@
 
 #include "chaku/ops/choose_routes.hpp"
 #include "chaku/ops/experts.hpp"
+#include "chaku/ops/product_observer.hpp"
 #include "chaku/ops/region_multiplier.hpp"
 #include "chaku/ops/tiling.hpp"
 
@@ -84,10 +85,13 @@ class ExpertsJob {
 
 CHAKU_INLINE void mix_experts(Pass& pass, const LazyRows& x, const Rows& scores, std::span<const Expert> experts,
                               const Routing& routing, const Rows& out) {
+  ProductObserver* const observer = pass.product_observer;
+  if (observer != nullptr) observer->before_routing(experts, scores);
   const int chosen = routing.chosen;
   const int count = out.rows * chosen;
   const Arena::Lease route_memory(pass.arena(), sizeof(Route) * count);
-  const auto routes_of = [&](int token) { return std::span(route_memory.data<Route>() + token * chosen, chosen); };
+  const std::span routes(route_memory.data<Route>(), count);
+  const auto routes_of = [&](int token) { return routes.subspan(token * chosen, chosen); };
   pass.for_each(out.rows, 4 * experts.size(), [&](int token) {
     choose_routes({scores.row(token), experts.size()}, experts, routing, routes_of(token));
   });
@@ -97,15 +101,17 @@ CHAKU_INLINE void mix_experts(Pass& pass, const LazyRows& x, const Rows& scores,
   const std::span starts(index_memory.data<int>(), experts.size() + 1);
   int* const token_of_row = starts.data() + starts.size();
   std::fill(starts.begin(), starts.end(), 0);
-  for (const Route& route : std::span(route_memory.data<Route>(), count)) ++starts[route.expert];
+  for (const Route& route : routes) ++starts[route.expert];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   for (int token = out.rows; token-- > 0;) {
     for (Route& route : routes_of(token)) token_of_row[route.row = --starts[route.expert]] = token;
   }
 
   const Scratch gated(pass, count, experts.front().gate->weights.rows());
+  if (observer != nullptr) observer->before_experts({experts, routes, starts, x, token_of_row});
   ExpertsJob(pass, ExpertsJob::Stage::gate_and_up, experts, starts).run(x, token_of_row, gated);
   const Scratch results(pass, count, out.cols);
+  if (observer != nullptr) observer->before_experts({experts, routes, starts, LazyRows(gated), nullptr});
   ExpertsJob(pass, ExpertsJob::Stage::down, experts, starts).run(LazyRows(gated), nullptr, results);
 
   pass.for_each(out.rows, out.cols, [&](int token) {

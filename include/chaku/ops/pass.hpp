@@ -7,6 +7,10 @@
 
 namespace chaku {
 
+namespace detail {
+class ProductObserver;
+}
+
 /// The use of a runtime's threads and scratch memory, for as long as this object lives. Other threads' passes wait;
 /// the same thread may open one pass inside another. The runtime must outlive it.
 class Pass {
@@ -34,6 +38,8 @@ class Pass {
   detail::ThreadPool& pool() { return workspace().pool; }
   detail::Arena& arena() { return workspace().arena; }
   detail::ThreadMemory& thread_memory() { return workspace().thread_memory; }
+
+  detail::ProductObserver* product_observer = nullptr;  ///< for calibration
 
  private:
   [[noreturn]] static void refuse_use_in_loop() {

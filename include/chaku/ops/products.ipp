@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "chaku/ops/product_observer.hpp"
 #include "chaku/ops/products.hpp"
 #include "chaku/ops/region_multiplier.hpp"
 #include "chaku/ops/tiling.hpp"
@@ -90,12 +91,14 @@ class ProductJob {
 
 CHAKU_INLINE void multiply(Pass& pass, const LazyRows& x, std::span<const Affine* const> affines,
                            std::span<const Rows> outs) {
+  if (pass.product_observer != nullptr) pass.product_observer->before_product(x, affines, nullptr);
   const ProductJob job(pass, x, affines, static_cast<int>(affines.size()));
   job.run(
       [&](const RegionMultiplier& multiplier, const Region& region) { multiplier.write(region, outs[region.matrix]); });
 }
 
 CHAKU_INLINE void multiply_add(Pass& pass, const LazyRows& x, const Affine& affine, const Rows& out) {
+  if (pass.product_observer != nullptr) pass.product_observer->before_product(x, std::array{&affine}, &out);
   const ProductJob job(pass, x, std::array{&affine}, 1);
   job.run([&](const RegionMultiplier& multiplier, const Region& region) {
     const Rows sums = multiplier.compute(0, region, &out);
@@ -105,6 +108,7 @@ CHAKU_INLINE void multiply_add(Pass& pass, const LazyRows& x, const Affine& affi
 
 CHAKU_INLINE void multiply_gated(Pass& pass, const Glu& unit, const LazyRows& x, const Affine& gate, const Affine& up,
                                  const Rows& out) {
+  if (pass.product_observer != nullptr) pass.product_observer->before_product(x, std::array{&gate, &up}, nullptr);
   const ProductJob job(pass, x, std::array{&gate, &up}, 1);
   job.run([&](const RegionMultiplier& multiplier, const Region& region) { multiplier.write_gated(unit, region, out); });
 }
