@@ -3,7 +3,7 @@
 #include <Eigen/Cholesky>
 #include <algorithm>
 
-#include "chaku/layers/linear.hpp"
+#include "chaku/calibrate/large_product.hpp"
 
 // Products and least squares on matrices as large as a layer's. The products run on the runtime's kernels and threads.
 namespace chaku::calibrating {
@@ -12,17 +12,15 @@ namespace chaku::calibrating {
 inline constexpr float tiny = 1e-15F;
 
 /// `a b^T`
-inline Matrix product(const Runtime& runtime, const Matrix& a, const Matrix& b) { return Linear<>(b)(runtime, a); }
+inline Matrix product(const Runtime& runtime, const Matrix& a, const Matrix& b) {
+  Pass pass(runtime);
+  return multiply(pass, a, Operand(b).transposed());
+}
 
 /// `a^T b`, for two matrices with a row to each token.
 inline Matrix gram(const Runtime& runtime, const Matrix& a, const Matrix& b) {
-  constexpr Eigen::Index block = 2048;
-  Matrix sums = Matrix::Zero(a.cols(), b.cols());
-  for (Eigen::Index first = 0; first < a.rows(); first += block) {
-    const Eigen::Index rows = std::min(block, a.rows() - first);
-    sums += product(runtime, a.middleRows(first, rows).transpose(), b.middleRows(first, rows).transpose());
-  }
-  return sums;
+  Pass pass(runtime);
+  return multiply(pass, Operand(a).transposed(), b);
 }
 
 /// Ridge regression: the `W` for which `x W^T` is nearest to `y`. Each input's weights are pulled towards zero by
