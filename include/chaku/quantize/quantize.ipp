@@ -13,6 +13,7 @@
 #include "chaku/os/atomic_file.hpp"
 #include "chaku/quantize.hpp"
 #include "chaku/quantize/file_plan.hpp"
+#include "chaku/quantize/rounding/calibrated.hpp"
 #include "chaku/quantize/write_tensors.hpp"
 #include "chaku/tokenizer/tokenizer.hpp"
 
@@ -57,10 +58,30 @@ class GgufWriter {
 
   const QuantizeResult& result() const { return result_; }
 
+  bool lacks_own_text() const { return rounding_ && rounding_->lacks_own_text(); }
+
+  [[gnu::cold]] void calibrate_on(std::span<const Token> text) {
+    std::vector<Format> formats(plan_.model.tensors.size(), Format::f32);
+    for (const FileTensor& tensor : plan_.tensors) {
+      for (const FileTensor::Source& source : tensor.sources) {
+        if (source.planned >= 0) formats[source.planned] = tensor.format;
+      }
+    }
+    rounding_.emplace(plan_.model, std::move(formats), text, options_.tokens, runtime_, [this](double fraction) {
+      calibrated_ = fraction;
+      report();
+    });
+  }
+
   [[gnu::cold]] void write(AtomicFile& out) {
     report();
+    if (rounding_) {  // a NaN in the last layer should not show only after an hour
+      for (const FileTensor& tensor : plan_.tensors)
+        check_tensor(tensor, runtime_, [&](double weights) { advance(weights); });
+    }
     out.write(std::as_bytes(std::span(header_)));
     for (const FileTensor& tensor : plan_.tensors) {
+      if (rounding_) round_up_to(tensor.block());
       encode_tensor(tensor, rounded_, runtime_, [&](std::span<const std::byte> bytes, std::size_t rows) {
         out.write(bytes);
         advance(static_cast<double>(rows) * tensor.cols());
@@ -73,6 +94,13 @@ class GgufWriter {
   }
 
  private:
+  /// Calibrates the layers as far as this one. After the last, and for -1, that includes the output matrix.
+  void round_up_to(int block) {
+    const int layers = plan_.model.config.shape.layers;
+    for (; next_layer_ <= (block >= 0 ? std::min(block, layers) : layers); ++next_layer_)
+      rounded_.merge(next_layer_ < layers ? rounding_->next_layer() : rounding_->output());
+  }
+
   void advance(double weights) {
     handled_ += weights;
     report();
@@ -81,7 +109,7 @@ class GgufWriter {
   /// Beside calibration, reading the weights twice and writing them takes little time.
   void report() const {
     const double share = handled_ / static_cast<double>(result_.weights);
-    const double fraction = share;
+    const double fraction = rounding_ ? (share + 98 * calibrated_) / 100 : share;
     if (options_.progress && !options_.progress(fraction)) fail(ErrorCode::cancelled, "the quantisation was cancelled");
   }
 
@@ -90,6 +118,7 @@ class GgufWriter {
   Runtime runtime_;
   QuantizeResult result_;
   std::string header_;
+  std::optional<CalibratedRounding> rounding_;
   RoundedRows rounded_;
   int next_layer_ = 0;
   double handled_ = 0;     // weights
@@ -113,7 +142,15 @@ class GgufWriter {
     plan.warnings.push_back(detail::concat(to_string(options.type), " needs no calibration, so the text is not used"));
   detail::GgufWriter writer(plan, options);
   detail::check_disk_space(file, writer.result().bytes);
-  if (is_calibrated) detail::fail(ErrorCode::unsupported, "calibration is not implemented");
+  const std::vector<Token> text = is_calibrated && options.text
+                                      ? Tokenizer::load(source, options.lora).encode(*options.text, {.eos = false})
+                                      : options.ids;
+  if (is_calibrated) writer.calibrate_on(text);
+  if (writer.lacks_own_text()) {
+    plan.warnings.emplace_back(
+        "the model does not fit in the free memory, so it adds no text of its own to the calibration. The file may be "
+        "worse on other kinds of text than yours");
+  }
   for (const std::string& warning : plan.warnings) {
     if (options.warn) options.warn(warning);
   }

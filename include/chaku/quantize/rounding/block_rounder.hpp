@@ -24,9 +24,8 @@ struct WeightGroup {
 
   std::array<LaneFloats, largest> weights;
   std::array<LaneFloats, largest> costs;  ///< of each weight's squared error
-  /// A row-major matrix: weight `i`'s error, times `feedback[j][i]`, is added to each weight `j < i`.
+  /// [largest, largest]: weight `i`'s error, times `feedback[j][i]`, is added to each weight `j < i`.
   const float* feedback = nullptr;
-  std::ptrdiff_t feedback_stride = 0;
 };
 
 /// Rounds blocks of any format whose weight is `scale * level(code) + minimum`. For each group it tries a few dozen
@@ -240,7 +239,7 @@ class BlockRounder {
 #pragma GCC unroll 16
       for (int l = 0; l < run; ++l) sums[l] = group.weights[j][first + l];
       for (int i = spec_.group - 1; i > j; --i) {
-        const float share = group.feedback[j * group.feedback_stride + i];
+        const float share = group.feedback[j * WeightGroup::largest + i];
 #pragma GCC unroll 16
         for (int l = 0; l < run; ++l) sums[l] += share * errors_[i][first + l];
       }

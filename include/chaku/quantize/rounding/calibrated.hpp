@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "chaku/base/compiled.hpp"
+#include "chaku/io/model_plan.hpp"
+
+namespace chaku::detail {
+
+/// Stored rows, by their tensor's place in a plan.
+using RoundedMatrices = std::map<std::size_t, std::vector<std::byte>>;
+
+/// Rounds a model's matrices a layer at a time, so that it stays near the original on some text. It leaves out those
+/// that the text says nothing of, such as an expert's that gets no token: `encode_rows` is for them.
+class CalibratedRounding {
+ public:
+  /// `formats` has one for each of the plan's tensors, and the plan must outlive this. It takes `tokens` tokens from
+  /// all over `text`. `progress` is told the fraction that is done, and may throw to cancel.
+  CHAKU_INLINE CalibratedRounding(const ModelPlan& plan, std::vector<Format> formats, std::span<const Token> text,
+                                  int tokens, const Runtime& runtime, std::function<void(double)> progress = {});
+
+  /// Whether the model was too large for the free memory to add text of its own, so that the fit is to `text` alone.
+  CHAKU_INLINE bool lacks_own_text() const;
+
+  CHAKU_INLINE RoundedMatrices next_layer();
+  /// After the last layer: the output matrix, which is the embedding if the two are tied.
+  CHAKU_INLINE RoundedMatrices output();
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace chaku::detail
+
+#ifndef CHAKU_COMPILED
+#include "chaku/quantize/rounding/calibrated.ipp"
+#endif

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "chaku/cache/kv_state.hpp"
+#include "chaku/model/any_layer.hpp"
+
+namespace chaku::detail {
+
+/// The calibration's hidden states on their way through one model, a layer at a time and all in one batch.
+class CalibrationStream {
+ public:
+  /// `layers` may be placeholders. `sequences` have their rows and tokens set.
+  CalibrationStream(std::span<const AnyLayer> layers, std::vector<Sequence> sequences, Matrix embedded)
+      : sequences_(std::move(sequences)), hidden_(std::move(embedded)) {
+    for (int index = 0; index < std::ssize(layers); ++index) {
+      last_reader_[index] = index;
+      if (layers[index].borrowed_cache()) last_reader_[layers[index].borrowed_cache()->layer] = index;
+    }
+  }
+
+  void run_layer(Pass& pass, const AnyLayer& layer, int index, const Embedding<>& embedding) {
+    States& own = states_[index] = make_states(layer);
+    const States& lender = layer.borrowed_cache() ? states_.at(layer.borrowed_cache()->layer) : own;
+    for (std::size_t i = 0; i < sequences_.size(); ++i) {
+      sequences_[i].state = own[i].get();
+      sequences_[i].cache = lender[i] ? lender[i]->kv_cache() : nullptr;
+    }
+    Batch batch(sequences_, &embedding);
+    layer.forward(pass, hidden(), batch);
+    std::erase_if(states_, [&](const auto& entry) { return last_reader_.at(entry.first) <= index; });
+  }
+
+  Rows hidden() { return {hidden_.data(), static_cast<int>(hidden_.rows()), static_cast<int>(hidden_.cols())}; }
+
+ private:
+  using States = std::vector<std::unique_ptr<LayerState>>;  // one for each sequence
+
+  States make_states(const AnyLayer& layer) const {
+    std::unique_ptr<LayerState> empty = layer.make_state(CacheType::f32);
+    if (const CacheShape shape = layer.cache_shape(); empty == nullptr && shape != CacheShape{}) {
+      empty = std::make_unique<KvState>(KvCache<>(shape, CacheType::f32), shape.window);
+    }
+    States states(sequences_.size());
+    for (std::size_t i = 0; empty != nullptr && i < states.size(); ++i) {
+      states[i] = empty->fork();
+      states[i]->reserve(sequences_[i].rows, 0);
+    }
+    return states;
+  }
+
+  std::vector<Sequence> sequences_;
+  Matrix hidden_;                   // [tokens, hidden]
+  std::map<int, int> last_reader_;  // of each layer's cache
+  std::map<int, States> states_;    // of the layers that a later one will read
+};
+
+}  // namespace chaku::detail
