@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -117,7 +118,7 @@ class TileMultiplier {
         const float* const from = b.at(first + k, left);
         for (int p = 0; p < detail::strip_panels; ++p) {
           if (left + 2 * strip <= b.cols) __builtin_prefetch(from + strip + p * lanes, 0, 2);
-          std::copy_n(from + p * lanes, lanes, strip_ + p * panel + k * lanes);
+          std::memcpy(strip_ + p * panel + k * lanes, from + p * lanes, sizeof(float) * lanes);
         }
       }
       return;

@@ -232,20 +232,17 @@ class BlockRounder {
   }
 
   /// Weight `j`, with what is fed to it from those that are rounded already.
-  [[gnu::always_inline]] void feed(int j) {
-    constexpr int run = 16;  // of lanes, whose sums stay in registers
-    for (int first = 0; first < block_lanes; first += run) {
-      float sums[run];
-#pragma GCC unroll 16
-      for (int l = 0; l < run; ++l) sums[l] = group.weights[j][first + l];
-      for (int i = spec_.group - 1; i > j; --i) {
-        const float share = group.feedback[j * WeightGroup::largest + i];
-#pragma GCC unroll 16
-        for (int l = 0; l < run; ++l) sums[l] += share * errors_[i][first + l];
-      }
-#pragma GCC unroll 16
-      for (int l = 0; l < run; ++l) target_[first + l] = sums[l];
+  [[gnu::always_inline]] void feed(int j, LaneFloats& target) const {
+    float sums[block_lanes];  // unrolled, they stay in registers
+#pragma GCC unroll 32
+    for (int l = 0; l < block_lanes; ++l) sums[l] = group.weights[j][l];
+    for (int i = spec_.group - 1; i > j; --i) {
+      const float share = group.feedback[j * WeightGroup::largest + i];
+#pragma GCC unroll 32
+      for (int l = 0; l < block_lanes; ++l) sums[l] += share * errors_[i][l];
     }
+#pragma GCC unroll 32
+    for (int l = 0; l < block_lanes; ++l) target[l] = sums[l];
   }
 
   /// Rounds the group to this grid, into `levels_` and `errors_`.
@@ -255,16 +252,15 @@ class BlockRounder {
     for (int l = 0; l < block_lanes; ++l) inverse[l] = inverse_of(grid.scale[l]);
     Sums sums{};
     for (int j = spec_.group; j-- > 0;) {
-      if constexpr (HasFeedback) feed(j);
+      LaneFloats fed;
+      if constexpr (HasFeedback) feed(j, fed);
       LaneFloats x;
-#pragma GCC unroll 4
       for (int l = 0; l < block_lanes; ++l) {
-        const float target = HasFeedback ? target_[l] : group.weights[j][l];
+        const float target = HasFeedback ? fed[l] : group.weights[j][l];
         x[l] = clamp((target - grid.minimum[l]) * inverse[l], lowest_level_, highest_level_);
       }
-#pragma GCC unroll 4
       for (int l = 0; l < block_lanes; ++l) {
-        const float target = HasFeedback ? target_[l] : group.weights[j][l];
+        const float target = HasFeedback ? fed[l] : group.weights[j][l];
         const float n = IsNonlinear ? nearest_nonlinear_level(x[l]) : nearest(x[l]);
         const float value = grid.scale[l] * n + grid.minimum[l];
         levels_[j][l] = n;
@@ -338,7 +334,6 @@ class BlockRounder {
   std::array<std::uint8_t, 256> code_of_{};  // by level + 128
   std::vector<Reach> reaches_;
   std::vector<DecodedBlock> blocks_;
-  LaneFloats target_{};
   Grid factors_{};
   Grid inverse_factors_{};
   std::array<LaneFloats, WeightGroup::largest> levels_{};
