@@ -10,8 +10,8 @@
 
 namespace chaku {
 
-/// Writes the model to `file`, with its tokenizer, its chat template and its settings. It never holds more than a layer
-/// of the weights. The file appears whole or not at all, and an old one stays until then. See docs/quantize.md.
+/// Writes the model to `file`, with its tokenizer, its chat template and its settings. It works a layer at a time.
+/// The file appears whole or not at all, and an old one stays until then. See docs/quantize.md.
 CHAKU_INLINE QuantizeResult quantize(const ModelSource& source, const std::filesystem::path& file,
                                      const QuantizeOptions& options = {});
 

@@ -12,6 +12,11 @@ TEST_F(Programs, QuantizeWritesAFileThatTheOtherProgramsRead) {
   const Command question{"--chat", "-p", "a cat", "-n", "8"};
   EXPECT_EQ(output_of(Command{"decode", "-m", out} + question), output_of(decode + question));
 
+  const Command calibrated = quantize + Command{"--type", "q4_0", "--tokens", "64", "-f"};
+  output_of(calibrated +
+            Command{file("long", "\uFEFF" + std::string(40, 'a') + " the cat ate\r\nthe rat and the mice")});
+  expect_program_error(run(calibrated + Command{file("empty", "")}), "too little text");
+
   const std::string written = read_file(out);
   expect_program_error(run(quantize + Command{"--type", "q3_k"}), "is not one of q8_0");
   expect_program_error(run(quantize + Command{"--tokens", "5"}), "--file");

@@ -6,7 +6,9 @@
 #include <filesystem>
 #include <limits>
 #include <map>
+#include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "chaku/formats/gguf_tensors.hpp"
@@ -144,6 +146,24 @@ TEST_F(WriteGguf, FormatsAreThoseOfLlamaQuantize) {
   const std::string on_one_thread = read_file(out);
   write(folder / "wide", {.type = QuantizeType::iq4_xs, .runtime = Runtime({.threads = 3})});
   EXPECT_TRUE(read_file(out) == on_one_thread);
+}
+
+// Qwen3.5's rows are fused, stacked and reordered in the file, and gpt-oss's experts are copied.
+TEST_F(WriteGguf, CalibratedRowsLandInTheirPlaces) {
+  std::vector<Token> ids(256);
+  for (std::mt19937 random(1); Token & id : ids) id = static_cast<Token>(random() % 32);
+  for (const char* name : {"tiny_llama3", "tiny_qwen3_5_moe_text", "tiny_gpt_oss_mxfp4"}) {
+    const Answer answer(committed("models") / name);
+    write(answer.path(), {.type = QuantizeType::q4_0});
+    const double plain = answer.mean_divergence(load(out, {.runtime = runtime}));
+    double done = 0;
+    const auto progress = [&](double fraction) { return std::exchange(done, fraction) <= fraction; };
+    write(answer.path(), {.type = QuantizeType::q4_0, .ids = ids, .tokens = 256, .progress = progress});
+    EXPECT_LT(answer.mean_divergence(load(out, {.runtime = runtime})), plain) << name;
+    EXPECT_EQ(done, 1);
+  }
+  EXPECT_THAT([&] { write(committed("lfm2_chat"), {.text = "Too short."}); },
+              fails(ErrorCode::bad_argument, "too little text"));
 }
 
 TEST_F(WriteGguf, RowsThatNoBlockDividesStayInF16) {

@@ -37,7 +37,7 @@ struct QuantizeOptions {
   std::optional<Runtime> runtime{};  ///< unset for a new one with the defaults
   /// Told the fraction of the work that is done, on the calling thread. Returning false cancels.
   std::function<bool(double)> progress{};
-  /// Told, before any weight is read, of each thing that the file will lack, or that llama.cpp will not follow.
+  /// Told, before the long work, of each thing that the file will lack, or that llama.cpp will not follow.
   std::function<void(const std::string&)> warn{};
   std::filesystem::path lora{};        ///< a PEFT adapter to merge into the weights before they are rounded
   std::vector<FamilyType> families{};  ///< as in `LoadOptions`

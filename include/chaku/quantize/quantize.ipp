@@ -137,22 +137,21 @@ class GgufWriter {
 
   const bool has_text = options.text || !options.ids.empty();
   const bool is_calibrated = has_text && detail::is_quantized(detail::info(options.type).format);
-  detail::FilePlan plan = detail::plan_file(source, options, is_calibrated);
-  if (has_text && !is_calibrated)
-    plan.warnings.push_back(detail::concat(to_string(options.type), " needs no calibration, so the text is not used"));
+  const detail::FilePlan plan = detail::plan_file(source, options, is_calibrated);
   detail::GgufWriter writer(plan, options);
   detail::check_disk_space(file, writer.result().bytes);
-  const std::vector<Token> text = is_calibrated && options.text
-                                      ? Tokenizer::load(source, options.lora).encode(*options.text, {.eos = false})
-                                      : options.ids;
-  if (is_calibrated) writer.calibrate_on(text);
+  const auto warn = options.warn ? options.warn : [](const std::string&) {};
+  for (const std::string& warning : plan.warnings) warn(warning);
+  if (is_calibrated) {
+    writer.calibrate_on(options.text ? Tokenizer::load(source, options.lora).encode(*options.text, {.eos = false})
+                                     : options.ids);
+  } else if (has_text) {
+    warn(detail::concat(to_string(options.type), " needs no calibration, so the text is not used"));
+  }
   if (writer.lacks_own_text()) {
-    plan.warnings.emplace_back(
+    warn(
         "the model does not fit in the free memory, so it adds no text of its own to the calibration. The file may be "
         "worse on other kinds of text than yours");
-  }
-  for (const std::string& warning : plan.warnings) {
-    if (options.warn) options.warn(warning);
   }
   writer.write(out);
   out.commit();
