@@ -264,6 +264,18 @@ TEST_F(WriteGguf, AnEmbeddingModelKeepsItsPooling) {
     EXPECT_EQ(inspect(out).config.pooling, inspect(generated("embedders") / name).config.pooling) << name;
   }
   EXPECT_THAT([&] { write(generated("embedders/dense")); }, fails(ErrorCode::unsupported, "Dense module"));
+
+  const std::filesystem::path linear = folder / "linear";
+  std::filesystem::copy(generated("embedders/dense"), linear, std::filesystem::copy_options::recursive);
+  detail::Json modules = detail::Json::parse(read_file(linear / "modules.json"));
+  modules.erase(3);  // a Normalize between the two Dense modules
+  write_file(linear / "modules.json", modules.dump());
+  write_file(linear / "2_Dense/config.json", R"({"activation_function": "torch.nn.Identity"})");
+  write(linear);
+  const std::vector<DenseModule> wanted = inspect(linear).config.pooling.dense;
+  const std::vector<DenseModule> written = inspect(out).config.pooling.dense;
+  ASSERT_EQ(written.size(), 2);
+  for (const int i : {0, 1}) EXPECT_TRUE(*written[i].weight == *wanted[i].weight && written[i].bias == wanted[i].bias);
 }
 
 TEST_F(WriteGguf, WarnsOfWhatTheFileLacksOrLlamaCppIgnores) {

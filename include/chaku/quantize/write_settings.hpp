@@ -60,6 +60,7 @@ class ArchitectureWriter final : public GgufSettingsWriter {
       const std::string key = concat(contents_.architecture, ".", entry.first);
       const auto store = [&](auto convert) {
         std::vector<decltype(convert(items.front()))> values;
+        values.reserve(items.size());
         for (const Item& item : items) values.push_back(convert(item));
         includes(lists_, entry.first) ? contents_.metadata.set(key, values)
                                       : contents_.metadata.set(key, convert(items.front()));
