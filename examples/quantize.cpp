@@ -12,13 +12,13 @@
 namespace programs {
 namespace {
 
-volatile std::sig_atomic_t stop_signal = 0;
+volatile std::sig_atomic_t caught_signal = 0;
 
 /// These signals cancel the work, so that its partial file is removed. One that the caller ignores, as nohup does,
 /// stays so.
 void cancel_on_signals() {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    if (std::signal(number, [](int caught) { stop_signal = caught; }) == SIG_IGN) std::signal(number, SIG_IGN);
+    if (std::signal(number, [](int caught) { caught_signal = caught; }) == SIG_IGN) std::signal(number, SIG_IGN);
   }
   std::signal(SIGXFSZ, SIG_IGN);  // the write then fails, with a message
 }
@@ -43,11 +43,11 @@ void quantize(const QuantizeFlags& flags) {
     ProgressBar bar("quantising", ProgressBar::or_lines);
     options.progress = [&](double fraction) {
       bar.show(fraction);
-      return stop_signal == 0;
+      return caught_signal == 0;
     };
     return chaku::quantize(flags.model.name, flags.output, options);
   }();
-  stop_signal = 0;  // too late: the file is whole
+  caught_signal = 0;  // too late: the file is whole
   print_summary(flags.output, result, watch.lap());
 }
 
@@ -56,7 +56,7 @@ void quantize(const QuantizeFlags& flags) {
 
 int main(int argc, char** argv) {
   const int status = programs::run([&] { programs::quantize(programs::parse_quantize(argc, argv)); });
-  if (const int number = programs::stop_signal; number != 0) {  // so that a shell's loop ends too
+  if (const int number = programs::caught_signal; number != 0) {  // so that a shell's loop ends too
     std::signal(number, SIG_DFL);
     std::raise(number);
   }

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "chaku/os/atomic_file.hpp"
-#include "chaku/quantize.hpp"
 #include "chaku/quantize/file_plan.hpp"
+#include "chaku/quantize/quantize.hpp"
 #include "chaku/quantize/rounding/calibrated.hpp"
 #include "chaku/quantize/write_tensors.hpp"
 #include "chaku/tokenizer/tokenizer.hpp"
@@ -119,7 +119,7 @@ class GgufWriter {
   QuantizeResult result_;
   std::string header_;
   std::optional<CalibratedRounding> rounding_;
-  RoundedRows rounded_;
+  RoundedMatrices rounded_;
   int next_layer_ = 0;
   double handled_ = 0;     // weights
   double calibrated_ = 0;  // a fraction

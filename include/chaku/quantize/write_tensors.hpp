@@ -5,19 +5,16 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
-#include <map>
 #include <span>
 #include <vector>
 
 #include "chaku/ops/pass.hpp"
 #include "chaku/quantize/layout.hpp"
+#include "chaku/quantize/rounding/calibrated.hpp"
 #include "chaku/quantize/rounding/encode.hpp"
 
 // The bytes of a file's tensors, a few rows at a time and on all threads.
 namespace chaku::detail {
-
-/// Stored rows that calibration has made, by the matrix's index in the plan.
-using RoundedRows = std::map<std::size_t, std::vector<std::byte>>;
 
 /// Calls `on_batch(pieces)` with the tensor's rows in order. A piece is one thread's work, and a batch some
 /// milliseconds of them all.
@@ -54,7 +51,7 @@ inline void check_tensor(const FileTensor& tensor, const Runtime& runtime, const
 
 /// Gives `on_bytes` the stored rows in order, with their count. What is neither among the `rounded` nor in the format
 /// already is rounded block by block.
-inline void encode_tensor(const FileTensor& tensor, const RoundedRows& rounded, const Runtime& runtime,
+inline void encode_tensor(const FileTensor& tensor, const RoundedMatrices& rounded, const Runtime& runtime,
                           const std::function<void(std::span<const std::byte>, std::size_t rows)>& on_bytes) {
   const std::size_t row_bytes = stored_bytes(tensor.format, tensor.cols());
   const auto encode = [&](const FileTensor::Run& piece, std::byte* out) {
