@@ -18,14 +18,17 @@ CHAKU_INLINE void check_encodable(Format format, std::span<const float> weights,
   fail(ErrorCode::bad_file, name, " holds a weight that is too large for ", to_string(format));
 }
 
-/// With nothing known of the inputs, an error in a large weight is taken to cost more.
+/// With nothing known of the inputs, an error in a large weight is taken to cost somewhat more.
 inline void set_costs_by_size(int size, WeightGroup& group) {
   LaneFloats mean{};
   for (int j = 0; j < size; ++j) {
     for (int l = 0; l < block_lanes; ++l) mean[l] += std::abs(group.weights[j][l]) / static_cast<float>(size);
   }
   for (int j = 0; j < size; ++j) {
-    for (int l = 0; l < block_lanes; ++l) group.costs[j][l] = 1 + std::abs(group.weights[j][l]) / (mean[l] + 1e-30F);
+    for (int l = 0; l < block_lanes; ++l) {
+      const float relative = group.weights[j][l] / (mean[l] + 1e-30F);
+      group.costs[j][l] = 3 + relative * relative;
+    }
   }
 }
 
