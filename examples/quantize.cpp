@@ -14,13 +14,13 @@ namespace {
 
 volatile std::sig_atomic_t caught_signal = 0;
 
-/// These signals cancel the work, so that its partial file is removed. One that the caller ignores, as nohup does,
-/// stays so.
+/// These signals cancel the work, so that its partial file is removed.
 void cancel_on_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    if (std::signal(number, [](int caught) { caught_signal = caught; }) == SIG_IGN) std::signal(number, SIG_IGN);
-  }
-  std::signal(SIGXFSZ, SIG_IGN);  // the write then fails, with a message
+  const auto cancel = [](int number) { caught_signal = number; };
+  std::signal(SIGINT, cancel);
+  std::signal(SIGTERM, cancel);
+  if (std::signal(SIGHUP, cancel) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // as under nohup
+  std::signal(SIGXFSZ, SIG_IGN);                                             // the write then fails, with a message
 }
 
 void print_summary(const std::string& file, const chaku::QuantizeResult& result, double seconds) {

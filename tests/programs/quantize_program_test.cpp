@@ -26,5 +26,17 @@ TEST_F(Programs, QuantizeWritesAFileThatTheOtherProgramsRead) {
   EXPECT_TRUE(read_file(out) == written);
 }
 
+// So many tokens would take far longer than the key does to arrive.
+TEST_F(Programs, CtrlCEndsQuantizeAndLeavesNoFile) {
+  const std::string text = file("text", std::string(100'000, 'a'));
+  OnTerminal terminal(
+      {"quantize", "-m", model, "-f", text, "--tokens", "100000", "--threads", "1", "-o", folder / "out.gguf"});
+  terminal.read_until("%");
+  terminal.type("\x03");
+  terminal.read_until("was cancelled");
+  EXPECT_NE(terminal.status(), 0);
+  EXPECT_THAT(names_in(folder.path()), testing::UnorderedElementsAre("model", "text"));
+}
+
 }  // namespace
 }  // namespace chaku::test
