@@ -167,7 +167,7 @@ class TensorTable {
         if (name.ends_with(end)) erase(name);
       }
       if (!has(name) || find(name).format != Format::fp8) continue;
-      const std::string partner = name + (has(name + "_scale") ? "_scale" : "_scale_inv");
+      const std::string partner = concat(name, has(name + "_scale") ? "_scale" : "_scale_inv");
       const StoredTensor& scales = find(partner);
       StoredTensor& codes = tensors_[indices_.at(name)];
       codes.grid = find_scale_grid(codes.shape, scales.shape, block);

@@ -57,7 +57,7 @@ template <int Distance, class Vector>
   return swapped<Distance>(x, std::make_index_sequence<lanes>());
 }
 
-/// Lane `i` gets `table[indices[Stride * i]]`. The instruction for this is no quicker on AMD's CPUs, and slow on
+/// Lane `i` gets `table[indices[Stride * i]]`. The instruction for this is slower on AMD's CPUs, and slow on
 /// Intel's under the microcode against Downfall.
 template <int Stride, class Index, std::size_t... Lane>
 [[gnu::always_inline]] inline U gather(const std::uint32_t* table, const Index* indices,
