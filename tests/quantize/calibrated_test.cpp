@@ -3,7 +3,9 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cstring>
+#include <functional>
 #include <random>
 #include <string>
 #include <vector>
@@ -120,6 +122,13 @@ INSTANTIATE_TEST_SUITE_P(, CalibratedFamily,
 TEST(CalibratedRounding, GivesTheSameBytesOnAnyThreads) {
   const WidenedModel model("granitemoe", 256, Format::q4_k);
   EXPECT_EQ(model.calibrate(64, 1), model.calibrate(64, 3));
+}
+
+TEST(CalibratedRounding, CopesWithAProductWhoseInputsAreAllZero) {
+  WidenedModel model("llama3");
+  detail::Tensor& pruned = model.plan.tensors[model.plan.indices.at("layers.1.mlp.up_proj.weight")].source;
+  pruned.read = [row = pruned.row_bytes()](int, int count, std::byte* out) { std::memset(out, 0, count * row); };
+  EXPECT_LT(model.error(model.calibrate(256)), 0.8 * model.error({}));
 }
 
 TEST(CalibratedRounding, RefusesTooFewTokens) {

@@ -221,11 +221,12 @@ class BlockRounder {
   }
 
   [[gnu::always_inline]] static float nearest_nonlinear_level(float x) {
-    int level = nonlinear_levels[0];
+    const auto level_of = [](int code) -> int { return nonlinear_levels[code]; };
+    int level = level_of(0);
 #pragma GCC unroll 15
     for (int code = 1; code < 16; ++code) {
-      const int below = nonlinear_levels[code - 1];
-      const int above = nonlinear_levels[code];
+      const int below = level_of(code - 1);
+      const int above = level_of(code);
       level += -static_cast<int>(x > 0.5F * float(below + above)) & (above - below);
     }
     return float(level);

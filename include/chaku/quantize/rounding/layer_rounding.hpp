@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -60,6 +61,7 @@ inline std::vector<std::vector<std::size_t>> to_round(const LayerWeights& weight
   return indices;
 }
 
+/// Follows the original layer, and gives each matrix that it meets a blank to be rounded into.
 class InputRecorder final : public ProductObserver {
  public:
   InputRecorder(Pass& pass, LayerWeights& weights, OriginalInputs& record)
@@ -91,6 +93,7 @@ class InputRecorder final : public ProductObserver {
   OriginalInputs& record_;
 };
 
+/// Follows the layer that is built from those blanks, and fills each before it is used.
 class LayerRounder final : public ProductObserver {
  public:
   /// `rounded` is told of each count of weights that is done.

@@ -62,6 +62,7 @@ inline std::vector<int> order_columns(std::span<const double> sizes, std::span<c
   return order;
 }
 
+/// With `H = X^T X` of the inputs, damped, it rounds each row `w` to a `q` for which `(w - q)^T H (w - q)` is small.
 class ProductRounding {
  public:
   ProductRounding(Pass& pass, ProductSamples samples, std::span<const RoundingTarget> targets)
@@ -111,7 +112,8 @@ class ProductRounding {
     return sums;
   }
 
-  /// Also scales them so that the Hessian's diagonal has a median of 1, which keeps all that follows within range.
+  /// Puts the inputs' columns in `order_`, and scales them so that the Hessian's diagonal has a median of 1, which
+  /// keeps all that follows within range.
   void reorder_inputs(std::vector<double> squares) {
     const double mean = std::accumulate(squares.begin(), squares.end(), 0.0) / size_;
     std::nth_element(squares.begin(), squares.begin() + size_ / 2, squares.end());
@@ -142,11 +144,11 @@ class ProductRounding {
   /// The share of the squared correlations between inputs that chance does not explain, as in Ledoit and Wolf's
   /// shrinkage. Unrelated inputs have 1 / tokens each.
   float share_beyond_chance(const Matrix& hessian) const {
-    const Eigen::ArrayXf inverses = (hessian.diagonal().array() + 1e-6F).inverse();
+    const Vector inverses = (hessian.diagonal().array() + 1e-6F).inverse();
     double squares = 1e-30;
     for (int i = 0; i + 1 < size_; ++i) {
       const int later = size_ - i - 1;
-      squares += inverses[i] * (hessian.row(i).tail(later).transpose().array().square() * inverses.tail(later)).sum();
+      squares += inverses[i] * hessian.row(i).tail(later).cwiseAbs2().dot(inverses.tail(later));
     }
     return static_cast<float>(std::max(0.0, 1 - size_ * (size_ - 1.0) / 2 / samples_.tokens / squares));
   }
@@ -155,9 +157,11 @@ class ProductRounding {
   Matrix damped(Matrix hessian) {
     trust_ = share_beyond_chance(hessian);
     const float scarcity = static_cast<float>(size_) / samples_.tokens;
+    const float of_own = 0.01F + 0.3F * scarcity / (1 + scarcity);  // what a diagonal entry gains
+    const float of_median = 0.1F + 2.5F * scarcity;
     for (int j = 0; j < size_; ++j) {
       hessian.row(j).tail(size_ - j - 1) *= trust_;
-      hessian(j, j) += (0.01F + 0.3F * scarcity / (1 + scarcity)) * hessian(j, j) + 0.1F + 2.5F * scarcity;
+      hessian(j, j) += of_own * hessian(j, j) + of_median;
     }
     return hessian;
   }
