@@ -10,7 +10,6 @@
 
 #include "chaku/ops/pass.hpp"
 #include "chaku/quantize/layout.hpp"
-#include "chaku/quantize/rounding/calibrated.hpp"
 #include "chaku/quantize/rounding/encode.hpp"
 
 // The bytes of a file's tensors, a few rows at a time and on all threads.

@@ -1,19 +1,15 @@
 #pragma once
 
-#include <cstddef>
 #include <functional>
-#include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "chaku/base/compiled.hpp"
 #include "chaku/io/model_plan.hpp"
+#include "chaku/quantize/rounding/encode.hpp"
 
 namespace chaku::detail {
-
-/// Stored rows, by their tensor's place in a plan.
-using RoundedMatrices = std::map<std::size_t, std::vector<std::byte>>;
 
 /// Rounds a model's matrices a layer at a time, so that it stays near the original on some text. It leaves out those
 /// that the text says nothing of, such as an expert's that gets no token: `encode_rows` is for them.

@@ -1,14 +1,19 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "chaku/base/compiled.hpp"
 #include "chaku/quant/format.hpp"
 
 // Rounding without calibration text.
 namespace chaku::detail {
+
+/// Stored rows, by their tensor's place in a plan.
+using RoundedMatrices = std::map<std::size_t, std::vector<std::byte>>;
 
 /// Whether `encode_rows` writes this format.
 constexpr bool can_encode(Format format) {

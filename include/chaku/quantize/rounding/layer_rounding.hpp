@@ -14,7 +14,7 @@
 
 #include "chaku/ops/choose_routes.hpp"
 #include "chaku/ops/product_observer.hpp"
-#include "chaku/quantize/rounding/calibrated.hpp"
+#include "chaku/quantize/rounding/encode.hpp"
 #include "chaku/quantize/rounding/layer_weights.hpp"
 #include "chaku/quantize/rounding/product_rounding.hpp"
 
