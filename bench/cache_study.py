@@ -20,6 +20,7 @@ from report import MEMORY, STYLE, print_table
 BUILD = Path(__file__).resolve().parent.parent / "build"
 POSITIONS = 8192
 SPEED_ROUNDS = 5
+OTHER_TOKENS = 1025
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Choice:
     cache: str = "f16"
     perplexity: float = 0
     divergence: float = 0
+    others: dict[Path, float] = field(default_factory=dict)  # the perplexity on each other text
     runs: list[dict[str, float]] = field(default_factory=list)  # of the decode benchmark
 
     def name(self) -> str:
@@ -64,17 +66,23 @@ class Study:
             output_of("examples/regroup", "-m", self.arguments.model, *flags)
         return folder
 
-    def score(self, choice: Choice) -> None:
-        file = self.work / f"{choice.name()}.json"
+    def prefill(self, choice: Choice, name: str, *flags: object) -> Any:
+        file = self.work / f"{name}.json"
         if not file.exists():
             model = ("-m", self.model_of(choice), "--cache", choice.cache)
-            text = ("-f", self.arguments.test, "--window", 512, "--tokens", self.arguments.tokens)
-            reference = ("--reference", self.arguments.model, "--reference-cache", "f32")
-            file.write_text(output_of("examples/prefill", *model, *text, *reference, "--json"))
+            file.write_text(output_of("examples/prefill", *model, "--window", 512, *flags, "--json"))
+        return json.loads(file.read_text())
+
+    def score(self, choice: Choice) -> None:
+        text = ("-f", self.arguments.test, "--tokens", self.arguments.tokens)
+        reference = ("--reference", self.arguments.model, "--reference-cache", "f32")
+        result = self.prefill(choice, choice.name(), *text, *reference)
+        choice.perplexity, choice.divergence = result["perplexity"], result["mean_kl"]
+        for other in self.arguments.other:
+            result = self.prefill(choice, f"{choice.name()}-{other.name}", "-f", other, "--tokens", OTHER_TOKENS)
+            choice.others[other] = result["perplexity"]
         if choice.method == "mean":  # `fit` has the same shapes, so it is timed for both
             shutil.rmtree(self.work / choice.name(), ignore_errors=True)
-        result = json.loads(file.read_text())
-        choice.perplexity, choice.divergence = result["perplexity"], result["mean_kl"]
 
     def time(self, choice: Choice) -> None:
         backend = json.loads((self.work / f"{choice.name()}.json").read_text())["backend"]
@@ -87,16 +95,27 @@ def figures(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 
+def worst_rise(choice: Choice, original: Choice) -> str:
+    rise = max(perplexity / original.others[text] for text, perplexity in choice.others.items())
+    return f"{rise:,.0f}" if rise >= 100 else f"{rise:.2f}"
+
+
 def print_choices(choices: list[Choice], heads: str) -> None:
-    header = ["KV heads", "cache", "KiB a token", "perplexity", "KL", "tokens/s", "sequences in 16 GB"]
+    """The first is the original."""
+    header = ["KV heads", "cache", "KiB a token", "perplexity", "KL", "other text", "tokens/s", "sequences in 16 GB"]
     rows = [
         [f"{choice.kv_heads}, `{choice.method}`" if choice.kv_heads else heads, f"`{choice.cache}`"]
         + [f"{choice.token_kib():.0f}", figures(choice.perplexity)]
         + [f"{choice.divergence:.5f}" if choice.divergence < 0.1 else f"{choice.divergence:.2f}"]
-        + [f"{choice.speed():.1f}", str(choice.sequences())]
+        + [worst_rise(choice, choices[0]), f"{choice.speed():.1f}", str(choice.sequences())]
         for choice in choices
     ]
     print_table(header, rows)
+
+
+def print_texts(choices: list[Choice], heads: str) -> None:
+    header = ["KV heads", *(text.name for text in choices[0].others)]
+    print_table(header, [[str(c.kv_heads or heads), *map(figures, c.others.values())] for c in choices])
 
 
 def draw(choices: list[Choice], path: Path) -> None:
@@ -115,7 +134,7 @@ def draw(choices: list[Choice], path: Path) -> None:
 
     for method in lines:
         plot(quality, method, [choice.perplexity for choice in choices])
-    for method in ("", "fit"):
+    for method in ("", "mean"):  # `fit` has the same speed
         plot(speed, method, [choice.speed() for choice in choices])
     for axes in (quality, speed):
         axes.set_xscale("log", base=2)
@@ -131,8 +150,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="with 32 KV heads")
     parser.add_argument("calibration", type=Path, help="a text for regroup")
-    parser.add_argument("test", type=Path, help="another text, to score")
-    parser.add_argument("--tokens", type=int, default=4097, help="to take from that one")
+    parser.add_argument("test", type=Path, help="another text of that kind, to score")
+    parser.add_argument("other", type=Path, nargs="+", help="texts of other kinds to score, each with its own name")
+    parser.add_argument("--tokens", type=int, default=4097, help="to take from test")
     parser.add_argument("--work", type=Path, default=BUILD / "cache_study", help="needs room for four models")
     parser.add_argument("--chart", type=Path, required=True, help="the picture to write")
     arguments = parser.parse_args()
@@ -146,6 +166,7 @@ def main() -> None:
     for choice in (types + fits) * SPEED_ROUNDS:
         study.time(choice)
     print_choices(types + fits + means, "32")
+    print_texts(types[:1] + fits, "32")
     draw(types + fits + means, arguments.chart)
 
 

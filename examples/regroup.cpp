@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "chaku/generate/score_text.hpp"
@@ -74,9 +75,10 @@ void regroup(const RegroupFlags& flags) {
 
   Stopwatch watch;
   chaku::RegroupOptions options = flags.options;
-  options.progress = [&, done = 0, seconds = 0.0](double /*fraction*/) mutable {
+  options.progress = [&, shown = 0, seconds = 0.0](double fraction) mutable {
     seconds += watch.lap();
-    report(concat("layer ", ++done, " of ", config.shape.layers, ", after ", fixed(seconds, 0), " s"));
+    const int percent = static_cast<int>(20 * fraction) * 5;
+    if (std::exchange(shown, percent) < percent) report(concat(percent, "% done, after ", fixed(seconds, 0), " s"));
     return true;
   };
   const chaku::Model result = chaku::regroup(model, texts.calibration, options);

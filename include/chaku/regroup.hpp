@@ -3,12 +3,15 @@
 // Turns a model into one with fewer KV heads. This header and regroup/ use only what any program can, and no other
 // header includes them. What is in `chaku::regrouping` is their own, and free to change.
 
+#include <algorithm>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "chaku/calibrate/own_text.hpp"
 #include "chaku/regroup/fit.hpp"
 #include "chaku/regroup/options.hpp"
 
@@ -56,21 +59,43 @@ inline std::vector<DecoderLayer<>> checked_layers(const Model& model, std::size_
   return layers;
 }
 
+/// Windows of the text, and twice as many tokens that the model writes itself, which keep the fit from holding only on
+/// that kind of text.
+inline calibrating::Calibration calibration_for(const Model& model, std::span<const Token> text, int tokens,
+                                                const std::function<void(double)>& progress) {
+  const Config& config = model.config();
+  calibrating::Calibration calibration(config, text, tokens);
+  const int length = std::min(128, config.context);
+  if (config.embeds_only || length <= 2) return calibration;
+  const bool has_bos = config.bos_token == text.front();
+  for (const auto& own : calibrating::write_own_text(model, 2 * tokens / length, length, has_bos, progress)) {
+    calibration.append(own);
+  }
+  return calibration;
+}
+
 }  // namespace regrouping
 
 /// A model like this one, with `options.kv_heads` KV heads in every layer. It shares the weights that do not change.
 /// `text` is for the method `fit` to calibrate on, without the model's hooks; `mean` needs none.
 inline Model regroup(const Model& model, std::span<const Token> text, const RegroupOptions& options) {
   const std::vector<DecoderLayer<>> old = regrouping::checked_layers(model, text.size(), options);
+  const auto report = [&](double fraction) {
+    if (options.progress && !options.progress(fraction)) {
+      throw Error(ErrorCode::cancelled, "the regrouping was cancelled");
+    }
+  };
+  const double writing = options.method == RegroupMethod::fit ? 0.25 : 0;  // its share of the work
   std::optional<regrouping::Fit> fit;
-  if (options.method == RegroupMethod::fit) fit.emplace(model, text, options.tokens);
+  if (options.method == RegroupMethod::fit) {
+    fit.emplace(model, regrouping::calibration_for(model, text, options.tokens,
+                                                   [&](double written) { report(writing * written); }));
+  }
   std::vector<AnyLayer> layers;
   for (const DecoderLayer<>& layer : old) {
     layers.emplace_back(fit ? fit->next_layer(layer, options.kv_heads)
                             : regrouping::pool_heads(layer, options.kv_heads));
-    if (options.progress && !options.progress(static_cast<double>(layers.size()) / static_cast<double>(old.size()))) {
-      throw Error(ErrorCode::cancelled, "the regrouping was cancelled");
-    }
+    report(writing + (1 - writing) * static_cast<double>(layers.size()) / static_cast<double>(old.size()));
   }
   return model.with_layers(std::move(layers));
 }

@@ -385,7 +385,7 @@ TEST_F(Programs, RegroupWritesAModelOrRefusesBeforeAnyWork) {
   const auto expect_refusal = [](const Command& command, const std::string& words) {
     const Outcome outcome = run(command);
     expect_program_error(outcome, words);
-    EXPECT_THAT(outcome.out + outcome.err, testing::AllOf(Not(HasSubstr("before")), Not(HasSubstr("layer 1"))));
+    EXPECT_THAT(outcome.out + outcome.err, testing::AllOf(Not(HasSubstr("before")), Not(HasSubstr("% done"))));
   };
   expect_refusal(regroup, "too little text: it has 201 tokens");
   expect_refusal(on_text + Command{"--kv-heads", "3", "-o", folder / "out"}, "do not divide");
@@ -395,7 +395,7 @@ TEST_F(Programs, RegroupWritesAModelOrRefusesBeforeAnyWork) {
 
   const Outcome outcome = run(regroup + Command{"--tokens", "150"});
   EXPECT_THAT(outcome.out, testing::ContainsRegex("before: 2 KV heads, perplexity .*after: 1 KV heads.* 51 held-out"));
-  EXPECT_THAT(outcome.err, HasSubstr("layer 1 of "));
+  EXPECT_THAT(outcome.err, HasSubstr("100% done"));
   EXPECT_EQ(json::parse(read_file(folder / "out/config.json"))["num_key_value_heads"], 1);
   EXPECT_EQ(json_of({"prefill", "-m", folder / "out", "-p", "abc"})["losses"].size(), 3);
   output_of({"regroup", "-m", model, "--kv-heads", "1", "--method", "mean", "-o", folder / "mean"});

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <Eigen/Cholesky>
-#include <algorithm>
+#include <utility>
 
+#include "chaku/calibrate/cholesky.hpp"
 #include "chaku/calibrate/large_product.hpp"
 
 // Products and least squares on matrices as large as a layer's. The products run on the runtime's kernels and threads.
@@ -27,16 +27,12 @@ inline Matrix gram(const Runtime& runtime, const Matrix& a, const Matrix& b) {
 /// `penalty` times its own sum of squares and a fifth of the mean input's, which holds those of an input that is seldom
 /// active.
 inline Matrix ridge(const Runtime& runtime, const Matrix& x, const Matrix& y, float penalty) {
-  Eigen::MatrixXf system = gram(runtime, x, x);
+  Pass pass(runtime);
+  Matrix system = multiply(pass, Operand(x).transposed(), x, Part::upper);
   const Vector squares = system.diagonal();
   system.diagonal().array() += penalty * (squares.array() + squares.mean() / 5) + tiny;
-  const Eigen::LLT<Eigen::MatrixXf> cholesky(system);
-  Eigen::MatrixXf solution = gram(runtime, x, y);
-  constexpr int block = 256;
-  const auto outputs = static_cast<int>(solution.cols());
-  Pass(runtime).for_each((outputs + block - 1) / block, system.size(), [&](int item) {
-    cholesky.solveInPlace(solution.middleCols(item * block, std::min(block, outputs - item * block)));
-  });
+  Matrix solution = multiply(pass, Operand(x).transposed(), y);
+  Cholesky(pass, std::move(system)).solve(pass, solution);
   return solution.transpose();
 }
 

@@ -40,6 +40,13 @@ struct Calibration {
     }
   }
 
+  /// Adds a sequence from elsewhere.
+  void append(std::span<const Token> sequence) {
+    const auto length = static_cast<int>(sequence.size());
+    stretches.push_back({static_cast<int>(ids.size()), length, length});
+    ids.insert(ids.end(), sequence.begin(), sequence.end());
+  }
+
   int openers;
   std::vector<Token> ids;
   std::vector<Stretch> stretches;

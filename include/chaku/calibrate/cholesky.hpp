@@ -44,6 +44,19 @@ class Cholesky {
     }
   }
 
+  /// `b = (R^T R)^-1 b`
+  void solve(Pass& pass, Matrix& b) const {
+    solve_transposed(pass, b);
+    for (auto index = std::ssize(inverses_); index-- > 0;) {
+      const Matrix& inverse = inverses_[index];
+      const Eigen::Index end = index * block + inverse.rows();
+      auto rows = b.middleRows(index * block, inverse.rows());
+      add_product(pass, rows, -1, upper_.block(index * block, end, inverse.rows(), b.rows() - end),
+                  b.bottomRows(b.rows() - end));
+      rows = multiply(pass, inverse, rows);
+    }
+  }
+
  private:
   static constexpr Eigen::Index block = TileMultiplier::tile_rows;
 

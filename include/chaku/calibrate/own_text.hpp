@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "chaku/generate/generate.hpp"
@@ -11,14 +12,17 @@ namespace chaku::calibrating {
 
 /// Has a model write `count` sequences of `length` tokens. They are of every kind that it was trained on, as no one
 /// text is: each begins with another token of the vocabulary, after BOS if it `has_bos`, and is sampled at
-/// temperature 1. `progress` is told the fraction that is written, and may throw.
+/// temperature 1. `progress` is told the fraction that is written, and may throw. No hook is called.
 inline std::vector<std::vector<Token>> write_own_text(const Model& model, int count, int length, bool has_bos,
                                                       const std::function<void(double)>& progress) {
   constexpr int batch = 16;  // which bounds the caches' memory
   const Config& config = model.config();
+  detail::ModelParts parts = detail::impl_of(model);
+  parts.hooks.clear();
+  const Model writer(std::move(parts));
   std::vector<std::vector<Token>> texts;
   for (int first = 0; first < count; first += batch) {
-    std::vector<Session> sessions(std::min(batch, count - first), Session(model));
+    std::vector<Session> sessions(std::min(batch, count - first), Session(writer));
     std::vector<Generator> generators;
     generators.reserve(sessions.size());
     for (std::uint64_t index = first; Session & session : sessions) {

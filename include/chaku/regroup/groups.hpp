@@ -11,6 +11,15 @@ namespace chaku::regrouping {
 /// The old KV heads that become one.
 using Group = std::vector<int>;
 
+/// The rows that a group's heads have in K or V.
+inline std::vector<int> rows_of(const Group& group, int head_dim) {
+  std::vector<int> rows;
+  for (const int head : group) {
+    for (int dim = 0; dim < head_dim; ++dim) rows.push_back(head * head_dim + dim);
+  }
+  return rows;
+}
+
 /// `count` groups of one size, with a low sum of `losses(a, b)` over the pairs within each. It begins with neighbours,
 /// and swaps two heads for as long as that helps.
 inline std::vector<Group> choose_groups(const Matrix& losses, int count) {

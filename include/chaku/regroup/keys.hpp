@@ -1,68 +1,45 @@
 #pragma once
 
-#include <Eigen/Eigenvalues>
-#include <cmath>
-#include <complex>
+#include <algorithm>
+#include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "chaku/model/decoder_layer.hpp"
 #include "chaku/regroup/algebra.hpp"
 #include "chaku/regroup/groups.hpp"
+#include "chaku/regroup/shared_key.hpp"
 
 namespace chaku::regrouping {
 
-/// One key for a group of heads. RoPE's pairs are complex numbers, and a complex factor commutes with the rotation. So
-/// at each frequency, a head's key is taken as a multiple of the shared one, and that factor moves into its queries.
-/// The shared key is the first principal component of the heads' keys, each weighted by what an error in it would cost.
+/// A layer's new Q and K, with a `SharedKey` to each group of heads.
 class KeySharing {
  public:
-  /// `moments` are the mean of `x x^T`, for an input `x` that ends in a 1. `sinks` are more such, of positions that
-  /// matter only as keys. `importance` has a value for each query head.
+  /// `moments` are the mean of `x x^T`, for an input `x` that ends in a 1. `sinks` are the same for first positions.
+  /// `importance` has a value for each query head, and `context` is the model's.
   KeySharing(const Runtime& runtime, const DecoderLayer<>& layer, const Matrix& moments, const Matrix& sinks,
-             const Vector& importance)
+             const Vector& importance, int context)
       : q_(with_bias(layer.q_proj)),
         k_(with_bias(layer.k_proj)),
         head_dim_(layer.attention.head_dim()),
         sharers_(layer.attention.heads() / layer.attention.kv_heads()),
-        neighbours_(layer.rope.config().pairing == RopePairing::neighbours),
-        weights_(layer.attention.kv_heads(), head_dim_ / 2) {
-    const int heads = layer.attention.kv_heads();
-    const Vector q_squares = product(runtime, q_, moments).cwiseProduct(q_).rowwise().sum();
-    const Matrix k_moments = product(runtime, product(runtime, k_, moments + sinks), k_);
-    const Vector means = k_ * moments.rightCols(1);
-    const Matrix turned = layer.rope(runtime, Matrix::Ones(128, head_dim_));
-    for (int pair = 0; pair < head_dim_ / 2; ++pair) {
-      // A softmax ignores what all its scores share. So the keys' mean counts only as far as RoPE turns it nearby.
-      const std::complex mean_turn(turned.col(re(0, pair)).mean(), turned.col(im(0, pair)).mean());
-      const float still = std::norm(mean_turn) / (2 * turned(0, 0) * turned(0, 0));
-      for (int head = 0; head < heads; ++head) {
-        float squares = tiny;
-        for (int query = head * sharers_; query < (head + 1) * sharers_; ++query) {
-          squares += importance[query] * (q_squares[re(query, pair)] + q_squares[im(query, pair)]);
-        }
-        weights_(head, pair) = std::sqrt(squares);
-      }
-      const auto moment = [&](int i, int j) { return k_moments(i, j) - still * means[i] * means[j]; };
-      Eigen::MatrixXcf& gram = grams_.emplace_back(heads, heads);
-      for (int a = 0; a < heads; ++a) {
-        for (int b = 0; b < heads; ++b) {
-          gram(a, b) = weights_(a, pair) * weights_(b, pair) *
-                       std::complex(moment(re(a, pair), re(b, pair)) + moment(im(a, pair), im(b, pair)),
-                                    moment(im(a, pair), re(b, pair)) - moment(re(a, pair), im(b, pair)));
-        }
-      }
+        queries_(layer.attention.kv_heads(), Eigen::MatrixXf::Zero(head_dim_, head_dim_)) {
+    const Matrix with_inputs = product(runtime, q_, moments);
+    for (int query = 0; query < layer.attention.heads(); ++query) {
+      const Eigen::MatrixXf own = with_inputs.middleRows(query * head_dim_, head_dim_);
+      const Eigen::MatrixXf rows = q_.middleRows(query * head_dim_, head_dim_);
+      queries_[query / sharers_] += importance[query] * own * rows.transpose();
     }
-  }
-
-  /// What two heads would lose by sharing a key: at each frequency, the smaller eigenvalue of their Gram matrix.
-  float loss(int a, int b) const {
-    float sum = 0;
-    for (const Eigen::MatrixXcf& gram : grams_) {
-      const float first = gram(a, a).real();
-      const float second = gram(b, b).real();
-      sum += (first + second) / 2 - std::hypot((first - second) / 2, std::abs(gram(a, b)));
+    int farthest = context;
+    for (const int limit : {layer.attention.window(), layer.rope.config().short_context}) {
+      if (limit > 0) farthest = std::min(farthest, limit);
     }
-    return sum;
+    const auto add = [&](const Matrix& inputs, float share, double near) {
+      const Matrix keys = share * product(runtime, k_, inputs);
+      keys_.push_back({product(runtime, keys, k_), keys.rightCols(1), Rotations(runtime, layer.rope, near, farthest)});
+    };
+    add(moments, 1 - sink_share, 2);
+    add(sinks, sink_share, 64);
   }
 
   struct Projections {
@@ -70,48 +47,41 @@ class KeySharing {
     Matrix k;
   };
 
-  Projections share(const std::vector<Group>& groups) const {
-    Projections shared{Matrix::Zero(q_.rows(), q_.cols()), Matrix::Zero(std::ssize(groups) * head_dim_, k_.cols())};
-    for (int index = 0; index < std::ssize(groups); ++index) {
+  Projections share(const Runtime& runtime, const std::vector<Group>& groups) const {
+    Projections shared{Matrix(q_.rows(), q_.cols()), Matrix(std::ssize(groups) * head_dim_, k_.cols())};
+    Pass(runtime).for_each(static_cast<int>(groups.size()), k_.size(), [&](int index) {
       const Group& group = groups[index];
+      const std::vector<int> rows = rows_of(group, head_dim_);
+      std::vector<SharedKey::Keys> keys;
+      for (const auto& [moments, mean, rotations] : keys_)
+        keys.push_back({moments(rows, rows), mean(rows, 0), rotations});
+      std::vector<Eigen::MatrixXf> queries;
+      for (const int head : group) queries.push_back(queries_[head]);
+      const SharedKey key(std::move(keys), std::move(queries));
+
+      const Eigen::MatrixXf old_keys = k_(rows, Eigen::seqN(0, k_.cols()));
+      shared.k.middleRows(index * head_dim_, head_dim_) = key.key_mix() * old_keys;
       const auto size = static_cast<int>(group.size());
-      for (int pair = 0; pair < head_dim_ / 2; ++pair) {
-        const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXcf> solver(Eigen::MatrixXcf(grams_[pair](group, group)));
-        const float typical = weights_(group, pair).mean();  // keeps the shared key about as large as the old ones
-        for (int member = 0; member < size; ++member) {
-          const int head = group[member];
-          const std::complex<float> factor = std::conj(solver.eigenvectors()(member, size - 1));
-          const float weight = weights_(head, pair) / typical;
-          add_multiple(factor * weight, k_, head, pair, shared.k, index);
-          for (int i = 0; i < sharers_; ++i) {
-            add_multiple(factor / weight, q_, head * sharers_ + i, pair, shared.q,
-                         (index * size + member) * sharers_ + i);
-          }
-        }
+      for (int i = 0; i < size * sharers_; ++i) {
+        const int query = group[i / sharers_] * sharers_ + i % sharers_;
+        const Eigen::MatrixXf old_queries = q_.middleRows(query * head_dim_, head_dim_);
+        shared.q.middleRows((index * size * sharers_ + i) * head_dim_, head_dim_) =
+            key.query_mix(i / sharers_) * old_queries;
       }
-    }
+    });
     return shared;
   }
 
  private:
-  /// The rows of a pair's real and imaginary parts.
-  int re(int head, int pair) const { return head * head_dim_ + (neighbours_ ? 2 * pair : pair); }
-  int im(int head, int pair) const { return re(head, pair) + (neighbours_ ? 1 : head_dim_ / 2); }
-
-  void add_multiple(std::complex<float> factor, const Matrix& from, int head, int pair, Matrix& to, int to_head) const {
-    const auto real = from.row(re(head, pair));
-    const auto imaginary = from.row(im(head, pair));
-    to.row(re(to_head, pair)) += factor.real() * real - factor.imag() * imaginary;
-    to.row(im(to_head, pair)) += factor.real() * imaginary + factor.imag() * real;
-  }
+  /// Of a query's attention, what the first position is taken to get.
+  static constexpr float sink_share = 0.2F;
 
   Matrix q_;
   Matrix k_;
   int head_dim_;
-  int sharers_;  // the query heads of each old KV head
-  bool neighbours_;
-  Matrix weights_;                       // [KV head][pair]
-  std::vector<Eigen::MatrixXcf> grams_;  // for each pair, of the KV heads' weighted keys
+  int sharers_;                           // the query heads of each old KV head
+  std::vector<Eigen::MatrixXf> queries_;  // for each old KV head, their weighted moments
+  std::vector<SharedKey::Keys> keys_;     // of all the heads
 };
 
 }  // namespace chaku::regrouping

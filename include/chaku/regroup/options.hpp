@@ -18,7 +18,8 @@ enum class RegroupMethod {
 struct RegroupOptions {
   int kv_heads = 0;  ///< must divide the model's
   RegroupMethod method = RegroupMethod::fit;
-  int tokens = 8192;  ///< that `fit` takes from the text, in windows that are spread evenly over it
+  /// That `fit` takes from the text, in windows that are spread evenly over it. The model writes twice as many more.
+  int tokens = 4096;
   /// Told the fraction of the work that is done. Returning false cancels.
   std::function<bool(double)> progress{};
 };

@@ -42,7 +42,7 @@ class ValueSharing {
 
   /// What two heads would lose by sharing a value: the smaller half of the eigenvalues of their Gram matrix.
   float loss(int a, int b) const {
-    const std::vector<int> rows = rows_of({a, b});
+    const std::vector<int> rows = rows_of({a, b}, head_dim_);
     const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXf> solver(Eigen::MatrixXf(gram_(rows, rows)),
                                                                 Eigen::EigenvaluesOnly);
     return solver.eigenvalues().head(head_dim_).sum();
@@ -58,7 +58,7 @@ class ValueSharing {
     int next_query = 0;
     for (int index = 0; index < std::ssize(groups); ++index) {
       const Group& group = groups[index];
-      const std::vector<int> rows = rows_of(group);
+      const std::vector<int> rows = rows_of(group, head_dim_);
       const Eigen::MatrixXf components = principal_components(gram_(rows, rows));
       float typical = 0;  // keeps the shared value about as large as the old ones
       for (const int head : group) typical += weights_[head].diagonal().mean() / static_cast<float>(group.size());
@@ -78,14 +78,6 @@ class ValueSharing {
   }
 
  private:
-  std::vector<int> rows_of(const Group& group) const {
-    std::vector<int> rows;
-    for (const int head : group) {
-      for (int dim = 0; dim < head_dim_; ++dim) rows.push_back(head * head_dim_ + dim);
-    }
-    return rows;
-  }
-
   /// An orthonormal basis of the first `head_dim`, by orthogonal iteration. For a large group, all the eigenvectors
   /// would take far longer.
   Eigen::MatrixXf principal_components(const Eigen::MatrixXf& gram) const {
