@@ -53,9 +53,11 @@ class KeySharing {
       const Group& group = groups[index];
       const std::vector<int> rows = rows_of(group, head_dim_);
       std::vector<SharedKey::Keys> keys;
+      keys.reserve(keys_.size());
       for (const auto& [moments, mean, rotations] : keys_)
         keys.push_back({moments(rows, rows), mean(rows, 0), rotations});
       std::vector<Eigen::MatrixXf> queries;
+      queries.reserve(group.size());
       for (const int head : group) queries.push_back(queries_[head]);
       const SharedKey key(std::move(keys), std::move(queries));
 
