@@ -13,6 +13,7 @@
 #include "chaku/io/load.hpp"
 #include "chaku/io/random.hpp"
 #include "chaku/quantize/rounding/encode.hpp"
+#include "chaku/quantize/rounding/input_sizes.hpp"
 #include "chaku/quantize/rounding/product_rounding.hpp"
 #include "chaku/session/session.hpp"
 #include "support/errors.hpp"
@@ -59,9 +60,16 @@ struct WidenedModel {
     return all;
   }
 
+  detail::ColumnCosts measure(int threads = 1) const {
+    detail::InputSizes sizes(plan, formats, Runtime({.threads = threads}));
+    detail::ColumnCosts all;
+    for (int layer = 0; layer < plan.config.shape.layers; ++layer) all.merge(sizes.next_layer());
+    return all;
+  }
+
   /// The median squared error of the logits on other text; a mean would count the few tokens that change experts. What
   /// is not among the `rounded` is rounded without text.
-  double error(detail::RoundedMatrices rounded) const {
+  double error(detail::RoundedMatrices rounded, detail::ColumnCosts costs = {}) const {
     detail::ModelPlan changed = plan;
     for (std::size_t i = 0; i < formats.size(); ++i) {
       detail::Tensor& source = changed.tensors[i].source;
@@ -70,7 +78,7 @@ struct WidenedModel {
         std::vector<float> floats(source.bytes() / sizeof(float));
         source.read(0, source.rows, reinterpret_cast<std::byte*>(floats.data()));
         rounded[i].resize(detail::stored_bytes(formats[i], floats.size()));
-        detail::encode_rows(formats[i], floats, rounded[i].data());
+        detail::encode_rows(formats[i], floats, rounded[i].data(), costs[i]);
       }
       source.format = formats[i];
       source.read = [&bytes = rounded[i], row = source.row_bytes()](int first, int count, std::byte* out) {
@@ -113,6 +121,16 @@ TEST_P(CalibratedFamily, ComesNearerToTheOriginalOnOtherText) {
   EXPECT_LT(model.error(rounded), 0.8 * model.error({}));
 }
 
+TEST_P(CalibratedFamily, HasItsInputsMeasuredWithoutText) {
+  const WidenedModel model(GetParam());
+  detail::ColumnCosts costs = model.measure();
+  for (std::size_t i = 0; i < model.formats.size(); ++i) {
+    const detail::PlannedTensor& tensor = model.plan.tensors[i];
+    if (model.formats[i] == Format::f32 || tensor.layer < 0 || tensor.expert >= 0) continue;
+    EXPECT_EQ(std::ssize(costs[i]), tensor.cols) << tensor.name;
+  }
+}
+
 // Biases; scales and experts; borrowed caches and embeddings for each layer; latent attention; recurrent layers.
 INSTANTIATE_TEST_SUITE_P(, CalibratedFamily,
                          testing::Values("qwen2_yarn", "granitemoe", "gpt_oss", "gemma4", "deepseek_v3", "lfm2",
@@ -122,6 +140,23 @@ INSTANTIATE_TEST_SUITE_P(, CalibratedFamily,
 TEST(CalibratedRounding, GivesTheSameBytesOnAnyThreads) {
   const WidenedModel model("granitemoe", 256, Format::q4_k);
   EXPECT_EQ(model.calibrate(64, 1), model.calibrate(64, 3));
+}
+
+TEST(InputSizes, SpareTheColumnsOfALargeChannel) {
+  WidenedModel model("granitemoe");
+  for (detail::PlannedTensor& tensor : model.plan.tensors) {
+    if (!tensor.name.ends_with("layernorm.weight")) continue;
+    tensor.source.read = [](int, int, std::byte* out) {
+      for (int i = 0; i < 64; ++i) detail::write_as(out + sizeof(float) * i, i % 32 == 5 ? 4.0F : 0.1F);
+    };
+  }
+  const detail::ColumnCosts costs = model.measure();
+  EXPECT_EQ(costs, model.measure(3));
+  for (const char* name : {"layers.0.self_attn.v_proj.weight", "layers.1.mlp.experts.2.up_proj.weight"}) {
+    const std::vector<float>& own = costs.at(model.plan.indices.at(name));
+    EXPECT_GT(own[37], 100 * own[38]) << name;  // its input is 40 times as large
+  }
+  EXPECT_LT(model.error({}, costs), 0.8 * model.error({}));
 }
 
 TEST(CalibratedRounding, CopesWithAProductWhoseInputsAreAllZero) {

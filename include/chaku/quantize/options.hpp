@@ -30,7 +30,7 @@ constexpr std::string_view to_string(QuantizeType type) {
 /// How `quantize` writes a model.
 struct QuantizeOptions {
   QuantizeType type = QuantizeType::q4_k_m;
-  /// UTF-8 text to calibrate the rounding on. Without it, each block is rounded on its own.
+  /// UTF-8 text to calibrate the rounding on. Without it, only the scales are searched.
   std::optional<std::string> text{};
   std::vector<Token> ids{};          ///< in place of `text`, its tokens
   int tokens = 8192;                 ///< how many of those to calibrate on

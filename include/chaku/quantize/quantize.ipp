@@ -14,6 +14,7 @@
 #include "chaku/quantize/file_plan.hpp"
 #include "chaku/quantize/quantize.hpp"
 #include "chaku/quantize/rounding/calibrated.hpp"
+#include "chaku/quantize/rounding/input_sizes.hpp"
 #include "chaku/quantize/write_tensors.hpp"
 #include "chaku/tokenizer/tokenizer.hpp"
 
@@ -61,16 +62,15 @@ class GgufWriter {
   bool lacks_own_text() const { return rounding_ && rounding_->lacks_own_text(); }
 
   [[gnu::cold]] void calibrate_on(std::span<const Token> text) {
-    std::vector<Format> formats(plan_.model.tensors.size(), Format::f32);
-    for (const FileTensor& tensor : plan_.tensors) {
-      for (const FileTensor::Source& source : tensor.sources) {
-        if (source.planned >= 0) formats[source.planned] = tensor.format;
-      }
-    }
-    rounding_.emplace(plan_.model, std::move(formats), text, options_.tokens, runtime_, [this](double fraction) {
+    rounding_.emplace(plan_.model, formats(), text, options_.tokens, runtime_, [this](double fraction) {
       calibrated_ = fraction;
       report();
     });
+  }
+
+  /// In place of a text.
+  [[gnu::cold]] void measure_inputs() {
+    if (InputSizes::suits(plan_.model)) sizes_.emplace(plan_.model, formats(), runtime_);
   }
 
   [[gnu::cold]] void write(AtomicFile& out) {
@@ -82,7 +82,9 @@ class GgufWriter {
     out.write(std::as_bytes(std::span(header_)));
     for (const FileTensor& tensor : plan_.tensors) {
       if (rounding_) round_up_to(tensor.block());
-      encode_tensor(tensor, rounded_, runtime_, [&](std::span<const std::byte> bytes, std::size_t rows) {
+      for (; sizes_ && next_layer_ <= std::min(tensor.block(), plan_.model.config.shape.layers - 1); ++next_layer_)
+        costs_ = sizes_->next_layer();
+      encode_tensor(tensor, rounded_, costs_, runtime_, [&](std::span<const std::byte> bytes, std::size_t rows) {
         out.write(bytes);
         advance(static_cast<double>(rows) * tensor.cols());
       });
@@ -94,6 +96,17 @@ class GgufWriter {
   }
 
  private:
+  /// Of each of the model's tensors.
+  std::vector<Format> formats() const {
+    std::vector<Format> all(plan_.model.tensors.size(), Format::f32);
+    for (const FileTensor& tensor : plan_.tensors) {
+      for (const FileTensor::Source& source : tensor.sources) {
+        if (source.planned >= 0) all[source.planned] = tensor.format;
+      }
+    }
+    return all;
+  }
+
   /// Calibrates the layers as far as this one. After the last, and for -1, that includes the output matrix.
   void round_up_to(int block) {
     const int layers = plan_.model.config.shape.layers;
@@ -120,6 +133,8 @@ class GgufWriter {
   std::string header_;
   std::optional<CalibratedRounding> rounding_;
   RoundedMatrices rounded_;
+  std::optional<InputSizes> sizes_;
+  ColumnCosts costs_;
   int next_layer_ = 0;
   double handled_ = 0;     // weights
   double calibrated_ = 0;  // a fraction
@@ -136,7 +151,8 @@ class GgufWriter {
   detail::AtomicFile out(file, 0666);
 
   const bool has_text = options.text || !options.ids.empty();
-  const bool is_calibrated = has_text && detail::is_quantized(detail::info(options.type).format);
+  const bool has_blocks = detail::is_quantized(detail::info(options.type).format);
+  const bool is_calibrated = has_text && has_blocks;
   const detail::FilePlan plan = detail::plan_file(source, options, is_calibrated);
   detail::GgufWriter writer(plan, options);
   detail::check_disk_space(file, writer.result().bytes);
@@ -145,6 +161,8 @@ class GgufWriter {
   if (is_calibrated) {
     writer.calibrate_on(options.text ? Tokenizer::load(source, options.lora).encode(*options.text, {.eos = false})
                                      : options.ids);
+  } else if (has_blocks) {
+    writer.measure_inputs();
   } else if (has_text) {
     warn(detail::concat(to_string(options.type), " needs no calibration, so the text is not used"));
   }

@@ -50,7 +50,8 @@ inline void check_tensor(const FileTensor& tensor, const Runtime& runtime, const
 
 /// Gives `on_bytes` the stored rows in order, with their count. What is neither among the `rounded` nor in the format
 /// already is rounded block by block.
-inline void encode_tensor(const FileTensor& tensor, const RoundedMatrices& rounded, const Runtime& runtime,
+inline void encode_tensor(const FileTensor& tensor, const RoundedMatrices& rounded, const ColumnCosts& costs,
+                          const Runtime& runtime,
                           const std::function<void(std::span<const std::byte>, std::size_t rows)>& on_bytes) {
   const std::size_t row_bytes = stored_bytes(tensor.format, tensor.cols());
   const auto encode = [&](const FileTensor::Run& piece, std::byte* out) {
@@ -60,8 +61,9 @@ inline void encode_tensor(const FileTensor& tensor, const RoundedMatrices& round
       return;
     }
     const std::vector<float> floats = checked_floats(tensor, piece);
-    tensor.can_copy(source) ? source.values.read(piece.first, piece.rows, out)
-                            : encode_rows(tensor.format, floats, out);
+    if (tensor.can_copy(source)) return source.values.read(piece.first, piece.rows, out);
+    const auto own = costs.find(source.planned);
+    encode_rows(tensor.format, floats, out, own != costs.end() ? std::span(own->second) : std::span<const float>());
   };
   std::vector<std::byte> bytes;
   for_each_batch(tensor, runtime.threads(), [&](const std::vector<FileTensor::Run>& pieces) {

@@ -75,14 +75,6 @@ class CalibratedRounding::State {
  private:
   static constexpr double writing_share = 0.1;  // of the work
 
-  /// If it can, it stays in its file.
-  static Embedding<> embedding_of(const ModelPlan& plan, const Runtime& runtime) {
-    const Tensor& table = plan.tensors.front().source;
-    const bool stays = table.is_on_disk && table.update == nullptr && table.scale == 1;
-    return Embedding<>(stays ? Weights::lookup_table(table) : Weights(table, table.format, Pass(runtime).pool()),
-                       plan.config.embedding_scale);
-  }
-
   void tell(double fraction) const {
     if (progress_) progress_(fraction);
   }

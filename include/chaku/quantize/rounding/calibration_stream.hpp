@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -7,9 +8,28 @@
 #include <vector>
 
 #include "chaku/cache/kv_state.hpp"
-#include "chaku/model/any_layer.hpp"
+#include "chaku/io/model_plan.hpp"
 
 namespace chaku::detail {
+
+/// A copy of the rows, with their norm applied.
+inline Matrix evaluate(Pass& pass, const LazyRows& x) {
+  Matrix copy(x.source().rows, x.source().cols);
+  const int cols = x.source().cols;
+  pass.for_each(x.source().rows, cols, [&](int row) {
+    const float* const values = x.read(pass.kernels(), row, 0, cols, &copy(row, 0));
+    if (values != &copy(row, 0)) std::copy_n(values, cols, &copy(row, 0));
+  });
+  return copy;
+}
+
+/// If it can, it stays in its file.
+inline Embedding<> embedding_of(const ModelPlan& plan, const Runtime& runtime) {
+  const Tensor& table = plan.tensors.front().source;
+  const bool stays = table.is_on_disk && table.update == nullptr && table.scale == 1;
+  return Embedding<>(stays ? Weights::lookup_table(table) : Weights(table, table.format, Pass(runtime).pool()),
+                     plan.config.embedding_scale);
+}
 
 /// The calibration's hidden states on their way through one model, a layer at a time and all in one batch.
 class CalibrationStream {

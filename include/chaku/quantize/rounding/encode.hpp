@@ -15,6 +15,9 @@ namespace chaku::detail {
 /// Stored rows, by their tensor's place in a plan.
 using RoundedMatrices = std::map<std::size_t, std::vector<std::byte>>;
 
+/// What an error costs in each of a matrix's columns, by its place in a plan.
+using ColumnCosts = std::map<std::size_t, std::vector<float>>;
+
 /// Whether `encode_rows` writes this format.
 constexpr bool can_encode(Format format) {
   using enum Format;
@@ -28,8 +31,10 @@ constexpr bool can_encode(Format format) {
 CHAKU_INLINE void check_encodable(Format format, std::span<const float> weights, std::string_view name);
 
 /// Rounds weights that have passed that check, a whole number of blocks, with a search for each block's scales. A
-/// block's bytes depend on its own weights alone, and it is quickest with some hundred blocks at once.
-CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::byte* out);
+/// block's bytes depend on its own weights alone, and it is quickest with some hundred blocks at once. `costs` has one
+/// for each column, or is empty.
+CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::byte* out,
+                              std::span<const float> costs = {});
 
 }  // namespace chaku::detail
 

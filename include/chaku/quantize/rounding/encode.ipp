@@ -18,7 +18,7 @@ CHAKU_INLINE void check_encodable(Format format, std::span<const float> weights,
   fail(ErrorCode::bad_file, name, " holds a weight that is too large for ", to_string(format));
 }
 
-/// With nothing known of the inputs, an error in a large weight is taken to cost somewhat more.
+/// An error in a large weight is taken to cost somewhat more.
 inline void set_costs_by_size(int size, WeightGroup& group) {
   LaneFloats mean{};
   for (int j = 0; j < size; ++j) {
@@ -32,7 +32,8 @@ inline void set_costs_by_size(int size, WeightGroup& group) {
   }
 }
 
-CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::byte* out) {
+CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::byte* out,
+                              std::span<const float> costs) {
   if (!can_encode(format)) fail(ErrorCode::unsupported, "chaku reads ", to_string(format), " but cannot write it");
   const FormatInfo& spec = info(format);
   require(rows.size() % spec.block == 0, rows.size(), " weights cannot be stored as ", spec.name,
@@ -44,7 +45,7 @@ CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::b
   std::vector<float> weights(std::size_t{block_lanes} * spec.block);  // [weight][lane]
   std::array<std::uint8_t, 256> places;
   std::iota(places.begin(), places.end(), 0);
-  while (!rows.empty()) {
+  for (std::size_t done = 0; !rows.empty(); done += std::size_t{block_lanes} * spec.block) {
     const auto blocks = static_cast<int>(std::min<std::size_t>(block_lanes, rows.size() / spec.block));
     for (int l = 0; l < blocks; ++l, rows = rows.subspan(spec.block)) {
       for (int j = 0; j < spec.block; ++j) weights[j * block_lanes + l] = rows[j];
@@ -55,6 +56,10 @@ CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::b
         std::copy_n(&weights[(first + j) * block_lanes], block_lanes, group.weights[j].begin());
       }
       set_costs_by_size(spec.group, group);
+      for (int l = 0; !costs.empty() && l < blocks; ++l) {
+        const float* const own = &costs[(done + l * spec.block) % costs.size() + first];
+        for (int j = 0; j < spec.group; ++j) group.costs[j][l] *= own[j];
+      }
       rounder.round<false>(&places[first]);
     }
     for (int l = 0; l < blocks; ++l, out += spec.block_bytes) rounder.store(l, out);

@@ -14,6 +14,7 @@
 
 #include "chaku/ops/choose_routes.hpp"
 #include "chaku/ops/product_observer.hpp"
+#include "chaku/quantize/rounding/calibration_stream.hpp"
 #include "chaku/quantize/rounding/encode.hpp"
 #include "chaku/quantize/rounding/layer_weights.hpp"
 #include "chaku/quantize/rounding/product_rounding.hpp"
@@ -28,17 +29,6 @@ struct OriginalInputs {
   std::map<std::size_t, Matrix> added_to;
   std::deque<Matrix> router_scores;  ///< in the order of the pass
 };
-
-/// A copy of the rows, with their norm applied.
-inline Matrix evaluate(Pass& pass, const LazyRows& x) {
-  Matrix copy(x.source().rows, x.source().cols);
-  const int cols = x.source().cols;
-  pass.for_each(x.source().rows, cols, [&](int row) {
-    const float* const values = x.read(pass.kernels(), row, 0, cols, &copy(row, 0));
-    if (values != &copy(row, 0)) std::copy_n(values, cols, &copy(row, 0));
-  });
-  return copy;
-}
 
 /// The places in the plan of those of these matrices whose codes are to be chosen.
 inline std::vector<std::size_t> to_round(const LayerWeights& weights, std::span<const Affine* const> affines) {

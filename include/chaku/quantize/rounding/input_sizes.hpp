@@ -1,0 +1,121 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "chaku/base/finite.hpp"
+#include "chaku/ops/product_observer.hpp"
+#include "chaku/quantize/rounding/calibration_stream.hpp"
+#include "chaku/quantize/rounding/layer_weights.hpp"
+
+namespace chaku::detail {
+
+/// Finds what an error costs in each column of each matrix, where there is no text. A model's few large channels are
+/// large for any input, so tokens from all over the vocabulary show them, in a pass that takes little time.
+class InputSizes final : ProductObserver {
+ public:
+  /// `formats` has one for each of the plan's tensors, and the plan must outlive this.
+  InputSizes(const ModelPlan& plan, std::vector<Format> formats, const Runtime& runtime)
+      : plan_(plan),
+        formats_(std::move(formats)),
+        runtime_(runtime),
+        weights_(plan, formats_, runtime),
+        ids_(spread_tokens(plan.config)),
+        embedding_(embedding_of(plan, runtime)),
+        stream_(plan.layers, sequences(), embedding_(runtime, ids_)) {}
+
+  /// Whether each layer is small enough to be held. That does not depend on the free memory, so that no file does.
+  static bool suits(const ModelPlan& plan) {
+    std::vector<std::size_t> bytes(plan.config.shape.layers + 1);
+    for (const PlannedTensor& tensor : plan.tensors) {
+      if (tensor.layer >= 0 && tensor.kind != TensorRequest::table) bytes[tensor.layer] += tensor.source.bytes();
+    }
+    return *std::max_element(bytes.begin(), bytes.end()) <= std::size_t{4} << 30;
+  }
+
+  ColumnCosts next_layer() {
+    const AnyLayer layer = plan_.family->layer({plan_.config, layer_, weights_});
+    Pass pass(runtime_);
+    pass_ = &pass;
+    pass.product_observer = this;
+    stream_.run_layer(pass, layer, layer_++, embedding_);
+    weights_.end_layer();
+    return std::exchange(costs_, {});
+  }
+
+ private:
+  static constexpr int count = 256;
+  static constexpr int length = 32;
+
+  /// From the vocabulary's first half, where a BPE has its common tokens, and shuffled. Half the sequences begin with
+  /// BOS.
+  static std::vector<Token> spread_tokens(const Config& config) {
+    std::vector<Token> ids(count);
+    for (std::size_t i = 0; i < count; ++i)
+      ids[i] = static_cast<Token>(i * 157 % count * config.shape.vocab / (2 * count));
+    for (int i = 0; config.bos_token && i < count; i += 2 * length) ids[i] = *config.bos_token;
+    return ids;
+  }
+
+  std::vector<Sequence> sequences() const {
+    std::vector<Sequence> all;
+    for (int row = 0, rows = std::min(length, plan_.config.context); row < count; row += rows) {
+      rows = std::min(rows, count - row);
+      all.push_back({.row = row, .rows = rows, .tokens = std::span(ids_).subspan(row, rows)});
+    }
+    return all;
+  }
+
+  void before_product(const LazyRows& x, std::span<const Affine* const> affines, const Rows* /*added_to*/) override {
+    note(evaluate(*pass_, x), affines);
+  }
+
+  void before_routing(std::span<const Expert> /*experts*/, const Rows& /*scores*/) override {}
+
+  /// The gate and up matrices of all experts share their inputs.
+  void before_experts(const ExpertInputs& job) override {
+    const Matrix x = evaluate(*pass_, job.x);
+    std::vector<const Affine*> shared;
+    for (std::size_t i = 0; i < job.experts.size(); ++i) {
+      const Expert& expert = job.experts[i];
+      shared.insert(shared.end(), {expert.gate, expert.up});
+      if (job.rows == nullptr) note(x.middleRows(job.starts[i], job.starts[i + 1] - job.starts[i]), {&expert.down, 1});
+    }
+    if (job.rows != nullptr) note(x, shared);
+  }
+
+  /// Each column's mean square, plus some of the median's: the more, the fewer the tokens. Damaged weights give no
+  /// costs, and are named when they are rounded.
+  void note(const Eigen::Ref<const Matrix>& x, std::span<const Affine* const> affines) {
+    std::vector<float> costs(x.cols());
+    for (Eigen::Index row = 0; row < x.rows(); ++row) {
+      for (Eigen::Index col = 0; col < x.cols(); ++col) costs[col] += x(row, col) * x(row, col);
+    }
+    if (!all_finite(costs)) return;
+    std::vector<float> sorted = costs;
+    std::nth_element(sorted.begin(), sorted.begin() + x.cols() / 2, sorted.end());
+    const float median = sorted[x.cols() / 2];
+    if (median <= 0) return;
+    const float damping = 0.25F + 32 / static_cast<float>(x.rows());
+    for (float& cost : costs) cost = std::min(cost / median, 1e6F) + damping;
+    for (const Affine* const affine : affines) {
+      if (const auto index = weights_.find(*affine)) costs_[*index] = costs;
+    }
+  }
+
+  const ModelPlan& plan_;
+  std::vector<Format> formats_;
+  Runtime runtime_;
+  LayerWeights weights_;
+  std::vector<Token> ids_;
+  Embedding<> embedding_;
+  CalibrationStream stream_;
+  int layer_ = 0;
+  Pass* pass_ = nullptr;
+  ColumnCosts costs_;
+};
+
+}  // namespace chaku::detail
