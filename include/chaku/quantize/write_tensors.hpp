@@ -49,7 +49,7 @@ inline void check_tensor(const FileTensor& tensor, const Runtime& runtime, const
 }
 
 /// Gives `on_bytes` the stored rows in order, with their count. What is neither among the `rounded` nor in the format
-/// already is rounded block by block.
+/// already is rounded block by block, with its `costs` if it has any.
 inline void encode_tensor(const FileTensor& tensor, const RoundedMatrices& rounded, const ColumnCosts& costs,
                           const Runtime& runtime,
                           const std::function<void(std::span<const std::byte>, std::size_t rows)>& on_bytes) {
