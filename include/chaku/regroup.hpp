@@ -59,18 +59,11 @@ inline std::vector<DecoderLayer<>> checked_layers(const Model& model, std::size_
   return layers;
 }
 
-/// Windows of the text, and twice as many tokens that the model writes itself, which keep the fit from holding only on
-/// that kind of text.
+/// Openers, windows of the text, and twice as many tokens that the model writes itself.
 inline calibrating::Calibration calibration_for(const Model& model, std::span<const Token> text, int tokens,
                                                 const std::function<void(double)>& progress) {
-  const Config& config = model.config();
-  calibrating::Calibration calibration(config, text, tokens);
-  const int length = std::min(128, config.context);
-  if (config.embeds_only || length <= 2) return calibration;
-  const bool has_bos = config.bos_token == text.front();
-  for (const auto& own : calibrating::write_own_text(model, 2 * tokens / length, length, has_bos, progress)) {
-    calibration.append(own);
-  }
+  calibrating::Calibration calibration(model.config(), text, tokens, std::min(512, tokens / 4));
+  if (calibrating::can_write_own_text(model.config())) add_own_text(calibration, model, 2 * tokens, progress);
   return calibration;
 }
 

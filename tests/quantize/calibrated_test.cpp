@@ -61,7 +61,7 @@ struct WidenedModel {
   }
 
   detail::ColumnCosts measure(int threads = 1) const {
-    detail::InputSizes sizes(plan, formats, Runtime({.threads = threads}));
+    detail::InputSizes sizes(plan, Runtime({.threads = threads}));
     detail::ColumnCosts all;
     for (int layer = 0; layer < plan.config.shape.layers; ++layer) all.merge(sizes.next_layer());
     return all;
@@ -159,6 +159,13 @@ TEST(InputSizes, SpareTheColumnsOfALargeChannel) {
   EXPECT_LT(model.error({}, costs), 0.8 * model.error({}));
 }
 
+TEST(InputSizes, AreNotMeasuredForACopy) {
+  WidenedModel model("llama3");
+  EXPECT_TRUE(detail::InputSizes::suits(model.plan, model.formats));
+  for (std::size_t i = 0; i < model.formats.size(); ++i) model.plan.tensors[i].source.format = model.formats[i];
+  EXPECT_FALSE(detail::InputSizes::suits(model.plan, model.formats));
+}
+
 TEST(CalibratedRounding, CopesWithAProductWhoseInputsAreAllZero) {
   WidenedModel model("llama3");
   detail::Tensor& pruned = model.plan.tensors[model.plan.indices.at("layers.1.mlp.up_proj.weight")].source;
@@ -170,6 +177,18 @@ TEST(CalibratedRounding, RefusesTooFewTokens) {
   const WidenedModel model("llama3");
   EXPECT_THAT([&] { model.calibrate(301); }, fails(ErrorCode::bad_argument, "too little text: 300 tokens"));
   EXPECT_THAT([&] { model.calibrate(63); }, fails(ErrorCode::bad_argument, "at least 64 tokens"));
+}
+
+TEST(CalibratedRounding, RefusesWhatNoMemoryHoldsBeforeItReadsAWeight) {
+  const Shape huge{
+      .vocab = 32, .hidden = 1 << 14, .layers = 1024, .heads = 1, .kv_heads = 1, .head_dim = 64, .ffn = 1 << 17};
+  const detail::ModelPlan plan = detail::random_plan({.shape = huge});  // 3.7 TB in Q4_0
+  const auto calibrate = [&](int tokens) {
+    const std::vector<Format> formats(plan.tensors.size(), Format::q4_0);
+    return detail::CalibratedRounding(plan, formats, std::vector<Token>(tokens), tokens, Runtime({.threads = 1}));
+  };
+  EXPECT_THAT([&] { calibrate(64); }, fails(ErrorCode::system_limit, "to run the whole model in Q4_0"));
+  EXPECT_THAT([&] { calibrate(1 << 20); }, fails(ErrorCode::system_limit, "for so many tokens"));
 }
 
 TEST(CalibratedRounding, ReportsProgressAndCanBeCancelled) {

@@ -59,8 +59,6 @@ class GgufWriter {
 
   const QuantizeResult& result() const { return result_; }
 
-  bool lacks_own_text() const { return rounding_ && rounding_->lacks_own_text(); }
-
   [[gnu::cold]] void calibrate_on(std::span<const Token> text) {
     rounding_.emplace(plan_.model, formats(), text, options_.tokens, runtime_, [this](double fraction) {
       calibrated_ = fraction;
@@ -70,7 +68,7 @@ class GgufWriter {
 
   /// In place of a text.
   [[gnu::cold]] void measure_inputs() {
-    if (InputSizes::suits(plan_.model)) sizes_.emplace(plan_.model, formats(), runtime_);
+    if (InputSizes::suits(plan_.model, formats())) sizes_.emplace(plan_.model, runtime_);
   }
 
   [[gnu::cold]] void write(AtomicFile& out) {
@@ -81,9 +79,7 @@ class GgufWriter {
     }
     out.write(std::as_bytes(std::span(header_)));
     for (const FileTensor& tensor : plan_.tensors) {
-      if (rounding_) round_up_to(tensor.block());
-      for (; sizes_ && next_layer_ <= std::min(tensor.block(), plan_.model.config.shape.layers - 1); ++next_layer_)
-        costs_ = sizes_->next_layer();
+      prepare_up_to(tensor.block());
       encode_tensor(tensor, rounded_, costs_, runtime_, [&](std::span<const std::byte> bytes, std::size_t rows) {
         out.write(bytes);
         advance(static_cast<double>(rows) * tensor.cols());
@@ -107,11 +103,13 @@ class GgufWriter {
     return all;
   }
 
-  /// Calibrates the layers as far as this one. After the last, and for -1, that includes the output matrix.
-  void round_up_to(int block) {
+  /// Calibrates or measures the layers as far as this one. After the last, and for -1, comes the output matrix.
+  void prepare_up_to(int block) {
     const int layers = plan_.model.config.shape.layers;
-    for (; next_layer_ <= (block >= 0 ? std::min(block, layers) : layers); ++next_layer_)
-      rounded_.merge(next_layer_ < layers ? rounding_->next_layer() : rounding_->output());
+    for (; next_layer_ <= (block >= 0 ? std::min(block, layers) : layers); ++next_layer_) {
+      if (rounding_) rounded_.merge(next_layer_ < layers ? rounding_->next_layer() : rounding_->output());
+      if (sizes_ && next_layer_ < layers) costs_ = sizes_->next_layer();
+    }
   }
 
   void advance(double weights) {
@@ -165,11 +163,6 @@ class GgufWriter {
     writer.measure_inputs();
   } else if (has_text) {
     warn(detail::concat(to_string(options.type), " needs no calibration, so the text is not used"));
-  }
-  if (writer.lacks_own_text()) {
-    warn(
-        "the model does not fit in the free memory, so it adds no text of its own to the calibration. The file may be "
-        "worse on other kinds of text than yours");
   }
   writer.write(out);
   out.commit();

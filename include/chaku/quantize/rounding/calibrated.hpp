@@ -20,9 +20,6 @@ class CalibratedRounding {
   CHAKU_INLINE CalibratedRounding(const ModelPlan& plan, std::vector<Format> formats, std::span<const Token> text,
                                   int tokens, const Runtime& runtime, std::function<void(double)> progress = {});
 
-  /// Whether the model was too large for the free memory to add text of its own, so that the fit is to `text` alone.
-  CHAKU_INLINE bool lacks_own_text() const;
-
   CHAKU_INLINE RoundedMatrices next_layer();
   /// After the last layer: the output matrix, which is the embedding if the two are tied.
   CHAKU_INLINE RoundedMatrices output();

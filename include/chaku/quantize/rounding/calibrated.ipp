@@ -19,17 +19,15 @@ class CalibratedRounding::State {
         runtime_(runtime),
         progress_(std::move(progress)),
         weights_(plan, formats_, runtime),
-        tokens_(plan, text, tokens, runtime, [this](double written) { tell(writing_share * written); }),
+        tokens_(calibration_tokens(plan, text, tokens, runtime, [this](double done) { tell(writing_share * done); })),
         embedding_(embedding_of(plan, runtime)),
-        original_(plan.layers, tokens_.sequences(), embedding_(runtime, tokens_.ids())),
-        changed_(plan.layers, tokens_.sequences(), original_.hidden().matrix()) {
+        original_(plan.layers, tokens_, embedding_(runtime, tokens_.ids)),
+        changed_(plan.layers, tokens_, original_.hidden().matrix()) {
     for (const PlannedTensor& tensor : plan.tensors) {
       if (tensor.layer >= 0 && tensor.layer < plan.config.shape.layers) total_ += 1.0 * tensor.rows * tensor.cols;
     }
     total_ += 1.0 * plan.config.shape.vocab * plan.config.shape.hidden;
   }
-
-  bool lacks_own_text() const { return tokens_.lacks_own_text(); }
 
   RoundedMatrices next_layer() {
     require(layer_ < plan_.config.shape.layers, "all the layers are rounded");
@@ -61,7 +59,7 @@ class CalibratedRounding::State {
     const Weights original = *weights_.take(plan_.tensors[index]).matrix;
     Pass pass(runtime_);
     ProductSamples samples{
-        evaluate(pass, norm.lazy(changed_.hidden())), {}, {}, static_cast<float>(tokens_.ids().size())};
+        evaluate(pass, norm.lazy(changed_.hidden())), {}, {}, static_cast<float>(tokens_.ids.size())};
     // To aim a tied matrix would move the embedding too.
     if (!is_tied) samples.input_drift = evaluate(pass, norm.lazy(original_.hidden())) - samples.inputs;
     check_inputs(samples, weights_.name(index));
@@ -89,7 +87,7 @@ class CalibratedRounding::State {
   Runtime runtime_;
   std::function<void(double)> progress_;
   LayerWeights weights_;
-  CalibrationTokens tokens_;
+  calibrating::Calibration tokens_;
   Embedding<> embedding_;
   CalibrationStream original_;
   CalibrationStream changed_;  // in the model as it is rounded so far
@@ -103,7 +101,6 @@ CHAKU_INLINE CalibratedRounding::CalibratedRounding(const ModelPlan& plan, std::
                                                     std::function<void(double)> progress)
     : state_(std::make_shared<State>(plan, std::move(formats), text, tokens, runtime, std::move(progress))) {}
 
-CHAKU_INLINE bool CalibratedRounding::lacks_own_text() const { return state_->lacks_own_text(); }
 CHAKU_INLINE RoundedMatrices CalibratedRounding::next_layer() { return state_->next_layer(); }
 CHAKU_INLINE RoundedMatrices CalibratedRounding::output() { return state_->output(); }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "chaku/cache/kv_state.hpp"
+#include "chaku/calibrate/calibration.hpp"
 #include "chaku/io/model_plan.hpp"
 
 namespace chaku::detail {
@@ -34,9 +35,13 @@ inline Embedding<> embedding_of(const ModelPlan& plan, const Runtime& runtime) {
 /// The calibration's hidden states on their way through one model, a layer at a time and all in one batch.
 class CalibrationStream {
  public:
-  /// `layers` may be placeholders. `sequences` have their rows and tokens set.
-  CalibrationStream(std::span<const AnyLayer> layers, std::vector<Sequence> sequences, Matrix embedded)
-      : sequences_(std::move(sequences)), hidden_(std::move(embedded)) {
+  /// `layers` may be placeholders. The calibration must outlive this, and `embedded` has a row to each of its tokens.
+  CalibrationStream(std::span<const AnyLayer> layers, const calibrating::Calibration& calibration, Matrix embedded)
+      : hidden_(std::move(embedded)) {
+    for (const auto& [first, tokens, length] : calibration.stretches) {
+      for (int row = first; row < first + tokens; row += length)
+        sequences_.push_back({.row = row, .rows = length, .tokens = std::span(calibration.ids).subspan(row, length)});
+    }
     for (int index = 0; index < std::ssize(layers); ++index) {
       last_reader_[index] = index;
       if (layers[index].borrowed_cache()) last_reader_[layers[index].borrowed_cache()->layer] = index;

@@ -27,6 +27,12 @@ constexpr bool can_encode(Format format) {
   return false;
 }
 
+/// Whether calibration can help with a tensor that is written as `wanted`: floats have no codes, and a copy keeps its
+/// own.
+constexpr bool has_codes_to_choose(Format stored, Format wanted) {
+  return can_encode(wanted) && !info(wanted).is_float() && wanted != stored;
+}
+
 /// Throws unless these weights, of the tensor `name`, are finite and within the format's range.
 CHAKU_INLINE void check_encodable(Format format, std::span<const float> weights, std::string_view name);
 

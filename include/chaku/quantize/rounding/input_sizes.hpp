@@ -13,71 +13,20 @@
 
 namespace chaku::detail {
 
-/// Finds what an error costs in each column of each matrix, where there is no text. A model's few large channels are
-/// large for any input, so tokens from all over the vocabulary show them, in a pass that takes little time.
-class InputSizes final : ProductObserver {
+/// Follows a layer's pass, and turns the size of each product's inputs into costs.
+class InputMeter final : public ProductObserver {
  public:
-  /// `formats` has one for each of the plan's tensors, and the plan must outlive this.
-  InputSizes(const ModelPlan& plan, std::vector<Format> formats, const Runtime& runtime)
-      : plan_(plan),
-        formats_(std::move(formats)),
-        runtime_(runtime),
-        weights_(plan, formats_, runtime),
-        ids_(spread_tokens(plan.config)),
-        embedding_(embedding_of(plan, runtime)),
-        stream_(plan.layers, sequences(), embedding_(runtime, ids_)) {}
-
-  /// Whether each layer is small enough to be held. That does not depend on the free memory, so that no file does.
-  static bool suits(const ModelPlan& plan) {
-    std::vector<std::size_t> bytes(plan.config.shape.layers + 1);
-    for (const PlannedTensor& tensor : plan.tensors) {
-      if (tensor.layer >= 0 && tensor.kind != TensorRequest::table) bytes[tensor.layer] += tensor.source.bytes();
-    }
-    return *std::max_element(bytes.begin(), bytes.end()) <= std::size_t{4} << 30;
-  }
-
-  ColumnCosts next_layer() {
-    const AnyLayer layer = plan_.family->layer({plan_.config, layer_, weights_});
-    Pass pass(runtime_);
-    pass_ = &pass;
-    pass.product_observer = this;
-    stream_.run_layer(pass, layer, layer_++, embedding_);
-    weights_.end_layer();
-    return std::exchange(costs_, {});
-  }
-
- private:
-  static constexpr int count = 256;
-  static constexpr int length = 32;
-
-  /// From the vocabulary's first half, where a BPE has its common tokens, and shuffled. Half the sequences begin with
-  /// BOS.
-  static std::vector<Token> spread_tokens(const Config& config) {
-    std::vector<Token> ids(count);
-    for (std::size_t i = 0; i < count; ++i)
-      ids[i] = static_cast<Token>(i * 157 % count * config.shape.vocab / (2 * count));
-    for (int i = 0; config.bos_token && i < count; i += 2 * length) ids[i] = *config.bos_token;
-    return ids;
-  }
-
-  std::vector<Sequence> sequences() const {
-    std::vector<Sequence> all;
-    for (int row = 0, rows = std::min(length, plan_.config.context); row < count; row += rows) {
-      rows = std::min(rows, count - row);
-      all.push_back({.row = row, .rows = rows, .tokens = std::span(ids_).subspan(row, rows)});
-    }
-    return all;
-  }
+  InputMeter(Pass& pass, const LayerWeights& weights) : pass_(pass), weights_(weights) {}
 
   void before_product(const LazyRows& x, std::span<const Affine* const> affines, const Rows* /*added_to*/) override {
-    note(evaluate(*pass_, x), affines);
+    note(evaluate(pass_, x), affines);
   }
 
   void before_routing(std::span<const Expert> /*experts*/, const Rows& /*scores*/) override {}
 
   /// The gate and up matrices of all experts share their inputs.
   void before_experts(const ExpertInputs& job) override {
-    const Matrix x = evaluate(*pass_, job.x);
+    const Matrix x = evaluate(pass_, job.x);
     std::vector<const Affine*> shared;
     for (std::size_t i = 0; i < job.experts.size(); ++i) {
       const Expert& expert = job.experts[i];
@@ -87,6 +36,9 @@ class InputSizes final : ProductObserver {
     if (job.rows != nullptr) note(x, shared);
   }
 
+  ColumnCosts result() && { return std::move(costs_); }
+
+ private:
   /// Each column's mean square, plus some of the median's: the more, the fewer the tokens. Damaged weights give no
   /// costs, and are named when they are rounded.
   void note(const Eigen::Ref<const Matrix>& x, std::span<const Affine* const> affines) {
@@ -106,16 +58,71 @@ class InputSizes final : ProductObserver {
     }
   }
 
+  Pass& pass_;
+  const LayerWeights& weights_;
+  ColumnCosts costs_;
+};
+
+/// Finds what an error costs in each column of each matrix, where there is no text. A model's few large channels are
+/// large for any input, so tokens from all over the vocabulary show them, in a pass that takes little time.
+class InputSizes {
+ public:
+  /// The plan must outlive this.
+  InputSizes(const ModelPlan& plan, const Runtime& runtime)
+      : plan_(plan),
+        runtime_(runtime),
+        weights_(plan, {}, runtime),
+        tokens_(spread_tokens(plan.config)),
+        embedding_(embedding_of(plan, runtime)),
+        stream_(plan.layers, tokens_, embedding_(runtime, tokens_.ids)) {}
+
+  /// Whether some layer is to be rounded to the `formats` of the plan's tensors, and each is small enough to be held.
+  /// That does not depend on the free memory, so that no file does.
+  static bool suits(const ModelPlan& plan, std::span<const Format> formats) {
+    std::vector<std::size_t> bytes(plan.config.shape.layers + 1);
+    bool rounds = false;
+    for (std::size_t i = 0; i < formats.size(); ++i) {
+      const PlannedTensor& tensor = plan.tensors[i];
+      if (tensor.layer < 0 || tensor.kind == TensorRequest::table) continue;
+      bytes[tensor.layer] += tensor.source.bytes();
+      rounds = rounds || has_codes_to_choose(tensor.source.format, formats[i]);
+    }
+    return rounds && *std::max_element(bytes.begin(), bytes.end()) <= std::size_t{4} << 30;
+  }
+
+  ColumnCosts next_layer() {
+    const AnyLayer layer = plan_.family->layer({plan_.config, layer_, weights_});
+    Pass pass(runtime_);
+    InputMeter meter(pass, weights_);
+    pass.product_observer = &meter;
+    stream_.run_layer(pass, layer, layer_++, embedding_);
+    weights_.end_layer();
+    return std::move(meter).result();
+  }
+
+ private:
+  /// From the vocabulary's first half, where a BPE has its common tokens, and shuffled. Half the sequences begin with
+  /// BOS.
+  static calibrating::Calibration spread_tokens(const Config& config) {
+    constexpr std::size_t count = 256;
+    const std::size_t length = std::min(32, config.context);
+    std::vector<Token> ids(count);
+    for (std::size_t i = 0; i < count; ++i)
+      ids[i] = static_cast<Token>(i * 157 % count * config.shape.vocab / (2 * count));
+    for (std::size_t i = 0; config.bos_token && i < count; i += 2 * length) ids[i] = *config.bos_token;
+    calibrating::Calibration tokens;
+    for (std::size_t i = 0; i < count; i += length)
+      tokens.append(std::span(ids).subspan(i, std::min(length, count - i)));
+    return tokens;
+  }
+
   const ModelPlan& plan_;
-  std::vector<Format> formats_;
   Runtime runtime_;
   LayerWeights weights_;
-  std::vector<Token> ids_;
+  calibrating::Calibration tokens_;
   Embedding<> embedding_;
   CalibrationStream stream_;
   int layer_ = 0;
-  Pass* pass_ = nullptr;
-  ColumnCosts costs_;
 };
 
 }  // namespace chaku::detail

@@ -21,6 +21,7 @@ namespace chaku::detail {
 /// them their rounded values. So one pass can round each matrix just before it multiplies by it.
 class LayerWeights final : public TensorSupply {
  public:
+  /// `formats` has one for each of the plan's tensors, or none if only the originals are wanted.
   LayerWeights(const ModelPlan& plan, std::span<const Format> formats, const Runtime& runtime)
       : plan_(plan), formats_(formats), runtime_(runtime) {}
 
@@ -40,10 +41,8 @@ class LayerWeights final : public TensorSupply {
   const Weights& original(std::size_t index) const { return *originals_.at(index).matrix; }
   Format format(std::size_t index) const { return formats_[index]; }
   const std::string& name(std::size_t index) const { return plan_.tensors[index].source.name; }
-  /// Whether calibration can help with it: floats have no codes to choose.
   bool has_codes_to_choose(std::size_t index) const {
-    return can_encode(format(index)) && !info(format(index)).is_float() &&
-           format(index) != plan_.tensors[index].source.format;
+    return detail::has_codes_to_choose(plan_.tensors[index].source.format, format(index));
   }
 
   void add_blank(std::size_t index) {
