@@ -45,8 +45,8 @@ inline calibrating::Calibration calibration_tokens(const ModelPlan& plan, std::s
 
   calibrating::Calibration calibration(plan.config, text, tokens, 0);
   if (!calibrating::can_write_own_text(plan.config)) return calibration;
-  // To go on without that text would make the file depend on the free memory.
-  check_calibration_fits(plan.weight_bytes(Format::q4_0), "to run the whole model in Q4_0",
+  // To go on without that text would make the file depend on the free memory. A fifth is for the caches.
+  check_calibration_fits(plan.weight_bytes(Format::q4_0) / 8 * 10, "to run the whole model in Q4_0",
                          "Without a text, one layer at a time is enough");
   const Model writer(assemble(plan, {.quantize = Format::q4_0, .runtime = runtime}));
   add_own_text(calibration, writer, tokens / 2, progress);
