@@ -142,10 +142,16 @@ TEST_F(WriteGguf, FormatsAreThoseOfLlamaQuantize) {
   EXPECT_EQ(formats(QuantizeType::q4_k_m), "q4_k q6_k f32 q4_k q5_0 q6_k q4_k q6_k q6_k q4_k q6_k ");
   EXPECT_EQ(formats(QuantizeType::q4_0), "q4_0 q6_k f32 q4_0 q4_0 q4_0 q4_0 q4_0 q4_0 q4_0 q4_0 ");
   EXPECT_EQ(formats(QuantizeType::iq4_xs), "iq4_xs q6_k f32 iq4_xs iq4_nl q5_k q5_k q5_k q5_k iq4_xs iq4_xs ");
+}
 
-  const std::string on_one_thread = read_file(out);
-  write(folder / "wide", {.type = QuantizeType::iq4_xs, .runtime = Runtime({.threads = 3})});
-  EXPECT_TRUE(read_file(out) == on_one_thread);
+TEST_F(WriteGguf, GivesTheSameFileOnAnyThreads) {
+  save_model(random_model({.shape = {32, 256, 2, 4, 1, 8, 256}}, {.format = Format::bf16, .runtime = runtime}),
+             folder / "wide");
+  const auto file_on = [&](int threads) {
+    write(folder / "wide", {.type = QuantizeType::iq4_xs, .runtime = Runtime({.threads = threads})});
+    return read_file(out);
+  };
+  EXPECT_TRUE(file_on(1) == file_on(3));
 }
 
 // Qwen3.5's rows are fused, stacked and reordered in the file, and gpt-oss's experts are copied.
