@@ -60,16 +60,16 @@ struct WidenedModel {
     return all;
   }
 
-  detail::ColumnCosts measure(int threads = 1) const {
+  detail::MatrixCosts measure(int threads = 1) const {
     detail::InputSizes sizes(plan, Runtime({.threads = threads}));
-    detail::ColumnCosts all;
+    detail::MatrixCosts all;
     for (int layer = 0; layer < plan.config.shape.layers; ++layer) all.merge(sizes.next_layer());
     return all;
   }
 
   /// The median squared error of the logits on other text; a mean would count the few tokens that change experts. What
   /// is not among the `rounded` is rounded without text.
-  double error(detail::RoundedMatrices rounded, detail::ColumnCosts costs = {}) const {
+  double error(detail::RoundedMatrices rounded, detail::MatrixCosts costs = {}) const {
     detail::ModelPlan changed = plan;
     for (std::size_t i = 0; i < formats.size(); ++i) {
       detail::Tensor& source = changed.tensors[i].source;
@@ -123,11 +123,11 @@ TEST_P(CalibratedFamily, ComesNearerToTheOriginalOnOtherText) {
 
 TEST_P(CalibratedFamily, HasItsInputsMeasuredWithoutText) {
   const WidenedModel model(GetParam());
-  detail::ColumnCosts costs = model.measure();
+  detail::MatrixCosts costs = model.measure();
   for (std::size_t i = 0; i < model.formats.size(); ++i) {
     const detail::PlannedTensor& tensor = model.plan.tensors[i];
     if (model.formats[i] == Format::f32 || tensor.layer < 0 || tensor.expert >= 0) continue;
-    EXPECT_EQ(std::ssize(costs[i]), tensor.cols) << tensor.name;
+    EXPECT_EQ(std::ssize(costs[i].columns), tensor.cols) << tensor.name;
   }
 }
 
@@ -150,13 +150,27 @@ TEST(InputSizes, SpareTheColumnsOfALargeChannel) {
       for (int i = 0; i < 64; ++i) detail::write_as(out + sizeof(float) * i, i % 32 == 5 ? 4.0F : 0.1F);
     };
   }
-  const detail::ColumnCosts costs = model.measure();
+  const detail::MatrixCosts costs = model.measure();
   EXPECT_EQ(costs, model.measure(3));
   for (const char* name : {"layers.0.self_attn.v_proj.weight", "layers.1.mlp.experts.2.up_proj.weight"}) {
-    const std::vector<float>& own = costs.at(model.plan.indices.at(name));
+    const std::vector<float>& own = costs.at(model.plan.indices.at(name)).columns;
     EXPECT_GT(own[37], 100 * own[38]) << name;  // its input is 40 times as large
   }
   EXPECT_LT(model.error({}, costs), 0.8 * model.error({}));
+}
+
+TEST(InputSizes, SplitIntoADirectionAndTheRest) {
+  Matrix x = Matrix::Identity(64, 64);  // each token has a column of its own, and all share two more
+  x.col(3).array() += 3;
+  x.col(40).array() -= 4;
+  const detail::ErrorCosts costs = detail::costs_of_inputs(x).value_or(detail::ErrorCosts{});
+  ASSERT_EQ(costs.direction.size(), 64);
+  EXPECT_NEAR(costs.direction[3] / costs.direction[40], -0.75, 0.01);
+  EXPECT_LT(std::abs(costs.direction[7]), 0.01 * std::abs(costs.direction[3]));
+  const float damping = 0.75F;
+  for (const int j : {3, 7, 40}) {
+    EXPECT_NEAR(costs.columns[j] + costs.direction[j] * costs.direction[j], x.col(j).squaredNorm() + damping, 0.01);
+  }
 }
 
 TEST(InputSizes, AreNotMeasuredForACopy) {

@@ -8,6 +8,7 @@
 #include <limits>
 #include <random>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "chaku/quant/blocks.hpp"
@@ -16,15 +17,15 @@
 namespace chaku::test {
 namespace {
 
-std::vector<std::byte> encoded(Format format, std::span<const float> weights) {
+std::vector<std::byte> encoded(Format format, std::span<const float> weights, const detail::ErrorCosts& costs = {}) {
   std::vector<std::byte> stored(detail::stored_bytes(format, weights.size()));
-  detail::encode_rows(format, weights, stored.data());
+  detail::encode_rows(format, weights, stored.data(), costs);
   return stored;
 }
 
-std::vector<float> after_encoding(Format format, std::span<const float> weights) {
+std::vector<float> after_encoding(Format format, std::span<const float> weights, const detail::ErrorCosts& costs = {}) {
   std::vector<float> back(weights.size());
-  detail::dequantize(format, encoded(format, weights).data(), static_cast<int>(back.size()), back.data());
+  detail::dequantize(format, encoded(format, weights, costs).data(), static_cast<int>(back.size()), back.data());
   return back;
 }
 
@@ -69,6 +70,31 @@ TEST_P(EncodeBlocks, GivesABlockTheSameBytesInAnyCompany) {
   const std::vector<std::byte> all = encoded(GetParam(), weights);
   const std::vector<std::byte> last = encoded(GetParam(), std::span(weights).last(256));
   EXPECT_TRUE(std::equal(last.rbegin(), last.rend(), all.rbegin()));
+}
+
+TEST_P(EncodeBlocks, CancelsErrorsAlongTheInputsDirection) {
+  constexpr int cols = 8 * 256;
+  const std::vector<float> weights = bell_weights(std::size_t{35} * cols, 0.02F);
+  std::vector<float> direction(cols);
+  for (int j = 0; j < cols; ++j) direction[j] = j % 3 == 0 ? -1.0F : 1.0F;
+  const auto errors = [&](const detail::ErrorCosts& costs) {  // squared: along the direction, and in all
+    const std::vector<float> back = after_encoding(GetParam(), weights, costs);
+    std::pair<double, double> sums;
+    for (std::size_t first = 0; first < back.size(); first += cols) {
+      double along = 0;
+      for (int j = 0; j < cols; ++j) {
+        const double error = weights[first + j] - back[first + j];
+        along += direction[j] * error;
+        sums.second += error * error;
+      }
+      sums.first += along * along;
+    }
+    return sums;
+  };
+  const auto [plain_along, plain_all] = errors({});
+  const auto [along, all] = errors({std::vector(cols, 1.0F), direction});
+  EXPECT_LT(along, 0.25 * plain_along);  // only the last of 8 or more blocks has none to make up for it
+  EXPECT_LT(all, 1.05 * plain_all);
 }
 
 TEST_P(EncodeBlocks, KeepsEdgeCasesNear) {

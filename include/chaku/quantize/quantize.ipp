@@ -132,7 +132,7 @@ class GgufWriter {
   std::optional<CalibratedRounding> rounding_;
   RoundedMatrices rounded_;
   std::optional<InputSizes> sizes_;
-  ColumnCosts costs_;
+  MatrixCosts costs_;
   int next_layer_ = 0;
   double handled_ = 0;     // weights
   double calibrated_ = 0;  // a fraction

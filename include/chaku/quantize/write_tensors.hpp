@@ -11,6 +11,7 @@
 #include "chaku/ops/pass.hpp"
 #include "chaku/quantize/layout.hpp"
 #include "chaku/quantize/rounding/encode.hpp"
+#include "chaku/quantize/rounding/encode_block.hpp"
 
 // The bytes of a file's tensors, a few rows at a time and on all threads.
 namespace chaku::detail {
@@ -19,7 +20,7 @@ namespace chaku::detail {
 /// milliseconds of them all.
 template <class OnBatch>
 void for_each_batch(const FileTensor& tensor, int threads, const OnBatch& on_batch) {
-  const int height = std::max(1, (1 << 16) / std::max(tensor.cols(), 1));
+  const int height = block_lanes * std::max(1, (1 << 16) / block_lanes / std::max(tensor.cols(), 1));
   std::vector<FileTensor::Run> pieces;
   for (const FileTensor::Run& run : tensor.runs) {
     for (int done = 0; done < run.rows; done += height) {
@@ -50,7 +51,7 @@ inline void check_tensor(const FileTensor& tensor, const Runtime& runtime, const
 
 /// Gives `on_bytes` the stored rows in order, with their count. What is neither among the `rounded` nor in the format
 /// already is rounded block by block, with its `costs` if it has any.
-inline void encode_tensor(const FileTensor& tensor, const RoundedMatrices& rounded, const ColumnCosts& costs,
+inline void encode_tensor(const FileTensor& tensor, const RoundedMatrices& rounded, const MatrixCosts& costs,
                           const Runtime& runtime,
                           const std::function<void(std::span<const std::byte>, std::size_t rows)>& on_bytes) {
   const std::size_t row_bytes = stored_bytes(tensor.format, tensor.cols());
@@ -62,8 +63,8 @@ inline void encode_tensor(const FileTensor& tensor, const RoundedMatrices& round
     }
     const std::vector<float> floats = checked_floats(tensor, piece);
     if (tensor.can_copy(source)) return source.values.read(piece.first, piece.rows, out);
-    const auto own = costs.find(source.planned);
-    encode_rows(tensor.format, floats, out, own != costs.end() ? std::span(own->second) : std::span<const float>());
+    if (!costs.contains(source.planned)) return encode_rows(tensor.format, floats, out);
+    encode_rows(tensor.format, floats, out, costs.at(source.planned));
   };
   std::vector<std::byte> bytes;
   for_each_batch(tensor, runtime.threads(), [&](const std::vector<FileTensor::Run>& pieces) {

@@ -14,8 +14,6 @@
 
 namespace chaku::detail {
 
-/// This many blocks are rounded side by side, each in its own lane of a vector. No lane's result depends on another's.
-inline constexpr int block_lanes = 32;
 using LaneFloats = std::array<float, block_lanes>;
 
 /// The weights that share a scale and a minimum, in each lane. They are rounded from the last to the first.

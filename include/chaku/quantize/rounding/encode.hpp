@@ -15,8 +15,16 @@ namespace chaku::detail {
 /// Stored rows, by their tensor's place in a plan.
 using RoundedMatrices = std::map<std::size_t, std::vector<std::byte>>;
 
-/// What an error costs in each of a matrix's columns, by its place in a plan.
-using ColumnCosts = std::map<std::size_t, std::vector<float>>;
+/// What a row's errors `e` cost: the sum of `columns[j] * e[j]^2`, plus the square of `direction . e`.
+struct ErrorCosts {
+  std::vector<float> columns;
+  std::vector<float> direction;  ///< the main one of the matrix's inputs
+
+  bool operator==(const ErrorCosts&) const = default;
+};
+
+/// By their matrix's place in a plan.
+using MatrixCosts = std::map<std::size_t, ErrorCosts>;
 
 /// Whether `encode_rows` writes this format.
 constexpr bool can_encode(Format format) {
@@ -36,11 +44,10 @@ constexpr bool has_codes_to_choose(Format stored, Format wanted) {
 /// Throws unless these weights, of the tensor `name`, are finite and within the format's range.
 CHAKU_INLINE void check_encodable(Format format, std::span<const float> weights, std::string_view name);
 
-/// Rounds weights that have passed that check, a whole number of blocks, with a search for each block's scales. A
-/// block's bytes depend on its own weights alone, and it is quickest with some hundred blocks at once. `costs` has one
-/// for each column, or is empty.
-CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::byte* out,
-                              std::span<const float> costs = {});
+/// Rounds weights that have passed that check, a whole number of blocks, with a search for each block's scales. With
+/// `costs` they are whole rows. A row's bytes depend on its own weights alone, and it is quickest with a multiple of
+/// `block_lanes` rows.
+CHAKU_INLINE void encode_rows(Format format, std::span<const float> rows, std::byte* out, const ErrorCosts& costs = {});
 
 }  // namespace chaku::detail
 

@@ -10,6 +10,9 @@
 // The inverse of quant/blocks.hpp, for the formats that chaku writes. Each function sets bits in bytes that are zero.
 namespace chaku::detail {
 
+/// This many blocks are rounded side by side, each in its own lane of a vector. No lane's result depends on another's.
+inline constexpr int block_lanes = 32;
+
 /// The inverse of `gather_fields`: stores `Bits` bits of each code, from bit `from` up.
 template <int Count, int Bits, int Run>
 void scatter_fields(const std::uint8_t* codes, int from, std::uint8_t* bytes) {

@@ -1,17 +1,48 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "chaku/base/finite.hpp"
 #include "chaku/ops/product_observer.hpp"
 #include "chaku/quantize/rounding/calibration_stream.hpp"
 #include "chaku/quantize/rounding/layer_weights.hpp"
 
 namespace chaku::detail {
+
+inline float median_of(Vector values) {
+  std::nth_element(values.begin(), values.begin() + values.size() / 2, values.end());
+  return values[values.size() / 2];
+}
+
+/// Splits a product's inputs, a row to a token, into their main direction and the mean square of what that leaves in
+/// each column. Damaged weights give no costs, and are named when they are rounded.
+inline std::optional<ErrorCosts> costs_of_inputs(Matrix x) {
+  if (x.rows() == 0) return std::nullopt;
+  const Vector norms = x.rowwise().norm();
+  if (!norms.allFinite() || norms.maxCoeff() == 0) return std::nullopt;
+  // An attention sink's inputs may be hundreds of times as large as others, but its errors do not matter so much more.
+  const float most = 4 * median_of(norms) + 1e-30F;
+  x.array().colwise() /= norms.array().max(most);
+  const Vector squares = x.colwise().squaredNorm().transpose();
+  const float unit = std::max(median_of(squares), 1e-6F * squares.maxCoeff());  // keeps the costs within range
+
+  Vector tokens = Vector::Ones(x.rows());  // the first singular vector, by power iteration
+  Vector direction;
+  for (int step = 0; step < 8; ++step) {
+    direction = x.transpose() * tokens.normalized();
+    tokens = x * direction.normalized();
+  }
+  constexpr float kept = 0.3F;  // of its squares, in the columns: real text's direction differs somewhat
+  const float damping = 0.25F + 32 / static_cast<float>(x.rows());
+  direction *= std::sqrt((1 - kept) / unit);
+  const Vector columns = (squares / unit - direction.cwiseAbs2()).array() + damping;
+  return ErrorCosts{{columns.begin(), columns.end()}, {direction.begin(), direction.end()}};
+}
 
 /// Follows a layer's pass, and turns the size of each product's inputs into costs.
 class InputMeter final : public ProductObserver {
@@ -36,31 +67,19 @@ class InputMeter final : public ProductObserver {
     if (job.rows != nullptr) note(x, shared);
   }
 
-  ColumnCosts result() && { return std::move(costs_); }
+  MatrixCosts result() && { return std::move(costs_); }
 
  private:
-  /// Each column's mean square, plus some of the median's: the more, the fewer the tokens. Damaged weights give no
-  /// costs, and are named when they are rounded.
   void note(const Eigen::Ref<const Matrix>& x, std::span<const Affine* const> affines) {
-    std::vector<float> costs(x.cols());
-    for (Eigen::Index row = 0; row < x.rows(); ++row) {
-      for (Eigen::Index col = 0; col < x.cols(); ++col) costs[col] += x(row, col) * x(row, col);
-    }
-    if (!all_finite(costs)) return;
-    std::vector<float> sorted = costs;
-    std::nth_element(sorted.begin(), sorted.begin() + x.cols() / 2, sorted.end());
-    const float median = sorted[x.cols() / 2];
-    if (median <= 0) return;
-    const float damping = 0.25F + 32 / static_cast<float>(x.rows());
-    for (float& cost : costs) cost = std::min(cost / median, 1e6F) + damping;
+    const std::optional<ErrorCosts> costs = costs_of_inputs(x);
     for (const Affine* const affine : affines) {
-      if (const auto index = weights_.find(*affine)) costs_[*index] = costs;
+      if (const auto index = weights_.find(*affine); index && costs) costs_[*index] = *costs;
     }
   }
 
   Pass& pass_;
   const LayerWeights& weights_;
-  ColumnCosts costs_;
+  MatrixCosts costs_;
 };
 
 /// Finds what an error costs in each column of each matrix, where there is no text. A model's few large channels are
@@ -90,7 +109,7 @@ class InputSizes {
     return rounds && *std::max_element(bytes.begin(), bytes.end()) <= std::size_t{4} << 30;
   }
 
-  ColumnCosts next_layer() {
+  MatrixCosts next_layer() {
     const AnyLayer layer = plan_.family->layer({plan_.config, layer_, weights_});
     Pass pass(runtime_);
     InputMeter meter(pass, weights_);
