@@ -8,16 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/calibrate/median.hpp"
 #include "chaku/ops/product_observer.hpp"
 #include "chaku/quantize/rounding/calibration_stream.hpp"
 #include "chaku/quantize/rounding/layer_weights.hpp"
 
 namespace chaku::detail {
-
-inline float median_of(Vector values) {
-  std::nth_element(values.begin(), values.begin() + values.size() / 2, values.end());
-  return values[values.size() / 2];
-}
 
 /// Splits a product's inputs, a row to a token, into their main direction and the mean square of what that leaves in
 /// each column. Damaged weights give no costs, and are named when they are rounded.
@@ -26,10 +22,11 @@ inline std::optional<ErrorCosts> costs_of_inputs(Matrix x) {
   const Vector norms = x.rowwise().norm();
   if (!norms.allFinite() || norms.maxCoeff() == 0) return std::nullopt;
   // An attention sink's inputs may be hundreds of times as large as others, but its errors do not matter so much more.
-  const float most = 4 * median_of(norms) + 1e-30F;
+  const float most = 4 * calibrating::median_of(norms) + 1e-30F;
   x.array().colwise() /= norms.array().max(most);
   const Vector squares = x.colwise().squaredNorm().transpose();
-  const float unit = std::max(median_of(squares), 1e-6F * squares.maxCoeff());  // keeps the costs within range
+  // The floor keeps the costs within range.
+  const float unit = std::max(calibrating::median_of(squares), 1e-6F * squares.maxCoeff());
 
   Vector tokens = Vector::Ones(x.rows());  // the first singular vector, by power iteration
   Vector direction;

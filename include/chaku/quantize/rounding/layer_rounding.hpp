@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/calibrate/median.hpp"
 #include "chaku/ops/choose_routes.hpp"
 #include "chaku/ops/product_observer.hpp"
 #include "chaku/quantize/rounding/calibration_stream.hpp"
@@ -157,9 +158,7 @@ class LayerRounder final : public ProductObserver {
   /// The next norm divides a hidden state by its size, and so its error too. That of an attention sink is enormous.
   static Vector weights_by_size(const Matrix& states) {
     const Vector sizes = states.rowwise().norm();
-    Vector sorted = sizes;
-    std::nth_element(sorted.begin(), sorted.begin() + sorted.size() / 2, sorted.end());
-    const float limit = 2 * sorted[sorted.size() / 2] + 1e-30F;
+    const float limit = 2 * calibrating::median_of(sizes) + 1e-30F;
     return limit / sizes.array().max(limit);
   }
 

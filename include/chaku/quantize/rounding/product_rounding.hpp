@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "chaku/base/finite.hpp"
+#include "chaku/calibrate/median.hpp"
 #include "chaku/quant/weights.hpp"
 #include "chaku/quantize/rounding/error_feedback.hpp"
 
@@ -114,10 +115,9 @@ class ProductRounding {
 
   /// Puts the inputs' columns in `order_`, and scales them so that the Hessian's diagonal has a median of 1, which
   /// keeps all that follows within range.
-  void reorder_inputs(std::vector<double> squares) {
+  void reorder_inputs(const std::vector<double>& squares) {
     const double mean = std::accumulate(squares.begin(), squares.end(), 0.0) / size_;
-    std::nth_element(squares.begin(), squares.begin() + size_ / 2, squares.end());
-    unit_ = static_cast<float>(1 / std::sqrt(std::max({squares[size_ / 2], 1e-8 * mean, 1e-30})));
+    unit_ = static_cast<float>(1 / std::sqrt(std::max({calibrating::median_of(squares), 1e-8 * mean, 1e-30})));
     Matrix& x = samples_.inputs;
     pass_.for_each(static_cast<int>(x.rows()), size_, [&](int row) {
       float* const values = &x(row, 0);
