@@ -33,16 +33,51 @@ inline float fp4_scale(std::uint32_t exponent) {
   return std::bit_cast<float>(exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23);
 }
 
-/// Gathers `Count` fields of `Bits` bits into `codes`, at bit `to`. The stored bytes come in runs of `Run`: first a
-/// run's lowest fields, then its next higher ones. Eight bytes go at a time.
-template <int Count, int Bits, int Run>
-void gather_fields(const std::uint8_t* bytes, std::uint8_t* codes, int to) {
+/// Where a stored block has `bits` bits of each code. From `offset` on, its bytes come in runs of `run`, which hold as
+/// many codes in their lowest bits, then as many in the next higher ones.
+struct CodeField {
+  int offset = 0;
+  int bits = 0;
+  int run = 0;
+};
+
+struct CodeFields {
+  CodeField low{};
+  CodeField high{};
+};
+
+/// Of the common formats. The others store their codes otherwise, and have no `low.bits`.
+constexpr CodeFields code_fields(Format format) {
+  switch (format) {
+    // clang-format off
+    case Format::q8_0:   return {{2, 8, 32}};
+    case Format::q4_0:
+    case Format::iq4_nl: return {{2, 4, 16}};
+    case Format::q4_1:   return {{4, 4, 16}};
+    case Format::q2_k:   return {{16, 2, 32}};
+    case Format::q3_k:   return {{32, 2, 32}, {0, 1, 32}};
+    case Format::q4_k:   return {{16, 4, 32}};
+    case Format::q5_k:   return {{48, 4, 32}, {16, 1, 32}};
+    case Format::q6_k:   return {{0, 4, 64}, {128, 2, 32}};
+    case Format::iq4_xs: return {{8, 4, 16}};
+    case Format::mxfp4:  return {{1, 4, 16}};
+    case Format::tq2_0:  return {{0, 2, 32}};
+    default:             return {};
+      // clang-format on
+  }
+}
+
+/// Gathers a field of `Count` codes into `codes`, at bit `to`. Eight go at a time. Whole bytes are stored with a sign.
+template <int Count, CodeField Field>
+void gather_field(const std::uint8_t* block, std::uint8_t* codes, int to) {
   using Word = std::uint64_t;
-  constexpr Word mask = 0x0101010101010101U * ((1U << Bits) - 1);
-  constexpr int fields = 8 / Bits;
+  constexpr Word mask = 0x0101010101010101U * ((1U << Field.bits) - 1);
+  constexpr Word signs = Field.bits == 8 ? 0x8080808080808080U : 0;
+  constexpr int fields = 8 / Field.bits;
 #pragma GCC unroll 32
   for (int i = 0; i < Count; i += 8) {
-    const Word word = read_as<Word>(bytes + i / (Run * fields) * Run + i % Run) >> (i / Run % fields * Bits) & mask;
+    const Word stored = read_as<Word>(block + Field.offset + i / (Field.run * fields) * Field.run + i % Field.run);
+    const Word word = (stored >> (i / Field.run % fields * Field.bits) & mask) ^ signs;
     write_as(codes + i, to == 0 ? word : read_as<Word>(codes + i) | word << to);
   }
 }
@@ -60,16 +95,43 @@ inline void gather_fifth_bits(const std::uint8_t* bytes, std::uint8_t* codes) {
   }
 }
 
-/// The start of a Q4_K or Q5_K block: two factors, then eight 6-bit scales and minimums in twelve bytes.
-inline void decode_k_header(const std::uint8_t* bytes, DecodedBlock& block) {
-  block.factor = read_as<std::uint16_t>(bytes);
-  block.minimum_factor = read_as<std::uint16_t>(bytes + 2);
-  const std::uint8_t* six = bytes + 4;
-  for (int g = 0; g < 4; ++g) {
-    block.scales[g] = six[g] & 63;
-    block.minimums[g] = six[4 + g] & 63;
-    block.scales[4 + g] = (six[8 + g] & 15) | six[g] >> 6 << 4;
-    block.minimums[4 + g] = six[8 + g] >> 4 | six[4 + g] >> 6 << 4;
+/// All of a block but its codes. With a codebook, only its factor.
+template <Format Kind>
+void decode_scales(const std::uint8_t* bytes, DecodedBlock& block) {
+  using enum Format;
+  constexpr FormatInfo spec = info(Kind);
+  constexpr bool ends_in_factors = Kind == q2_k || Kind == q3_k || Kind == q6_k || Kind == tq2_0 || Kind == tq1_0;
+  const std::uint8_t* const factors = bytes + (ends_in_factors ? spec.block_bytes - (spec.has_minimum ? 4 : 2) : 0);
+  block.factor = Kind == mxfp4 ? bytes[0] : read_as<std::uint16_t>(factors);
+  if constexpr (spec.has_minimum) block.minimum_factor = read_as<std::uint16_t>(factors + 2);
+  [[maybe_unused]] const auto four = [bytes](int offset) { return read_as<std::uint32_t>(bytes + offset); };
+  if constexpr (Kind == q2_k) {
+    for (int g = 0; g < 16; g += 4) {
+      write_as(&block.scales[g], four(g) & 0x0f0f0f0fU);
+      write_as(&block.minimums[g], four(g) >> 4 & 0x0f0f0f0fU);
+    }
+  } else if constexpr (Kind == q3_k) {
+#pragma GCC unroll 4
+    for (int g = 0; g < 16; g += 4) {
+      const std::uint32_t six = (four(96 + g % 8) >> (g / 8 * 4) & 0x0f0f0f0fU) | (four(104) >> (g / 2) & 0x03030303U)
+                                                                                      << 4;
+      write_as(&block.scales[g], (six + 0x60606060U) ^ 0x80808080U);  // each less 32
+    }
+  } else if constexpr (Kind == q4_k || Kind == q5_k) {  // eight 6-bit scales and minimums in twelve bytes
+    write_as(&block.scales[0], four(4) & 0x3f3f3f3fU);
+    write_as(&block.minimums[0], four(8) & 0x3f3f3f3fU);
+    write_as(&block.scales[4], (four(12) & 0x0f0f0f0fU) | (four(4) >> 2 & 0x30303030U));
+    write_as(&block.minimums[4], (four(12) >> 4 & 0x0f0f0f0fU) | (four(8) >> 2 & 0x30303030U));
+  } else if constexpr (Kind == q6_k) {
+    std::memcpy(block.scales.data(), bytes + 192, 16);
+  } else if constexpr (Kind == iq4_xs) {
+    const auto high = read_as<std::uint16_t>(bytes + 2);
+#pragma GCC unroll 8
+    for (int g = 0; g < 8; ++g) {
+      block.scales[g] = ((bytes[4 + g / 2] >> (g % 2 * 4) & 15) | (high >> (2 * g) & 3) << 4) - 32;
+    }
+  } else if constexpr (Kind == nvfp4) {  // as ggml does, this ignores a scale's sign, and takes NaN for 0
+    for (int g = 0; g < 4; ++g) block.scales[g] = static_cast<std::int8_t>((bytes[g] & 127) % 127);
   }
 }
 
@@ -130,99 +192,41 @@ inline void decode_indices(Format format, const std::uint8_t* bytes, int part, D
   }
 }
 
-inline void decode_block(Format format, const std::byte* stored, DecodedBlock& block) {
+template <Format Kind>
+void decode_codes(const std::uint8_t* bytes, std::uint8_t* codes) {
+  constexpr int count = info(Kind).block;
+  constexpr CodeFields fields = code_fields(Kind);
+  if constexpr (fields.low.bits > 0) {
+    gather_field<count, fields.low>(bytes, codes, 0);
+    if constexpr (fields.high.bits > 0) gather_field<count, fields.high>(bytes, codes, fields.low.bits);
+  } else if constexpr (Kind == Format::q5_0 || Kind == Format::q5_1) {
+    constexpr int fifth_bits = Kind == Format::q5_0 ? 2 : 4;
+    gather_field<count, CodeField{fifth_bits + 4, 4, 16}>(bytes, codes, 0);
+    gather_fifth_bits(bytes + fifth_bits, codes);
+  } else if constexpr (Kind == Format::tq1_0) {  // runs of 32, 16 and 4 bytes; the last has four trits to a byte
+    for (int i = 0; i < 160; ++i) codes[i] = trit_of(bytes[i % 32], i / 32);
+    for (int i = 0; i < 80; ++i) codes[160 + i] = trit_of(bytes[32 + i % 16], i / 16);
+    for (int i = 0; i < 16; ++i) codes[240 + i] = trit_of(bytes[48 + i % 4], i / 4);
+  } else if constexpr (Kind == Format::q2_0) {
+    for (int i = 0; i < 16; ++i) {
+      const std::uint32_t nibbles = (bytes[2 + i] | bytes[2 + i] << 12) & 0x000f000fU;
+      write_as(codes + 4 * i, (nibbles | nibbles << 6) & 0x03030303U);
+    }
+  } else if constexpr (Kind == Format::q1_0) {
+    for (int i = 0; i < 128; i += 8) write_as(codes + i, one_bit_to_a_byte(bytes[2 + i / 8]));
+  } else if constexpr (Kind == Format::nvfp4) {
+    gather_field<count, CodeField{4, 4, 8}>(bytes, codes, 0);
+  }
+}
+
+template <Format Kind>
+void decode_block(const std::byte* stored, DecodedBlock& block) {
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(stored);
-  const auto half_at = [&](int offset) { return read_as<std::uint16_t>(bytes + offset); };
-  std::uint8_t* codes = block.codes.data();
-  block.factor = half_at(0);
-  switch (format) {
-    case Format::q8_0:
-      for (int i = 0; i < 32; i += 8) write_as(codes + i, read_as<std::uint64_t>(bytes + 2 + i) ^ 0x8080808080808080U);
-      break;
-    case Format::q4_0:
-    case Format::iq4_nl:
-      gather_fields<32, 4, 16>(bytes + 2, codes, 0);
-      break;
-    case Format::q4_1:
-      block.minimum_factor = half_at(2);
-      gather_fields<32, 4, 16>(bytes + 4, codes, 0);
-      break;
-    case Format::q5_0:
-      gather_fields<32, 4, 16>(bytes + 6, codes, 0);
-      gather_fifth_bits(bytes + 2, codes);
-      break;
-    case Format::q5_1:
-      block.minimum_factor = half_at(2);
-      gather_fields<32, 4, 16>(bytes + 8, codes, 0);
-      gather_fifth_bits(bytes + 4, codes);
-      break;
-    case Format::q2_k:
-      for (int g = 0; g < 16; ++g) {
-        block.scales[g] = bytes[g] & 15;
-        block.minimums[g] = bytes[g] >> 4;
-      }
-      gather_fields<256, 2, 32>(bytes + 16, codes, 0);
-      block.factor = half_at(80);
-      block.minimum_factor = half_at(82);
-      break;
-    case Format::q3_k:
-      gather_fields<256, 2, 32>(bytes + 32, codes, 0);
-      gather_fields<256, 1, 32>(bytes, codes, 2);
-      for (int g = 0; g < 16; ++g) {
-        block.scales[g] = ((bytes[96 + g % 8] >> (g / 8 * 4) & 15) | (bytes[104 + g % 4] >> (g / 4 * 2) & 3) << 4) - 32;
-      }
-      block.factor = half_at(108);
-      break;
-    case Format::q4_k:
-      decode_k_header(bytes, block);
-      gather_fields<256, 4, 32>(bytes + 16, codes, 0);
-      break;
-    case Format::q5_k:
-      decode_k_header(bytes, block);
-      gather_fields<256, 4, 32>(bytes + 48, codes, 0);
-      gather_fields<256, 1, 32>(bytes + 16, codes, 4);
-      break;
-    case Format::q6_k:
-      gather_fields<256, 4, 64>(bytes, codes, 0);
-      gather_fields<256, 2, 32>(bytes + 128, codes, 4);
-      std::memcpy(block.scales.data(), bytes + 192, 16);
-      block.factor = half_at(208);
-      break;
-    case Format::iq4_xs:
-      for (int g = 0; g < 8; ++g) {
-        block.scales[g] = ((bytes[4 + g / 2] >> (g % 2 * 4) & 15) | (half_at(2) >> (2 * g) & 3) << 4) - 32;
-      }
-      gather_fields<256, 4, 16>(bytes + 8, codes, 0);
-      break;
-    case Format::mxfp4:
-      block.factor = bytes[0];
-      gather_fields<32, 4, 16>(bytes + 1, codes, 0);
-      break;
-    case Format::tq2_0:
-      gather_fields<256, 2, 32>(bytes, codes, 0);
-      block.factor = half_at(64);
-      break;
-    case Format::tq1_0:  // runs of 32, 16 and 4 bytes; the last has four trits to a byte
-      for (int i = 0; i < 160; ++i) codes[i] = trit_of(bytes[i % 32], i / 32);
-      for (int i = 0; i < 80; ++i) codes[160 + i] = trit_of(bytes[32 + i % 16], i / 16);
-      for (int i = 0; i < 16; ++i) codes[240 + i] = trit_of(bytes[48 + i % 4], i / 4);
-      block.factor = half_at(52);
-      break;
-    case Format::q2_0:
-      for (int i = 0; i < 16; ++i) {
-        const std::uint32_t nibbles = (bytes[2 + i] | bytes[2 + i] << 12) & 0x000f000fU;
-        write_as(codes + 4 * i, (nibbles | nibbles << 6) & 0x03030303U);
-      }
-      break;
-    case Format::q1_0:
-      for (int i = 0; i < 128; i += 8) write_as(codes + i, one_bit_to_a_byte(bytes[2 + i / 8]));
-      break;
-    case Format::nvfp4:  // as ggml does, this ignores a scale's sign, and takes NaN for 0
-      for (int g = 0; g < 4; ++g) block.scales[g] = static_cast<std::int8_t>((bytes[g] & 127) % 127);
-      gather_fields<64, 4, 8>(bytes + 4, codes, 0);
-      break;
-    default:
-      for (int part = 0; info(format).has_codebook() && part < 8; ++part) decode_indices(format, bytes, part, block);
+  decode_scales<Kind>(bytes, block);
+  if constexpr (info(Kind).has_codebook()) {
+    for (int part = 0; part < 8; ++part) decode_indices(Kind, bytes, part, block);
+  } else {
+    decode_codes<Kind>(bytes, block.codes.data());
   }
 }
 
@@ -267,7 +271,9 @@ inline void dequantize(Format format, const std::byte* stored, int count, float*
           out[first + i] = read_as<float>(stored) * e4m3_to_float(read_as<std::uint8_t>(stored + sizeof(float) + i));
         }
       } else {
-        decode_block(format, stored, block);
+        with_format(format, [&]<Format Kind>() {
+          if constexpr (!info(Kind).is_float() && Kind != Format::fp8) decode_block<Kind>(stored, block);
+        });
         dequantize_block(format, block, out + first);
       }
     }

@@ -7,6 +7,7 @@
 
 #include "chaku/quant/blocks.hpp"
 #include "chaku/quant/panel.hpp"
+#include "chaku/quant/transpose.hpp"
 
 // From rows as files store them to panels (panel.hpp).
 namespace chaku::detail {
@@ -62,8 +63,9 @@ inline void pack_indices(Format format, const DecodedBlock& block, int row, std:
   }
 }
 
+/// All of a block but its codes. With a codebook, only its factor.
 template <Format Kind>
-void pack_block(const DecodedBlock& block, int row, std::byte* unit) {
+void pack_scales(const DecodedBlock& block, int row, std::byte* unit) {
   constexpr FormatInfo spec = info(Kind);
   constexpr UnitLayout layout(Kind);
   if constexpr (Kind == Format::nvfp4) {
@@ -73,19 +75,32 @@ void pack_block(const DecodedBlock& block, int row, std::byte* unit) {
   } else {
     write_as(unit + 2 * row, block.factor);
   }
+  if constexpr (spec.has_minimum) write_as(unit + UnitLayout::minimum_factor + 2 * row, block.minimum_factor);
+  if constexpr (spec.two_level() && !spec.has_codebook()) {
+    constexpr int groups = spec.block / spec.group;
+#pragma GCC unroll 16
+    for (int g = 0; g < groups; ++g) {
+      const int at = g * panel_rows + row;
+      if (spec.has_minimum) unit[layout.minimums + at] = std::byte{block.minimums[g]};
+      unit[layout.scales + at] =
+          static_cast<std::byte>(block.scales[g] | (Kind == Format::q2_k ? block.minimums[g] << 4 : 0));
+    }
+  }
+}
+
+/// One row's block, in a format that has no `code_fields`.
+template <Format Kind>
+void pack_block(const std::byte* stored, int row, std::byte* unit, DecodedBlock& block) {
+  constexpr FormatInfo spec = info(Kind);
+  constexpr UnitLayout layout(Kind);
+  decode_block<Kind>(stored, block);
+  pack_scales<Kind>(block, row, unit);
   std::byte* lane = unit + layout.codes + 4 * row;
   if constexpr (spec.has_codebook()) {
     pack_indices(Kind, block, row, unit);
   } else if constexpr (Kind == Format::tq1_0) {
     pack_trits(block.codes.data(), lane);
   } else {
-    if (spec.has_minimum) write_as(unit + UnitLayout::minimum_factor + 2 * row, block.minimum_factor);
-    for (int g = 0; spec.two_level() && g < spec.block / spec.group; ++g) {
-      const int at = g * panel_rows + row;
-      if (spec.has_minimum) unit[layout.minimums + at] = std::byte{block.minimums[g]};
-      unit[layout.scales + at] =
-          static_cast<std::byte>(block.scales[g] | (Kind == Format::q2_k ? block.minimums[g] << 4 : 0));
-    }
     for (int col = 0; col < spec.block; col += 32, lane += spec.bits * line_bytes) {
       pack_codes<layout.low_bits>(&block.codes[col], 0, lane);
       if constexpr (layout.high_bits > 0) {
@@ -108,32 +123,54 @@ inline void pack_fp8(const std::byte* stored, int row, std::byte* unit) {
   write_as(unit + sizeof scale * row, scale);
 }
 
-/// Makes a panel of `rows` stored rows, at most 16. What it does not fill is zero.
-inline void pack_panel(Format format, const std::byte* stored, int rows, int cols, std::byte* panel) {
-  if (rows < panel_rows || cols % unit_layout(format).cols != 0) std::memset(panel, 0, panel_bytes(format, cols));
-  with_format(format, [&]<Format Kind>() {
+/// A unit of a block format, from the blocks of 16 rows that are `stride` apart. `block` is scratch memory.
+template <Format Kind>
+void pack_blocks(const std::byte* stored, std::size_t stride, std::byte* unit, DecodedBlock& block) {
+  constexpr CodeFields fields = code_fields(Kind);
+  if constexpr (fields.low.bits > 0) {
     constexpr FormatInfo spec = info(Kind);
     constexpr UnitLayout layout(Kind);
-    const std::size_t row_bytes = stored_bytes(Kind, cols);
-    DecodedBlock block{};
-    for (int col = 0; col < cols; col += layout.cols, panel += layout.bytes) {
-      const std::byte* from = stored + stored_bytes(Kind, col);
-      for (int row = 0; row < rows; ++row, from += row_bytes) {
-        if constexpr (spec.is_float()) {
-          constexpr int size = spec.block_bytes;
-          constexpr int run = Kind == Format::bf16 ? 2 : 1;
-#pragma GCC unroll 8
-          for (int k = 0; k < layout.cols; ++k) {
-            if (col + k < cols)
-              std::memcpy(panel + ((k / run * panel_rows + row) * run + k % run) * size, from + k * size, size);
-          }
-        } else if constexpr (Kind == Format::fp8) {
-          pack_fp8(from, row, panel);
-        } else {
-          decode_block(Kind, from, block);
-          pack_block<Kind>(block, row, panel);
-        }
+#pragma GCC unroll 4
+    for (int row = 0; row < panel_rows; ++row) {
+      DecodedBlock scales;
+      decode_scales<Kind>(reinterpret_cast<const std::uint8_t*>(stored + row * stride), scales);
+      pack_scales<Kind>(scales, row, unit);
+    }
+    transpose_field<spec.block, spec.bits, fields.low>(stored, stride, unit + layout.codes);
+    if constexpr (fields.high.bits > 0) {
+      transpose_field<spec.block, spec.bits, fields.high>(stored, stride,
+                                                          unit + layout.codes + fields.low.bits * line_bytes);
+    }
+  } else {
+    for (int row = 0; row < panel_rows; ++row, stored += stride) {
+      if constexpr (Kind == Format::fp8) {
+        pack_fp8(stored, row, unit);
+      } else {
+        pack_block<Kind>(stored, row, unit, block);
       }
+    }
+  }
+}
+
+/// Makes a panel of 16 stored rows. The columns that fill up its last unit are zero.
+inline void pack_panel(Format format, const std::byte* stored, int cols, std::byte* panel) {
+  with_format(format, [&]<Format Kind>() {
+    constexpr UnitLayout layout(Kind);
+    constexpr std::size_t step = stored_bytes(Kind, layout.cols);
+    const std::size_t stride = stored_bytes(Kind, cols);
+    const std::byte* from = stored;
+    std::byte* unit = panel;
+    if constexpr (info(Kind).is_float()) {
+      for (; from + step <= stored + stride; from += step, unit += layout.bytes)
+        transpose_floats<Kind>(from, stride, unit);
+      const std::size_t rest = stride % step;
+      if (rest == 0) return;
+      std::array<std::byte, panel_rows * step> last{};
+      for (int row = 0; row < panel_rows; ++row) std::memcpy(&last[row * step], from + row * stride, rest);
+      transpose_floats<Kind>(last.data(), step, unit);
+    } else {
+      DecodedBlock block{};
+      for (; from < stored + stride; from += step, unit += layout.bytes) pack_blocks<Kind>(from, stride, unit, block);
     }
   });
 }

@@ -29,7 +29,7 @@ struct LookupTable : Tensor {
 /// An immutable matrix, [rows, cols], in panels, and perhaps an adapter's update beside them. Copies share it.
 class Weights {
  public:
-  /// Reads `tensor` a panel at a time, so that it never sits in memory twice, and rounds it if `format` is not its own.
+  /// Reads `tensor` strip by strip, so that it never sits in memory twice, and rounds it if `format` is not its own.
   /// A weight that cannot be rounded throws an error of the kind `blame`. `memory`, if given, holds its `packed_bytes`.
   CHAKU_INLINE Weights(const Tensor& tensor, Format format, ThreadPool& pool, ErrorCode blame = ErrorCode::bad_file,
                        std::shared_ptr<std::byte> memory = {});

@@ -13,7 +13,7 @@ namespace chaku::detail {
 /// This many blocks are rounded side by side, each in its own lane of a vector. No lane's result depends on another's.
 inline constexpr int block_lanes = 32;
 
-/// The inverse of `gather_fields`: stores `Bits` bits of each code, from bit `from` up.
+/// The inverse of `gather_field`: stores `Bits` bits of each code, from bit `from` up.
 template <int Count, int Bits, int Run>
 void scatter_fields(const std::uint8_t* codes, int from, std::uint8_t* bytes) {
   using Word = std::uint64_t;
