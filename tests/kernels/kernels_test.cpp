@@ -276,6 +276,7 @@ TEST(Runtime, OffersTheBackendsThatProcCpuinfoAllows) {
   }
   if (has("avx_vnni", "avx2", "fma", "f16c")) expected.emplace_back("avx_vnni");
   if (has("avx2", "fma", "f16c")) expected.emplace_back("avx2");
+  if (has("asimddp", "i8mm")) expected.emplace_back("i8mm");
   if (has("asimddp")) expected.emplace_back("neon");
   expected.emplace_back("eigen");
   ASSERT_EQ(Runtime::backends(), expected);

@@ -6,6 +6,7 @@
 #include "chaku/kernels/avx512/backend.hpp"
 #include "chaku/kernels/avx_vnni/backend.hpp"
 #include "chaku/kernels/eigen/backend.hpp"
+#include "chaku/kernels/i8mm/backend.hpp"
 #include "chaku/kernels/neon/backend.hpp"
 #include "chaku/kernels/tables.hpp"
 
@@ -18,6 +19,7 @@ CHAKU_INLINE std::vector<Kernels> available_backends() {
   avx_vnni::offer(backends);
   avx2::offer(backends);
 #elif defined(__aarch64__)
+  i8mm::offer(backends);
   neon::offer(backends);
 #endif
   eigen::offer(backends);

@@ -2,8 +2,12 @@
 
 #if defined(__aarch64__)
 
-#ifdef __linux__
+#include <cstddef>
+
+#if defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 namespace chaku::detail {
@@ -14,6 +18,22 @@ inline bool has_arm_dot_product() {
   return true;
 #elif defined(__linux__)
   return (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
+/// Whether the CPU has `smmla`.
+inline bool has_arm_i8mm() {
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+  return true;
+#elif defined(__linux__)
+  constexpr unsigned long i8mm = 1UL << 13;  // HWCAP2_I8MM, which older headers lack
+  return (::getauxval(AT_HWCAP2) & i8mm) != 0;
+#elif defined(__APPLE__)
+  int value = 0;
+  std::size_t size = sizeof value;
+  return ::sysctlbyname("hw.optional.arm.FEAT_I8MM", &value, &size, nullptr, 0) == 0 && value != 0;
 #else
   return false;
 #endif

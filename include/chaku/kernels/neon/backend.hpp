@@ -41,28 +41,35 @@ inline U look_up(const void* table, U codes) {
   return U(vqtbl1q_u8(vld1q_u8(static_cast<const std::uint8_t*>(table)), uint8x16_t(codes)));
 }
 
-inline U dot_bytes(U sum, U codes, U x) {
-#ifdef __ARM_FEATURE_DOTPROD
-  return U(vdotq_s32(int32x4_t(sum), int8x16_t(codes), int8x16_t(x)));
-#else
-  // `sdot %0.4s, %1.16b, %2.16b` by its encoding, with a symbol for each register's number. The assembler takes the
-  // mnemonic only after an `.arch`, which would stay in force for the rest of the user's file.
+/// An instruction on three vectors, by its encoding, with a symbol for each register's number. The assembler takes an
+/// extension's mnemonic only after an `.arch`, which would stay in force for the rest of the user's file.
+template <std::uint32_t Opcode>
+inline U by_encoding(U sum, U a, U b) {
   asm inline(
       ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
       ".set .Lchaku_v\\n, \\n\n"
       ".endr\n"
-      ".inst 0x4e809400 | .Lchaku_%0 | (.Lchaku_%1 << 5) | (.Lchaku_%2 << 16)"
+      ".inst %c3 | .Lchaku_%0 | (.Lchaku_%1 << 5) | (.Lchaku_%2 << 16)"
       : "+w"(sum)
-      : "w"(codes), "w"(x));
+      : "w"(a), "w"(b), "n"(Opcode));
   return sum;
+}
+
+inline U dot_bytes(U sum, U codes, U x) {
+#ifdef __ARM_FEATURE_DOTPROD
+  return U(vdotq_s32(int32x4_t(sum), int8x16_t(codes), int8x16_t(x)));
+#else
+  return by_encoding<0x4e809400>(sum, codes, x);  // sdot
 #endif
 }
 inline I total(U sum) { return I(sum); }
 
 #include "chaku/kernels/tuned/body.inc"
 
+inline Kernels kernels() { return table<false>("neon", 4); }
+
 inline void offer(std::vector<Kernels>& backends) {
-  if (has_arm_dot_product()) backends.push_back(table<false>("neon", 4));
+  if (has_arm_dot_product()) backends.push_back(kernels());
 }
 
 }  // namespace chaku::detail::neon
