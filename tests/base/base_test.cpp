@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cmath>
@@ -52,6 +53,21 @@ TEST(Hash, GivesTheValuesOfTheXxhashPackage) {
   EXPECT_EQ(of("vicuna!", 7), 0x5f564cd6ee388879U);
   EXPECT_EQ(of("A chaku is the round-up that herds vicunas into groups, once a year in the Andes...............", 1),
             0x386958735bbff9f1U);
+}
+
+TEST(Hash, OfFourPiecesAtOnceIsThatOfEach) {
+  std::vector<std::byte> bytes(4 * 111);
+  for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i * i % 251);
+  for (const std::size_t size : {5, 32, 111}) {
+    for (const std::size_t total : {4 * size, 4 * size - 1, size + 1}) {
+      std::array<std::uint64_t, 4> hashes{};
+      detail::hash_four({bytes.data(), total}, size, hashes.data());
+      for (std::size_t i = 0; i < 4; ++i) {
+        const std::size_t first = std::min(i * size, total);
+        EXPECT_EQ(hashes[i], detail::hash({bytes.data() + first, std::min(size, total - first)})) << size << " " << i;
+      }
+    }
+  }
 }
 
 TEST(Quantize, EachWeightIsWithinHalfAStepOfItsLevel) {

@@ -69,30 +69,30 @@ inline void update_rows(const WeightUpdate& update, int first, int count, std::p
   if (panels_ == nullptr) panels_ = shared_buffer(packed_bytes(format, rows_, cols_));
   const std::size_t row_bytes = stored_bytes(format, cols_);
   std::vector<std::uint64_t> digests(strips() * strip_panels);
-  // A read costs two system calls, but what it gives should stay in the second-level cache.
-  const int panels_per_read = strip_rows * tensor.row_bytes() <= 512 << 10 ? strip_panels : 1;
   // Each thread writes the strips that it will read, which places their pages: see `WorkRanges`.
   pool.run(strips(), [&](int first, int last, int) {
-    const Buffer stored(panels_per_read * panel_rows * tensor.row_bytes());
-    const Buffer rounded(converts ? panel_rows * row_bytes : 0);
+    const Buffer stored(strip_rows * tensor.row_bytes());
+    const Buffer rounded(converts ? strip_rows * row_bytes : 0);
+    std::byte* const held = (converts ? rounded : stored).data();
     std::vector<float> floats(converts ? cols_ : 0);
-    for (int index = first * strip_panels; index < last * strip_panels; ++index) {
-      const int left = std::max(rows_ - index * panel_rows, 0);
-      const int rows = std::min(left, panel_rows);
-      std::byte* const own = stored.data() + index % panels_per_read * panel_rows * tensor.row_bytes();
-      if (left > 0 && index % panels_per_read == 0)
-        tensor.read(index * panel_rows, std::min(left, panels_per_read * panel_rows), own);
+    for (int strip = first; strip < last; ++strip) {
+      const int rows = std::min(rows_ - strip * strip_rows, strip_rows);
+      tensor.read(strip * strip_rows, rows, stored.data());
       // Of the bytes before rounding, whose last bits may depend on the compiler's flags.
-      digests[index] = hash({own, rows * tensor.row_bytes()});
+      static_assert(strip_panels == 4);
+      hash_four({stored.data(), rows * tensor.row_bytes()}, panel_rows * tensor.row_bytes(),
+                &digests[strip * strip_panels]);
       for (int row = 0; converts && row < rows; ++row) {
-        dequantize(tensor.format, own + row * tensor.row_bytes(), cols_, floats.data());
+        dequantize(tensor.format, stored.data() + row * tensor.row_bytes(), cols_, floats.data());
         if (tensor.scale != 1) scale_floats(floats, tensor.scale);
         check_in_range(format, floats, tensor.name, blame);
-        quantize_floats(format, floats.data(), cols_, rounded.data() + row * row_bytes);
+        quantize_floats(format, floats.data(), cols_, held + row * row_bytes);
       }
-      std::byte* const held = converts ? rounded.data() : own;
-      std::memset(held + rows * row_bytes, 0, (panel_rows - rows) * row_bytes);  // zero weights, in every format
-      pack_panel(format, held, cols_, panels_.get() + index * panel_bytes(format, cols_));
+      std::memset(held + rows * row_bytes, 0, (strip_rows - rows) * row_bytes);  // zero weights, in every format
+      for (int index = 0; index < strip_panels; ++index) {
+        pack_panel(format, held + index * panel_rows * row_bytes, cols_,
+                   panels_.get() + (strip * strip_panels + index) * panel_bytes(format, cols_));
+      }
     }
   });
   digests.resize(ceil_div(rows_, panel_rows));
