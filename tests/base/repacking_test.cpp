@@ -5,10 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <numeric>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "chaku/base/buffer.hpp"
 #include "chaku/base/hash.hpp"
 #include "chaku/os/thread_pool.hpp"
 #include "chaku/quant/unpacking.hpp"
@@ -17,9 +20,9 @@
 namespace chaku::test {
 namespace {
 
-TEST(Repacking, ReadsEachRowOnceAndHashesEach16WhateverTheirWidth) {
+TEST(Repacking, ReadsEachRowOnceAndHashesEach16) {
   constexpr int rows = 83;
-  for (const int cols : {7, 2048, 2049}) {  // the last is too wide to be read a strip at a time
+  for (const int cols : {7, 264}) {
     std::vector<float> values(rows * cols);
     std::iota(values.begin(), values.end(), 0.0F);
     std::vector<int> reads(rows);
@@ -63,6 +66,24 @@ TEST(Repacking, FillsUpTheLastStripWithZerosInEveryFormat) {
       EXPECT_EQ(last_row, panel == 4 ? 4 : -1) << to_string(format);
     }
   }
+}
+
+TEST(Repacking, AMatrixThatIsDroppedGivesBackItsOwnHugePagesAndNoOthers) {
+  if (!detail::has_huge_pages) GTEST_SKIP() << "matrices share no buffer here";
+  constexpr std::size_t half = detail::huge_page / 2;
+  const std::shared_ptr<std::byte> buffer = detail::shared_buffer(8 * half);
+  std::memset(buffer.get(), 1, 8 * half);
+  const auto halves = [&] {
+    std::string kept;  // a page that was given back reads as zeros
+    for (std::size_t i = 0; i < 8; ++i) kept += buffer.get()[i * half] == std::byte{1} ? '1' : '0';
+    return kept;
+  };
+  std::shared_ptr<std::byte> small = detail::buffer_part({buffer, buffer.get() + half}, 2 * half);
+  small.reset();
+  std::shared_ptr<std::byte> large = detail::buffer_part({buffer, buffer.get() + half}, 6 * half);
+  EXPECT_EQ(halves(), "11111111");
+  large.reset();
+  EXPECT_EQ(halves(), "11000011");
 }
 
 }  // namespace

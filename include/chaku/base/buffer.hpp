@@ -12,6 +12,17 @@ namespace chaku::detail {
 
 inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t huge_page = std::size_t{2} << 20;
+#ifdef MADV_HUGEPAGE
+inline constexpr bool has_huge_pages = true;
+#else
+inline constexpr bool has_huge_pages = false;
+#endif
+
+/// Gives the whole huge pages within a range back to the system, and loses their contents.
+inline void discard_pages(std::byte* data, std::size_t bytes) noexcept {
+  void* first = data;
+  if (std::align(huge_page, huge_page, first, bytes)) ::madvise(first, bytes / huge_page * huge_page, MADV_DONTNEED);
+}
 
 /// Uninitialised memory that starts on a cache line, whatever the -m flags. A large one asks for huge pages, which
 /// makes loading a model quicker.
@@ -30,10 +41,8 @@ class Buffer {
   std::byte* data() const { return data_.get(); }
   std::size_t size() const { return size_; }
 
-  /// Gives its whole huge pages back to the system, and loses their contents. A heap may keep those of what is freed.
-  void discard() const noexcept {
-    if (size_ >= huge_page) ::madvise(data(), size_ / huge_page * huge_page, MADV_DONTNEED);
-  }
+  /// For a buffer that is about to be freed, as a heap may keep its pages.
+  void discard() const noexcept { discard_pages(data(), size_); }
 
  private:
   struct Release {
@@ -49,6 +58,12 @@ class Buffer {
 inline std::shared_ptr<std::byte> shared_buffer(std::size_t bytes) {
   const auto buffer = make_handle<Buffer>(bytes);
   return {buffer, buffer->data()};
+}
+
+/// The first `bytes` from `place`, which lies in a `shared_buffer`. Their huge pages are given back with their last
+/// owner, even while the rest of the buffer is in use.
+inline std::shared_ptr<std::byte> buffer_part(const std::shared_ptr<std::byte>& place, std::size_t bytes) {
+  return {place.get(), [place, bytes](std::byte* data) { discard_pages(data, bytes); }};
 }
 
 }  // namespace chaku::detail

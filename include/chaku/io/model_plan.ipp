@@ -119,13 +119,11 @@ CHAKU_INLINE const PlannedTensor* ModelPlan::find(const std::string& name) const
                                                         const Runtime& runtime)
     : plan_(plan) {
   check_weights_fit(plan.weight_bytes(options.quantize), options.memory_limit);
-  // Huge pages are read a tenth faster, and a small matrix alone would fill few. So a layer's experts share one buffer,
-  // and its other small matrices another.
+  // Huge pages are read a tenth faster, and filled with fewer faults, but the end of a buffer has none. So a layer's
+  // experts share one buffer, and its other matrices another.
   const auto shared_bytes = [&](const PlannedTensor& tensor) -> std::size_t {
-    if (tensor.layer < 0 || !tensor.is_matrix() || tensor.kind == TensorRequest::table) return 0;
-    const std::size_t bytes =
-        packed_bytes(tensor.held_format(options.quantize), tensor.source.rows, tensor.source.cols);
-    return tensor.expert >= 0 || bytes < 4 * huge_page ? bytes : 0;
+    if (!has_huge_pages || tensor.layer < 0 || !tensor.is_matrix() || tensor.kind == TensorRequest::table) return 0;
+    return packed_bytes(tensor.held_format(options.quantize), tensor.source.rows, tensor.source.cols);
   };
   const auto group_of = [](const PlannedTensor& tensor) {
     return 2 * (tensor.layer + 1) + (tensor.expert >= 0 ? 1 : 0);
@@ -155,7 +153,7 @@ CHAKU_INLINE const PlannedTensor* ModelPlan::find(const std::string& name) const
       if (bytes > 0 && unallocated[group] > 0) place = shared_buffer(std::exchange(unallocated[group], 0));
       Pass pass(runtime);
       values_.push_back({.matrix = Weights(tensor.source, tensor.held_format(options.quantize), pass.pool(),
-                                           ErrorCode::bad_file, bytes > 0 ? place : nullptr)});
+                                           ErrorCode::bad_file, bytes > 0 ? buffer_part(place, bytes) : nullptr)});
       place = {place, place.get() + bytes};
     } else {
       values_.push_back({.vector = WeightVector(tensor.source)});
