@@ -7,10 +7,10 @@
         "llama-cli -m 7b.gguf -p 'Why is the sky blue?' -t 2 -c 256 -n 1 --temp 0 --no-warmup --no-display-prompt"
 
 The clock stops at the first byte of standard output, so a peer must print nothing there before its first token. The
-programs take turns, and the first round only fills the page cache.
+programs take turns. Each timed run follows an untimed one of the same command, so that their order does not matter.
 
 Some virtual machines give free memory back to their host within seconds, and are slow to get it again. Use --pause to
-time that: without it, each run reuses the memory of the one before.
+time that: without it, the timed run reuses the memory of the one before.
 """
 
 import argparse
@@ -45,17 +45,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--pause", type=float, default=0, help="seconds to wait before each run")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--pause", type=float, default=0, help="seconds to wait before each timed run")
     parser.add_argument("--peer", action="append", default=[], metavar="COMMAND", help="another program's command line")
     arguments, flags = parser.parse_known_args()
     commands = [[str(PROGRAMS / "decode"), *flags, "-n", "1"], *map(shlex.split, arguments.peer)]
-    texts = [first_token(command)[1] for command in commands]
+    texts = [b""] * len(commands)
     times: list[list[float]] = [[] for _ in commands]
     for _ in range(arguments.rounds):
-        for command, seconds in zip(commands, times, strict=True):
+        for index, command in enumerate(commands):
+            texts[index] = first_token(command)[1]
             time.sleep(arguments.pause)
-            seconds.append(first_token(command)[0])
+            times[index].append(first_token(command)[0])
     for command, seconds, text in zip(commands, times, texts, strict=True):
         print(shlex.join(command))
         print(
