@@ -118,6 +118,24 @@ TEST_P(Products, DoNotOverflowAtTheExtremes) {
   });
 }
 
+// On AVX2 two neighbours' products share 16 bits. Here each pair has one sign, and sums to 128 steps of 1/64.
+TEST_P(Products, DoNotSaturateWhereLargeNeighboursMeetLargeCodes) {
+  Matrix x(20, 32);
+  for (int i = 0; i < x.size(); i += 2) {
+    const int level = i % 32 == 0 ? 127 : 1 + i * 7 % 127;
+    const float step = (i / 32 + i / 2) % 3 == 0 ? -1.0F / 64 : 1.0F / 64;
+    x.data()[i] = static_cast<float>(level) * step;
+    x.data()[i + 1] = static_cast<float>(128 - level) * step;
+  }
+  for (const int fill : {0x7f, 0x80}) {
+    const Stored stored(Format::q8_0, 16, 32, fill);
+    for (const int tokens : {1, 5, 20}) {
+      const Matrix own = x.topRows(tokens);
+      EXPECT_TRUE(is_close(Linear<>(stored.affine())(runtime, own), reference::linear(exact(own), stored.values)));
+    }
+  }
+}
+
 TEST_P(Products, ErrByNoMoreThanTheRoundingOfEach32Activations) {
   Matrix x = noise(19, 512, 3);
   x.col(40) *= 300;  // an outlier, which must cost only its own block
@@ -143,7 +161,7 @@ TEST_P(Products, GiveATokenTheSameBitsAloneAndOnAnyThreads) {
     const Linear<> layer(Stored(format, 130, 512).affine());
     const Matrix together = layer(runtime, x);
     EXPECT_TRUE(is_same(layer(many, x), together));
-    for (const int tokens : {1, 2, 4, 7, 10, 16, 17})
+    for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 10, 16, 17})
       EXPECT_TRUE(is_same(layer(many, x.bottomRows(tokens)), together.bottomRows(tokens)));
   });
 }
@@ -153,6 +171,17 @@ TEST_P(Products, CoverMoreTokensAndRowsThanOneTileHolds) {
     const Stored stored(Format::q4_0, rows, 32);
     const Matrix x = ternary(tokens, 32);
     EXPECT_TRUE(is_close(Linear<>(stored.affine())(with_threads(1), x), reference::linear(exact(x), stored.values)));
+  }
+}
+
+TEST_P(Products, CoverRowsOfMoreColumnsThanOneStretchHolds) {
+  for (const auto& [format, cols] : {std::pair{Format::q4_0, 4096 + 96}, {Format::q4_k, 4096 + 256}}) {
+    const Stored stored(format, 20, cols);
+    const Linear<> layer(stored.affine());
+    for (const int tokens : {2, 9}) {
+      const Matrix x = ternary(tokens, cols);
+      EXPECT_TRUE(is_close(layer(runtime, x), reference::linear(exact(x), stored.values))) << tokens;
+    }
   }
 }
 

@@ -48,7 +48,6 @@ inline U dot_bytes(U sum, U codes, U x) {
 }
 inline I total(U sum) { return I(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1))); }
 inline U high_bytes(U words) { return U(_mm256_srli_epi16(__m256i(words), 8)); }
-inline U add_words(U a, U b) { return U(_mm256_add_epi16(__m256i(a), __m256i(b))); }
 inline U dot_words(U sum, U a, U b) {
   return U(_mm256_add_epi32(__m256i(sum), _mm256_madd_epi16(__m256i(a), __m256i(b))));
 }

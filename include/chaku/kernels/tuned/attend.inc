@@ -25,17 +25,31 @@ inline int within(const SegmentAttention& job, int position) {
   return std::clamp(position - job.position, 0, segment_positions);
 }
 
-/// Turns `Count` vectors of a row's scores into weights, and adds those to `total` in order.
+/// Turns `Count` vectors of a row's scores into weights, 2^((score - highest) * factor), and adds those to `total` in
+/// order. That is 2^n 2^r, with a minimax polynomial for |r| <= 1/2, good to 2e-7. Below 2^-86 a weight is 0, which
+/// keeps subnormal floats out of later products and lets a very low score stand for a mask.
 template <int Count>
-[[gnu::always_inline]] inline void weigh(float* scores, F highest, float scale, F& total) {
-  F weights[Count];
-#pragma GCC unroll 4
-  for (int v = 0; v < Count; ++v) weights[v] = (load(scores + v * lanes) - highest) * scale;
-  exp(weights);
+[[gnu::always_inline]] inline void weigh(float* scores, F highest, F factor, F lowest, F& total) {
+  constexpr float shift = 0x1.8p23F + 127;  // adding it leaves n in a float's lowest bits, with an exponent's bias
+  constexpr float terms[] = {0.00967151672F, 0.0555073358F, 0.240222424F, 0.693147004F, 1};
+  F powers[Count];
+  F r[Count];
+  F series[Count];
 #pragma GCC unroll 4
   for (int v = 0; v < Count; ++v) {
-    store(scores + v * lanes, weights[v]);
-    total += weights[v];
+    const F below = at_least(load(scores + v * lanes) - highest, lowest);
+    const F shifted = in_order(fma(below, factor, splat(shift)));
+    r[v] = fma(below, factor, shift - shifted);
+    powers[v] = shifted < shift - 86 ? F{} : F(U(shifted) << 23);
+    series[v] = splat(0.00132647366F);
+  }
+#pragma GCC unroll 20
+  for (int i = 0; i < 5 * Count; ++i) series[i % Count] = fma(series[i % Count], r[i % Count], splat(terms[i / Count]));
+#pragma GCC unroll 4
+  for (int v = 0; v < Count; ++v) {
+    const F weights = in_order(series[v] * powers[v]);
+    store(scores + v * lanes, weights);
+    total += weights;
   }
 }
 
@@ -45,7 +59,7 @@ template <int Count>
 [[gnu::noinline]] inline void softmax(const SegmentAttention& job, int top, int rows, int first, int last,
                                       float (*scores)[segment_positions]) {
   constexpr float masked = -1e30F;
-  constexpr int together = registers / 8;
+  constexpr int together = 4;
   const int begin = first / page_positions * page_positions;
   const int end = round_up(last, page_positions);
   F highest[whole_group];
@@ -67,12 +81,14 @@ template <int Count>
     highest[row] = lane_maximum(maxima);
   }
   const float scale = job.scale;
+  const F factor = splat(scale * std::numbers::log2e_v<float>);
+  const F lowest = -100.0F / factor;  // keeps a masked score's r small
   for (int row = 0; row < rows; ++row) {
     F total{};
     int i = begin;
     for (; i + together * lanes <= end; i += together * lanes)
-      weigh<together>(scores[row] + i, highest[row], scale, total);
-    for (; i < end; i += lanes) weigh<1>(scores[row] + i, highest[row], scale, total);
+      weigh<together>(scores[row] + i, highest[row], factor, lowest, total);
+    for (; i < end; i += lanes) weigh<1>(scores[row] + i, highest[row], factor, lowest, total);
     if (top + row >= job.rows) continue;
     float* const tail = job.partials + (top + row) * partial_size(job.value_dim) + partial_tail(job.value_dim);
     tail[0] = highest[row][0] * scale;
@@ -103,6 +119,9 @@ struct Tile {
 
   const float* queries() const { return job.queries + top * job.head_dim; }
   float* partial(int row) const { return job.partials + (top + row) * partial_size(job.value_dim); }
+
+  /// What to prefetch. The first tile asks for the next segment, and the others only for lines that they have.
+  const SegmentPages& next_pages() const { return top == 0 ? job.next_pages : job.pages; }
 
   /// A page's values, which lie `offset` bytes into its slice, or are a latent's at `size` bytes each.
   const std::byte* values(int page, std::size_t offset, std::size_t size) const {
@@ -163,7 +182,7 @@ template <class Value, int Rows>
       const Value* values =
           reinterpret_cast<const Value*>(tile.values(page, sizeof(Value) * page_positions * value_dim, sizeof(Value))) +
           dim;
-      const std::byte* next = tile.job.next_pages[page];
+      const std::byte* next = tile.next_pages()[page];
       const int count = std::min(page_positions, last - page * page_positions);
       for (int k = 0; k < count; ++k, values += value_dim) {
         F right[vectors];

@@ -8,7 +8,7 @@
 //   look_up              each byte's entry in a table of 16
 //   dot_bytes, total     add four products of bytes to each lane; such a sum as integers
 //   signed_codes         whether dot_bytes takes the weights as signed
-//   sums_in_halves       whether dot_bytes keeps two 16-bit sums to a lane; then also high_bytes, add_words, dot_words
+//   sums_in_halves       whether dot_bytes keeps two 16-bit sums to a lane; then also high_bytes and dot_words
 //   dot_bf16             only for table<true>
 //
 // Same input, same bits: each result has one order of operations, whatever tile computes it. A product never feeds a
@@ -22,6 +22,7 @@
 #include "chaku/kernels/tuned/unpack.inc"
 #include "chaku/kernels/tuned/float_dots.inc"
 #include "chaku/kernels/tuned/multiply.inc"
+#include "chaku/kernels/tuned/multiply_packed.inc"
 #include "chaku/kernels/tuned/multiply_sliced.inc"
 #include "chaku/kernels/tuned/attend.inc"
 #include "chaku/kernels/tuned/table.inc"

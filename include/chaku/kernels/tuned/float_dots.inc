@@ -1,4 +1,4 @@
-// The arithmetic of float weights. Like ByteDot and WordDot in integer_dots.inc, it has:
+// The arithmetic of float weights. Like `ByteDot` and `HalvesDot`, it has:
 //
 //   cols, Input, prepare   a fragment's width; one token's activations for it; how to make them
 //   Fragment, unpack       `cols` columns of one vector of rows, ready to multiply; how to get them from a panel
@@ -18,9 +18,9 @@ struct InputRange {
 };
 
 /// Where sum `i` of a tile lies.
-template <int Vectors>
+template <int Vectors, int Stride = strip_rows>
 [[gnu::always_inline]] inline float* sum_at(float* sums, int i) {
-  return sums + i / Vectors * strip_rows + i % Vectors * lanes;
+  return sums + i / Vectors * Stride + i % Vectors * lanes;
 }
 
 /// Products in F32, or with `Pairs` two at a time in BF16.

@@ -3,11 +3,17 @@
 
 inline constexpr int fragment_vectors = 32 / lanes;
 
-/// Rounds 32 activations to integers within `limit`, and returns their scale, which is NaN if one of them is.
+/// Rounds 32 activations to integers within `limit`, and returns their scale, which is NaN if one of them is. With
+/// `LimitsPairs`, the sum of each even column's and the next one's is within 128 too.
+template <bool LimitsPairs = false>
 [[gnu::always_inline]] inline float round_fragment(const float* x, float limit, I (&levels)[fragment_vectors]) {
   I magnitudes{};
 #pragma GCC unroll 8
-  for (int v = 0; v < fragment_vectors; ++v) magnitudes = at_least(magnitudes, load<I>(x + v * lanes) & 0x7fffffff);
+  for (int v = 0; v < fragment_vectors; ++v) {
+    const F own = load(x + v * lanes);
+    magnitudes = at_least(magnitudes, I(own) & 0x7fffffff);
+    if (LimitsPairs) magnitudes = at_least(magnitudes, I((own + swapped<1>(own)) * (limit / 128)) & 0x7fffffff);
+  }
   const float largest = F(lane_maximum(magnitudes))[0];
   const float inverse = largest > 1e-30F ? limit / largest : 0;
 #pragma GCC unroll 8
@@ -15,18 +21,20 @@ inline constexpr int fragment_vectors = 32 / lanes;
   return largest / limit;
 }
 
-/// What `ByteDot` takes from each code, by starting a sum at `-centre * sum(x)`. With that, a group's sum fits a
-/// 16-bit half for codes of up to 5 bits, or of 6 in groups of 16; it may wrap around on the way.
-template <Format Kind>
-inline constexpr int centre = info(Kind).is_wide()                     ? (signed_codes ? 0 : 128)
-                              : sums_in_halves && info(Kind).bits == 5 ? 16
-                                                                       : info(Kind).zero_point;
+/// Stores those levels as quads, and gives each group's sum of them, in lanes that are yet to be added.
+template <int Groups>
+[[gnu::always_inline]] inline void store_levels(const I (&levels)[fragment_vectors], std::uint32_t (&quads)[8],
+                                                U (&sums)[Groups]) {
+#pragma GCC unroll 8
+  for (int v = 0; v < fragment_vectors; ++v) {
+    store_i8(&quads[v * lanes / 4], levels[v]);
+    sums[v * Groups / fragment_vectors] += U(levels[v]);
+  }
+}
 
-/// The same for wider levels: how many groups a fragment's sums need, and then the largest activation.
+/// What `ByteDot` takes from each code, by starting a sum at `-centre * sum(x)`.
 template <Format Kind>
-inline constexpr int sum_groups = info(Kind).group == 16 || (sums_in_halves && centre<Kind> > 16) ? 2 : 1;
-template <Format Kind>
-inline constexpr int activation_limit = sums_in_halves && centre<Kind> > 32 ? 32767 / 8 / centre<Kind> : 127;
+inline constexpr int centre = info(Kind).is_wide() ? (signed_codes ? 0 : 128) : info(Kind).zero_point;
 
 /// A group's integer sums, with one multiplication to each quad.
 struct PlainSteps {
@@ -40,8 +48,8 @@ struct PlainSteps {
   [[gnu::always_inline]] static void unpack(Fragment& /*out*/) {}
 
   template <class Dot, int Vectors, int Tokens>
-  [[gnu::always_inline]] static void sum(const auto* fragments, const typename Dot::Input* inputs, int group,
-                                         U (&dots)[Tokens * Vectors]) {
+  [[gnu::always_inline]] static void sum(const typename Dot::Fragment* fragments, const typename Dot::Input* inputs,
+                                         int group, U (&dots)[Tokens * Vectors]) {
 #pragma GCC unroll 8
     for (int step = 0; step < 8 / Dot::groups; ++step) {
       const int q = group * 8 / Dot::groups + step;
@@ -117,7 +125,7 @@ struct ByteDot {
   static constexpr bool centred = Centred;
   static constexpr int cols = 32;
   static constexpr int slice_fragments = Sliced ? 8 : 1;
-  static constexpr int chains = sums_in_halves ? 1 : Sliced ? registers / 4 : 4;
+  static constexpr int chains = Sliced ? registers / 4 : 4;
   static constexpr int block_tokens = Steps::block_tokens;
   static constexpr int tile_tokens = 6;
   static constexpr int vectors = 2;
@@ -129,45 +137,27 @@ struct ByteDot {
     float totals[Groups];  ///< of the rounded activations, which the minimums multiply
   };
   using Fragment = ByteFragment<8 + Steps::extra, Groups, HasMinimum>;
-  /// The same values, taken from the panel as they are asked for.
-  template <Format Kind>
-  struct Packed {
-    PackedFragment<Kind> fields;
-
-    [[gnu::always_inline]] U quad(int index) const {
-      return fields.quad(index) ^ (info(Kind).is_wide() && signed_codes ? 0x80808080U : 0);
-    }
-    [[gnu::always_inline]] F scale(int group) const { return fields.scale(group); }
-    [[gnu::always_inline]] F minimum(int group) const {
-      return Centred ? fma(scale(group), splat(float{centre<Kind>}), fields.minimum(group)) : fields.minimum(group);
-    }
-  };
 
   static void prepare(InputRange range, const float* x, int /*count*/, Input& input) {
     I levels[fragment_vectors];
     input.scale = round_fragment(x, static_cast<float>(std::min(range.limit, Steps::limit)), levels);
     U sums[Groups] = {};
-#pragma GCC unroll 8
-    for (int v = 0; v < fragment_vectors; ++v) {
-      store_i8(&input.quads[v * lanes / 4], levels[v]);
-      sums[v * Groups / fragment_vectors] += U(levels[v]);
-    }
+    store_levels(levels, input.quads, sums);
 #pragma GCC unroll 2
     for (int g = 0; g < Groups; ++g) {
-      const U columns = lane_sums<4>(sums[g]);
-      const U halves = columns + swapped<1>(columns);  // lanes 0 and 2: the front and the back of the quads
-      const U starts = -halves * static_cast<std::uint32_t>(range.centre);
-      input.starts[g] = sums_in_halves ? (starts[0] & 0xffffU) | starts[2] << 16 : starts[0] + starts[2];
-      input.totals[g] = static_cast<float>(static_cast<std::int32_t>(halves[0] + halves[2])) * input.scale;
+      const std::uint32_t total = lane_sums(sums[g])[0];
+      input.starts[g] = -total * static_cast<std::uint32_t>(range.centre);
+      input.totals[g] = static_cast<float>(static_cast<std::int32_t>(total)) * input.scale;
     }
     Steps::prepare(levels, input);
   }
 
   template <Format Kind, bool Many>
   [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned fragment, int row, Fragment& out) {
-    const Packed<Kind> packed{{panel, fragment, row}};
+    const PackedFragment<Kind> packed(panel, fragment, row);
 #pragma GCC unroll 8
-    for (int q = 0; q < 8; ++q) out.quads[q] = packed.quad(q);
+    for (int q = 0; q < 8; ++q)
+      out.quads[q] = packed.quad(q) ^ (info(Kind).is_wide() && signed_codes ? 0x80808080U : 0);
     if constexpr (Many) Steps::unpack(out);
 #pragma GCC unroll 2
     for (int g = 0; g < Groups; ++g) {
@@ -177,7 +167,7 @@ struct ByteDot {
   }
 
   template <int Vectors, int Tokens, bool Many>
-  [[gnu::always_inline]] static void tile(const auto* fragments, const Input* inputs, float* sums) {
+  [[gnu::always_inline]] static void tile(const Fragment* fragments, const Input* inputs, float* sums) {
     constexpr int size = Tokens * Vectors;
     constexpr bool holds_sums = size <= 4;
     F held[size];
@@ -197,132 +187,11 @@ struct ByteDot {
       for (int i = 0; i < size; ++i) {
         const Input& input = inputs[i / Vectors * slice_fragments];
         F sum = holds_sums && g > 0 ? held[i] : load(sum_at<Vectors>(sums, i));
-        sum = fma(to_float(total(dots[i])), scales[i % Vectors] * input.scale, sum);
+        sum = fma(to_float(I(dots[i])), scales[i % Vectors] * input.scale, sum);
         if constexpr (HasMinimum) sum = fma(minimums[i % Vectors], splat(input.totals[g]), sum);
         held[i] = in_order(sum);
         if (!holds_sums || g + 1 == Groups) store(sum_at<Vectors>(sums, i), held[i]);
       }
-    }
-  }
-
-  template <int Tokens, class Ahead>
-  [[gnu::always_inline]] static void tiles(const Fragment* fragments, const Input* inputs, int count, float* sums,
-                                           Ahead& ahead) {
-    for (; count > 0; --count, fragments += vectors, ++inputs) {
-      ahead.step();
-      tile<vectors, Tokens, true>(fragments, inputs, sums);
-    }
-  }
-};
-
-/// Wide codes times 15-bit activations, where bytes would overflow a 16-bit sum. Winograd's identity
-///   w0 x0 + w1 x1 = (w0 + x1) (w1 + x0) - w0 w1 - x0 x1
-/// halves the multiplications, as the last two terms are known in advance. Sums wrap around, and end up exact. A
-/// single token would share w0 w1 with no other, so it takes the plain products.
-template <class Words = U>  // a template, so that back ends without these operations never compile it
-struct WordDot {
-  static constexpr int cols = 32;
-  static constexpr int slice_fragments = 4;
-  static constexpr int chains = 1;
-  static constexpr int block_tokens = 96;
-  static constexpr int tile_tokens = 4;
-  static constexpr int vectors = tile_vectors;
-
-  struct Input {
-    std::uint32_t even[8];  ///< columns 0 and 2 of each quad
-    std::uint32_t odd[8];
-    float scale;
-    std::uint32_t plain_start;  ///< -128 sum(x), as the codes are unsigned
-    std::uint32_t start;        ///< that, less sum(x0 x1)
-  };
-  struct Fragment {
-    Words evens[8];
-    Words odds[8];
-    Words squares;  ///< the sum of w0 w1
-    F factor;
-
-    [[gnu::always_inline]] Words even(int quad) const { return evens[quad]; }
-    [[gnu::always_inline]] Words odd(int quad) const { return odds[quad]; }
-    [[gnu::always_inline]] F scale() const { return factor; }
-  };
-  /// The same values but for `squares`, taken from the panel as they are asked for.
-  template <Format Kind>
-  struct Packed {
-    PackedFragment<Kind> fields;
-
-    [[gnu::always_inline]] Words even(int quad) const { return fields.quad(quad) & 0x00ff00ffU; }
-    [[gnu::always_inline]] Words odd(int quad) const { return high_bytes(Words(fields.quad(quad))); }
-    [[gnu::always_inline]] F scale() const { return fields.scale(0); }
-  };
-
-  static void prepare(InputRange /*range*/, const float* x, int /*count*/, Input& input) {
-    I levels[fragment_vectors];
-    input.scale = round_fragment(x, 16383, levels);
-    Words total{};
-    Words products{};  // x0 x1, in both lanes of a pair
-#pragma GCC unroll 8
-    for (int v = 0; v < fragment_vectors; ++v) {
-      const auto own = Words(levels[v]);
-      total += own;
-      products += own * swapped<1>(own);
-      const Words words = (own & 0xffffU) | swapped<2>(own) << 16;
-#pragma GCC unroll 4
-      for (int q = 0; q < lanes / 4; ++q) {
-        input.even[v * lanes / 4 + q] = words[4 * q];
-        input.odd[v * lanes / 4 + q] = words[4 * q + 1];
-      }
-    }
-    input.plain_start = -(128 * lane_sums(total)[0]);
-    input.start = input.plain_start - lane_sums<2>(products)[0];
-  }
-
-  template <Format Kind, bool>
-  [[gnu::always_inline]] static void unpack(const std::byte* panel, unsigned fragment, int row, Fragment& out) {
-    const Packed<Kind> packed{{panel, fragment, row}};
-    Words squares{};
-#pragma GCC unroll 8
-    for (int q = 0; q < 8; ++q) {
-      out.evens[q] = packed.even(q);
-      out.odds[q] = packed.odd(q);
-      squares = dot_words(squares, out.evens[q], out.odds[q]);
-    }
-    out.squares = squares;
-    out.factor = packed.scale();
-  }
-
-  template <int Vectors, int Tokens, bool Many, class Weights>
-  [[gnu::always_inline]] static void tile(const Weights* fragments, const Input* inputs, float* sums) {
-    constexpr bool is_unpacked = std::is_same_v<Weights, Fragment>;
-    Words dots[Tokens * Vectors];
-    Words squares[Vectors] = {};  // of weights that are still packed
-#pragma GCC unroll 8
-    for (int q = 0; q < 8; ++q) {
-#pragma GCC unroll 32
-      for (int i = 0; i < Tokens * Vectors; ++i) {
-        const Input& input = inputs[i / Vectors * slice_fragments];
-        const Weights& fragment = fragments[i % Vectors];
-        if constexpr (Tokens == 1 && !Many) {
-          const Words evens =
-              dot_words(q > 0 ? dots[i] : splat(input.plain_start), fragment.even(q), splat(input.even[q]));
-          dots[i] = in_order(dot_words(evens, fragment.odd(q), splat(input.odd[q])));
-          continue;
-        }
-        Words start = splat(input.start);
-        if constexpr (is_unpacked) {
-          start -= fragment.squares;
-        } else if (i < Vectors) {
-          squares[i] = in_order(dot_words(squares[i], fragment.even(q), fragment.odd(q)));
-        }
-        dots[i] = in_order(dot_words(q > 0 ? dots[i] : start, add_words(fragment.even(q), splat(input.odd[q])),
-                                     add_words(fragment.odd(q), splat(input.even[q]))));
-      }
-    }
-    if (Tokens > 1) reread_memory();
-#pragma GCC unroll 32
-    for (int i = 0; i < Tokens * Vectors; ++i) {
-      float* const at = sum_at<Vectors>(sums, i);
-      store(at, fma(to_float(I(dots[i] - squares[i % Vectors])),
-                    fragments[i % Vectors].scale() * inputs[i / Vectors * slice_fragments].scale, load(at)));
     }
   }
 

@@ -41,7 +41,6 @@ void transpose_page(const Value* keys, int value_dim, Value* values) {
 template <std::size_t... Byte>
 [[gnu::always_inline]] inline void store_transposed(U codes, std::byte* to, std::size_t quad_bytes,
                                                     std::index_sequence<Byte...> /*unused*/) {
-  using Bytes = std::uint8_t __attribute__((vector_size(sizeof(U))));
   const Bytes turned =
       __builtin_shufflevector(Bytes(codes), Bytes(codes), (Byte / 16 * 16 + Byte % 4 * 4 + Byte / 4 % 4)...);
 #pragma GCC unroll 4

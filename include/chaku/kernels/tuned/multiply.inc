@@ -48,13 +48,18 @@ template <class Dot, Format Kind>
         if (streams == 1) {
           prefetch_run<step, Level::second>(panel, fragment * step + 7168);
         } else {
-          prefetch_run<step>(panel, fragment * step + 1024);
+          prefetch_run<step>(panel, fragment * step + (sums_in_halves && step > 512 ? 640 : 1024));
         }
+        float* const sums = job.sums + index * panel_rows;
+        if constexpr (requires { requires Dot::suits_packed_gemv; }) {
+          Dot::template packed_tile<Kind, 1>(panel, fragment, input, sums);
+        } else {
 #pragma GCC unroll 4
-        for (int row = 0; row < panel_rows; row += lanes) {
-          typename Dot::Fragment weights;
-          Dot::template unpack<Kind, false>(panel, fragment, row, weights);
-          Dot::template tile<1, 1, false>(&weights, input, job.sums + index * panel_rows + row);
+          for (int row = 0; row < panel_rows; row += lanes) {
+            typename Dot::Fragment weights;
+            Dot::template unpack<Kind, false>(panel, fragment, row, weights);
+            Dot::template tile<1, 1, false>(&weights, input, sums + row);
+          }
         }
       }
     }
@@ -109,37 +114,6 @@ template <class Dot, Format Kind>
             sums += together * strip_rows;
           }
         }
-      }
-    }
-  }
-}
-
-/// GEMM of a few tokens, where the registers cannot hold a panel's fragment: a tile unpacks each quad as it needs
-/// it.
-template <class Dot, Format Kind>
-[[gnu::noinline]] void multiply_unpacking(const Multiplication& job) {
-  constexpr std::size_t step = fragment_bytes<Dot, Kind>;
-  const std::size_t bytes = panel_bytes(Kind, job.cols);
-  const unsigned fragments = fragments_in<Dot>(job.cols);
-  const int tokens = job.tokens;
-  const std::byte* const input = job.input;
-  for (int index = 0; index < job.panels; ++index) {
-    const std::byte* const panel = job.weights + index * bytes;
-    float* const sums = job.sums + index * panel_rows;
-    for (unsigned fragment = 0; fragment < fragments; ++fragment) {
-      prefetch_run<step, Level::second>(panel, fragment * step + 7168);
-      const auto* inputs = inputs_at<Dot>(input, tokens, fragment);
-      const typename Dot::template Packed<Kind> weights[] = {{{panel, fragment, 0}}, {{panel, fragment, lanes}}};
-      for (int done = 0; done < tokens;) {
-        const int left = tokens - done;
-        const auto* const own = inputs + done * Dot::slice_fragments;
-        float* const to = sums + done * strip_rows;
-        reread_memory();  // or the quads would be unpacked once for all tiles, and spilled
-        const int taken = left == 2 ? 2 : left % 4 == 0 ? 4 : 3;
-        if (taken == 2) Dot::template tile<2, 2, false>(weights, own, to);
-        if (taken == 3) Dot::template tile<2, 3, false>(weights, own, to);
-        if (taken == 4) Dot::template tile<2, 4, false>(weights, own, to);
-        done += taken;
       }
     }
   }

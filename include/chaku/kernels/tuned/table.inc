@@ -1,10 +1,12 @@
 // A back end's table, with all that depends on its dot product of bytes.
 
 // clang-format off
+#include "chaku/kernels/tuned/code_products.inc"
 #include "chaku/kernels/tuned/attend_coded.inc"
 #include "chaku/kernels/tuned/latent_values.inc"
 #include "chaku/kernels/tuned/attend_segment.inc"
 #include "chaku/kernels/tuned/integer_dots.inc"
+#include "chaku/kernels/tuned/halves_dots.inc"
 // clang-format on
 
 /// The formats of most files. They get loops that are up to a fifth quicker, but too slow to compile for every format.
@@ -23,16 +25,20 @@ constexpr auto dot_for() {
   constexpr FormatInfo spec = info(Kind);
   if constexpr (spec.is_float() || Kind == Format::fp8) {
     return FloatDot<(IsZen && Kind == Format::bf16)>();
-  } else if constexpr (sums_in_halves && spec.is_wide()) {
-    return WordDot<>();
+  } else if constexpr (sums_in_halves) {
+    return HalvesDot<halves_groups<Kind>, summing<Kind>, spec.has_minimum>();
   } else {
     constexpr bool pairs_quads = IsZen && spec.bits == 4 && !spec.is_wide() && !shares_loops(Kind);
     constexpr bool is_sliced = !pairs_quads && !(IsZen && is_common(Kind));
     using Steps =
         std::conditional_t<pairs_quads, WinogradSteps<Kind == Format::mxfp4 ? 2 * spec.zero_point : 15>, PlainSteps>;
-    return ByteDot<sum_groups<Kind>, centre<Kind> != 0, spec.has_minimum, Steps, is_sliced>();
+    return ByteDot < spec.group == 16 ? 2 : 1, centre<Kind> != 0, spec.has_minimum, Steps, is_sliced > ();
   }
 }
+
+template <Format Kind>
+inline constexpr InputRange input_range =
+    sums_in_halves ? InputRange{halves_centre<Kind>, halves_limit<Kind>} : InputRange{centre<Kind>, 127};
 
 inline constexpr int few_tokens = sums_in_halves ? 9 : 16;
 
@@ -49,14 +55,13 @@ void multiply_format(const Multiplication& job) {
     }
   } else {
     if (job.tokens == 1) return multiply_one<Dot, Kind>(job);
-    if constexpr (Dot::slice_fragments > 1) {
-      if (!is_few) return multiply_sliced<Dot>(job, unpack_slice<Dot, Kind>);
-    }
     if constexpr (sums_in_halves && is_common(Kind)) {
-      multiply_unpacking<Dot, Kind>(job);
+      const int most = Kind == Format::q6_k ? few_tokens : 16;  // each tile unpacks anew, and Q6_K's codes take longest
+      if (job.tokens <= most) return multiply_packed<Dot, Kind>(job);
     } else {
-      multiply_stationary<Dot, Kind>(job);
+      if (is_few || Dot::slice_fragments == 1) return multiply_stationary<Dot, Kind>(job);
     }
+    if constexpr (Dot::slice_fragments > 1) multiply_sliced<Dot>(job, unpack_slice<Dot, Kind>);
   }
 }
 
@@ -74,7 +79,7 @@ struct ByFormat<IsZen, std::index_sequence<Index...>> {
   }
   static void prepare(Format format, const float* x, int token, int tokens, int cols, std::byte* input) {
     static constexpr std::array calls{prepare_row<Dot<Index>>...};
-    static constexpr std::array ranges{InputRange{centre<Format(Index)>, activation_limit<Format(Index)>}...};
+    static constexpr std::array ranges{input_range<Format(Index)>...};
     calls[static_cast<int>(format)](ranges[static_cast<int>(format)], x, token, tokens, cols, input);
   }
   static void multiply(const Multiplication& job) {

@@ -5,6 +5,7 @@ inline constexpr int panel_vectors = panel_rows / lanes;
 /// The width of a tile of float sums, which has six rows.
 inline constexpr int tile_vectors = registers / 8;
 
+using Bytes = std::uint8_t __attribute__((vector_size(sizeof(U))));
 using Shorts = std::uint16_t __attribute__((vector_size(sizeof(U))));
 
 template <class Vector = F>
@@ -35,10 +36,8 @@ template <class Vector = F>
   constexpr std::int32_t indices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load<I>(indices);
 }
-[[gnu::always_inline]] inline U add_bytes(U a, U b) {
-  using Bytes = std::uint8_t __attribute__((vector_size(sizeof(U))));
-  return U(Bytes(a) + Bytes(b));
-}
+[[gnu::always_inline]] inline U add_bytes(U a, U b) { return U(Bytes(a) + Bytes(b)); }
+[[gnu::always_inline]] inline U add_words(U a, U b) { return U(Shorts(a) + Shorts(b)); }
 
 /// If `x` is NaN, so is the result.
 template <class Vector>
