@@ -144,6 +144,11 @@ struct Kernels {
   /// Rounds a head as `CodedHead` describes, and writes whole vectors of codes. Returns false if a value is a NaN or
   /// beyond `largest_coded`.
   bool (*to_codes)(const float* x, int count, int bits, std::uint8_t* codes, std::uint16_t& scale);
+
+  /// Null, or what asks the operating system for the back end's registers. That changes the process, so it waits until
+  /// the back end is chosen. If it returns false, the one named `fallback` is used.
+  bool (*request)() = nullptr;
+  std::string_view fallback{};
 };
 
 }  // namespace chaku::detail

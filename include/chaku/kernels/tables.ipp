@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "chaku/kernels/amx/backend.hpp"
 #include "chaku/kernels/avx2/backend.hpp"
 #include "chaku/kernels/avx512/backend.hpp"
 #include "chaku/kernels/avx_vnni/backend.hpp"
@@ -16,6 +17,9 @@ CHAKU_INLINE std::vector<Kernels> available_backends() {
   std::vector<Kernels> backends;
 #if defined(__x86_64__)
   avx512::offer(backends);
+#ifdef __linux__
+  amx::offer(backends);  // not first, as it has not been timed
+#endif
   avx_vnni::offer(backends);
   avx2::offer(backends);
 #elif defined(__aarch64__)

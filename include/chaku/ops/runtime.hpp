@@ -27,6 +27,9 @@ struct RuntimeOptions {
 
 namespace detail {
 
+/// The one that `name` means, as in `RuntimeOptions`, ready to run.
+CHAKU_INLINE Kernels choose_backend(const std::vector<Kernels>& backends, std::string_view name);
+
 /// What a pass has to itself, while it holds the lock.
 struct Workspace {
   Workspace(int threads, const ParallelFor& host) : pool(threads, host), thread_memory(threads) {}
@@ -48,7 +51,7 @@ class Runtime {
   int threads() const { return state_->threads; }
   std::string_view backend() const { return state_->kernels.name; }
 
-  /// The back ends that this CPU runs, best first. The last is always "eigen".
+  /// The back ends that this CPU runs, best first, but for "amx", which is not yet timed. The last is always "eigen".
   CHAKU_INLINE static std::vector<std::string_view> backends();
 
  private:

@@ -12,12 +12,13 @@ namespace detail {
 
 inline constexpr int max_threads = 1024;
 
-[[gnu::cold]] inline Kernels choose_backend(std::string_view name) {
+[[gnu::cold]] CHAKU_INLINE Kernels choose_backend(const std::vector<Kernels>& backends, std::string_view name) {
   const char* const forced = name.empty() ? std::getenv("CHAKU_BACKEND") : nullptr;
   if (forced != nullptr) name = forced;
   std::string names;
-  for (const Kernels& kernels : available_backends()) {
-    if (name.empty() || name == kernels.name) return kernels;
+  for (const Kernels& kernels : backends) {
+    if (name.empty() || name == kernels.name)
+      return kernels.request == nullptr || kernels.request() ? kernels : choose_backend(backends, kernels.fallback);
     names += concat(names.empty() ? "" : ", ", kernels.name);
   }
   fail(ErrorCode::bad_argument, forced != nullptr ? "CHAKU_BACKEND: " : "", "there is no back end \"", name,
@@ -29,7 +30,7 @@ inline constexpr int max_threads = 1024;
 [[gnu::cold]] CHAKU_INLINE Runtime::Runtime(const RuntimeOptions& options) : state_(detail::make_handle<State>()) {
   detail::require(options.threads >= 0 && options.threads <= detail::max_threads, "threads must be from 1 to ",
                   detail::max_threads, ", or 0 for the default, not ", options.threads);
-  state_->kernels = detail::choose_backend(options.backend);
+  state_->kernels = detail::choose_backend(detail::available_backends(), options.backend);
   state_->threads = options.threads > 0 ? options.threads : detail::usable_cores();
   state_->host = options.parallel_for;
   workspace();  // starts the threads, so that a refusal shows here

@@ -76,13 +76,15 @@ inline I total(U sum) { return I(sum); }
 
 namespace chaku::detail::avx512 {
 
+inline bool is_supported() {
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+
 /// There are two tables, and "avx512" is another name for the one that suits this CPU.
 inline void offer(std::vector<Kernels>& backends) {
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx512vnni") || !__builtin_cpu_supports("avx512bw") ||
-      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
-    return;
-  }
+  if (!is_supported()) return;
   const bool has_bf16 = __builtin_cpu_supports("avx512bf16");
   backends.push_back(has_bf16 && __builtin_cpu_is("amd") ? table<true>("avx512", 1) : table<false>("avx512", 4));
   if (has_bf16) backends.push_back(table<true>("avx512_zen", 1));

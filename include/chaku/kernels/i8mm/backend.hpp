@@ -25,7 +25,7 @@ inline U dot_pairs(U sum, U a, U b) {
 
 inline void offer(std::vector<Kernels>& backends) {
   if (has_arm_dot_product() && has_arm_i8mm())
-    backends.push_back(with_products<WithBlockGemm<PairDot>>(neon::kernels(), "i8mm"));
+    backends.push_back(with_products<WithBlockGemm<PairDot, VectorProducts>>(neon::kernels(), "i8mm"));
 }
 
 }  // namespace chaku::detail::i8mm

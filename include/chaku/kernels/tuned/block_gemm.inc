@@ -41,7 +41,7 @@ template <class Dot>
 using VectorProducts = ByFormat<false, std::make_index_sequence<formats.size()>>;
 
 /// A table's three functions for products: `Gemm`'s where it applies, and otherwise those of `Others`.
-template <template <class, bool> class Gemm, class Others = VectorProducts>
+template <template <class, bool> class Gemm, class Others>
 class WithBlockGemm {
  public:
   /// Also enough for a shorter run, which may be of a few tokens.
