@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
 """Time the program serve from its clients' side, on loopback.
 
-    bench/serve.py throughput|latency|long_prompt|capacity|memory [--rounds N] FLAGS OF SERVE...
+    bench/serve.py throughput|latency|long_prompt|capacity|memory [--rounds N] [--length N] FLAGS OF SERVE...
 
 throughput   eight streaming clients with prompts of their own, in turns with `decode --parallel 8`
 latency      the time to the first token on an idle server, with a new prompt and a cached one
-long_prompt  the waits of a running stream while a 4,000-token prompt arrives
+long_prompt  the waits of a running stream while a prompt of --length tokens arrives, by default 4,000
 capacity     how many 2,048-token conversations 4 GB of cache holds, for each type
 memory       what the process grows by: under a budget of 128 MiB, and for an answer with many log-probabilities
 """
@@ -17,17 +17,18 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, pairwise
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/server"))
 from running import PROGRAMS, Server, with_model
 
 CLIENTS = 8
 NEW_TOKENS = 128
+NO_GUESSES = ["--speculate", "0"]  # a text that follows random ids often repeats itself, and guesses would hide a step
 
 
 def new_prompt(length: int) -> list[int]:
@@ -41,12 +42,15 @@ def token_times(server: Server, prompt: list[int], count: int) -> Iterator[float
         assert response.status == 200, response.read()
         for line in response:
             if line.startswith(b"data: {"):
-                yield from [time.monotonic()] * len(json.loads(line[6:])["choices"][0]["logprobs"]["tokens"])
+                scores = json.loads(line[6:])["choices"][0]["logprobs"]  # none in a chunk that only shows life
+                yield from [time.monotonic()] * len(scores["tokens"] if scores else [])
 
 
 def throughput(flags: list[str], rounds: int) -> None:
     command = [str(PROGRAMS / "decode"), *with_model(flags), "--ids", json.dumps(new_prompt(16)), "--json"]
     command += ["--parallel", str(CLIENTS), "-n", str(NEW_TOKENS), "--ignore-eos", "--temperature", "1"]
+    flags = [*flags, *NO_GUESSES]
+    command += NO_GUESSES
     with Server(*flags) as server, ThreadPoolExecutor(CLIENTS) as clients:
         for _ in range(rounds):
             alone = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["decode_tokens_per_second"]
@@ -76,22 +80,22 @@ def latency(flags: list[str], rounds: int) -> None:
             print(f"{length} tokens: {new:.3f} s new, {cached:.3f} s cached")
 
 
-def long_prompt(flags: list[str], rounds: int) -> None:
-    with Server(*flags) as server, ThreadPoolExecutor(1) as other_client:
+def long_prompt(flags: list[str], rounds: int, length: int) -> None:
+    with Server(*flags, *NO_GUESSES) as server, ThreadPoolExecutor(1) as other_client:
         for _ in range(rounds):
-            alone = first_token_seconds(server, new_prompt(4000))
+            alone = first_token_seconds(server, new_prompt(length))
             stream = token_times(server, new_prompt(16), 100_000)
             times = list(islice(stream, 40))
             plain = median(later - earlier for earlier, later in pairwise(times))
-            arrival = other_client.submit(first_token_seconds, server, new_prompt(4000))
+            arrival = other_client.submit(first_token_seconds, server, new_prompt(length))
             while not arrival.done():
                 times.append(next(stream))
             del stream
             waits = [(later - earlier) / plain for earlier, later in pairwise(times[39:])]
             print(
-                f"a plain step takes {1000 * plain:.1f} ms; of {len(waits)} waits the median is {median(waits):.1f} "
-                f"steps, and the longest {max(waits):.1f}; the prompt took {arrival.result():.1f} s, and {alone:.1f} "
-                "alone",
+                f"a plain step takes {1000 * plain:.1f} ms; of {len(waits)} waits the mean is {mean(waits):.2f} steps, "
+                f"the median {median(waits):.2f} and the longest {max(waits):.1f}; the prompt took "
+                f"{arrival.result():.1f} s, {arrival.result() / alone:.2f} times its {alone:.1f} s alone",
                 flush=True,
             )
 
@@ -123,9 +127,17 @@ def memory(flags: list[str], _rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {one.__name__: one for one in (throughput, latency, long_prompt, capacity, memory)}
+    benchmarks: dict[str, Callable[[list[str], int], None]] = {
+        "throughput": throughput,
+        "latency": latency,
+        "long_prompt": lambda flags, rounds: long_prompt(flags, rounds, length),
+        "capacity": capacity,
+        "memory": memory,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--length", type=int, default=4000)
     arguments, serve_flags = parser.parse_known_args()
+    length: int = arguments.length
     benchmarks[arguments.benchmark](serve_flags, arguments.rounds)

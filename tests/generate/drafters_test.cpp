@@ -242,6 +242,7 @@ TEST_F(Drafters, SpeculationRestsWhileItDoesNotPayAndWakesWhenItDoes) {
   EXPECT_GT((Economy{0.1, 0.1, right_in(0)}.speed(model)), 0.95) << "always wrong";
   EXPECT_GT((Economy{0.1, 0.3, right_in(30)}.speed(model)), 0.95) << "too often wrong";
   EXPECT_GT((Economy{0.1, 1.5, right_in(100)}.speed(model)), 0.95) << "too slow";
+  EXPECT_GT((Economy{0.9, 0, right_in(55)}.speed(model)), 0.95) << "a slow CPU";
   EXPECT_GT((Economy{0.1, 0.1, [](std::size_t at) { return at > 200; }}.speed(model)), 1.6);
 }
 

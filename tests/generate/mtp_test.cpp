@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <cstdint>
 #include <random>
 #include <vector>
 
@@ -84,6 +85,21 @@ TEST_F(Mtp, ChangesNoTokenAloneOrInABatch) {
     EXPECT_GT(right, 10);
     EXPECT_GT(guesses - right, 10);
   }
+}
+
+TEST_F(Mtp, PromptLookupTakesOverWhereTheTextIsACopy) {
+  const auto copy = [](auto text, auto logits) { logits[text[text.size() - 60]] += 999; };
+  GenerateOptions options{.max_tokens = 60, .ignore_end_tokens = true, .speculate = 7, .edit_logits = copy};
+  const auto right_guesses = [&] {
+    Session session = session_of(model, some_tokens(60));
+    const Generation result = generate(session, options);
+    EXPECT_EQ(result.tokens, some_tokens(60));
+    EXPECT_TRUE(guesses_like_fresh(session));
+    return result.right_guesses;
+  };
+  EXPECT_GT(right_guesses(), 25);
+  options.drafter = Drafter::mtp();
+  EXPECT_LT(right_guesses(), 10);
 }
 
 TEST_F(Mtp, DraftersGuessWhatTheLayerPredictsTogetherOrAlone) {
@@ -205,15 +221,19 @@ TEST_F(Mtp, TheEngineGuessesAfterHitsAndPausesAndComputesNoMoreForIt) {
   EXPECT_GT(hit.right_guesses, 0);
   expect_same(hit, alone(without, again));
 
-  const std::size_t budget = peak_cache_bytes(model, 112) + 40'000;
-  Stepper tight(llm, budget, 20);
   std::vector<Request> requests = mixed_requests(8, 1);
-  for (Request& request : requests) tight.add(request = guessing(request));
-  for (int i = 0; i < std::ssize(requests); ++i) {
-    expect_same(tight.finish(i), alone(without, requests[i]));
-    EXPECT_LE(tight.stats().cache_bytes, budget);
+  std::int64_t pauses = 0;
+  for (const std::size_t spare : {15'000, 20'000, 30'000}) {
+    const std::size_t budget = peak_cache_bytes(model, 112) + spare;
+    Stepper tight(llm, budget, 20);
+    for (Request& request : requests) tight.add(request = guessing(request));
+    for (int i = 0; i < std::ssize(requests); ++i) {
+      expect_same(tight.finish(i), alone(without, requests[i]));
+      EXPECT_LE(tight.stats().cache_bytes, budget);
+    }
+    pauses += tight.stats().pauses;
   }
-  EXPECT_GT(tight.stats().pauses, 0);
+  EXPECT_GT(pauses, 0);
 }
 
 TEST_F(Mtp, AChatsTurnsKeepItsCacheAndComputeNoMoreForIt) {

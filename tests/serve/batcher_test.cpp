@@ -2,6 +2,7 @@
 #include <map>
 
 #include "serve/stepper.hpp"
+#include "support/recurrent_model.hpp"
 #include "support/windowed_model.hpp"
 
 namespace chaku::test {
@@ -131,19 +132,57 @@ TEST_F(Batching, ADraftModelsCacheCountsInTheBudget) {
   }
 }
 
-TEST_F(Batching, ALongPromptSharesItsStepsWithAStream) {
-  const auto charge = [](const HiddenStates& states) { simulated_seconds += 0.2 * std::ssize(states.tokens); };
-  Stepper stepper({llm.model().with_observer(0, charge), llm.tokenizer()}, memory_for(1024));
-  stepper.add(sampling({1}, 400));
-  stepper.step();
-  const int prompt = stepper.add(sampling(some_tokens(200), 1));
-  int steps = 0;
-  for (; !stepper.is_done(prompt); ++steps) {
-    const double start = simulated_seconds;
-    stepper.step();
-    EXPECT_LE(simulated_seconds - start, 8 * 0.2);
+TEST_F(Batching, ADraftModelsLastCacheCountsUntilARequestNeedsTheRoom) {
+  const Drafter drafter = llm.drafter(llm);
+  Stepper stepper(llm, room_for(256));
+  Request request = sampling(some_tokens(60), 30);
+  request.options.generation.drafter = drafter;
+  stepper.finish(stepper.add(request));
+  EXPECT_GT(stepper.stats().cache_bytes, memory_for(89) + memory_for(60));
+  stepper.finish(stepper.add(sampling(some_tokens(250, 2), 2)));
+  EXPECT_LE(stepper.stats().cache_bytes, room_for(256));
+}
+
+TEST_F(Batching, ALoneRequestsDraftModelRestsIfItsCacheDoesNotFit) {
+  for (const int positions : {256, 160}) {
+    int drafted = 0;
+    Stepper stepper(llm, room_for(positions));
+    Request request = sampling(some_tokens(100), 50);
+    const Completion expected = alone(llm, request);
+    request.options.generation.speculate = 2;
+    request.options.generation.drafter = Drafter(counting(llm.model(), drafted));
+    expect_same(stepper.finish(stepper.add(request)), expected);
+    EXPECT_EQ(drafted > 0, positions == 256);
   }
-  EXPECT_EQ(stepper.stats().new_tokens, 1 + steps + 1);  // the stream got one at every step
+}
+
+/// A request whose reply repeats its prompt, so that prompt lookup is always right.
+Request copying(int length, unsigned seed, int speculate) {
+  Request request = sampling(some_tokens(length, seed), length);
+  request.options.generation.speculate = speculate;
+  request.options.generation.edit_logits = [=](auto text, auto logits) { logits[text[text.size() - length]] += 99; };
+  return request;
+}
+
+TEST_F(Batching, GuessesMakeNoRequestWaitOrPause) {
+  Stepper stepper(llm, room_for(4 * 64) + memory_for(16));
+  for (const unsigned seed : {1, 2, 3, 4}) stepper.add(copying(32, seed, 15));
+  stepper.step();
+  EXPECT_EQ(stepper.stats().running, 4);
+  for (int i = 0; i < 4; ++i) expect_same(stepper.finish(i), alone(llm, copying(32, i + 1, 0)));
+  EXPECT_EQ(stepper.stats().pauses, 0);
+}
+
+TEST_F(Batching, GuessesGetTheirRoomFromAFullPrefixCache) {
+  Stepper stepper(llm, room_for(256));
+  for (const unsigned seed : {1, 2, 3}) stepper.cached_tokens(some_tokens(128, seed));
+  EXPECT_GT(stepper.finish(stepper.add(copying(64, 4, 15))).right_guesses, 30);
+}
+
+TEST_F(Serving, AFullBatchChecksNoGuess) {
+  Stepper stepper(llm, std::size_t{1} << 30, 1024, 64);
+  stepper.add(copying(16, 1, 15), 33);
+  for (int i = 0; i < 33; ++i) EXPECT_EQ(stepper.finish(i).guesses, 0);
 }
 
 /// `sliding` has a layer with a window, and counts the tokens that it computes. `whole` is a twin that keeps every
@@ -222,49 +261,6 @@ TEST_F(WindowedServing, TheBudgetCountsOnlyThePagesThatAWindowKeeps) {
   EXPECT_EQ(context(all_windowed, peak), 4096);
   EXPECT_EQ(context(all_windowed, peak - 1), 160);
   EXPECT_EQ(context(sliding, peak + 100 * page), 1600);
-}
-
-/// A step takes the longer of reading the weights, which is 1, and its arithmetic.
-struct Machine {
-  double token;     // one token's products
-  double position;  // its attention to one position
-
-  double step(int streams, int prompt_tokens, int depth) const {
-    const double positions = streams * 100 + prompt_tokens * (depth + prompt_tokens / 2.0);
-    return std::max(1.0, token * (streams + prompt_tokens)) + position * positions;
-  }
-};
-
-TEST(Pacer, NoStepOfALongPromptTakesEightPlainOnesAndFewAreWasted) {
-  for (const Machine machine : {Machine{0.02, 2e-6}, Machine{0.1, 2e-5}, Machine{0.1, 2e-4}, Machine{0.5, 1e-4}}) {
-    detail::Pacer pacer;
-    // Each is a number of streams, and how much of the prompt was cached.
-    for (const auto& [streams, cached] : {std::pair(32, 0), {1, 0}, {8, 0}, {5, 3000}, {1, 0}, {1, 3500}}) {
-      const double plain = machine.step(streams, 0, 0);
-      double seconds = 0;
-      int steps = 0;
-      const int end = cached == 0 && streams == 1 ? 300 : 4000;
-      for (int depth = cached; depth < end; ++steps) {
-        const int tokens = std::min(pacer.prompt_tokens(streams, depth), end - depth);
-        const double step = machine.step(streams, tokens, depth);
-        EXPECT_LE(step, 8 * plain) << machine.token << " " << streams << " " << depth;
-        pacer.record(streams, tokens, depth, step);
-        depth += tokens;
-        seconds += step;
-      }
-      if (end < 4000) continue;  // a short prompt ends while the estimate is still coming down
-      EXPECT_GT(seconds / steps, 2 * plain) << machine.token << " " << streams;
-    }
-  }
-}
-
-TEST(Pacer, OneDelayedPlainStepLetsInNoLongPrompt) {
-  detail::Pacer pacer;
-  pacer.record(1, 0, 0, 1);
-  pacer.record(1, 40, 0, 4);
-  const int usual = pacer.prompt_tokens(1, 0);
-  pacer.record(1, 0, 0, 50);
-  EXPECT_LT(pacer.prompt_tokens(1, 0), 1.3 * usual);
 }
 
 }  // namespace

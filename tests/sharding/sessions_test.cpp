@@ -74,6 +74,31 @@ TEST(ShardedSessions, ForkRewindAndShareStepsWithoutChangingABit) {
   });
 }
 
+TEST(ShardedSessions, GoOnWithASuspendedPassAfterOtherPasses) {
+  Config config = deep_config();
+  config.sliding_windows = {0, 20, 0, 20};
+  lead(config, [&](const Model& model, const ThreadRank&) {
+    Session session = session_of(model, some_tokens(21));
+    session.logits();
+    session.append(some_tokens(30, 2));
+    detail::SuspendedPass suspended;
+    int steps = 0;
+    do {
+      detail::StepRequest request{.session = &session, .suspended = &suspended};
+      {
+        Pass pass(model.runtime());
+        detail::run_step(pass, {&request, 1}, {}, 30, [] { return true; });
+      }
+      if (++steps == 2) continue;  // once, no other pass comes between
+      Session fork = session.fork();
+      fork.assign(joined(some_tokens(21), some_tokens(2, 3)));
+      EXPECT_TRUE(is_like_fresh(fork));
+    } while (suspended.layer > 0);
+    EXPECT_EQ(steps, 4);
+    EXPECT_TRUE(is_like_fresh(session));
+  });
+}
+
 TEST(ShardedSessions, ResumeFromACheckpointOnEveryRank) {
   Config config = deep_config(3);
   config.sliding_windows = {0, 20, 0};

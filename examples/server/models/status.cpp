@@ -57,7 +57,7 @@ Answer metrics(const Models& models, const Call& /*call*/) {
   add("requests_cancelled_total", &Stats::cancelled, "Those whose clients left.");
   add("requests_failed_total", &Stats::failed, "Those that ended in an error.");
   add("pauses_total", &Stats::pauses, "Times that a sequence was paused for want of memory.");
-  add("steps_total", &Stats::steps, "Passes through the model.");
+  add("steps_total", &Stats::steps, "Steps of the engine. Each gives every stream at least one token.");
   add("prompt_tokens_total", &Stats::prompt_tokens, "Tokens of the prompts of sequences that have begun.");
   add("cached_tokens_total", &Stats::cached_tokens, "Those that came from the prefix cache.");
   add("generated_tokens_total", &Stats::new_tokens, "New tokens.");

@@ -218,9 +218,18 @@ CHAKU_INLINE std::size_t SessionCache::bytes_at(int positions) const {
   return bytes;
 }
 
+/// A state that a pass has been through has all that it needs for that pass, so only what it grows by later counts.
 CHAKU_INLINE std::size_t SessionCache::bytes_to_grow(int count, int chunk, int guesses) const {
   std::size_t bytes = 0;
-  for (const auto& state : states_) bytes += state ? state->bytes_to_grow(count, chunk, guesses) : 0;
+  for (const auto& state : states_) {
+    if (!state) continue;
+    if (state->size() <= length_) {
+      bytes += state->bytes_to_grow(count, chunk, guesses);
+    } else {
+      const std::size_t later = state->bytes_at(length_ + count);
+      bytes += later - std::min(later, state->bytes_at(state->size()));
+    }
+  }
   return bytes;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 #include <mutex>
 #include <utility>
@@ -38,13 +39,22 @@ class UserDrafter : public SequenceDrafter {
 
 /// A draft model, and its cache of the last text that it read: a chat's next turn, or another fork of one prompt,
 /// goes on from that. A thread that finds it locked does without.
-struct DraftModel {
+struct DraftModel final : KeptCache {
   DraftModel(Model draft, int shared) : model(std::move(draft)), shared_tokens(shared) {}
+
+  std::size_t bytes() const override { return last_bytes; }
+  bool free() override {
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock) return false;
+    last = PrefixCache(1);
+    return last_bytes.exchange(0) > 0;
+  }
 
   Model model;
   int shared_tokens;
   std::mutex mutex;
   PrefixCache last{1};
+  std::atomic<std::size_t> last_bytes = 0;
 };
 
 class ModelDrafter : public SequenceDrafter {
@@ -119,6 +129,8 @@ class ModelDrafter : public SequenceDrafter {
     session_.clear_cache();
     is_paused_ = true;
   }
+  void resume() noexcept override { is_paused_ = false; }
+  std::shared_ptr<KeptCache> kept_cache() const override { return draft_; }
 
  private:
   static constexpr int short_lag = 16;
@@ -129,7 +141,11 @@ class ModelDrafter : public SequenceDrafter {
   std::string cache_owner() const { return client_ ? "client " + *client_ : ""; }
 
   void keep_cache() {
-    if (const std::unique_lock lock(draft_->mutex, std::try_to_lock); lock) draft_->last.keep(cache_owner(), session_);
+    const std::unique_lock lock(draft_->mutex, std::try_to_lock);
+    if (!lock || session_.computed() == 0) return;
+    const std::size_t held = bytes(session_.computed());
+    draft_->last.keep(cache_owner(), session_);
+    draft_->last_bytes = held + draft_->last.bytes();
   }
 
   void catch_up(int tokens_left, const Cancel& cancel) {

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <exception>
-#include <limits>
 #include <span>
 #include <vector>
 
@@ -28,10 +27,9 @@ CHAKU_INLINE bool step(std::span<Generator> generators);
 
 namespace detail {
 
-/// One pass of `step`, of at most `budget` tokens, and the tokens that it gives. `others` share the pass. A generator's
-/// error only ends it; if the whole pass fails, this throws, and nothing has moved.
-CHAKU_INLINE void step_once(std::span<Generator* const> generators, std::span<StepRequest> others = {},
-                            int budget = std::numeric_limits<int>::max());
+/// One pass of `step`, and the tokens that it gives. A generator's error only ends it; if the whole pass fails, this
+/// throws, and nothing has moved.
+CHAKU_INLINE void step_once(std::span<Generator* const> generators);
 
 }  // namespace detail
 
@@ -49,9 +47,15 @@ class Generator {
   /// Frees that cache. `drafter_bytes` is 0 until a step next drafts, which computes it again.
   void pause() noexcept { speculation_.pause(); }
 
+  // The rest is for the engine.
+
+  /// Allows at most this many guesses in the next steps, and frees the memory that more have taken.
+  CHAKU_INLINE void limit_guesses(int most);
+  detail::Speculation& speculation() { return speculation_; }
+
  private:
   friend bool step(std::span<Generator>);
-  friend void detail::step_once(std::span<Generator* const>, std::span<detail::StepRequest>, int);
+  friend void detail::step_once(std::span<Generator* const>);
 
   int count() const { return static_cast<int>(result_.tokens.size()); }
   /// How many more tokens may follow.
@@ -65,9 +69,8 @@ class Generator {
   void attempt(const Work& work);
   CHAKU_INLINE void keep_error() noexcept;
 
-  /// Computes what the unfinished generators and `others` have pending, as far as one pass gets.
-  CHAKU_INLINE static void run_pass(std::span<Generator* const> generators, std::span<detail::StepRequest> others,
-                                    int budget);
+  /// Computes what the unfinished generators have pending, as far as one pass gets.
+  CHAKU_INLINE static void run_pass(std::span<Generator* const> generators);
   /// Checks that the unfinished generators can share a pass, and returns one of them, or null.
   CHAKU_INLINE static Generator* begin_pass(std::span<Generator* const> generators);
   CHAKU_INLINE static void draft(std::span<Generator* const> generators, Generator& first);

@@ -39,13 +39,22 @@ namespace detail {
   for (const auto& biased : options_.logit_bias) detail::check_token(biased.first, config.shape.vocab);
   if (options_.end_tokens.empty()) options_.end_tokens = config.end_tokens;
   if (options_.ignore_end_tokens) options_.end_tokens.clear();
-  if (options_.speculate > 0 && !options_.drafter) options_.drafter = config.has_mtp ? Drafter::mtp() : Drafter();
-  if (options_.drafter) {
-    speculation_ = {options_.drafter->start({session, options_.sampling, penalty()}), detail::guess_limit(options_)};
+  if (const int most = detail::guess_limit(options_); most > 0) {
+    const detail::DraftTarget target{session, options_.sampling, penalty()};
+    const bool has_two = !options_.drafter && config.has_mtp;
+    if (!options_.drafter) options_.drafter = has_two ? Drafter::mtp() : Drafter();
+    speculation_ = {options_.drafter->start(target), most, has_two ? Drafter().start(target) : nullptr};
   }
   reserve(std::min(tokens_left(), 4096));
   session.checkpoint_if_recurrent();  // the next prompt may diverge from the reply anywhere
   stop_if_due();
+}
+
+CHAKU_INLINE void Generator::limit_guesses(int most) {
+  speculation_.limit(most);
+  if (guess_logits_.capacity() <= most * session_->last_logits().size()) return;
+  guess_logits_ = std::vector<float>();
+  session_->shrink_cache();
 }
 
 CHAKU_INLINE int Generator::tokens_left() const {
@@ -130,16 +139,15 @@ CHAKU_INLINE Generator* Generator::begin_pass(std::span<Generator* const> genera
   return *first;
 }
 
-CHAKU_INLINE void Generator::run_pass(std::span<Generator* const> generators, std::span<detail::StepRequest> others,
-                                      int budget) {
+CHAKU_INLINE void Generator::run_pass(std::span<Generator* const> generators) {
   Generator* const first = begin_pass(generators);
-  if (first == nullptr && others.empty()) return;
-  if (others.empty()) draft(generators, *first);
+  if (first == nullptr) return;
+  draft(generators, *first);
 
-  Pass pass((others.empty() ? first->session_->model() : others.front().session->model()).runtime());
+  Pass pass(first->session_->model().runtime());
   detail::List<Generator*> waiting(pass, generators.size());
-  detail::List<detail::StepRequest> requests(pass, generators.size() + others.size());
-  bool is_decode = others.empty();
+  detail::List<detail::StepRequest> requests(pass, generators.size());
+  bool is_decode = true;
   for (Generator* generator : generators) {
     if (!generator->is_waiting()) continue;
     is_decode = is_decode && generator->session_->computed() == generator->session_->size() - 1;
@@ -149,11 +157,9 @@ CHAKU_INLINE void Generator::run_pass(std::span<Generator* const> generators, st
                         .draft = generator->speculation_.draft(),
                         .outputs = &generator->guess_logits_});
   }
-  for (const detail::StepRequest& other : others) requests.push_back(other);
   const double start = detail::steady_seconds();
-  detail::run_step(pass, requests, {}, budget);
+  detail::run_step(pass, requests);
   const double seconds = detail::steady_seconds() - start;
-  std::copy(requests.begin() + waiting.size(), requests.end(), others.begin());
   int rows = 0;
   for (const detail::StepRequest& request : requests) rows += 1 + request.guesses;
   for (int i = 0; i < waiting.size(); ++i) {
@@ -225,7 +231,7 @@ CHAKU_INLINE bool Generator::accept_guess(int index) {
   return true;
 }
 
-CHAKU_INLINE void detail::step_once(std::span<Generator* const> generators, std::span<StepRequest> others, int budget) {
+CHAKU_INLINE void detail::step_once(std::span<Generator* const> generators) {
   for (Generator* generator : generators) {
     generator->attempt([&] {
       generator->stop_if_due();
@@ -233,7 +239,7 @@ CHAKU_INLINE void detail::step_once(std::span<Generator* const> generators, std:
       if (!generator->done_ && cancel && cancel()) generator->stop(StopReason::cancelled);
     });
   }
-  Generator::run_pass(generators, others, budget);
+  Generator::run_pass(generators);
   for (Generator* generator : generators) generator->attempt([&] { generator->take_tokens(); });
 }
 

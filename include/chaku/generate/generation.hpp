@@ -34,8 +34,8 @@ struct GenerateOptions {
   std::function<void(std::span<const Token> text, std::span<float> logits)> edit_logits{};
   /// Polled between layers, on the generating thread; have it read an atomic flag to cancel from another.
   Cancel cancel{};
-  /// Where guesses come from. With one, a `speculate` of 0 stands for 15. Without, `speculate` takes the
-  /// model's MTP layer if it has one, and else prompt lookup.
+  /// Where guesses come from. With one, a `speculate` of 0 stands for 15. Without, `speculate` takes prompt
+  /// lookup and, if the model has one, its MTP layer: whichever promises more in each step.
   std::optional<Drafter> drafter{};
   // As in OpenAI's API. These penalties count new tokens alone, and not the prompt's.
   float frequency_penalty = 0;          ///< taken from a token's logit for each time that it has been chosen

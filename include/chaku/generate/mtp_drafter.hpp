@@ -90,6 +90,7 @@ class MtpDrafter final : public SequenceDrafter {
     penalised_ = std::vector<float>();
     is_paused_ = true;
   }
+  void resume() noexcept override { is_paused_ = false; }
 
  private:
   const ModelImpl& model() const { return impl_of(session_.model()); }

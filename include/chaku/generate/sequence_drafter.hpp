@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +18,16 @@ struct DraftTarget {
   SamplerOptions sampling;
   RepetitionPenalty penalty;
   std::optional<std::string> client{};  ///< as in `Drafter::for_client`
+};
+
+/// What a drafter keeps from one generation for the next. Any thread may use it.
+class KeptCache {
+ public:
+  virtual ~KeptCache() = default;
+
+  virtual std::size_t bytes() const = 0;
+  /// Frees it, unless another thread is using it. Returns whether that freed anything.
+  virtual bool free() = 0;
 };
 
 /// A drafter's work for one generation. Each call gives it the whole text, so it is never told of a wrong guess.
@@ -40,8 +51,11 @@ class SequenceDrafter {
 
   /// The memory that it holds, or may take at its next guess, for a text of `length` tokens.
   virtual std::size_t bytes(int /*length*/) const { return 0; }
-  /// Frees that memory, until it next guesses.
+  /// Frees that memory, until it next guesses or `resume` says that it may.
   virtual void pause() noexcept {}
+  virtual void resume() noexcept {}
+  /// Null if it keeps nothing.
+  virtual std::shared_ptr<KeptCache> kept_cache() const { return nullptr; }
 };
 
 }  // namespace chaku::detail

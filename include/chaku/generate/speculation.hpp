@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 #include <span>
@@ -24,9 +25,18 @@ CHAKU_INLINE double steady_seconds();
 /// changed.
 class Speculation {
  public:
+  /// A pass of more rows is a full batch, and has no guess. Each row takes memory for its logits, and by then
+  /// arithmetic limits the pass.
+  static constexpr int most_rows = 64;
+
   /// With no drafter, it guesses nothing.
   Speculation() = default;
-  CHAKU_INLINE Speculation(std::shared_ptr<SequenceDrafter> drafter, int most_guesses);
+  /// `lookup`, if there is one, is a second drafter that is free. It takes the steps in which it promises more.
+  CHAKU_INLINE Speculation(std::shared_ptr<SequenceDrafter> drafter, int most_guesses,
+                           std::shared_ptr<SequenceDrafter> lookup = nullptr);
+
+  /// Allows at most this many guesses in the next steps.
+  void limit(int most) { limit_ = std::min(most, most_guesses_); }
 
   /// Starts a step for a session that has one pending token. Returns false if it cannot guess.
   CHAKU_INLINE bool begin(Session& session, int tokens_left, const Cancel& cancel);
@@ -47,28 +57,41 @@ class Speculation {
   /// Notes that `next` was chosen to follow `text`.
   CHAKU_INLINE void learn(std::span<const Token> text, Token next);
 
-  /// As for `SequenceDrafter`.
-  std::size_t drafter_bytes(int length) const { return drafter_ ? drafter_->bytes(length + most_guesses_) : 0; }
-  void pause() noexcept {
-    if (drafter_) drafter_->pause();
+  // As for `SequenceDrafter`.
+  std::size_t drafter_bytes(int length) const {
+    return main_.drafter ? main_.drafter->bytes(length + most_guesses_) : 0;
   }
+  void pause() const noexcept {
+    if (main_.drafter) main_.drafter->pause();
+  }
+  void resume() const noexcept {
+    if (main_.drafter) main_.drafter->resume();
+  }
+  std::shared_ptr<KeptCache> kept_cache() const { return main_.drafter ? main_.drafter->kept_cache() : nullptr; }
 
   /// Forgets this step's guesses.
   CHAKU_INLINE void end();
 
  private:
   struct Plan;
+  struct Source {
+    std::shared_ptr<SequenceDrafter> drafter{};
+    Calibration calibration{};
+  };
 
+  /// This step's.
+  Source& source() { return looks_up_ ? lookup_ : main_; }
   CHAKU_INLINE bool wants_guess(const Plan& plan, int peers);
   CHAKU_INLINE void take_guess(Plan& plan, double shared_seconds, Clock clock);
   template <class Work>
   void attempt(const Work& work);
 
-  std::shared_ptr<SequenceDrafter> drafter_;
+  Source main_;
+  Source lookup_;
   int most_guesses_ = 0;
+  int limit_ = 0;
   PassCost pass_;
-  Calibration calibration_;
-  MovingMean guess_seconds_;
+  MovingMean guess_seconds_;  // of the main drafter
   double probe_seconds_ = 0;  // that may be spent on probes; a slow one leaves a debt
 
   // Of this step:
@@ -83,6 +106,7 @@ class Speculation {
   double reached_ = 1;              // the chance that those with a row are all right
   double own_seconds_ = 0;          // spent on the guess in hand
   bool is_drafting_ = false;
+  bool looks_up_ = false;
   bool is_probing_ = false;
   bool runs_model_ = false;
   std::exception_ptr error_;

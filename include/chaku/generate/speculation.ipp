@@ -26,7 +26,7 @@ struct Speculation::Plan {
   double tokens_in(double time) const { return is_timed ? time * tokens / seconds : 0; }
 
   /// Within bounds, so that a noisy clock neither lets wild guesses in nor keeps likely ones out.
-  double row_price() const { return std::clamp(row_seconds * tokens / seconds, 0.15, sequences / (sequences + 1.5)); }
+  double row_price() const { return std::clamp(row_seconds * tokens / seconds, 0.15, sequences / (sequences + 0.25)); }
 
   bool is_timed;
   int sequences;
@@ -35,13 +35,14 @@ struct Speculation::Plan {
   double row_seconds;
 };
 
-CHAKU_INLINE Speculation::Speculation(std::shared_ptr<SequenceDrafter> drafter, int most_guesses)
-    : drafter_(std::move(drafter)), most_guesses_(most_guesses) {
+CHAKU_INLINE Speculation::Speculation(std::shared_ptr<SequenceDrafter> drafter, int most_guesses,
+                                      std::shared_ptr<SequenceDrafter> lookup)
+    : main_{std::move(drafter)}, lookup_{std::move(lookup)}, most_guesses_(most_guesses), limit_(most_guesses) {
   confidences_.reserve(most_guesses);
 }
 
 CHAKU_INLINE bool Speculation::begin(Session& session, int tokens_left, const Cancel& cancel) {
-  if (drafter_ == nullptr || tokens_left < 2 || session.options().chunk < 2) return false;
+  if (limit_ == 0 || tokens_left < 2 || session.options().chunk < 2) return false;
   session_ = &session;
   cancel_ = &cancel;
   tokens_left_ = tokens_left;
@@ -60,7 +61,7 @@ CHAKU_INLINE void Speculation::end() {
   confidences_.clear();
   start_ = guesses_ = judged_ = 0;
   reached_ = 1;
-  is_drafting_ = is_probing_ = false;
+  is_drafting_ = looks_up_ = is_probing_ = false;
   error_ = nullptr;
 }
 
@@ -96,10 +97,11 @@ CHAKU_INLINE void Speculation::draft_all(std::span<Speculation* const> all, int 
       if (!one->is_drafting_) continue;
       const double start = clock();
       one->attempt([&] {
-        const void* const model = one->drafter_->prepare(one->text_, one->tokens_left_, *one->cancel_);
+        SequenceDrafter* const drafter = one->source().drafter.get();
+        const void* const model = drafter->prepare(one->text_, one->tokens_left_, *one->cancel_);
         one->runs_model_ = model != nullptr;
         if (shared_model == nullptr) shared_model = model;
-        if (model != nullptr && model == shared_model) drafters.push_back(one->drafter_.get());
+        if (model != nullptr && model == shared_model) drafters.push_back(drafter);
       });
       one->own_seconds_ = clock() - start;
     }
@@ -118,10 +120,17 @@ CHAKU_INLINE void Speculation::draft_all(std::span<Speculation* const> all, int 
 
 /// `peers` sequences share the time of a guess.
 CHAKU_INLINE bool Speculation::wants_guess(const Plan& plan, int peers) {
-  if (guesses_ == std::min({most_guesses_, tokens_left_ - 1, session_->options().chunk - 1})) return false;
-  if (drafter_->is_free()) return true;
+  // The sequences have even shares of the rows that are left.
+  const int rows_each = std::min(session_->options().chunk, most_rows) / plan.sequences;
+  if (guesses_ >= std::min({limit_, tokens_left_ - 1, rows_each - 1})) return false;
+  if (source().drafter->is_free()) return true;
   const double cost = plan.tokens_in(guess_seconds_.value()) / peers;
-  if (calibration_.expected_gain(reached_, plan.row_price()) > cost) return true;
+  const double gain = main_.calibration.expected_gain(reached_, plan.row_price()) - cost;
+  if (guesses_ == 0 && lookup_.drafter) {
+    const std::optional<Guess> guess = lookup_.drafter->guess(text_);
+    looks_up_ = guess && guess->confidence - plan.row_price() > std::max(gain, 0.0);
+  }
+  if (looks_up_ || gain > 0) return true;
   // A drafter that would lose even if it were always right is not worth a probe, once its time is sure.
   is_probing_ = guesses_ == 0 && probe_seconds_ >= 0 && (cost + plan.row_price() < 1 || guess_seconds_.count() < 4);
   return is_probing_;
@@ -129,10 +138,11 @@ CHAKU_INLINE bool Speculation::wants_guess(const Plan& plan, int peers) {
 
 CHAKU_INLINE void Speculation::take_guess(Plan& plan, double shared_seconds, Clock clock) {
   const double start = clock();
-  const std::optional<Guess> guess = drafter_->guess(text_);
+  const std::optional<Guess> guess = source().drafter->guess(text_);
   const double seconds = clock() - start + (runs_model_ ? shared_seconds : 0);
   // Catching up with a long text, in `prepare`, is not what the next guess will cost. Nor is a wait for the CPU.
-  guess_seconds_.add(guess_seconds_.count() < 4 ? seconds : std::min(seconds, 2 * guess_seconds_.value()));
+  if (!looks_up_)
+    guess_seconds_.add(guess_seconds_.count() < 4 ? seconds : std::min(seconds, 2 * guess_seconds_.value()));
   if (std::exchange(is_probing_, false)) probe_seconds_ -= seconds + own_seconds_;
   is_drafting_ = guess.has_value();
   if (!guess) return;
@@ -142,7 +152,7 @@ CHAKU_INLINE void Speculation::take_guess(Plan& plan, double shared_seconds, Clo
   require(is_within(guess->confidence, 0, 1), "a guess's confidence must be from 0 to 1, not ", guess->confidence);
   text_.push_back(guess->token);
   confidences_.push_back(guess->confidence);
-  reached_ *= calibration_.chance(guess->confidence);
+  reached_ *= source().calibration.chance(guess->confidence);
   is_drafting_ = reached_ >= plan.row_price();
   if (!is_drafting_) return;
   ++guesses_;
@@ -152,18 +162,19 @@ CHAKU_INLINE void Speculation::take_guess(Plan& plan, double shared_seconds, Clo
 
 CHAKU_INLINE void Speculation::time_pass(int rows, double seconds) {
   constexpr double share_for_probes = 0.02;
-  if (drafter_ == nullptr) return;
+  if (main_.drafter == nullptr) return;
   pass_.add(rows, seconds);
   probe_seconds_ = std::min(0.0, probe_seconds_ + share_for_probes * seconds);
 }
 
 /// A guess that got no row is judged too, if those before it were right.
 CHAKU_INLINE void Speculation::learn(std::span<const Token> text, Token next) {
-  if (drafter_ == nullptr) return;
-  drafter_->learn(text, next);
+  if (main_.drafter == nullptr) return;
+  main_.drafter->learn(text, next);
+  if (lookup_.drafter) lookup_.drafter->learn(text, next);
   if (judged_ >= std::ssize(confidences_) || text.size() != start_ + 1 + judged_) return;
   const bool is_right = text_[text.size()] == next;
-  calibration_.add(confidences_[judged_], is_right);
+  source().calibration.add(confidences_[judged_], is_right);
   judged_ = is_right ? judged_ + 1 : static_cast<int>(confidences_.size());
 }
 

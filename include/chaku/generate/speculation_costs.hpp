@@ -36,16 +36,19 @@ class PassCost {
     seconds_.add(seconds);
     squares_.add(1.0 * rows * rows);
     products_.add(rows * seconds);
+    // What was measured outlasts a rest, in which all passes have one size. It fades slowly, as it may have been noise.
+    const double usual = seconds_.value() / (rows_.value() + 5);  // a first row costs as much as six more
+    if (rows_.count() == 1) prior_ = usual;
+    prior_ += (of_one_more_row() - prior_) / 4 + (usual - prior_) / 128;
   }
 
-  /// While passes have all been of one size, this is what is usual: a first row costs as much as six more.
   double of_one_more_row() const {
     constexpr double ridge = 0.15;
     const double rows = rows_.value();
     const double seconds = seconds_.value();
     const double covariance = products_.value() - rows * seconds;
     const double variance = squares_.value() - rows * rows;
-    return std::clamp((covariance + ridge * seconds / (rows + 5)) / (variance + ridge), 0.0, seconds / (rows + 1));
+    return std::clamp((covariance + ridge * prior_) / (variance + ridge), 0.0, seconds / (rows + 0.1));
   }
 
   double of(int rows) const { return seconds_.value() + (rows - rows_.value()) * of_one_more_row(); }
@@ -55,6 +58,7 @@ class PassCost {
   MovingMean seconds_;
   MovingMean squares_;
   MovingMean products_;
+  double prior_ = 0;  // of a row's seconds
 };
 
 /// Turns a drafter's confidence into the chance that it is right, by its record at each tenth of the range.

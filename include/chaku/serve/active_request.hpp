@@ -17,6 +17,7 @@
 #include "chaku/serve/response_stream.hpp"
 #include "chaku/serve/token_scores.hpp"
 #include "chaku/session/prefix_cache.hpp"
+#include "chaku/session/suspended_pass.hpp"
 
 namespace chaku::detail {
 
@@ -63,6 +64,10 @@ class ActiveRequest {
   bool is_reading() const { return unread_from_ >= 0; }
   /// Whether one row of a step gives it a token.
   bool is_decoding() const { return !is_reading() && session_.computed() >= session_.size() - 1; }
+  /// The layer at which its prompt's pass is suspended, or 0.
+  int next_layer() const { return suspended_.layer; }
+  /// Whether its prompt's tokens each need logits.
+  bool is_scoring() const { return is_reading() && !pooler_; }
   bool is_done() const { return has_stopped_ || (!is_reading() && (!generator_ || generator_->done())); }
   /// A document that was embedded is seldom sent again, and would push conversations out of the prefix cache.
   bool is_worth_caching() const { return !pooler_; }
@@ -90,7 +95,9 @@ class ActiveRequest {
     if (is_done() && length > ends.front()) ends.push_back(length);
     if (is_worth_caching()) prefixes.keep(client_, session_, std::move(ends), turn_);
     held_ = std::max(held_, length);
+    suspended_ = {};
     session_.clear_cache();
+    allow_guesses(0);
     if (generator_ && !is_done()) generator_->pause();
   }
 
@@ -131,25 +138,38 @@ class ActiveRequest {
   }
   bool free_checkpoint(Priority highest) { return session_.free_checkpoint(highest); }
 
+  /// The most guesses in a step that it asks for, and that it is allowed. Its memory counts those that it is allowed.
+  int most_guesses() const { return most_guesses_; }
+  int allowed_guesses() const { return allowed_guesses_; }
+  void allow_guesses(int most) {
+    allowed_guesses_ = std::min(most, most_guesses_);
+    if (!generator_) return;
+    generator_->limit_guesses(allowed_guesses_);
+    if (allowed_guesses_ > 0) generator_->speculation().resume();
+  }
+  std::shared_ptr<KeptCache> drafters_kept_cache() {
+    return generator_ ? generator_->speculation().kept_cache() : nullptr;
+  }
+
   /// The memory that its cache has yet to take, for all its pending tokens and a step's guesses.
   std::size_t bytes_wanted() const {
-    const int length = std::min(session_.size() + most_guesses_, session_.options().context);
-    if (load_) return load_->bytes_wanted(length, session_.options().chunk, most_guesses_);
-    return session_.states().bytes_to_grow(length - session_.computed(), session_.options().chunk, most_guesses_);
+    const int length = std::min(session_.size() + allowed_guesses_, session_.options().context);
+    if (load_) return load_->bytes_wanted(length, session_.options().chunk, allowed_guesses_);
+    return session_.states().bytes_to_grow(length - session_.computed(), session_.options().chunk, allowed_guesses_);
   }
 
   /// The memory that it holds beside its pages: its tokens, their page tables, its results, rows of logits, and its
   /// drafter's cache.
   std::size_t own_bytes() const {
     // The sampler and the penalties have two rows between them, from its first token on.
-    const std::size_t rows = 1 + (has_begun_ && generator_ ? 2 + most_guesses_ : 0);
+    const std::size_t rows = 1 + (has_begun_ && generator_ ? 2 + allowed_guesses_ : 0);
     const std::size_t scores = response_.scores.size() + response_.prompt_scores.size();
     // The reader's channel may hold the results a second time.
     const std::size_t results =
         (reply_ ? reply_->text().size() : 0) + scores * (sizeof(ScoredToken) + top_tokens_ * sizeof(TokenScore));
-    return (rows * session_.last_logits().size() + hidden_.capacity()) * sizeof(float) + 2 * results +
-           (session_.tokens().size() + response_.usage.new_tokens) * sizeof(Token) + session_.states().table_bytes() +
-           (generator_ ? generator_->drafter_bytes() : 0);
+    return (rows * session_.last_logits().size() + hidden_.capacity() + suspended_.hidden.capacity()) * sizeof(float) +
+           2 * results + (session_.tokens().size() + response_.usage.new_tokens) * sizeof(Token) +
+           session_.states().table_bytes() + (generator_ ? generator_->drafter_bytes() : 0);
   }
 
   /// Notes that it runs from now on. Returns whether that is for the first time.
@@ -165,15 +185,20 @@ class ActiveRequest {
     channel_->report({usage.prompt_tokens, usage.cached_tokens, std::min(session_.computed(), usage.prompt_tokens)});
   }
 
-  /// Its part of a step while it reads.
-  StepRequest reading_step() {
-    return {.session = &session_, .cancel = &cancel_, .hidden_from = unread_from_, .outputs = &hidden_};
+  /// Its part of a pass over prompts.
+  StepRequest prompt_step() {
+    return {.session = &session_,
+            .cancel = &cancel_,
+            .hidden_from = unread_from_,
+            .outputs = &hidden_,
+            .suspended = &suspended_};
   }
 
-  void take_hidden_states(const StepRequest& step) {
+  /// Takes that part's error, or the hidden states that it reads.
+  void take_prompt_step(const StepRequest& step) {
     attempt([&] {
       if (step.error) std::rethrow_exception(step.error);
-      if (session_.computed() <= unread_from_) return;
+      if (!is_reading() || session_.computed() <= unread_from_) return;
       pooler_ ? pooler_->add(hidden_) : score_prompt();
       unread_from_ = session_.computed();
       if (unread_from_ == session_.size()) finish_reading();
@@ -218,6 +243,12 @@ class ActiveRequest {
 
   int new_tokens() const { return response_.usage.new_tokens; }
 
+  /// What the `StepRunner` notes of the pass that its prompt was last in.
+  struct PromptPass {
+    std::uint64_t turn = 0;    ///< the lowest is next, and the prompts of one pass have the same
+    double slowest_layer = 0;  ///< so far, in seconds
+  } prompt_pass;
+
  private:
   template <class Work>
   void attempt(const Work& work) noexcept {
@@ -258,6 +289,7 @@ class ActiveRequest {
     if (options.drafter) options.drafter = options.drafter->for_client(client_);
     most_guesses_ = guess_limit(options);
     generator_.emplace(session_, std::move(options), [this](const NewToken& token) { return take_token(token); });
+    allow_guesses(0);
   }
 
   /// The session has the token by now, and still the logits that it was chosen from.
@@ -306,6 +338,7 @@ class ActiveRequest {
   int held_ = 0;  // the most positions that its cache had when it was given up
   bool has_begun_ = false;
   bool has_stopped_ = false;  // by `stop`
+  SuspendedPass suspended_;
   // For the `PrefixStore`:
   StoredHit stored_hit_;
   std::unique_ptr<PrefixLoad> load_;
@@ -319,6 +352,7 @@ class ActiveRequest {
   std::optional<ReplyStream> reply_;
   CallCheckpoint call_checkpoint_;
   int most_guesses_ = 0;
+  int allowed_guesses_ = 0;
 };
 
 }  // namespace chaku::detail

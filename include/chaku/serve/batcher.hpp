@@ -8,16 +8,16 @@
 #include <list>
 #include <memory>
 #include <optional>
-#include <span>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "chaku/serve/active_request.hpp"
 #include "chaku/serve/engine_options.hpp"
-#include "chaku/serve/pacer.hpp"
+#include "chaku/serve/guess_memory.hpp"
 #include "chaku/serve/prefix_store.hpp"
 #include "chaku/serve/shares.hpp"
+#include "chaku/serve/step_runner.hpp"
 #include "chaku/session/memory.hpp"
 #include "chaku/session/prefix_cache.hpp"
 
@@ -42,8 +42,9 @@ class Batcher {
         page_bytes_(page_bytes_of(model, options.cache)),
         records_bytes_(layers_with_pages(model, options.cache) * page_record_bytes),
         max_running_(options.max_running),
-        clock_(clock),
-        store_(open_store(model, options)) {}
+        store_(open_store(model, options)),
+        guess_memory_(model, options),
+        runner_(model, clock) {}
 
   /// Finds what the store has of new requests' prompts. Any thread may call it, so that no step waits for that.
   void find_stored(Requests& arrivals) const {
@@ -72,7 +73,7 @@ class Batcher {
       fit_running();
       admit();
       if (std::ranges::any_of(running_, [](const ActiveRequest& request) { return request.load() == nullptr; })) {
-        run_paced();
+        run();
       } else if (!is_idle()) {  // all wait for the disk, but others may arrive
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
@@ -100,7 +101,7 @@ class Batcher {
   /// Fills in all but the counts of requests that wait or have ended.
   void report(EngineStats& stats) const {
     stats.running = static_cast<int>(running_.size());
-    stats.cache_bytes = pool_.used() + prefixes_.bytes();
+    stats.cache_bytes = pool_.used() + prefixes_.bytes() + guess_memory_.kept_bytes();
     stats.pauses = totals_.pauses;
     stats.steps = totals_.steps;
     stats.prompt_tokens = totals_.prompt_tokens;
@@ -173,24 +174,42 @@ class Batcher {
   /// goes last, unless it `keeps_saves`, and not for a lone request whose pages fit, which goes on in any case.
   bool make_room(std::size_t spare, Priority highest = Priority::vital, bool keeps_saves = false) {
     const bool is_alone = spare == 0 && running_.size() <= 1;
+    while (const std::size_t pages = pages_lacking(spare + own_bytes())) {
+      if (evict(pages, highest)) continue;
+      if (keeps_saves || (is_alone && page_memory() <= pool_.budget()) || !store_->drop_newest_save()) return false;
+    }
+    return true;
+  }
+
+  /// What the pages and states take once the running requests' pending tokens are computed.
+  std::size_t page_memory() const {
+    std::size_t bytes = pool_.used();
+    for (const ActiveRequest& request : running_) bytes += request.bytes_wanted();
+    return bytes;
+  }
+
+  /// What the requests and their drafters hold beside that.
+  std::size_t own_bytes() const {
+    std::size_t bytes = guess_memory_.kept_bytes();
     for (const Requests* requests : {&running_, &waiting_}) {
-      for (const ActiveRequest& request : *requests) spare += request.own_bytes();
+      for (const ActiveRequest& request : *requests) bytes += request.own_bytes();
     }
-    while (true) {
-      std::size_t pages = pool_.used();
-      for (const ActiveRequest& request : running_) pages += request.bytes_wanted();
-      const std::size_t tables = prefixes_.bytes() + store_->queued_bytes();
-      const std::size_t wanted = pages + pages / page_bytes_ * records_bytes_ + tables + spare;
-      if (wanted <= pool_.budget()) return true;
-      if (evict(ceil_div(wanted - pool_.budget(), page_bytes_), highest)) continue;
-      if (keeps_saves || (is_alone && pages <= pool_.budget()) || !store_->drop_newest_save()) return false;
-    }
+    return bytes;
+  }
+
+  /// By how many pages the budget falls short of the pages, the tables and `other` bytes.
+  std::size_t pages_lacking(std::size_t other) const {
+    const std::size_t pages = page_memory();
+    const std::size_t tables = prefixes_.bytes() + store_->queued_bytes();
+    const std::size_t wanted = pages + pages / page_bytes_ * records_bytes_ + tables + other;
+    return ceil_div(wanted - std::min(wanted, pool_.budget()), page_bytes_);
   }
 
   /// An unfinished request's checkpoint goes after all that the prefix cache would drop before its newest entry's.
   bool evict(std::size_t pages, Priority highest) {
     for (const Priority priority : {Priority::history, Priority::likely, Priority::vital}) {
       if (prefixes_.evict(pages, priority)) return true;
+      if (priority == Priority::vital && (guess_memory_.free_kept_cache() || stop_guessing())) return true;
       const auto frees_one = [&](ActiveRequest& one) { return one.free_checkpoint(std::min(priority, highest)); };
       if (std::any_of(waiting_.begin(), waiting_.end(), frees_one)) return true;  // the one that is being admitted
       if (std::any_of(running_.rbegin(), running_.rend(), frees_one)) return true;
@@ -247,13 +266,16 @@ class Batcher {
   }
 
   void begin(ActiveRequest& request) {
+    runner_.enqueue(request);
     if (!request.begin()) return;
+    guess_memory_.track(request.drafters_kept_cache());
     totals_.prompt_tokens += request.session().size();
     totals_.cached_tokens += request.session().computed();
   }
 
   /// Pauses requests with larger shares until a waiting one has a slot and fits. Returns false if that is not enough.
   bool make_way_for(const ActiveRequest& request) {
+    stop_guessing();
     // It waits for saves that will soon free their memory. Otherwise a busy engine would never write anything.
     const bool waits = store_->will_finish_soon();
     // With no page to spare for each of the others, it would be paused again at once.
@@ -289,74 +311,70 @@ class Batcher {
     return false;
   }
 
-  /// Streams get a row each, and prompts share as many as the pacer allows.
-  void run_paced() {
-    std::vector<ActiveRequest*> batch;
-    std::vector<ActiveRequest*> prompts;
-    int depth = 0;
+  void run() {
+    StepRunner::Batch streams;
+    StepRunner::Batch prompts;
     for (ActiveRequest& request : running_) {
-      if (request.load() != nullptr) continue;
-      (request.is_decoding() ? batch : prompts).push_back(&request);
-      if (!request.is_decoding()) depth = std::max(depth, request.session().computed());
+      if (request.load() == nullptr) (request.is_decoding() ? streams : prompts).push_back(&request);
     }
-    const auto streams = static_cast<int>(batch.size());
-    int allowed = running_.front().session().options().chunk;
-    if (streams > 0 && !prompts.empty()) allowed = std::min(allowed, pacer_.prompt_tokens(streams, depth));
-    if (std::ssize(prompts) > allowed) {
-      const Shares shares(running_);
-      std::ranges::stable_sort(prompts, {}, [&](const ActiveRequest* request) { return shares.of(*request); });
-      prompts.resize(allowed);
+    if (prompts.empty()) {
+      allow_guesses(streams);
+    } else {  // the time that they would take is the prompts'
+      stop_guessing();
     }
-    batch.insert(batch.end(), prompts.begin(), prompts.end());
-
-    const auto progress = [&] {
-      std::pair computed_and_new(0, 0);
-      for (const ActiveRequest* request : prompts) computed_and_new.first += request->session().computed();
-      for (const ActiveRequest* request : batch) computed_and_new.second += request->new_tokens();
-      return computed_and_new;
-    };
-    const auto [computed_before, new_before] = progress();
-    const double start = clock_();
-    run(batch, streams + allowed);
-    for (const ActiveRequest* request : batch) request->report_progress();
-    const auto [computed_after, new_after] = progress();
-    // A step that a cancel or an error has cut short says nothing of what a step takes.
-    const bool is_whole = std::ranges::none_of(batch, &ActiveRequest::is_done);
-    if (is_whole) pacer_.record(streams, computed_after - computed_before, depth, clock_() - start);
-    totals_.new_tokens += new_after - new_before;
+    const int tokens_before = new_tokens();
+    runner_.run(streams, std::move(prompts), Shares(running_));
+    for (const ActiveRequest& request : running_) {
+      if (request.load() == nullptr) request.report_progress();
+    }
+    totals_.new_tokens += new_tokens() - tokens_before;
     ++totals_.steps;
   }
 
-  /// If the whole pass fails, as when a user's layer throws, each runs alone to find whose fault that is.
-  static void run(std::span<ActiveRequest* const> batch, int budget) {
-    std::vector<Generator*> generators;
-    std::vector<StepRequest> reading;
-    for (ActiveRequest* request : batch) {
-      request->is_reading() ? reading.push_back(request->reading_step()) : generators.push_back(&request->generator());
+  int new_tokens() const {
+    int tokens = 0;
+    for (const ActiveRequest& request : running_) tokens += request.new_tokens();
+    return tokens;
+  }
+
+  /// Guesses take only what is free or in the prefix cache, and they give it back before a request would wait or be
+  /// paused. A draft model whose cache does not fit rests too.
+  void allow_guesses(const StepRunner::Batch& streams) {
+    const int each = guess_memory_.guesses_each(static_cast<int>(streams.size()));
+    int most = 0;
+    for (const ActiveRequest* request : streams) most = std::max(most, std::min(each, request->most_guesses()));
+    for (; most > 0; most /= 2) {
+      for (ActiveRequest* request : streams) request->allow_guesses(most);
+      std::size_t pages = pages_lacking(own_bytes());
+      while (pages > 0 && (prefixes_.evict(pages) || guess_memory_.free_kept_cache()))
+        pages = pages_lacking(own_bytes());
+      if (pages == 0) return;
     }
-    try {
-      step_once(generators, reading, budget);
-    } catch (...) {
-      if (batch.size() == 1) return batch.front()->stop(std::current_exception());
-      for (ActiveRequest* request : batch) run({&request, 1}, budget);
-      return;
+    if (!stop_guessing() || pages_lacking(own_bytes()) == 0) return;
+    for (ActiveRequest* request : streams) request->generator().pause();
+  }
+
+  /// Frees the memory of the running requests' guesses. Returns false if none was allowed any.
+  bool stop_guessing() {
+    bool has_freed = false;
+    for (ActiveRequest& request : running_) {
+      has_freed = has_freed || request.allowed_guesses() > 0;
+      request.allow_guesses(0);
     }
-    for (auto step = reading.begin(); ActiveRequest * request : batch) {
-      if (request->is_reading()) request->take_hidden_states(*step++);
-    }
+    return has_freed;
   }
 
   CachePool pool_;
   std::size_t page_bytes_;     // over all layers
   std::size_t records_bytes_;  // of those pages
   int max_running_;
-  Clock clock_;
   std::unique_ptr<PrefixStore> store_;  // outlives the requests, whose loads use it
   Requests waiting_;                    // in the order of their turns
   Requests running_;                    // in the order in which they began
   Requests done_;
   PrefixCache prefixes_;
-  Pacer pacer_;
+  GuessMemory guess_memory_;
+  StepRunner runner_;
   EngineStats totals_;
 };
 

@@ -43,7 +43,7 @@ struct EngineOptions {
   std::size_t cache_memory = 0;
   CacheType cache = CacheType::f16;
   int context = 0;            ///< the most tokens in a sequence; 0 for the model's. `cache_memory` may allow fewer.
-  int chunk = 256;            ///< the most tokens in a step; a new request waits for the step in hand
+  int chunk = 256;            ///< the most tokens of prompts in a pass; a new request may wait for one
   int max_running = 32;       ///< the most requests in a step
   int max_requests = 256;     ///< the most that are unfinished, running or not; see `Engine::submit`
   std::string chat_format{};  ///< a name, as for `ChatFormat`; empty for the model's own
@@ -56,9 +56,10 @@ struct EngineOptions {
 /// An engine's state after its last step, and its totals since it began.
 struct EngineStats {
   int running = 0;
-  int waiting = 0;              ///< queued or paused
-  std::size_t cache_bytes = 0;  ///< of `cache_memory`: pages, states, checkpoints and the prefix cache
-  std::int64_t finished = 0;    ///< requests, with the cancelled and the failed
+  int waiting = 0;  ///< queued or paused
+  std::size_t cache_bytes =
+      0;                      ///< of `cache_memory`: pages, states, checkpoints, and the caches that are kept for later
+  std::int64_t finished = 0;  ///< requests, with the cancelled and the failed
   std::int64_t cancelled = 0;
   std::int64_t failed = 0;
   std::int64_t pauses = 0;

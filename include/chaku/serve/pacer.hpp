@@ -1,61 +1,73 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 namespace chaku::detail {
 
-/// Chunked prefill: decides how many tokens of prompts may join a step, so that running streams are not held up for
-/// long. What a token costs beside a plain step (one with no prompt in it) differs tenfold between CPUs, formats and
-/// depths, so it goes by the clock. On a tuned back end its choices change no output.
+/// Shares the time between running streams and prompts. After each pass of the streams, prompts get a few times as
+/// long, and their pass is suspended between two layers when that is up.
+///
+/// A pass through all the layers in that time could hold only a few tokens. It would read the weights and the whole
+/// cache for those few, at half of prefill's rate. So a pass holds as many tokens as one layer can take in that time.
+/// What that is differs tenfold between CPUs, formats and depths, so it goes by the clock. On a tuned back end its
+/// choices change no output.
 class Pacer {
  public:
-  /// The time that a step aims at, in plain steps. The promise is 8, which leaves room for noise and a wrong estimate.
-  static constexpr double target = 3.5;
+  /// The prompts' time in a step, in passes of the streams. A stream waits one more than this for a token, on average.
+  static constexpr double prompts_share = 2.5;
 
-  /// For a step with `streams` running sequences, at least 1, whose deepest prompt has `depth` tokens in its cache.
-  /// 0 asks for a plain step, to time one.
-  int prompt_tokens(int streams, int depth) const {
-    if (streams > 2 * plain_streams_ || 2 * streams < plain_streams_ || steps_since_plain_ >= 16) return 0;
-    if (token_seconds_ == 0) return 4;
-    return static_cast<int>(std::clamp(target * plain_seconds(streams) / token_seconds(depth), 1.0, 1e6));
+  /// What the cost of a prompt's token depends on.
+  struct Work {
+    int depth = 0;        ///< the most tokens in a prompt's cache
+    bool scores = false;  ///< the pass ends with logits for every token
+  };
+
+  explicit Pacer(int layers) : layers_(layers) {}
+
+  /// Notes the time of a pass of the streams, with no guesses in it.
+  void time_streams(int streams, double seconds) {
+    // The estimate falls at once but rises slowly, so that one delayed pass makes no long step.
+    const double most = 1.25 * streams_seconds_ * std::max(1.0, 1.0 * streams / std::max(streams_, 1));
+    streams_seconds_ = streams_seconds_ == 0 ? seconds : std::min(seconds, most);
+    streams_ = streams;
   }
 
-  void record(int streams, int prompt_tokens, int depth, double seconds) {
-    if (streams == 0) return;
-    if (prompt_tokens == 0) {
-      // The estimate falls at once but rises slowly, so that one delayed step lets in no long ones.
-      const double most = 1.25 * plain_seconds_ * std::max(1.0, 1.0 * streams / std::max(plain_streams_, 1));
-      plain_seconds_ = plain_streams_ == 0 ? seconds : std::min(seconds, most);
-      plain_streams_ = streams;
-      steps_since_plain_ = 0;
-      return;
-    }
-    ++steps_since_plain_;
-    // The whole step is charged to the prompts, so the estimate nears the truth from above. A short step with a high
-    // cost a token says only that the prompts had few tokens left.
-    const double each = seconds / prompt_tokens;
-    if (token_seconds_ == 0 || each < token_seconds(depth) || seconds > target * plain_seconds(streams)) {
-      token_seconds_ = each;
-      token_depth_ = depth;
-    }
+  /// The time that prompts have in this step. It is less by what they took too much in the last.
+  double prompt_seconds() const { return usual_seconds() - debt_; }
+  void time_prompts(double seconds) { debt_ = std::clamp(seconds - prompt_seconds(), 0.0, usual_seconds()); }
+
+  /// How many tokens a new pass may hold. Until one has been timed, a token counts as much as a pass of the streams.
+  int pass_tokens(Work work) const {
+    const LayerCost& cost = costs_[work.scores ? 1 : 0];
+    // At most: only attention grows with depth, and a token's products cost what some hundreds of positions do.
+    const double growth = std::max(1.0, (work.depth + 256.0) / (cost.depth + 256.0));
+    const double tokens = cost.seconds > 0 ? usual_seconds() / cost.seconds : prompts_share * layers_;
+    return static_cast<int>(std::clamp(layers_part * tokens / growth, 1.0, 1e6));
+  }
+
+  /// Notes the time of the slowest layer of a pass that has ended. That includes reading the weights, so a pass of a
+  /// few tokens gives too high a cost, and the estimate nears the truth from above.
+  void time_pass(Work work, int tokens, double slowest_layer) {
+    costs_[work.scores ? 1 : 0] = {slowest_layer / tokens, work.depth};
   }
 
  private:
-  /// At least: fewer streams take no less than their share.
-  double plain_seconds(int streams) const {
-    return plain_seconds_ * std::min(1.0, 1.0 * streams / std::max(plain_streams_, 1));
-  }
+  /// The slowest layer aims at this part of the prompts' time, which is thus the most that a step runs over.
+  static constexpr double layers_part = 0.5;
 
-  /// At most: only attention grows with depth, and a token's products cost what some hundreds of positions do.
-  double token_seconds(int depth) const {
-    return token_seconds_ * std::max(1.0, (depth + 256.0) / (token_depth_ + 256.0));
-  }
+  struct LayerCost {
+    double seconds = 0;  ///< for each token
+    int depth = 0;       ///< at which that was timed
+  };
 
-  double plain_seconds_ = 0;
-  int plain_streams_ = 0;  // in the step that was timed
-  int steps_since_plain_ = 0;
-  double token_seconds_ = 0;
-  int token_depth_ = 0;  // at which that was timed
+  double usual_seconds() const { return prompts_share * streams_seconds_; }
+
+  int layers_;
+  double streams_seconds_ = 0;
+  int streams_ = 0;  // in the pass that was timed
+  double debt_ = 0;
+  std::array<LayerCost, 2> costs_{};  // without scores, and with
 };
 
 }  // namespace chaku::detail

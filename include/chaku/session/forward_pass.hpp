@@ -8,47 +8,59 @@
 #include "chaku/base/loops.hpp"
 #include "chaku/model/model.hpp"
 #include "chaku/session/mtp_pass.hpp"
+#include "chaku/session/suspended_pass.hpp"
 
 namespace chaku::detail {
 
 /// One sequence's part of a forward pass.
 struct Entry {
   SessionCache* cache;
-  std::span<const Token> tokens;  ///< they follow the cache's committed positions
-  int wanted;                     ///< how many of the last tokens give outputs
-  const Cancel* cancel;           ///< ends this sequence alone; may be null
-  std::exception_ptr* error;      ///< set if this sequence fails or is cancelled; the others then go on
+  std::span<const Token> tokens;       ///< they follow the cache's committed positions
+  int wanted;                          ///< how many of the last tokens give outputs
+  const Cancel* cancel;                ///< ends this sequence alone; may be null
+  std::exception_ptr* error;           ///< set if this sequence fails or is cancelled; the others then go on
+  SuspendedPass* suspended = nullptr;  ///< where it goes on from and is kept, in a pass that may be suspended
 };
 
 /// The one forward pass. Prefill is one entry of many tokens, decode one entry of one, and a batch many entries.
 /// It appends each entry's tokens to its cache, and leaves it to the caller to commit them or roll them back.
+/// If the entries were suspended, all at one layer, it goes on from there.
 class ForwardPass {
  public:
   ForwardPass(Pass& pass, const ModelImpl& model, std::span<const Entry> entries)
       : pass_(pass),
         impl_(model),
-        x_(embed(entries)),
+        all_entries_(entries),
+        first_layer_(entries.front().suspended != nullptr ? entries.front().suspended->layer : 0),
+        x_(first_layer_ == 0 ? embed(entries) : resume(entries)),
         entries_(pass, entries.size()),
         sequences_(pass, entries.size()) {
     for (int row = 0; const Entry& entry : entries) {
-      const auto rows = static_cast<int>(entry.tokens.size());
+      const auto tokens = static_cast<int>(entry.tokens.size());
+      const int rows = first_layer_ == 0 ? tokens : static_cast<int>(entry.suspended->hidden.size()) / x_.cols;
+      if (rows == 0) continue;
+      const Sequence whole{0, tokens, entry.cache->size(), nullptr, entry.tokens, entry.error, entry.cache->is_long()};
       entries_.push_back(&entry);
-      sequences_.push_back(
-          {row, rows, entry.cache->size(), nullptr, entry.tokens, entry.error, entry.cache->is_long()});
+      sequences_.push_back(slice(whole, tokens - rows, rows, row));
       row += rows;
     }
     batch_.emplace(sequences_, embedding());
   }
 
   /// The hidden states, after the last norm, of the wanted tokens of the entries that did not fail, in order.
-  /// `cancel` ends the whole pass.
-  Scratch run(const Cancel& cancel) {
+  /// `cancel` ends the whole pass. Nothing if `suspend` has stopped it.
+  std::optional<Scratch> run(const Cancel& cancel, const Suspend& suspend) {
     const int layers = impl_.config.shape.layers;
     const int last_for_all = impl_.mtp ? layers : impl_.last_layer_for_all;
-    for (int index = 0; index < layers; ++index) {
+    for (int index = first_layer_; index < layers; ++index) {
       poll(cancel);
       keep_rows(index <= last_for_all ? Keep::all : Keep::wanted);
-      if (x_.rows > 0) run_layer(index, index == last_for_all);
+      if (x_.rows == 0) continue;
+      if (index > first_layer_ && suspend && suspend()) {
+        suspend_before(index);
+        return std::nullopt;
+      }
+      run_layer(index, index == last_for_all);
     }
     if (impl_.mtp) return finish_with_mtp();
     keep_rows(Keep::wanted);
@@ -70,6 +82,29 @@ class ForwardPass {
     }
     if (impl_.other_ranks) return impl_.other_ranks->begin_pass(pass_, entries, tokens);
     return impl_.embedding(pass_, tokens);
+  }
+
+  Scratch resume(std::span<const Entry> entries) const {
+    const int width = impl_.config.shape.hidden;
+    std::size_t floats = 0;
+    for (const Entry& entry : entries) floats += entry.suspended->hidden.size();
+    Scratch x(pass_, static_cast<int>(floats / width), width);
+    for (float* to = x.data; const Entry& entry : entries) {
+      to = std::copy(entry.suspended->hidden.begin(), entry.suspended->hidden.end(), to);
+    }
+    return x;
+  }
+
+  void suspend_before(int layer) const {
+    for (const Entry& entry : all_entries_) {
+      entry.suspended->layer = layer;
+      entry.suspended->tokens = static_cast<int>(entry.tokens.size());
+      entry.suspended->hidden.clear();
+    }
+    for (int i = 0; i < sequences_.size(); ++i) {
+      const Sequence& sequence = sequences_[i];
+      entries_[i]->suspended->hidden.assign(x_.row(sequence.row), x_.row(sequence.row + sequence.rows));
+    }
   }
 
   void poll(const Cancel& cancel) const {
@@ -179,6 +214,8 @@ class ForwardPass {
 
   Pass& pass_;
   const ModelImpl& impl_;
+  std::span<const Entry> all_entries_;
+  int first_layer_;
   Scratch x_;                   // the hidden states: [tokens, hidden]
   List<const Entry*> entries_;  // that of each sequence
   List<Sequence> sequences_;

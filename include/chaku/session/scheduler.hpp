@@ -7,6 +7,7 @@
 
 #include "chaku/base/compiled.hpp"
 #include "chaku/model/model.hpp"
+#include "chaku/session/suspended_pass.hpp"
 
 namespace chaku {
 class Session;
@@ -28,6 +29,9 @@ struct StepRequest {
   /// computed.
   int hidden_from = -1;
   std::vector<float>* outputs = nullptr;
+  /// For a step that may be suspended. If this holds a pass the step goes on with that, and all its other requests
+  /// must be at the same layer. It is empty again once the pass has ended or failed.
+  SuspendedPass* suspended = nullptr;
 
   /// Set by the step if this request failed or was cancelled. Its tokens then stay pending.
   std::exception_ptr error{};
@@ -36,9 +40,9 @@ struct StepRequest {
 
 /// One pass over sessions of one model. Its budget of tokens is the smallest of `budget` and their chunks: each gets a
 /// row, and those that need more share the rest evenly. If this throws, as it does when `cancel` says so, no session
-/// has moved.
+/// has moved. Nor has any if `suspend` stops it, for which each request needs its `suspended`.
 CHAKU_INLINE void run_step(Pass& pass, std::span<StepRequest> requests, const Cancel& cancel = {},
-                           int budget = std::numeric_limits<int>::max());
+                           int budget = std::numeric_limits<int>::max(), const Suspend& suspend = {});
 
 /// The logits of some rows of hidden states, in a pass of their own. Throws unless they are all finite.
 CHAKU_INLINE void logits_of(const Model& model, const Rows& hidden, const Rows& logits);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include "chaku/base/finite.hpp"
 #include "chaku/session/forward_pass.hpp"
@@ -29,27 +30,33 @@ inline void share_budget(std::span<Entry> entries, int budget) {
   }
 }
 
-/// One step's work. While it lives its sessions are busy, and when it ends they keep only what it has committed.
+/// One step's work. While it lives its sessions are busy, and when it ends they keep only what it has committed,
+/// unless it has been suspended.
 class StepRun {
  public:
   StepRun(Pass& pass, std::span<StepRequest> requests, int budget)
       : pass_(pass),
         requests_(requests),
         impl_(impl_of(requests.front().session->model())),
+        resumes_(requests.front().suspended != nullptr && requests.front().suspended->layer > 0),
         entries_(pass, requests.size()),
         results_(pass, requests.size()) {
     for (const StepRequest& request : requests) request.session->state_.busy.require_clear();
     for (StepRequest& request : requests) {
       SessionState& session = request.session->state_;
       session.busy.set(true);
-      session.fit_cache();
-      session.cache.truncate(session.cache.resume_point_for_logits(session.size()));
+      if (!resumes_) {
+        session.fit_cache();
+        session.cache.truncate(session.cache.resume_point_for_logits(session.size()));
+      }
       const std::span<const Token> tokens = tokens_for(request);
-      if (!tokens.empty()) entries_.push_back({&session.cache, tokens, 0, request.cancel, &request.error});
+      if (!tokens.empty()) {
+        entries_.push_back({&session.cache, tokens, 0, request.cancel, &request.error, request.suspended});
+      }
       results_.push_back({tokens.empty() ? nullptr : entries_.end() - 1});
       budget = std::min(budget, session.options.chunk);
     }
-    share_budget(entries_, budget);
+    if (!resumes_) share_budget(entries_, budget);
     for (int i = 0; i < results_.size(); ++i) {
       if (results_[i].entry != nullptr) prepare(requests[i], *results_[i].entry);
     }
@@ -59,16 +66,20 @@ class StepRun {
   ~StepRun() {
     for (const StepRequest& request : requests_) {
       SessionState& session = request.session->state_;
-      if (request.error || session.cache.guesses() == 0) session.cache.roll_back();
       session.busy.set(false);
+      if (is_suspended_ && !request.error) continue;
+      if (request.error || session.cache.guesses() == 0) session.cache.roll_back();
+      if (request.suspended != nullptr) *request.suspended = {};
     }
   }
 
-  void run(const Cancel& cancel) {
+  void run(const Cancel& cancel, const Suspend& suspend) {
     const int width = impl_.config.shape.hidden;
-    const Scratch hidden =
-        entries_.size() > 0 ? ForwardPass(pass_, impl_, entries_).run(cancel) : Scratch(pass_, 0, width);
-    const Scratch last(pass_, share_out(hidden), width);
+    const std::optional<Scratch> hidden =
+        entries_.size() > 0 ? ForwardPass(pass_, impl_, entries_).run(cancel, suspend) : Scratch(pass_, 0, width);
+    is_suspended_ = !hidden;
+    if (is_suspended_) return;
+    const Scratch last(pass_, share_out(*hidden), width);
     for (float* to = last.data; const Result& result : results_) {
       to = std::copy_n(result.hidden.begin(), std::size_t{1} * result.logit_rows * width, to);
     }
@@ -97,7 +108,7 @@ class StepRun {
   };
 
   /// A draft is cut where its guesses would call for LongRoPE's other table, and a prompt to reach a checkpoint.
-  static std::span<const Token> tokens_for(const StepRequest& request) {
+  std::span<const Token> tokens_for(const StepRequest& request) const {
     const SessionCache& cache = request.session->states();
     std::span<const Token> draft = request.draft;
     while (draft.size() > 1 && !cache.serves(cache.size() + static_cast<int>(draft.size()))) {
@@ -105,6 +116,7 @@ class StepRun {
     }
     if (!draft.empty()) return draft;
     const std::span<const Token> pending = request.session->tokens().subspan(cache.size());
+    if (resumes_) return pending.first(request.suspended->tokens);
     return pending.first(std::min<std::size_t>(pending.size(), cache.longest_pass()));
   }
 
@@ -131,7 +143,7 @@ class StepRun {
   /// MTP layer needs that too, for the next token's row.
   void prepare(StepRequest& request, Entry& entry) const {
     try {
-      reserve(entry, !request.draft.empty());
+      if (!resumes_) reserve(entry, !request.draft.empty());
     } catch (...) {
       request.error = std::current_exception();
     }
@@ -189,12 +201,15 @@ class StepRun {
   Pass& pass_;
   std::span<StepRequest> requests_;
   const ModelImpl& impl_;
+  bool resumes_;
+  bool is_suspended_ = false;
   List<Entry> entries_;   // of the requests that have tokens to run
   List<Result> results_;  // one to each request
 };
 
-CHAKU_INLINE void run_step(Pass& pass, std::span<StepRequest> requests, const Cancel& cancel, int budget) {
-  if (!requests.empty()) StepRun(pass, requests, budget).run(cancel);
+CHAKU_INLINE void run_step(Pass& pass, std::span<StepRequest> requests, const Cancel& cancel, int budget,
+                           const Suspend& suspend) {
+  if (!requests.empty()) StepRun(pass, requests, budget).run(cancel, suspend);
 }
 
 CHAKU_INLINE void logits_of(const Model& model, const Rows& hidden, const Rows& logits) {

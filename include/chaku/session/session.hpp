@@ -108,6 +108,8 @@ class Session {
   /// Commits the one pending token, which the last pass computed as a guess, with the `logits` after it.
   CHAKU_INLINE void accept_guess(std::span<const float> logits);
   void drop_guesses() noexcept { state_.cache.roll_back(); }
+  /// Frees what the layers' states keep only to spare a later pass an allocation.
+  void shrink_cache() { state_.cache.shrink_to_fit(); }
   /// The logits that were computed last, whatever has been appended since.
   std::span<const float> last_logits() const { return state_.logits; }
   /// For a text that comes in pieces, all of which are to take the LongRoPE table of the whole `length`.
