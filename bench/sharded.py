@@ -30,7 +30,8 @@ NETWORKS = {1: 100e-6, 10: 30e-6, 100: 5e-6}
 
 
 def text(prompt: int, new: int) -> list[str]:
-    return ["--ids", json.dumps(list(range(1000, 1000 + prompt))), "-n", str(new), "--ignore-eos", "--json"]
+    ids = json.dumps(list(range(1000, 1000 + prompt)))
+    return ["--ids", ids, "-n", str(new), "--ignore-eos", "--speculate", "0", "--json"]
 
 
 def measure(command: list[str]) -> tuple[float, float, int]:

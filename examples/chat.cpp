@@ -92,6 +92,7 @@ chaku::Chat open_chat(ChatFlags& flags, bool interactive) {
                                    .prompt = flags.reply.prompt,
                                    .drop_oldest = flags.drop_oldest};
   const int shared_tokens = open_draft(flags.model, flags.reply, tokenizer);
+  fit_guessing_to_chat(flags.model, flags.reply);
   check_memory_for_chat(flags.model, flags.reply);
   const chaku::LanguageModel llm(load_model(flags.model), tokenizer);
   flags.reply.options = with_draft(flags.model, flags.reply, llm.model(), shared_tokens);

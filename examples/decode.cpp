@@ -6,7 +6,7 @@
 int main(int argc, char** argv) {
   return programs::run([&] {
     programs::Decoding decoding(programs::parse_decode(argc, argv));
-    decoding.check_memory();
+    decoding.plan_memory();
     decoding.run(programs::load_model(decoding.model_flags()));
   });
 }

@@ -87,13 +87,14 @@ void report_ending(const DecodeFlags& flags, const std::vector<Reply>& results, 
   if (results.size() > 1 && flags.reply.options.sampling.temperature == 0) {
     report("the continuations are all the same at a temperature of 0: try --temperature 0.8");
   }
-  if (flags.reply.options.speculate == 0 && !flags.reply.options.drafter) return;
+  if (flags.reply.options.speculate == 0) return;
   int guesses = 0;
   int right = 0;
   for (const Reply& result : results) {
     guesses += result.guesses;
     right += result.right_guesses;
   }
+  if (guesses == 0 && flags.reply.guesses_by_default) return;
   report(concat("speculation: ", right, " of ", guesses, " guesses were right"));
 }
 
@@ -110,7 +111,8 @@ Decoding::Decoding(DecodeFlags flags)
       constraint_(constraint_of(flags_, format_)),
       shared_tokens_(open_draft(flags_.model, flags_.reply, tokenizer_)) {}
 
-void Decoding::check_memory() const {
+void Decoding::plan_memory() {
+  fit_guessing_to_prompt(flags_.model, flags_.reply, prompt_.size(), flags_.parallel);
   check_memory_for_prompt(flags_.model, flags_.reply, prompt_.size(), flags_.reply.options.max_tokens, flags_.parallel);
 }
 

@@ -18,8 +18,8 @@ class Decoding {
 
   const ModelFlags& model_flags() const { return flags_.model; }
 
-  /// Says if the model and its sequences will not fit in one process.
-  void check_memory() const;
+  /// Says if the model and its sequences will not fit in one process. Fits the default speculation to what they leave.
+  void plan_memory();
 
   /// Runs the prompt, and then streams the tokens that follow it. `ranks` is for the line of speeds.
   void run(const chaku::Model& model, int ranks = 1);

@@ -25,6 +25,7 @@ namespace {
 
 constexpr int no_limit = std::numeric_limits<int>::max();
 constexpr int max_parallel = 1024;
+constexpr int default_guesses = 15;
 constexpr const char* example_model = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// In decimal: CLI11 would read 010 as eight, and -1 as the largest seed.
@@ -242,16 +243,34 @@ void settle_model_and_input(const CommandLine& line, Input& input, std::size_t o
 
 void add_speculation(CommandLine& line, ReplyFlags& reply) {
   line.number("--speculate", reply.options.speculate,
-              "check up to N guesses a pass, from the model's MTP layer or else prompt lookup: the same text, sooner");
+              concat("the most guesses to check in a pass: the same text, sooner; default ", default_guesses,
+                     ", and 0 for none"));
   CLI::Option* const draft =
       line.name("--draft", "MODEL", reply.draft, "a smaller model of the same family guesses: the same text, sooner");
   add_quantize(line, "--draft-quantize", reply.draft_quantize, "round the draft's weights, by default as --quantize")
       ->needs(draft);
-  line.flag("--lookup", reply.lookup, "guess by prompt lookup, even if the model has an MTP layer")->excludes(draft);
+  line.flag("--lookup", reply.lookup, "guess by prompt lookup alone, even if the model has an MTP layer")
+      ->excludes(draft);
 }
 
-void settle_speculation(ReplyFlags& reply, ModelFlags& model) {
-  if (reply.lookup) reply.options.drafter.emplace();
+/// On eigen, the rows of a pass change its rounding, so guesses could change the text. Random weights are there to time
+/// a step, and they repeat themselves so much that guesses would hide its time.
+bool suits_guessing(const ModelFlags& model) {
+  return model.random.empty() && chaku::Runtime({.threads = 1, .backend = model.runtime.backend}).backend() != "eigen";
+}
+
+void settle_speculation(const CommandLine& line, ReplyFlags& reply, ModelFlags& model) {
+  if (!line.has("--speculate") && !reply.lookup && reply.draft.empty()) {
+    reply.guesses_by_default = suits_guessing(model);
+    reply.options.speculate = reply.guesses_by_default ? default_guesses : 0;
+    return;
+  }
+  if (!line.has("--speculate")) reply.options.speculate = default_guesses;
+  if (reply.options.speculate == 0) {
+    reply.draft.clear();
+  } else if (reply.lookup) {
+    reply.options.drafter.emplace();
+  }
   model.mtp = reply.options.speculate > 0 && reply.draft.empty() && !reply.lookup;
 }
 
@@ -379,7 +398,7 @@ DecodeFlags read_decode(int argc, char** argv, bool model_alone) {
   }
   settle_model_and_input(line, flags.input, line.count("--messages"));
   settle_sampling(line, flags.reply.options);
-  settle_speculation(flags.reply, flags.model);
+  settle_speculation(line, flags.reply, flags.model);
   for (const std::string& text : flags.stop) require(!utf8(text, "--stop").empty(), "--stop is empty");
   settle_conversation(line, flags, messages_file);
   require(flags.stop.empty() || !line.has("--random"), "--stop needs a tokenizer, and random weights have none");
@@ -404,7 +423,7 @@ std::vector<ServedFlags> served_models(const CommandLine& line, ServedFlags shar
     require(setting->second->empty(), flag, " is given twice for one model: give it once, after that model's -m");
     *setting->second = flag == "--alias" ? utf8(value, "--alias") : value;
   }
-  for (ServedFlags& served : models) settle_speculation(served.reply, served.model);
+  for (ServedFlags& served : models) settle_speculation(line, served.reply, served.model);
   return models;
 }
 
@@ -491,7 +510,7 @@ ChatFlags parse_chat(int argc, char** argv) {
     if (line.has(name)) flags.sampling_flags.insert(name);
   }
   settle_sampling(line, flags.reply.options);
-  settle_speculation(flags.reply, flags.model);
+  settle_speculation(line, flags.reply, flags.model);
   return flags;
 }
 

@@ -47,6 +47,7 @@ struct ReplyFlags {
   std::string draft;  ///< a model's name; empty for none
   std::optional<chaku::Format> draft_quantize;
   bool lookup = false;
+  bool guesses_by_default = false;  ///< no flag asks for speculation, so it takes only memory that is spare
   chaku::PromptOptions prompt;
   std::optional<int> reasoning_budget;
 };

@@ -79,10 +79,13 @@ std::size_t weight_bytes(const ModelFlags& model, const ReplyFlags& reply) {
 chaku::GenerateOptions with_draft(const ModelFlags& flags, const ReplyFlags& reply, const chaku::Model& model,
                                   int shared_tokens) {
   chaku::GenerateOptions options = reply.options;
-  if (!reply.draft.empty())
+  if (!reply.draft.empty()) {
     options.drafter.emplace(read_weights(draft_flags(flags, reply), model.runtime()), shared_tokens);
-  else if (options.speculate > 0 || reply.lookup)
-    report(model.config().has_mtp ? "guessing with the model's MTP layer" : "guessing by prompt lookup");
+  } else if (model.config().has_mtp) {
+    report("guessing with the model's MTP layer and by prompt lookup");
+  } else if (options.speculate > 0 && !reply.guesses_by_default) {
+    report("guessing by prompt lookup");
+  }
   return options;
 }
 

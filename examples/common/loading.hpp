@@ -42,8 +42,8 @@ int open_draft(const ModelFlags& model, const ReplyFlags& reply, const std::opti
 /// What the weights take in memory, with those of --draft's model.
 std::size_t weight_bytes(const ModelFlags& model, const ReplyFlags& reply);
 
-/// The reply's options, with --draft's model if there is one; else it says what guesses. `shared_tokens` is from
-/// `open_draft`.
+/// The reply's options, with --draft's model if there is one. Else it says what guesses, unless that is prompt lookup
+/// by default. `shared_tokens` is from `open_draft`.
 chaku::GenerateOptions with_draft(const ModelFlags& flags, const ReplyFlags& reply, const chaku::Model& model,
                                   int shared_tokens);
 

@@ -21,6 +21,8 @@ namespace {
 constexpr std::size_t mebibyte = 1 << 20;
 /// Where the weights alone are too large, advice is for a context that is of some use.
 constexpr int useful_context = 4096;
+/// Where a model's own context does not fit, guesses must leave room for this much: an agent's prompt and some steps.
+constexpr int working_context = 16384;
 
 std::size_t mebibytes_for(std::size_t bytes) { return (bytes + mebibyte - 1) / mebibyte; }
 
@@ -67,6 +69,16 @@ class MemoryPlan {
   std::size_t cache_bytes(const Workload& work) const {
     const int own_tokens = std::min(work.tokens, work.own_tokens + page_positions);  // with a copy of the last page
     return sequence_bytes(work.tokens) + (work.forks > 0 ? work.forks * sequence_bytes(own_tokens) : 0);
+  }
+
+  bool has_mtp() const { return info_.config.has_mtp; }
+
+  /// How many guesses of each sequence fit beside the work. One takes two rows of logits, and at most a recurrent
+  /// state.
+  std::size_t guesses_beside(const Workload& work) const {
+    std::size_t floats = std::size_t{2} * info_.config.shape.vocab;
+    for (const int state : info_.config.recurrent_floats) floats += state;
+    return (rest(work) - std::min(rest(work), cache_bytes(work))) / (floats * sizeof(float) * (1 + work.forks));
   }
 
   /// The figures, as a clause.
@@ -237,7 +249,54 @@ MemoryPlan served_plan(const ServedFlags& flags, std::size_t memory_limit) {
   return {model, flags.reply, flags.engine.cache_memory};
 }
 
+/// The default speculation for some work. That must fit with the MTP layer, and so must the whole context if it does
+/// without.
+void fit_guessing(ModelFlags& model, ReplyFlags& reply, std::optional<std::size_t> cache_memory,
+                  const std::function<Workload(const MemoryPlan&)>& work_for, bool may_fill_context) {
+  if (!reply.guesses_by_default) return;
+  std::optional<MemoryPlan> plan;
+  try {
+    model.mtp = true;
+    plan.emplace(model, reply, cache_memory);
+  } catch (const chaku::Error&) {  // NOLINT(bugprone-empty-catch): the model may well run without that layer
+  }
+  model.mtp = false;
+  if (!plan || plan->has_mtp()) {
+    const MemoryPlan plain(model, reply, cache_memory);
+    const Workload work = work_for(plain);
+    const Workload whole = may_fill_context ? Workload{plain.context()} : work;
+    model.mtp = plan && plan->fits(work) && plan->guesses_beside(work) > 0 && (plan->fits(whole) || !plain.fits(whole));
+    if (!model.mtp) plan = plain;
+  }
+  if (cache_memory) return;  // an engine keeps its guesses within its budget
+  const Workload work = work_for(*plan);
+  int& most = reply.options.speculate;
+  most = static_cast<int>(std::min<std::size_t>(most, plan->guesses_beside(plan->fits(work) ? work : Workload{})));
+}
+
+void fit_guessing_to_context(ModelFlags& model, ReplyFlags& reply, std::optional<std::size_t> cache_memory) {
+  const auto work_for = [&](const MemoryPlan& plan) {
+    return Workload{model.session.context > 0 ? plan.context() : std::min(plan.context(), working_context)};
+  };
+  fit_guessing(model, reply, cache_memory, work_for, /*may_fill_context=*/true);
+}
+
 }  // namespace
+
+void fit_guessing_to_prompt(ModelFlags& model, ReplyFlags& reply, std::size_t tokens, int parallel) {
+  const auto work_for = [&](const MemoryPlan& plan) {
+    const int prompt = static_cast<int>(std::clamp<std::size_t>(tokens, 1, plan.context()));
+    const int more = std::min({reply.options.max_tokens, plan.context() - prompt, working_context});
+    return Workload{prompt + more, parallel - 1, more};
+  };
+  fit_guessing(model, reply, std::nullopt, work_for, /*may_fill_context=*/false);
+}
+
+void fit_guessing_to_chat(ModelFlags& model, ReplyFlags& reply) { fit_guessing_to_context(model, reply, std::nullopt); }
+
+void fit_guessing_to_server(ServedFlags& flags) {
+  fit_guessing_to_context(flags.model, flags.reply, flags.engine.cache_memory);
+}
 
 void check_memory_for_prompt(const ModelFlags& model, const ReplyFlags& reply, std::size_t tokens, int max_tokens,
                              int parallel) {

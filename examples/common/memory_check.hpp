@@ -9,6 +9,12 @@
 // on demand, so only what is certain to fail is an error, and what a run may never reach is a warning.
 namespace programs {
 
+// Where no flag asks for speculation, these fit it to the memory that the work leaves: they settle whether the model's
+// MTP layer is read, and the most guesses. They come before the checks.
+void fit_guessing_to_prompt(ModelFlags& model, ReplyFlags& reply, std::size_t tokens, int parallel);
+void fit_guessing_to_chat(ModelFlags& model, ReplyFlags& reply);
+void fit_guessing_to_server(ServedFlags& flags);
+
 /// For a prompt of `tokens` tokens, and `parallel` replies to it of up to `max_tokens` each.
 void check_memory_for_prompt(const ModelFlags& model, const ReplyFlags& reply, std::size_t tokens, int max_tokens = 0,
                              int parallel = 1);

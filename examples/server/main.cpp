@@ -6,17 +6,19 @@
 #include <new>
 
 #include "common/flags.hpp"
+#include "common/memory_check.hpp"
 #include "common/terminal.hpp"
 #include "server/routes.hpp"
 
 namespace programs {
 namespace {
 
-void serve(const ServeFlags& flags) {
+void serve(ServeFlags flags) {
 #ifdef M_ARENA_MAX
   mallopt(M_ARENA_MAX, 1);  // or glibc keeps the free memory of one large request for each of many threads
 #endif
   // The quick steps go first, so that no fault waits for the weights.
+  for (ServedFlags& model : flags.models) fit_guessing_to_server(model);
   Models models(flags.models);
   HttpServer server({flags.host, flags.port, flags.api_key, flags.max_connections});
   if (!server.is_loopback() && flags.api_key.empty()) {

@@ -135,20 +135,72 @@ TEST_F(Programs, OnlyATerminalGetsShadesAndABarAndItGetsNoEscapeCodeOfTheText) {
 TEST_F(Programs, SpeculationTakesTheMtpLayerUnlessToldOtherwise) {
   const std::string file = committed("mtp") / "qwen3_5.gguf";
   const Command command{"decode", "-m", file, "--ids", "1,2,3", "-n", "8", "--ignore-eos"};
-  const std::string text = output_of(command);
+  const Outcome plain = run(command + Command{"--speculate", "0"});
+  EXPECT_THAT(plain.err, Not(HasSubstr("guess")));
   for (const auto& [flags, words] : {std::pair(Command{"--speculate", "2"}, "MTP layer"),
                                      {{"--speculate", "2", "--lookup"}, "prompt lookup"},
                                      {{"--speculate", "2", "--draft", file}, "speculation: "}}) {
     const Outcome outcome = run(command + flags);
-    EXPECT_EQ(outcome.out, text);
+    EXPECT_EQ(outcome.out, plain.out);
     EXPECT_THAT(outcome.err, HasSubstr(words));
     EXPECT_EQ(outcome.err.find("MTP") != std::string::npos, flags.size() == 2);
   }
 }
 
+/// By default, the programs guess only on a back end that gives the same bits for any rows.
+class DefaultGuesses : public Programs {
+ protected:
+  void SetUp() override {
+    if (Runtime({.threads = 1}).backend() == "eigen") GTEST_SKIP() << "needs a tuned back end";
+  }
+
+  /// The reply of a penalty below 1 repeats itself.
+  const Command repetitive{"-n", "60", "--repetition-penalty", "0.1"};
+  const std::filesystem::path mtp_file = committed("mtp") / "qwen3_5.gguf";
+};
+
+TEST_F(DefaultGuesses, ChangeNoTextAndSpeculate0TurnsThemOff) {
+  const Command command = decode + repetitive + Command{"-p", "the sun"};
+  const json guessed = json_of(command);
+  EXPECT_GT(guessed["right_guesses"], 0);
+  for (const Command& flags : {Command{}, {"--lookup"}, {"--draft", model}}) {
+    const json plain = json_of(command + flags + Command{"--speculate", "0"});
+    EXPECT_EQ(plain["guesses"], 0);
+    EXPECT_EQ(plain["ids"], guessed["ids"]);
+  }
+  EXPECT_EQ(json_of(command + Command{"--backend", "eigen"})["guesses"], 0);
+
+  const Command talk = chat + repetitive + Command{"--json"};
+  const json reply = json::parse(output_of(talk, "hi\n"));
+  const json plain_reply = json::parse(output_of(talk + Command{"--speculate", "0"}, "hi\n"));
+  EXPECT_GT(reply["right_guesses"], 0);
+  EXPECT_EQ(plain_reply["guesses"], 0);
+  EXPECT_EQ(reply["ids"], plain_reply["ids"]);
+}
+
+TEST_F(DefaultGuesses, ReadTheMtpLayerOnlyIfThereIsRoomForIt) {
+  const Command command{"decode", "-m", mtp_file, "--ids", "1,2,3", "-n", "8", "--ignore-eos"};
+  const Outcome roomy = run(command);
+  EXPECT_THAT(roomy.err, HasSubstr("MTP layer"));
+  const Command limit{"--memory-limit", std::to_string(inspect(mtp_file).memory_bytes(11))};
+  const Outcome tight = run(command + limit);
+  EXPECT_EQ(tight.out, roomy.out);
+  EXPECT_THAT(tight.err, testing::AllOf(Not(HasSubstr("MTP")), Not(HasSubstr("the model needs"))));
+  expect_program_error(run(command + limit + Command{"--speculate", "2"}), "the model needs");
+}
+
+TEST_F(DefaultGuesses, DoWithoutAnMtpLayerThatCannotBeRead) {
+  std::string bytes = read_file(mtp_file);
+  bytes.replace(bytes.find("nextn.enorm"), 11, "nextn.other");
+  const Command flags{"--ids", "1,2,3", "-n", "8", "--ignore-eos"};
+  const Command command = Command{"decode", "-m", file("other.gguf", bytes)} + flags;
+  EXPECT_EQ(output_of(command), output_of(Command{"decode", "-m", mtp_file} + flags));
+  expect_program_error(run(command + Command{"--speculate", "2"}), "enorm");
+}
+
 TEST_F(Programs, ADraftChangesNoTextAndMustHaveTheModelsVocabulary) {
   const Command command = decode + Command{"-p", "the sun", "-n", "30", "--temperature", "0.5", "--parallel", "2"};
-  const json plain = json_of(command);
+  const json plain = json_of(command + Command{"--speculate", "0"});
   const json drafted = json_of(command + Command{"--draft", model, "--draft-quantize", "q8_0"});
   EXPECT_EQ(plain["guesses"], 0);
   EXPECT_LE(drafted["right_guesses"], drafted["guesses"]);
