@@ -1,5 +1,6 @@
 // Whole models: prefill, decode at several depths, several tokens in a step, and several sequences.
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <cmath>
 #include <string>
@@ -122,6 +123,53 @@ void step(benchmark::State& state, const Model& model, chaku::CacheType type, in
          weight_bytes(model, tokens) + cache_read(model, positions, type));
 }
 
+/// Such steps of 2 to 16 tokens, over the larger of one token's step and as many tokens in a prefill of `prompt`.
+void steps_beside_ideal(benchmark::State& state, const Model& model, chaku::CacheType type, int positions, int prompt) {
+  constexpr std::array counts{2, 3, 4, 5, 6, 7, 8, 12, 16};
+  Session session = session_at(model, type, positions);
+  session.checkpoint();
+  const auto seconds = [&](int tokens) {
+    const std::vector<chaku::Token> ids = some_ids(model, tokens);
+    const double taken = seconds_of([&] { session.evaluate(ids, [](const chaku::Outputs&) {}); });
+    session.rewind(positions);
+    return taken;
+  };
+  seconds(counts.back());
+  std::array<std::vector<double>, counts.size()> ratios;
+  std::vector<double> ones;
+  while (state.KeepRunning()) {
+    const double each = seconds_of([&] { Session(model, {.cache = type}).prefill(some_ids(model, prompt)); }) / prompt;
+    for (int round = 0; round < 3; ++round) {
+      for (std::size_t i = 0; i < counts.size(); ++i) {
+        ones.push_back(seconds(1));
+        ratios[i].push_back(seconds(counts[i]) / std::max(ones.back(), counts[i] * each));
+      }
+    }
+  }
+  for (std::size_t i = 0; i < counts.size(); ++i)
+    state.counters[concat(counts[i] < 10 ? "0" : "", counts[i])] = median(ratios[i]);
+  state.counters["one_ms"] = 1e3 * median(ones);
+}
+
+/// A long prompt's rate, and its share of that of one of `short_tokens`. The long one comes in pieces of that size, and
+/// a short one has a turn before every other piece.
+void long_prefill(benchmark::State& state, const Model& model, chaku::CacheType type, int tokens, int short_tokens) {
+  const std::vector<chaku::Token> ids = some_ids(model, short_tokens);
+  std::vector<double> shorts;
+  std::vector<double> longs;
+  while (state.KeepRunning()) {
+    Session session(model, {.cache = type});
+    double seconds = 0;
+    for (int piece = 0; session.size() + short_tokens <= tokens; ++piece) {
+      if (piece % 2 == 0) shorts.push_back(seconds_of([&] { Session(model, {.cache = type}).prefill(ids); }));
+      seconds += seconds_of([&] { session.prefill(ids); });
+    }
+    longs.push_back(session.size() / seconds);
+  }
+  state.counters["tokens/s"] = median(longs);
+  state.counters["of_short"] = median(longs) * median(shorts) / short_tokens;
+}
+
 /// Llama's layer as a user would write it again, from the public classes.
 struct OwnLayer {
   chaku::DecoderLayer<> parts;
@@ -168,6 +216,8 @@ void register_models(const Settings& settings, const chaku::Runtime& runtime) {
     add_model("prefill_own_layers", with_own_layers(prefill), settings.tokens);
     add_model("decode_own_layers", with_own_layers(decode), 1, 1);
     for (const int tokens : {1, 2, 4, 8, 16}) add_model("step", step, 256, tokens);
+    add_model("steps_beside_ideal", steps_beside_ideal, 256, settings.tokens);
+    if (settings.tokens <= 2048) add_model("long_prefill", long_prefill, 4096, settings.tokens);
     for (const int positions : {256, 2048}) {
       for (const int sequences : {1, 2, 4, 8, 16, 32}) add_model("sequences", decode, positions, sequences);
     }
