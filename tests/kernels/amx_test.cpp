@@ -192,7 +192,7 @@ constexpr std::array one_head_cases{OneHead{1, 8, 1, 1},         OneHead{1, 64, 
                                     OneHead{2, 16, 300, 45, 20}, OneHead{17, 8, 257, 2, 129},
                                     OneHead{1, 8, 70, 70, 1},    OneHead{9, 48, 150, 2, 100, 40}};
 
-TEST_P(Amx, AttendsToAnF16CacheAsExactlyAsVectorsAreAskedToWithTheSameBitsInAnyBatch) {
+TEST_P(Amx, AttendsToAnF16CacheByItsFormulaWithTheSameBitsInAnyBatch) {
   const auto check = [&](const OneHead& head) {
     SCOPED_TRACE(detail::concat(head.heads, " heads of ", head.head_dim, " at ", head.positions));
     const KvCache<> cache = head.cache(tiles, CacheType::f16);
@@ -250,8 +250,10 @@ TEST_P(Amx, GoesOnWithASessionThatWasSavedWithoutTiles) {
   }
 }
 
+/// A CPU may have tiles that Linux refuses.
 std::vector<std::string_view> kinds_of_amx() {
-  if (std::ranges::count(Runtime::backends(), "amx") == 0) return {"twin"};
+  const bool is_offered = std::ranges::count(Runtime::backends(), "amx") > 0;
+  if (!is_offered || Runtime({.threads = 1, .backend = "amx"}).backend() != "amx") return {"twin"};
   return {"twin", "amx"};
 }
 

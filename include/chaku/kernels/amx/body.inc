@@ -28,6 +28,7 @@ inline void attend_with_tiles(const SegmentAttention& job) {
 /// From the table without tiles, whose products are `Others`.
 template <class Others>
 Kernels with_tiles(Kernels kernels) {
+  kernels.tuning.unpack_cost = 8;  // an estimate: a slice is copied once more, and its tokens pass sooner
   kernels.attend = attend_with_tiles;
   return with_products<WithBf16Tiles<WithBlockGemm<BlockTiles, Others>>>(kernels, "amx");
 }
