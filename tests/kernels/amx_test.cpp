@@ -65,16 +65,17 @@ class Amx : public testing::TestWithParam<std::string_view> {
   static bool is_twin() { return GetParam() == "twin"; }
 
   /// No option names the twin, so it takes the place of a runtime's kernels.
-  static const Runtime& adapt(const Runtime& runtime, bool has_tiles) {
+  static void adapt(const Runtime& runtime, bool has_tiles) {
     namespace twin = detail::amx_twin;
     auto& kernels = const_cast<detail::Kernels&>(Pass(runtime).kernels());
     if (is_twin()) kernels = twin::without_tiles(kernels);
     if (is_twin() && has_tiles) kernels = twin::with_tiles<twin::PanelProducts>(kernels);
-    return runtime;
   }
   static std::string backend(bool has_tiles) { return is_twin() ? "" : has_tiles ? "amx" : "avx512_intel"; }
   static Runtime make_runtime(bool has_tiles, int threads = 1) {
-    return adapt(Runtime({.threads = threads, .backend = backend(has_tiles)}), has_tiles);
+    Runtime runtime({.threads = threads, .backend = backend(has_tiles)});
+    adapt(runtime, has_tiles);
+    return runtime;
   }
 
   static testing::AssertionResult is_same(const Matrix& a, const Matrix& b) { return is_close(a, exact(b), 0); }
@@ -177,7 +178,7 @@ struct OneHead {
 
   Exact expected(const KvCache<>& cache) const {
     const Exact keys = exact(cache.keys());
-    const Exact whole =
+    Exact whole =
         reference::attention(exact(queries()), keys, latent > 0 ? keys : exact(cache.values()), head_dim, window);
     if (latent == 0) return whole;
     Exact out(tokens, heads * latent);

@@ -77,7 +77,7 @@ struct PanelProducts : VectorProducts {
   static void multiply(const Multiplication& job) { multiply_format(job, std::make_index_sequence<formats.size()>()); }
 };
 
-/// Stands for `avx512`. What the tiles have no part in comes from this CPU's best back end.
+/// Stands for `avx512`. Only the products and attention are the twin's: the other entries stay those of `kernels`.
 inline Kernels without_tiles(Kernels kernels) {
   kernels.tuning = {.streams = 4, .few_tokens = few_tokens, .widest_region = strip_panels, .unpack_cost = 3};
   kernels.round_query = round_query;

@@ -32,6 +32,7 @@ template <int To>
   asm volatile("tilezero {%%|}tmm%c0" : : "n"(To));
 }
 
+// NOLINTBEGIN(bugprone-branch-clone): the check does not read assembly
 template <int To, TileReuse Reuse = TileReuse::cached>
 [[gnu::always_inline]] inline void tile_load(const void* from, std::size_t stride) {
   if constexpr (Reuse == TileReuse::cached) {
@@ -58,6 +59,7 @@ template <TileValues Values, int Sums, int Left, int Right>
                  : "n"(Sums), "n"(Left), "n"(Right));
   }
 }
+// NOLINTEND(bugprone-branch-clone)
 
 #include "chaku/kernels/amx/body.inc"
 
