@@ -2,11 +2,13 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 #include <optional>
 #include <stdexcept>
 #include <vector>
 
 #include "chaku/generate/generate.hpp"
+#include "chaku/generate/prompt_lookup.hpp"
 #include "chaku/session/memory.hpp"
 #include "support/errors.hpp"
 #include "support/toy_model.hpp"
@@ -244,6 +246,24 @@ TEST_F(Drafters, SpeculationRestsWhileItDoesNotPayAndWakesWhenItDoes) {
   EXPECT_GT((Economy{0.1, 1.5, right_in(100)}.speed(model)), 0.95) << "too slow";
   EXPECT_GT((Economy{0.9, 0, right_in(55)}.speed(model)), 0.95) << "a slow CPU";
   EXPECT_GT((Economy{0.1, 0.1, [](std::size_t at) { return at > 200; }}.speed(model)), 1.6);
+}
+
+TEST(PromptLookup, GoesOnWithACopyAfterAnEdit) {
+  std::vector<Token> source(30);
+  std::iota(source.begin(), source.end(), 0);
+  source = joined(source, std::vector<Token>{17, 90});  // a later 17, which would mislead
+  // What follows the copy's first 15 tokens, and the guess after that: for a token replaced, two removed and two added.
+  for (const auto& [edit, expected] : {std::pair(std::vector<Token>{50}, 16), {{17}, 18}, {{50, 51, 15, 16, 17}, 18}}) {
+    detail::PromptLookup lookup;
+    std::vector<Token> text = source;
+    for (const Token next : joined({source.begin(), source.begin() + 15}, edit)) {
+      lookup.learn(text, next);
+      text.push_back(next);
+    }
+    const Guess guess = lookup.guess(text).value();
+    EXPECT_EQ(guess.token, expected);
+    EXPECT_GE(guess.confidence, 0.5);
+  }
 }
 
 TEST(Prediction, IsTheTokenThatCoversMostOfTheRandomNumbersSurroundings) {

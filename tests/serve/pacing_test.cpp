@@ -57,7 +57,7 @@ TEST_F(Pacing, ALongPromptKeepsItsRateAndAStreamGetsATokenAtEveryStep) {
     for (; !stepper.is_done(prompt); ++steps) {
       const double before = simulated_seconds;
       stepper.step();
-      EXPECT_LT(simulated_seconds - before, 5 * machine.pass(1, steps)) << machine.token;
+      EXPECT_LT(simulated_seconds - before, (1 + 1.8 * 2.5) * machine.pass(1, steps)) << machine.token;
     }
     EXPECT_EQ(stepper.tokens_of(stream), 1 + steps);
     EXPECT_LT(simulated_seconds - start, 1.5 * machine.pass(length, 0)) << machine.token;

@@ -9,9 +9,9 @@ namespace chaku::detail {
 /// long, and their pass is suspended between two layers when that is up.
 ///
 /// A pass through all the layers in that time could hold only a few tokens. It would read the weights and the whole
-/// cache for those few, at half of prefill's rate. So a pass holds as many tokens as one layer can take in that time.
-/// What that is differs tenfold between CPUs, formats and depths, so it goes by the clock. On a tuned back end its
-/// choices change no output.
+/// cache for those few, at half of prefill's rate. So a pass holds nearly as many tokens as one layer can take in that
+/// time. What that is differs tenfold between CPUs, formats and depths, so it goes by the clock. On a tuned back end
+/// its choices change no output.
 class Pacer {
  public:
   /// The prompts' time in a step, in passes of the streams. A stream waits one more than this for a token, on average.
@@ -54,7 +54,7 @@ class Pacer {
 
  private:
   /// The slowest layer aims at this part of the prompts' time, which is thus the most that a step runs over.
-  static constexpr double layers_part = 0.5;
+  static constexpr double layers_part = 0.8;
 
   struct LayerCost {
     double seconds = 0;  ///< for each token
