@@ -1,5 +1,6 @@
 // Prompts beside running streams, whose passes are suspended between layers. The clock is simulated.
 #include <algorithm>
+#include <memory>
 #include <stdexcept>
 #include <vector>
 
@@ -124,6 +125,27 @@ TEST_F(Pacing, ASuspendedPromptCanBeForkedCancelledOrLeftAlone) {
       EXPECT_EQ(stepper.finish(forked).usage.cached_tokens, computed) << kind;
     }
   }
+}
+
+/// Has a state so large that all else which the budget counts fits in less than one.
+struct LargeState {
+  static constexpr int floats = 1 << 16;
+
+  std::unique_ptr<LayerState> make_state(CacheType /*type*/) const { return std::make_unique<RecurrentState>(floats); }
+  void forward(Pass& /*pass*/, Rows /*x*/, Batch& batch) const {
+    batch.advance([](int, int, std::span<const float>, std::span<float> after) { after.front() = 0; });
+  }
+};
+
+// A pass that follows a checkpoint needs one more state, and here a step has time for all the prompt's passes.
+TEST_F(Pacing, EachPassOfAStepGetsItsRoomFromAFullPrefixCache) {
+  const auto slow_streams = [](const HiddenStates& states) { simulated_seconds += states.tokens.size() == 1 ? 1 : 0; };
+  const Model model = llm.model().with_layers({llm.model().layer(0), LargeState()}).with_observer(0, slow_streams);
+  Stepper stepper({model, llm.tokenizer()}, 25 * LargeState::floats * sizeof(float) / 2);
+  start_stream(stepper);
+  for (unsigned seed = 2; seed < 14; ++seed) stepper.cached_tokens(plain_tokens(4, seed));
+  EXPECT_EQ(stepper.finish(stepper.add(sampling(chat_tokens({70, 70, 70}), 1))).stop_reason, StopReason::max_tokens);
+  EXPECT_EQ(stepper.cached_tokens(chat_tokens({70, 70, 20})), 140) << "the checkpoint that is the first to go";
 }
 
 /// Fails the whole pass if it holds the token 7.

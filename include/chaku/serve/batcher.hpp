@@ -323,7 +323,7 @@ class Batcher {
       stop_guessing();
     }
     const int tokens_before = new_tokens();
-    runner_.run(streams, std::move(prompts), Shares(running_));
+    runner_.run(streams, std::move(prompts), Shares(running_), [&] { return make_room(0); });
     for (const ActiveRequest& request : running_) {
       if (request.load() == nullptr) request.report_progress();
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <limits>
 #include <span>
 #include <utility>
@@ -28,8 +29,9 @@ class StepRunner {
   /// Puts a request that has begun behind the prompts that are waiting for their turn.
   void enqueue(ActiveRequest& request) { request.prompt_pass = {.turn = ++turns_}; }
 
-  /// `shares` say which prompts go first, if a pass cannot hold a token of each.
-  void run(const Batch& streams, Batch prompts, const Shares& shares) {
+  /// `shares` say which prompts go first, if a pass cannot hold a token of each. There must be room for one pass of
+  /// each request. `make_room` finds it for another, as after a checkpoint, or returns false.
+  void run(const Batch& streams, Batch prompts, const Shares& shares, const std::function<bool()>& make_room) {
     const double start = clock_();
     generate(streams);
     if (prompts.empty()) return;
@@ -43,7 +45,7 @@ class StepRunner {
     do {
       run_until(deadline, prompts, shares);
       std::erase_if(prompts, [](const ActiveRequest* request) { return request->is_done() || request->is_decoding(); });
-    } while (!prompts.empty() && clock_() < deadline);
+    } while (!prompts.empty() && clock_() < deadline && make_room());
     pacer_.time_prompts(clock_() - end_of_streams);
   }
 
