@@ -29,7 +29,7 @@ inline constexpr float largest_level = InWords ? 4095 : 127;
 
 /// Rounds `count` floats, in whole vectors.
 template <bool InWords>
-[[gnu::always_inline]] inline Rounding round_levels(const float* x, int count, std::byte* levels, std::size_t = 0) {
+[[gnu::always_inline]] inline Rounding round_levels(const float* x, int count, std::byte* levels) {
   constexpr float limit = largest_level<InWords>;
   I magnitudes{};
   for (int i = 0; i < count; i += lanes) magnitudes = at_least(magnitudes, I(load(x + i, count - i)) & 0x7fffffff);
@@ -115,7 +115,7 @@ class CodedTile {
 
  private:
   using Products = CodeProducts<Pages>;
-  static constexpr int vectors = Products::in_halves ? (Rows > 4 ? 1 : 2) : Tile<Rows>::vectors;
+  static constexpr int vectors = Products::in_halves ? 8 / Rows : Tile<Rows>::vectors;
   static constexpr int width = vectors * lanes;
   static constexpr std::size_t step = Products::step;
   static constexpr std::size_t key_step = Pages::key_octet(step) - Pages::key_octet(0);
