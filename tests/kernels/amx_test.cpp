@@ -229,7 +229,7 @@ TEST_P(Amx, IgnoresWhatAPageHoldsPastTheCachesEnd) {
   ASSERT_EQ(cache.first_kept(), 48);
   cache.rewind(59);
   const Matrix huge = Matrix::Constant(4, 16, 1e30F);
-  EXPECT_THAT([&] { cache.append(tiles, huge, huge); }, fails(ErrorCode::unsupported, "too large"));
+  EXPECT_THAT([&] { cache.append(tiles, noise(4, 16, 4), huge); }, fails(ErrorCode::unsupported, "too large"));
   EXPECT_TRUE(is_close(head.attend(tiles, head.queries(), cache), head.expected(head.cache(tiles, CacheType::f16))));
 }
 
