@@ -30,7 +30,7 @@ CODE = '''def read_prices(path):
             res[name] = float(price)
     return res'''
 
-LETTER = """Dear Ms Okafor,
+LETTER = """Dear customer,
 
 Thank you for your letter of 3 March. We are sorry that the table which you ordered arived with a broken leg, and that \
 nobody answered when you rang our shop. A new one will leave our warehouse on Monday, and the driver will take the old \
@@ -38,7 +38,7 @@ one away at no cost to you. We have also refunded the delivery charge, wich shou
 days. If there is anything else that we can do, please write to me directly.
 
 Yours sincerely,
-Tom Lindqvist"""
+The manager"""
 
 SETTINGS = """{
   "name": "inventory",
