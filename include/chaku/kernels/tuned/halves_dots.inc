@@ -25,6 +25,35 @@ inline constexpr Summing summing = info(Kind).is_wide()                         
                                    : halves_centre<Kind> <= 8 * halves_groups<Kind> ? Summing::plain
                                                                                     : Summing::centred;
 
+/// As `round_fragment`, for 8-bit codes: two of their products fit a half only if the two levels add up to at most 128.
+/// That often takes a larger scale than the largest value does. To win the precision back, each lane tries one that is
+/// a little larger still, and the one with the least error is taken.
+[[gnu::always_inline]] inline float round_in_pairs(const float* x, I (&levels)[fragment_vectors]) {
+  constexpr float whole = 0x1.8p23F;  // adding it rounds to an integer
+  I magnitudes{};
+#pragma GCC unroll 8
+  for (int v = 0; v < fragment_vectors; ++v) {
+    const F own = load(x + v * lanes);
+    magnitudes = at_least(magnitudes, I(own) & 0x7fffffff);
+    magnitudes = at_least(magnitudes, I((own + swapped<1>(own)) * (127.0F / 128)) & 0x7fffffff);
+  }
+  const F largest = F(lane_maximum(magnitudes));
+  const F limits = 127.0F - to_float(lane_indices());
+  const F inverses = largest > 1e-30F ? limits / largest : F{};
+  F squares[4] = {};
+#pragma GCC unroll 32
+  for (int i = 0; i < 32; ++i) {
+    const F error = fma(splat(x[i]), inverses, whole - in_order(fma(splat(x[i]), inverses, splat(whole))));
+    squares[i % 4] = fma(error, error, squares[i % 4]);
+  }
+  const F errors = (squares[0] + squares[1] + (squares[2] + squares[3])) / (limits * limits);
+  const int best =
+      -lane_maximum(-((I(errors) & 0x7ffffff0) | lane_indices()))[0] & 15;  // floats order as their bits do
+#pragma GCC unroll 8
+  for (int v = 0; v < fragment_vectors; ++v) levels[v] = nearest(load(x + v * lanes) * inverses[best]);
+  return largest[0] / limits[best];
+}
+
 /// Codes times 8-bit activations. Where a sum has no start, the centre comes off in the multiply-add that scales it.
 template <int Groups, Summing Sums, bool HasMinimum>
 struct HalvesDot {
@@ -62,10 +91,10 @@ struct HalvesDot {
     }
   };
 
-  /// Two products with 8-bit codes fit a half only if their levels add up to at most 128.
   static void prepare(InputRange range, const float* x, int /*count*/, Input& input) {
     I levels[fragment_vectors];
-    input.scale = round_fragment<Sums == Summing::widened>(x, static_cast<float>(range.limit), levels);
+    input.scale = Sums == Summing::widened ? round_in_pairs(x, levels)
+                                           : round_fragment(x, static_cast<float>(range.limit), levels);
     U sums[Groups] = {};
     store_levels(levels, input.quads, sums);
 #pragma GCC unroll 2

@@ -3,17 +3,11 @@
 
 inline constexpr int fragment_vectors = 32 / lanes;
 
-/// Rounds 32 activations to integers within `limit`, and returns their scale, which is NaN if one of them is. With
-/// `LimitsPairs`, the sum of each even column's and the next one's is within 128 too.
-template <bool LimitsPairs = false>
+/// Rounds 32 activations to integers within `limit`, and returns their scale, which is NaN if one of them is.
 [[gnu::always_inline]] inline float round_fragment(const float* x, float limit, I (&levels)[fragment_vectors]) {
   I magnitudes{};
 #pragma GCC unroll 8
-  for (int v = 0; v < fragment_vectors; ++v) {
-    const F own = load(x + v * lanes);
-    magnitudes = at_least(magnitudes, I(own) & 0x7fffffff);
-    if (LimitsPairs) magnitudes = at_least(magnitudes, I((own + swapped<1>(own)) * (limit / 128)) & 0x7fffffff);
-  }
+  for (int v = 0; v < fragment_vectors; ++v) magnitudes = at_least(magnitudes, load<I>(x + v * lanes) & 0x7fffffff);
   const float largest = F(lane_maximum(magnitudes))[0];
   const float inverse = largest > 1e-30F ? limit / largest : 0;
 #pragma GCC unroll 8
