@@ -26,7 +26,7 @@ inline constexpr Summing summing = info(Kind).is_wide()                         
                                                                                     : Summing::centred;
 
 /// As `round_fragment`, for 8-bit codes: two of their products fit a half only if the two levels add up to at most 128.
-/// That often takes a larger scale than the largest value does. To win the precision back, each lane tries one that is
+/// That often takes a larger scale than the largest value does. To win some precision back, each lane tries one that is
 /// a little larger still, and the one with the least error is taken.
 [[gnu::always_inline]] inline float round_in_pairs(const float* x, I (&levels)[fragment_vectors]) {
   constexpr float whole = 0x1.8p23F;  // adding it rounds to an integer
@@ -47,8 +47,8 @@ inline constexpr Summing summing = info(Kind).is_wide()                         
     squares[i % 4] = fma(error, error, squares[i % 4]);
   }
   const F errors = (squares[0] + squares[1] + (squares[2] + squares[3])) / (limits * limits);
-  const int best =
-      -lane_maximum(-((I(errors) & 0x7ffffff0) | lane_indices()))[0] & 15;  // floats order as their bits do
+  // Positive floats are ordered as their bits are, so the lowest bits can carry the lane.
+  const int best = -lane_maximum(-((I(errors) & 0x7ffffff0) | lane_indices()))[0] & 15;
 #pragma GCC unroll 8
   for (int v = 0; v < fragment_vectors; ++v) levels[v] = nearest(load(x + v * lanes) * inverses[best]);
   return largest[0] / limits[best];
@@ -64,7 +64,7 @@ struct HalvesDot {
   static constexpr int block_tokens = 96;
   static constexpr int tile_tokens = 6;
   static constexpr int vectors = 2;
-  static constexpr bool suits_packed_gemv = Groups == 1;  ///< two groups of a whole panel spill registers
+  static constexpr bool suits_packed_gemv = Groups == 1;  ///< with two, a vector at a time is quicker
   static constexpr bool has_start = Sums == Summing::centred;
 
   struct Input {

@@ -1,7 +1,7 @@
 // GEMM of a few tokens, where the registers cannot hold a panel's fragment: a tile unpacks each quad as it needs it.
 // A panel is taken a stretch of columns at a time, while the next stretch is on its way from memory.
 
-/// Where a tile prefetches: in a few streams, as one would leave Zen 3's memory a third idle.
+/// Where a tile prefetches: in a few streams, as Zen 3 reads a single one more slowly.
 struct Streams {
   std::size_t at;     ///< from the tile's first unit
   std::size_t pace;   ///< bytes of each stream to a fragment
