@@ -20,16 +20,6 @@ struct CodedPiece {
   alignas(line_bytes) std::uint32_t quads[2][2 * octets][panel_rows];
 };
 
-/// Sums of products with codes become those with what the codes stand for, in units of the two scales.
-[[gnu::always_inline]] inline F centred_sums(const float* sums, Rounding rounding, float centre) {
-  return fma(splat(rounding.sum), splat(-centre), to_float(load<I>(sums)));
-}
-
-/// K's in the low halves, and V's in the high.
-[[gnu::always_inline]] inline U scales_at(const SegmentAttention& job, int position) {
-  return load<U>(job.pages[position / page_positions] + 4 * (position % page_positions));
-}
-
 /// S = Q K^T. As each line is read, the same one of the next segment is on its way.
 template <class Pages>
 struct CodedScores {
@@ -51,7 +41,7 @@ struct CodedScores {
 #pragma GCC unroll 8
         for (int v = 0; v < square_side / lanes; ++v) {
           float* const scores = square.scores[row] + position + v * lanes;
-          store(scores, centred_sums(scores, query, Pages::Key::centre) * (scales[v] * query.scale));
+          store(scores, centred_sums(load<U>(scores), query, Pages::Key::centre) * (scales[v] * query.scale));
         }
       }
     }
@@ -164,7 +154,7 @@ class CodedMix {
         const Rounding rounding = roundings_[block][row];
 #pragma GCC unroll 8
         for (int v = 0; v < square_side / lanes; ++v) {
-          out[v] = fma(centred_sums(sums_[block][row] + v * lanes, rounding, Pages::Value::centre),
+          out[v] = fma(centred_sums(load<U>(sums_[block][row] + v * lanes), rounding, Pages::Value::centre),
                        splat(rounding.scale), out[v]);
         }
       }

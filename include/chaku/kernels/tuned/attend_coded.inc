@@ -59,6 +59,16 @@ inline void round_query(CacheType type, float* query, int head_dim) {
   (type == CacheType::q8 ? round_query_for<Q8Pages> : round_query_for<Q4Pages>)(query, head_dim);
 }
 
+/// Sums of products with codes become those with what the codes stand for, in units of the two scales.
+[[gnu::always_inline]] inline F centred_sums(U sums, Rounding rounding, float centre) {
+  return fma(splat(rounding.sum), splat(-centre), to_float(I(sums)));
+}
+
+/// K's in the low halves, and V's in the high.
+[[gnu::always_inline]] inline U scales_at(const SegmentAttention& job, std::size_t position) {
+  return load<U>(job.pages[position / page_positions] + 4 * (position % page_positions));
+}
+
 /// The two products of a tile over a cache of `Pages`.
 template <class Pages, int Rows>
 class CodedTile {
@@ -91,12 +101,12 @@ class CodedTile {
       }
       F scales[vectors];
 #pragma GCC unroll 16
-      for (int v = 0; v < vectors; ++v) scales[v] = F(scales_at(position + v * lanes) << 16);
+      for (int v = 0; v < vectors; ++v) scales[v] = F(scales_at(job_, position + v * lanes) << 16);
 #pragma GCC unroll 32
       for (int i = 0; i < Rows * vectors; ++i) {
         const auto query = read_as<Rounding>(queries + i / vectors * stride);
         store(&tile_.scores[i / vectors][position + i % vectors * lanes],
-              centred(sums[i / vectors][i % vectors], query, key_centre) * (scales[i % vectors] * query.scale));
+              centred_sums(sums[i / vectors][i % vectors], query, key_centre) * (scales[i % vectors] * query.scale));
       }
     }
   }
@@ -126,15 +136,6 @@ class CodedTile {
   static constexpr float key_centre = Pages::Key::centre - (Products::flips ? 128 : 0);
   static constexpr float value_centre = Pages::Value::centre - (Products::flips ? 128 : 0);
 
-  /// The sums of products with codes become those with what the codes stand for, in units of the two scales.
-  [[gnu::always_inline]] static F centred(U sums, Rounding rounding, float centre) {
-    return fma(splat(rounding.sum), splat(-centre), to_float(I(sums)));
-  }
-
-  [[gnu::always_inline]] U scales_at(std::size_t position) const {
-    return load<U>(job_.pages[position / page_positions] + 4 * (position % page_positions));
-  }
-
   /// As `round_levels` of each row's weights times V's scales. The rows take each step together.
   [[gnu::noinline]] void round_weights(std::size_t begin, std::size_t end) {
     constexpr float limit = largest_level<in_words<Pages>>;
@@ -142,7 +143,7 @@ class CodedTile {
     float(*const scores)[segment_positions] = tile_.scores;
     I magnitudes[Rows] = {};
     for (std::size_t i = begin; i < end; i += lanes) {
-      const F scales = F(is_latent ? scales_at(i) << 16 : scales_at(i) & 0xffff0000U);
+      const F scales = F(is_latent ? scales_at(job_, i) << 16 : scales_at(job_, i) & 0xffff0000U);
 #pragma GCC unroll 8
       for (int row = 0; row < Rows; ++row) {
         const F weights = load(scores[row] + i) * scales;
@@ -207,7 +208,8 @@ class CodedTile {
         const Rounding weights = weights_[i / vectors];
         float* const out = partials + i / vectors * partial_stride + dim + i % vectors * lanes;
         const F so_far = block_positions < segment_positions && adds ? load(out) : F{};
-        store(out, fma(centred(sums[i / vectors][i % vectors], weights, value_centre), splat(weights.scale), so_far));
+        store(out,
+              fma(centred_sums(sums[i / vectors][i % vectors], weights, value_centre), splat(weights.scale), so_far));
       }
     }
   }
