@@ -1,0 +1,12 @@
+# The program serve.
+find_package(Boost 1.74 QUIET CONFIG)
+find_package(OpenSSL QUIET)
+find_package(ZLIB QUIET)
+if(Boost_FOUND AND OpenSSL_FOUND AND ZLIB_FOUND)
+  file(GLOB_RECURSE server CONFIGURE_DEPENDS server/*.cpp)
+  chaku_add_program(serve ${server})
+  set_target_properties(serve PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(serve PRIVATE Boost::headers OpenSSL::Crypto ZLIB::ZLIB)
+else()
+  message(WARNING "The program serve is left out: it needs Boost's headers (1.74 or later), OpenSSL and zlib.")
+endif()
