@@ -17,6 +17,7 @@
 #include "chaku/formats/json_limits.hpp"
 #include "chaku/serve/disk_cache.hpp"
 #include "common/files.hpp"
+#include "common/pull_offer.hpp"
 #include "common/strings.hpp"
 #include "common/terminal.hpp"
 
@@ -144,7 +145,7 @@ class CommandLine {
 CLI::Option* add_model_name(CommandLine& line, std::string& name) {
   line.group("Model");
   return line.name("-m,--model", "MODEL", name,
-                   "a GGUF file, a Hugging Face folder, or a name in the Hugging Face cache");
+                   "a GGUF file, a Hugging Face folder, or a name that `chaku pull` takes");
 }
 
 CLI::Option* add_quantize(CommandLine& line, const char* name, std::optional<chaku::Format>& format, const char* help) {
@@ -402,6 +403,7 @@ DecodeFlags read_decode(int argc, char** argv, bool model_alone) {
   for (const std::string& text : flags.stop) require(!utf8(text, "--stop").empty(), "--stop is empty");
   settle_conversation(line, flags, messages_file);
   require(flags.stop.empty() || !line.has("--random"), "--stop needs a tokenizer, and random weights have none");
+  offer_to_pull({flags.model.name, flags.model.lora, flags.reply.draft});
   return flags;
 }
 
@@ -451,6 +453,7 @@ QuantizeFlags parse_quantize(int argc, char** argv) {
   line.name("-o,--output", "FILE.gguf", flags.output, "an old file stays until the new one is whole")->required();
   line.parse(argc, argv);
   require(!is_same_file(text_file, flags.output), "--file and --output name the same file");
+  offer_to_pull({flags.model.name, flags.model.lora});
   return flags;
 }
 
@@ -486,6 +489,7 @@ PrefillFlags parse_prefill(int argc, char** argv) {
   require(flags.attention.empty() || flags.attention.ends_with(".svg") || flags.attention.ends_with(".npy"),
           "--attention: the name '", flags.attention, "' must end in .svg or .npy");
   require(!is_same_file(flags.logits, flags.attention), "--logits and --attention name the same file");
+  offer_to_pull({flags.model.name, flags.model.lora, flags.reference});
   return flags;
 }
 
@@ -511,6 +515,7 @@ ChatFlags parse_chat(int argc, char** argv) {
   }
   settle_sampling(line, flags.reply.options);
   settle_speculation(line, flags.reply, flags.model);
+  offer_to_pull({flags.model.name, flags.model.lora, flags.reply.draft});
   return flags;
 }
 
@@ -558,6 +563,11 @@ ServeFlags parse_serve(int argc, char** argv) {
   engine.chunk = shared.model.session.chunk;
   engine.chat_format = shared.reply.chat_format;
   flags.models = served_models(line, shared);
+  std::vector<std::string> names;
+  for (const ServedFlags& served : flags.models) {
+    for (const std::string& name : {served.model.name, served.model.lora, served.reply.draft}) names.push_back(name);
+  }
+  offer_to_pull(names);
   return flags;
 }
 
@@ -570,6 +580,7 @@ TokenizeFlags parse_tokenize(int argc, char** argv) {
   line.flag("--special", flags.special, "read control tokens, such as <s>, in the text");
   line.parse(argc, argv);
   settle_input(line, flags.input);
+  offer_to_pull({flags.model}, Needs::tokenizer);
   return flags;
 }
 
@@ -593,6 +604,7 @@ RegroupFlags parse_regroup(int argc, char** argv) {
   line.parse(argc, argv);
   require(flags.text || options.method == chaku::RegroupMethod::mean,
           "the method fit needs a text to calibrate on: give -f FILE");
+  offer_to_pull({flags.model.name, flags.model.lora});
   return flags;
 }
 

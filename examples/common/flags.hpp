@@ -17,7 +17,8 @@
 #include "chaku/session/session.hpp"
 
 // The programs' command lines. They share one source file, because CLI11 is slow to compile.
-// Each `parse_` function throws on a bad flag, and throws `Finished` after --help or --version.
+// Each `parse_` function throws on a bad flag, and throws `Finished` after --help or --version. Once the flags
+// are found sound, it offers to pull the models that are missing.
 namespace programs {
 
 struct ModelFlags {

@@ -86,19 +86,24 @@ std::string comma_list(std::span<const int> numbers, std::string_view comma) {
 
 ProgressBar::ProgressBar(std::string label, Style style) : label_(std::move(label)), style_(style) {}
 
-ProgressBar::~ProgressBar() {
-  if (percent_ >= 0) std::fputs("\r\x1b[K", stderr);
+ProgressBar::~ProgressBar() { hide(); }
+
+void ProgressBar::hide() {
+  if (std::exchange(percent_, -1) >= 0) std::fputs("\r\x1b[K", stderr);
 }
 
-void ProgressBar::show(double fraction) {
+void ProgressBar::show(double fraction, const std::string& note) {
   const int percent = std::clamp(static_cast<int>(100 * fraction), 0, 100);
   if (style_ == or_lines && percent / 10 > tenths_ && isatty(STDERR_FILENO) == 0) {
     tenths_ = percent / 10;
-    report(concat(label_, ": ", percent, "%"));
+    report(concat(label_, ": ", percent, "%", note));
   }
-  if (percent == percent_ || isatty(STDERR_FILENO) == 0) return;
+  if ((percent == percent_ && note == note_) || isatty(STDERR_FILENO) == 0) return;
   percent_ = percent;
-  std::fprintf(stderr, "\r%s [%-25s] %3d%%", label_.c_str(), std::string(percent / 4, '#').c_str(), percent);
+  const char* const erase_rest = note.size() < note_.size() ? "\x1b[K" : "";
+  note_ = note;
+  std::fprintf(stderr, "\r%s [%-25s] %3d%%%s%s", label_.c_str(), std::string(percent / 4, '#').c_str(), percent,
+               note.c_str(), erase_rest);
 }
 
 int run(const std::function<void()>& body) noexcept {

@@ -46,7 +46,10 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  void show(double fraction);
+  /// `note` follows the percentage.
+  void show(double fraction, const std::string& note = "");
+  /// Takes the bar off the screen until the next `show`, to make way for a message.
+  void hide();
   /// For the library's `progress` options. It never cancels.
   std::function<bool(double)> callback() {
     return [this](double fraction) {
@@ -59,6 +62,7 @@ class ProgressBar {
   std::string label_;
   Style style_;
   int percent_ = -1;
+  std::string note_;
   int tenths_ = 0;  // that a log has been told of
 };
 
