@@ -1,4 +1,4 @@
-// Serves models over HTTP, with the APIs of OpenAI and Anthropic.
+// Serves models over HTTP, with the APIs of OpenAI and Anthropic, and a page to chat on.
 #if __has_include(<malloc.h>)
 #include <malloc.h>
 #endif
@@ -26,6 +26,7 @@ void serve(ServeFlags flags) {
   }
   models.start();
   std::set_new_handler(nullptr);  // from here on, a request that finds no memory fails alone
+  report("to chat in a browser, open " + server.local_url() + "/");
   server.run(routes_of(models));
 }
 

@@ -13,6 +13,7 @@
 #include "server/messages/endpoints.hpp"
 #include "server/messages/input.hpp"
 #include "server/models/status.hpp"
+#include "server/page_routes.hpp"
 #include "server/responses/endpoints.hpp"
 
 namespace programs {
@@ -74,21 +75,24 @@ std::vector<Route> routes_of(Models& models) {
   const Api openai{&openai_errors, read_openai_user};
   const Api openai_responses{&responses::errors, read_openai_user};
   const Api anthropic{&messages::errors, messages::read_user};
-  return {post("/v1/chat/completions", openai, chat_completions),
-          post("/v1/completions", openai, completions),
-          post("/v1/embeddings", openai, embeddings),
-          post("/v1/responses", openai_responses, with_store(responses::create)),
-          post("/v1/responses/input_tokens", openai_responses, with_store(responses::count_tokens)),
-          {"GET", "/v1/responses/", with_store(responses::retrieve)},
-          {"DELETE", "/v1/responses/", with_store(responses::erase)},
-          post("/v1/messages", anthropic, messages::create),
-          post("/v1/messages/count_tokens", anthropic, messages::count_tokens),
-          post("/tokenize", openai, text_to_tokens),
-          post("/detokenize", openai, tokens_to_text),
-          {"GET", "/v1/models", on(list_models)},
-          {"GET", "/v1/models/", on(show_model)},
-          {.method = "GET", .path = "/metrics", .answer = on(metrics), .is_probe = true},
-          {.method = "GET", .path = "/health", .answer = health, .is_probe = true, .needs_key = false}};
+  std::vector<Route> routes{
+      post("/v1/chat/completions", openai, chat_completions),
+      post("/v1/completions", openai, completions),
+      post("/v1/embeddings", openai, embeddings),
+      post("/v1/responses", openai_responses, with_store(responses::create)),
+      post("/v1/responses/input_tokens", openai_responses, with_store(responses::count_tokens)),
+      {"GET", "/v1/responses/", with_store(responses::retrieve)},
+      {"DELETE", "/v1/responses/", with_store(responses::erase)},
+      post("/v1/messages", anthropic, messages::create),
+      post("/v1/messages/count_tokens", anthropic, messages::count_tokens),
+      post("/tokenize", openai, text_to_tokens),
+      post("/detokenize", openai, tokens_to_text),
+      {"GET", "/v1/models", on(list_models)},
+      {"GET", "/v1/models/", on(show_model)},
+      {.method = "GET", .path = "/metrics", .answer = on(metrics), .is_probe = true},
+      {.method = "GET", .path = "/health", .answer = health, .is_probe = true, .needs_key = false}};
+  for (Route& route : page_routes()) routes.push_back(std::move(route));
+  return routes;
 }
 
 }  // namespace programs

@@ -34,7 +34,7 @@ class Server:
         self.key = flags[flags.index("--api-key") + 1] if "--api-key" in flags else ""
         self.log_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [PROGRAMS / "serve", "--port", "0", *with_model(flags)],
+            [PROGRAMS / "serve", *([] if "--port" in flags else ["--port", "0"]), *with_model(flags)],
             stdout=self.log_file,
             stderr=self.log_file,
             env=os.environ | (environment or {}),

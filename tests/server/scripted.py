@@ -30,10 +30,12 @@ def write_model(
     step: float = CERTAIN,
     files: dict[str, Any] | None = None,
     context: int = 16384,
+    layers: int = 1,
 ) -> dict[str, int]:
     """Returns the ids of the script's tokens. Ids below 256 are bytes, and a token in <| |> is a control token.
 
     `script` lists the tokens that follow each, the likeliest first, `step` apart. After any other token comes END.
+    The layers change nothing, but take time.
     """
     named = dict.fromkeys([END, "<|im_start|>", ASKED, TOLD, *script, *(one for row in script.values() for one in row)])
     ids = {text: ord(text) for text in named if len(text) == 1}
@@ -49,20 +51,21 @@ def write_model(
 
     shapes = {f"self_attn.{name}_proj": (32, width) for name in "qkv"} | {"self_attn.o_proj": (width, 32)}
     shapes |= {"mlp.gate_proj": (32, width), "mlp.up_proj": (32, width), "mlp.down_proj": (width, 32)}
-    tensors: dict[str, Any] = {
-        f"model.layers.0.{name}.weight": numpy.zeros(shape, numpy.float32) for name, shape in shapes.items()
-    }
-    for name in ("layers.0.input_layernorm", "layers.0.post_attention_layernorm", "norm"):
-        tensors[f"model.{name}.weight"] = numpy.full(width, width**-0.5, numpy.float32)  # leaves a one-hot row as it is
+    layer: dict[str, Any] = {name: numpy.zeros(shape, numpy.float32) for name, shape in shapes.items()}
+    norm: Any = numpy.full(width, width**-0.5, numpy.float32)  # leaves a one-hot row as it is
+    layer |= {"input_layernorm": norm, "post_attention_layernorm": norm}
+    tensors = {f"model.layers.{index}.{name}.weight": layer[name] for index in range(layers) for name in layer}
+    tensors |= {"model.norm.weight": norm}
     tensors |= {"model.embed_tokens.weight": numpy.eye(size, width, dtype=numpy.float32), "lm_head.weight": head}
     folder.mkdir(exist_ok=True)
     save_file(tensors, folder / "model.safetensors")
 
     controls = [text for text in ids if text.startswith("<|")]
     vocabulary = {spelled(bytes([byte])): byte for byte in range(256)}
-    vocabulary |= {spelled(text.encode()): ids[text] for text in ids if text not in controls}
+    vocabulary |= {spelled(text.encode()): ids[text] for text in ids if len(text) > 1 and text not in controls}
     config = {"model_type": "llama", "vocab_size": size, "hidden_size": width, "intermediate_size": 32}
-    config |= {"num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 32, "max_position_embeddings": context}
+    config |= {"num_hidden_layers": layers, "num_attention_heads": 1, "head_dim": 32}
+    config |= {"max_position_embeddings": context}
     tokenizer = {
         "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
         "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},

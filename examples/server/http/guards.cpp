@@ -25,6 +25,32 @@ std::string bearer_key(const RequestHead& request) {
   return equals_in_any_case(scheme, "Bearer") ? std::string(trim(std::string_view(header).substr(scheme.size()))) : "";
 }
 
+/// Of "example.org:8080" or "[::1]:8080", without the port and the brackets.
+std::string host_name(const std::string& host) {
+  return host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
+}
+
+/// What follows the Origin's scheme. It is empty for the origin "null".
+std::string origin_host(const RequestHead& request) {
+  const std::string origin = request.header("origin");
+  const std::size_t end = origin.find("://");
+  return end == std::string::npos ? "" : origin.substr(end + 3);
+}
+
+bool is_numeric_address(const std::string& name) {
+  in6_addr address{};
+  return inet_pton(AF_INET, name.c_str(), &address) == 1 || inet_pton(AF_INET6, name.c_str(), &address) == 1;
+}
+
+bool is_own_origin(const RequestHead& request) {
+  const std::string origin = lower_case(origin_host(request));
+  if (origin.empty()) return false;
+  // The browser's own word holds behind any proxy, but it gives that only over TLS or on loopback.
+  if (request.headers.contains("sec-fetch-site")) return request.header("sec-fetch-site") == "same-origin";
+  const std::string host = lower_case(request.header("host"));
+  return origin == host || origin.substr(0, origin.rfind(':')) == host;  // nginx's $host has no port
+}
+
 }  // namespace
 
 bool is_loopback_address(const std::string& address) {
@@ -34,16 +60,25 @@ bool is_loopback_address(const std::string& address) {
          (IN6_IS_ADDR_LOOPBACK(&v6) || (IN6_IS_ADDR_V4MAPPED(&v6) && v6.s6_addr[12] == IN_LOOPBACKNET));
 }
 
-void refuse_web_page(const RequestHead& request) {
-  if (request.headers.contains("origin")) {
-    throw ApiError(403, "this server takes no request from a web page, and this one has an Origin", "forbidden_origin");
+void require_own_origin(const RequestHead& request) {
+  if (request.headers.contains("origin") && !is_own_origin(request)) {
+    throw ApiError(403, "this server takes requests from no web page but its own, and the Origin is not its Host",
+                   "forbidden_origin");
+  }
+}
+
+void refuse_rebindable_origin(const RequestHead& request) {
+  if (!request.headers.contains("origin") || request.header("origin").starts_with("https://")) return;
+  const std::string name = host_name(origin_host(request));
+  if (!equals_in_any_case(name, "localhost") && !is_numeric_address(name)) {
+    throw ApiError(403, "open the page at localhost or at the server's IP address, or give the server an API key",
+                   "forbidden_origin");
   }
 }
 
 void require_loopback_name(const RequestHead& request) {
   if (!request.headers.contains("host")) return;  // every browser sends one
-  const std::string host = request.header("host");
-  const std::string name = host.starts_with('[') ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
+  const std::string name = host_name(request.header("host"));
   if (!equals_in_any_case(name, "localhost") && !is_loopback_address(name)) {
     throw ApiError(403, "the Host must be localhost or a loopback address, unless the server has an API key",
                    "forbidden_host");

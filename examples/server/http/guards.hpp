@@ -11,10 +11,15 @@ namespace programs {
 /// Whether a numeric address is one of this machine's alone.
 bool is_loopback_address(const std::string& address);
 
-/// A page in a browser can send a request to any address. Browsers add an Origin to those that could do anything.
-void refuse_web_page(const RequestHead& request);
+/// A page in a browser can send a request to any address. Browsers add an Origin to those that could do anything, and
+/// only the server's own passes.
+void require_own_origin(const RequestHead& request);
 
-/// A page whose own name has been pointed at this machine (DNS rebinding) sends that name as the Host.
+/// A page whose name has been pointed at this machine (DNS rebinding) has the server's own origin. That cannot be done
+/// with localhost, with a numeric address, or over TLS.
+void refuse_rebindable_origin(const RequestHead& request);
+
+/// Such a page's GET has no Origin, but has that name as its Host.
 void require_loopback_name(const RequestHead& request);
 
 /// What follows "Bearer" in the Authorization header, or else the x-api-key header; empty without either.

@@ -59,7 +59,9 @@ class Responder {
   void send(const Answer& answer) {
     if (!answer.write_body) {
       content_type_ = answer.content_type;
-      return exchange_.respond({200, {{"Content-Type", answer.content_type}}}, answer.body);
+      ResponseHead head{200, answer.headers};
+      head.headers["Content-Type"] = answer.content_type;
+      return exchange_.respond(head, answer.body);
     }
     write_failure_ = answer.write_failure;
     begin_chunks(answer.content_type);
@@ -134,6 +136,11 @@ class HttpServer::Server {
 
   bool is_loopback() const { return is_loopback_address(listener_.address()); }
 
+  /// Browsers refuse the addresses that stand for every interface.
+  std::string local_url() const {
+    return replace_all(replace_all(listener_.url(), "//0.0.0.0:", "//127.0.0.1:"), "//[::]:", "//[::1]:");
+  }
+
   void run(std::vector<Route> routes) {
     routes_ = std::move(routes);
     std::signal(SIGPIPE, SIG_IGN);
@@ -198,7 +205,8 @@ class HttpServer::Server {
   const Route* route_of(const RequestHead& request) const {
     const Route* found = nullptr;
     for (const Route& route : routes_) {
-      if (!(route.path.ends_with('/') ? request.path.starts_with(route.path) : request.path == route.path)) continue;
+      const bool takes_rest = route.path.ends_with('/') && route.path != "/";
+      if (!(takes_rest ? request.path.starts_with(route.path) : request.path == route.path)) continue;
       if (route.method == method_of(request)) return &route;
       if (request.path == route.path) found = &route;
     }
@@ -207,7 +215,10 @@ class HttpServer::Server {
 
   /// All that can be refused before the body is read.
   void guard(const RequestHead& request, const Route* route) {
-    refuse_web_page(request);
+    if (route == nullptr || route->checks_origin) {
+      require_own_origin(request);
+      if (options_.api_key.empty()) refuse_rebindable_origin(request);
+    }
     if (options_.api_key.empty() && is_loopback()) require_loopback_name(request);
     if (route == nullptr) throw ApiError(404, "there is nothing at this path", "unknown_url");
     if (!options_.api_key.empty() && route->needs_key) require_key(request, options_.api_key);
@@ -242,6 +253,7 @@ HttpServer::HttpServer(const HttpOptions& options) : server_(std::make_unique<Se
 HttpServer::~HttpServer() = default;
 
 bool HttpServer::is_loopback() const { return server_->is_loopback(); }
+std::string HttpServer::local_url() const { return server_->local_url(); }
 void HttpServer::run(std::vector<Route> routes) { server_->run(std::move(routes)); }
 
 }  // namespace programs

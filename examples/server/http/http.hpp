@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -46,6 +47,7 @@ inline constexpr const char* event_stream = "text/event-stream";
 struct Answer {
   std::string body{};
   std::string content_type = "application/json";
+  std::map<std::string, std::string> headers{};    ///< others, which go with a `body`
   std::function<void(const Write&)> write_body{};  ///< in place of `body`, for one that is sent as it is made
   /// Ends an event stream that fails, in place of the route's `ErrorForm::event`.
   std::function<void(const ApiError&, const Write&)> write_failure{};
@@ -56,10 +58,11 @@ struct Answer {
 
 struct Route {
   std::string method;
-  std::string path;  ///< one that ends in a slash takes any rest
+  std::string path;  ///< one that ends in a slash takes any rest, unless it is the root
   std::function<Answer(const Call&)> answer;
   bool is_probe = false;  ///< it is not logged if it goes well
   bool needs_key = true;
+  bool checks_origin = true;
   const ErrorForm* errors = &openai_errors;
 };
 
@@ -78,6 +81,8 @@ class HttpServer {
   ~HttpServer();
 
   bool is_loopback() const;
+  /// Where a browser on this machine reaches it.
+  std::string local_url() const;
 
   /// Serves until SIGTERM or SIGINT, and then until the requests in hand are answered. A second signal ends the
   /// process.
