@@ -43,7 +43,8 @@ SHORT_REPLIES = "--context 64"
 
 COMMANDS: list[Run | Elsewhere] = [
     # The programs
-    Run(r"chaku pull ", r"SmolLM2-135M-Instruct"),
+    Run(r"chaku pull ", r"^/\S+/snapshots/0+"),  # offline, from the cache; tests/command downloads
+    Run(r"chaku list", rf"^{SMALL_MODEL} +272 MB +safetensors$"),
     Run(r"chaku decode .*sky blue", r"(?i)\bsky\b.*decode [\d.]+ tokens/s", add="-n 8"),
     Run(r"chaku decode ", r"decode [\d.]+ tokens/s", add="-n 8"),
     Run(r"chaku chat ", r"Paris", add="-n 12"),

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from commands import LARGER_MODELS, LISTENING, SMALL_MODEL, TEXTS, TINY
-from huggingface_hub import constants
+from huggingface_hub import try_to_load_from_cache
 from pages import ROOT
 from running import PATIENCE, wait_until
 
@@ -20,20 +20,16 @@ def link(path: Path, target: Path) -> None:
     path.symlink_to(target)
 
 
-def cached(hub: Path, name: str) -> Path:
-    return hub / f"models--{name.replace('/', '--')}"
-
-
 def write_hub(hub: Path, small_model: str) -> None:
     """A Hugging Face cache with the manual's models. The small one is real, unless another is given."""
-    if not small_model:
-        link(cached(hub, SMALL_MODEL), cached(Path(constants.HF_HUB_CACHE), SMALL_MODEL))
+    small_model = small_model or os.path.dirname(str(try_to_load_from_cache(SMALL_MODEL, "config.json")))
     commit = "0" * 40
     for name, folder in (dict.fromkeys(LARGER_MODELS, TINY) | {SMALL_MODEL: small_model}).items():
-        if folder:
-            link(cached(hub, name) / "snapshots" / commit, ROOT / folder)
-            (cached(hub, name) / "refs").mkdir()
-            (cached(hub, name) / "refs/main").write_text(commit)
+        cached = hub / f"models--{name.replace('/', '--')}"
+        for file in (ROOT / folder).iterdir():
+            link(cached / "snapshots" / commit / file.name, file)
+        (cached / "refs").mkdir()
+        (cached / "refs/main").write_text(commit)
 
 
 class Reader:
