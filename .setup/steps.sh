@@ -39,19 +39,42 @@ install_python_packages() {
   "$folder/bin/uv" pip install --quiet --python "$folder" "$@"
 } >&2
 
-# Fetches the small model, once. CMake reports each percent on a line of its own, and this draws those as a bar.
-download_model() {
-  local line name bar full='########################################'
-  cmake -P .cmake/download-model.cmake | while read -r line; do
-    if [[ $line =~ download\ ([0-9]+)% ]]; then
-      bar=${full:0:BASH_REMATCH[1] * ${#full} / 100}
-      printf '\r%-24s [%-40s] %3d%%' "$name" "$bar" "${BASH_REMATCH[1]}"
-      [[ $bar != "$full" ]] || echo
+# Sums up the reports of CMake's download and of the build as one line. At a terminal it redraws that line every second,
+# and elsewhere prints it every five. All other lines, such as errors, pass through.
+show_progress() {
+  local line unfinished='' status file download='' build='' summary shown_at=$SECONDS interval=5 erase='' end='\n'
+  if [[ -t 2 ]]; then interval=1 erase='\r\e[K' end=''; fi
+  while true; do
+    status=0
+    IFS= read -r -t 1 line || status=$?
+    if ((status > 128)); then  # a second has passed
+      unfinished+=$line
     else
-      name=${line#-- }
+      line=$unfinished$line unfinished=''
+      if [[ $line =~ ^--\ \[download\ ([0-9]+%) ]]; then
+        download="downloading $file, ${BASH_REMATCH[1]}; "
+        [[ $download != *100%* ]] || download=''
+      elif [[ $line =~ ^--\ Fetching\ (.*) ]]; then
+        file=${BASH_REMATCH[1]}
+      elif [[ $line =~ ^\[\ *([0-9]+(/[0-9]+|%))\] ]]; then  # from Ninja or Make
+        build="compiling, ${BASH_REMATCH[1]} done; "
+        [[ $build != *' 0/'* ]] || build='compiling; '  # Ninja has yet to count the steps
+      elif [[ -n $line && $line != '-- '* && $line != 'ninja: no work'* ]]; then
+        printf "$erase%s\n" "$line"
+      fi
+      ((status == 0)) || break
+    fi
+    summary=$download$build
+    if [[ -n $summary ]] && ((SECONDS - shown_at >= interval)); then
+      printf "$erase%s$end" "$summary$SECONDS s"
+      shown_at=$SECONDS
     fi
   done
+  printf '%b' "$erase"
 } >&2
+
+# Fetches the small model, once.
+download_model() { cmake -P .cmake/download-model.cmake 2>&1 | show_progress; }
 
 forbid_skips_if_possible() {
   if [[ -d ../shared/data ]] && download_model; then export CHAKU_NO_SKIP=1; fi
@@ -84,16 +107,20 @@ configure() {
   CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -B build --log-level=WARNING "$@"
 } >&2
 
+# With one job more than the cores, so that none of them idles while the last long file compiles.
 build_program() {
   configure -DCHAKU_BUILD_PROGRAMS=ON
-  cmake --build build --parallel "$(cores)" --target "$1"
+  cmake --build build --parallel $(($(cores) + 1)) --target "$1"
 } >&2
 
-# Does all that a program needs to run on the small model.
+# Does all that a program needs to run on the small model. The download goes on while the compiler works.
 prepare_program() {
   install_packages
-  download_model
-  build_program "$1"
+  {
+    cmake -P .cmake/download-model.cmake &
+    build_program "$1"
+    wait $!
+  } 2>&1 | show_progress
 } >&2
 
 # Prints one translation unit made of these files, as the headers take most of a compiler's time. The main function of

@@ -41,3 +41,6 @@ foreach(example hello fixed_shape layer_by_hand llama_by_hand change_a_layer own
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE chaku::compiled)
 endforeach()
+
+add_executable(ask ask.cpp)
+target_link_libraries(ask PRIVATE chaku_text)

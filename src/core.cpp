@@ -1,4 +1,4 @@
-// All of chaku.hpp that is built once for chaku::compiled, but for the kernels.
+// Loading and running a model, for chaku::compiled. kernels.cpp and families.cpp have the rest of chaku.hpp.
 #include "chaku/cache/append.ipp"
 #include "chaku/cache/delta_rule.ipp"
 #include "chaku/cache/delta_state.ipp"
@@ -14,10 +14,7 @@
 #include "chaku/generate/sampler.ipp"
 #include "chaku/generate/speculation.ipp"
 #include "chaku/io/load.ipp"
-#include "chaku/io/lora.ipp"
 #include "chaku/io/model_plan.ipp"
-#include "chaku/io/random.ipp"
-#include "chaku/io/save_model.ipp"
 #include "chaku/model/model.ipp"
 #include "chaku/model/model_impl.ipp"
 #include "chaku/ops/experts.ipp"

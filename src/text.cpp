@@ -1,4 +1,4 @@
-// What text.hpp adds to core.cpp, for chaku::compiled.
+// What text.hpp adds to chaku.hpp, for chaku::compiled.
 #include "chaku/chat/chat.ipp"
 #include "chaku/chat/chat_format.ipp"
 #include "chaku/chat/language_model.ipp"

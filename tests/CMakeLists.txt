@@ -11,7 +11,7 @@ function(add_test_program name)
   target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE CHAKU_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                              CHAKU_BINARY_DIR="${PROJECT_BINARY_DIR}")
-  target_link_libraries(${name} PRIVATE chaku_core GTest::gtest_main GTest::gmock)
+  target_link_libraries(${name} PRIVATE chaku_families GTest::gtest_main GTest::gmock)
   # For support/allocations.hpp. A compiler takes the built-in malloc to change no counter.
   target_compile_options(${name} PRIVATE -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc)
   target_link_options(${name} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc>)
@@ -24,15 +24,16 @@ if(CHAKU_BUILD_PROGRAMS)
   # Optimising these tests takes longer than it saves. The linker keeps the first copy of an inline function, so the
   # library's objects go before them.
   target_compile_options(full_test PRIVATE $<$<CONFIG:Release>:-O0>)
-  target_link_options(full_test PRIVATE $<TARGET_OBJECTS:chaku_kernels> $<TARGET_OBJECTS:chaku_core> $<TARGET_OBJECTS:chaku_text>
-                                        $<TARGET_OBJECTS:chaku_quantize>)
+  foreach(library kernels core families text constraint quantize)
+    target_link_options(full_test PRIVATE $<TARGET_OBJECTS:chaku_${library}>)
+  endforeach()
   # With the programs that it runs. If it depended on them itself, Ninja would not compile it until they were linked.
   add_custom_target(full_test_and_programs)
   add_dependencies(full_test_and_programs full_test chat decode prefill quantize regroup tokenize)
   if(MPI_CXX_FOUND)
     add_executable(mpi_logits mpi/logits.cpp)
     target_compile_options(mpi_logits PRIVATE $<$<CONFIG:Release>:-O1>)
-    target_link_libraries(mpi_logits PRIVATE chaku_core MPI::MPI_CXX)
+    target_link_libraries(mpi_logits PRIVATE chaku_families MPI::MPI_CXX)
   endif()
   add_test(NAME server COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/server/run)
   add_test(NAME mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mpi/run)
@@ -54,5 +55,5 @@ endmacro()
 
 if(CHAKU_CI)
   add_checks(check .ci/check sanitizers tidy aarch64 threads nehalem avx_vnni intel_syntax libraries style examples bench)
-  add_checks(package tests/package/run headers released compiled plain archive installed fetched unused docs macros wrong_shapes download)
+  add_checks(package tests/package/run headers released compiled plain archive installed fetched unused docs macros wrong_shapes progress download)
 endif()

@@ -77,5 +77,6 @@ CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& opt
 }  // namespace chaku
 
 #ifndef CHAKU_COMPILED
+#include "chaku/io/known_families.ipp"
 #include "chaku/io/load.ipp"
 #endif

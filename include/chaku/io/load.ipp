@@ -4,16 +4,11 @@
 #include <utility>
 #include <vector>
 
-#include "chaku/families/list.hpp"
 #include "chaku/io/companion_files.hpp"
 #include "chaku/io/load.hpp"
 #include "chaku/io/open_model.hpp"
 
-namespace chaku {
-
-namespace detail {
-
-CHAKU_INLINE Families known_families() { return families::all; }
+namespace chaku::detail {
 
 [[gnu::cold]] CHAKU_INLINE ModelPlan open_model(const ModelSource& source, const LoadOptions& options, Families known) {
   std::vector<FamilyType> types(options.families.size() + known.size());
@@ -35,16 +30,4 @@ CHAKU_INLINE Families known_families() { return families::all; }
   return Model(std::move(parts));
 }
 
-}  // namespace detail
-
-[[gnu::cold]] CHAKU_INLINE ModelInfo inspect(const ModelSource& source, const LoadOptions& options) {
-  detail::ModelPlan plan = detail::open_model(source, options, detail::known_families());
-  ModelInfo info;
-  info.weight_bytes = plan.weight_bytes(options.quantize);
-  info.config = std::move(plan.config);
-  info.layers_ = std::move(plan.layers);
-  if (plan.mtp) info.layers_.push_back(plan.mtp->layer);
-  return info;
-}
-
-}  // namespace chaku
+}  // namespace chaku::detail
