@@ -28,7 +28,7 @@ target_include_directories(chat SYSTEM PRIVATE ${CHAKU_READLINE_INCLUDE_DIR})
 target_link_libraries(chat PRIVATE ${CHAKU_READLINE_LIBRARY})
 
 include(server/program.cmake)
-include(command/program.cmake OPTIONAL)
+include(command/program.cmake)
 
 if(MPI_CXX_FOUND)
   chaku_add_program(sharded sharded.cpp)
