@@ -141,4 +141,7 @@ system_library_flags() { echo "--target=$(g++ -dumpmachine) --gcc-toolchain=/usr
 # With this, g++ collects no garbage until it has 2 GB, which saves it about a tenth of its time.
 large_heap_flag() { echo --param=ggc-min-heapsize=2000000; }
 
+# Has glibc's malloc ask for huge pages, which saves clang a twentieth of its time.
+use_huge_pages() { export GLIBC_TUNABLES=glibc.malloc.hugetlb=1; }
+
 cores() { nproc 2> /dev/null || getconf _NPROCESSORS_ONLN; }

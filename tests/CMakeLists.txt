@@ -35,7 +35,7 @@ if(CHAKU_BUILD_PROGRAMS)
     target_compile_options(mpi_logits PRIVATE $<$<CONFIG:Release>:-O1>)
     target_link_libraries(mpi_logits PRIVATE chaku_families MPI::MPI_CXX)
   endif()
-  foreach(folder server mpi command manual)  # whose tests are in Python
+  foreach(folder server mpi command page manual)  # whose tests are in Python
     add_test(NAME ${folder} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/run)
     set_tests_properties(${folder} PROPERTIES COST 1000 TIMEOUT 1200 SKIP_RETURN_CODE 77)
   endforeach()
