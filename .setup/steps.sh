@@ -110,15 +110,15 @@ configure() {
 # With one job more than the cores, so that none of them idles while the last long file compiles.
 build_program() {
   configure -DCHAKU_BUILD_PROGRAMS=ON
-  cmake --build build --parallel $(($(cores) + 1)) --target "$1"
+  cmake --build build --parallel $(($(cores) + 1)) --target "$@"
 } >&2
 
-# Does all that a program needs to run on the small model. The download goes on while the compiler works.
+# Does all that these programs need to run on the small model. The download goes on while the compiler works.
 prepare_program() {
   install_packages
   {
     cmake -P .cmake/download-model.cmake &
-    build_program "$1"
+    build_program "$@"
     wait $!
   } 2>&1 | show_progress
 } >&2

@@ -69,7 +69,7 @@ COMMANDS: list[Run | Elsewhere] = [
         r"g\+\+ .* examples/hello\.cpp ",
         r"Paris",
         add="&& ./a.out",
-        replace={r"hello\.cpp": r"hello.cpp -O0 -DCHAKU_COMPILED build/libchaku_{text,core,kernels}.a"},
+        replace={r"hello\.cpp": r"hello.cpp -O0 -DCHAKU_COMPILED build/libchaku_{text,families,core,kernels}.a"},
         once=True,
     ),
     Run(
