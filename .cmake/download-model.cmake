@@ -1,4 +1,5 @@
-# Puts SmolLM2-135M-Instruct in the Hugging Face cache, laid out as `hf download` would. Run it with `cmake -P`.
+# Puts SmolLM2-135M-Instruct in the Hugging Face cache, laid out as `chaku pull` would. Run it with `cmake -P`. It needs
+# nothing to be built, so the first command downloads while it compiles.
 cmake_minimum_required(VERSION 3.21)
 
 set(model HuggingFaceTB/SmolLM2-135M-Instruct)

@@ -16,24 +16,6 @@ using Paths = std::vector<std::string>;
 
 constexpr const char* index_name = "model.safetensors.index.json";
 
-/// What the library reads from a folder beside the weights, or copies when it saves a model.
-constexpr const char* settings_files[]{"config.json",
-                                       "adapter_config.json",
-                                       "generation_config.json",
-                                       "tokenizer.json",
-                                       "tokenizer_config.json",
-                                       "special_tokens_map.json",
-                                       "added_tokens.json",
-                                       "tokenizer.model",
-                                       "vocab.json",
-                                       "merges.txt",
-                                       "chat_template.jinja",
-                                       "chat_template.json",
-                                       "additional_chat_templates/tool_use.jinja",
-                                       "modules.json",
-                                       "config_sentence_transformers.json",
-                                       "sentence_bert_config.json"};
-
 /// The files of a Hugging Face folder, chosen as the library chooses them from one on disk.
 class FolderSelection {
  public:
@@ -43,7 +25,9 @@ class FolderSelection {
   /// `chosen` is a file in the folder that the user named, or is empty.
   Paths select(const std::string& chosen) {
     add(chosen);
-    for (const char* name : settings_files) add(name);
+    for (const char* name : {"config.json", "adapter_config.json"}) add(name);
+    for (const char* name : {"config_sentence_transformers.json", "sentence_bert_config.json"}) add(name);
+    for (const std::string_view name : chaku::hub::companion_names) add(std::string(name));
     add("adapter_model.safetensors");
     const bool chose_weights = chosen.ends_with(".safetensors") && chosen.find("-of-0") == std::string::npos;
     if (!chose_weights && find("config.json") != nullptr) add_weights();

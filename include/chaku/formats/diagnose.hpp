@@ -88,15 +88,16 @@ inline bool is_one_of(std::string_view name, std::span<const std::string_view> n
   if (starts({"\xef\xbb\xbf"})) text.remove_prefix(3);
   text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
   if (starts({"version https://git-lfs"})) {
-    file.reject("is a Git LFS pointer, not the file itself. Run `git lfs pull`, or fetch the model with `hf download`");
+    file.reject("is a Git LFS pointer, not the file itself. Run `git lfs pull`, or fetch the model with ",
+                "`chaku pull` or `hf download`");
   }
   if (starts({"<!", "<html", "<HTML", "<head", "<?xml"})) {
-    file.reject("is an HTML or XML page that a server sent in place of the file. Fetch the model with `hf download`, ",
-                "after `hf auth login` if it is gated");
+    file.reject("is an HTML or XML page that a server sent in place of the file. Fetch the model with ",
+                "`chaku pull` or `hf download`, with a token in HF_TOKEN if it is gated");
   }
   if (starts({"Entry not found", "Repository not found", "Invalid username", "Access to model", "{\"error\""})) {
-    file.reject("holds a server's error message, ", in_quotes(text), ". Fetch the model with `hf download`, after ",
-                "`hf auth login` if it is gated");
+    file.reject("holds a server's error message, ", in_quotes(text), ". Fetch the model with `chaku pull` or ",
+                "`hf download`, with a token in HF_TOKEN if it is gated");
   }
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "chaku/base/concat.hpp"
+#include "chaku/formats/file_names.hpp"
 
 // How models are named on the Hugging Face hub, and which of a repository's files a name means.
 namespace chaku::detail {
@@ -45,12 +45,12 @@ inline bool is_hub_word(std::string_view word) {
 /// Otherwise, or if `files` lacks a part, there are none.
 [[gnu::cold]] inline std::vector<std::string> parts_from(const std::string& path,
                                                          const std::vector<std::string>& files) {
-  const std::size_t of = path.rfind("-of-0");
-  if (of == std::string::npos || of < 6 || path[of - 6] != '-' || path.rfind('.') != of + 9) return {path};
-  if (path.compare(of - 5, 5, "00001") != 0) return {};
+  const auto split = SplitName::parse(path, path.ends_with(".gguf") ? ".gguf" : ".safetensors");
+  if (!split) return {path};
+  if (path != split->part(1)) return {};
   std::vector<std::string> parts;
-  for (long number = 1, count = std::strtol(&path[of + 4], nullptr, 10); number <= count; ++number) {
-    const std::string part = concat(path.substr(0, of - 5), concat(100000 + number).substr(1), path.substr(of));
+  for (int number = 1; number <= split->count; ++number) {
+    const std::string part = split->part(number);
     bool is_there = false;
     for (const std::string& file : files) is_there = is_there || file == part;
     if (!is_there) return {};
@@ -62,6 +62,9 @@ inline bool is_hub_word(std::string_view word) {
 }  // namespace chaku::detail
 
 namespace chaku::hub {
+
+/// The files beside a folder's config and weights that hold the tokenizer, and how to sample and pool.
+using detail::companion_names;
 
 /// "owner/repository", "owner/repository:TAG" or "owner/repository/file".
 struct Name {

@@ -28,7 +28,7 @@ namespace chaku::detail {
   }
   fail(ErrorCode::bad_file, files.name(),
        " has no weights: no model.safetensors, model.safetensors.index.json or .gguf ",
-       "file. Download all of the model's files, as `hf download` does");
+       "file. Download all of the model's files, as `chaku pull` and `hf download` do");
 }
 
 [[gnu::cold]] inline std::vector<std::string> read_shard_names(const File& index) {
