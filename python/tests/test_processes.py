@@ -88,7 +88,9 @@ def test_the_exit_finishes_an_engines_writes(tmp_path):
 def test_a_forked_child_uses_models_and_is_told_of_what_it_lacks():
     script = """
         import multiprocessing
-        chat, engine, paused = chaku.Chat(llm), chaku.Engine(llm), llm.stream("~")
+        from concurrent.futures import ThreadPoolExecutor
+        chat, busy, engine = chaku.Chat(llm), chaku.Chat(llm), chaku.Engine(llm)
+        paused = busy.stream("~")
         running = engine.submit("~")
         next(running), next(paused)
         uses = [
@@ -97,6 +99,7 @@ def test_a_forked_child_uses_models_and_is_told_of_what_it_lacks():
             lambda: engine.submit("."),
             lambda: running.get(),
             lambda: next(paused),
+            lambda: ThreadPoolExecutor().submit(busy.fork).result().undo(),
             lambda: llm.generate([-1]),
         ]
         def use(index):
@@ -113,4 +116,7 @@ def test_a_forked_child_uses_models_and_is_told_of_what_it_lacks():
             sys.exit(7)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
-    assert run(script, flags=()) == "Hi \nHi \n" + 3 * "RuntimeError True\n" + "BadArgumentError False\n7\n"
+    assert (
+        run(script, flags=())
+        == "Hi \nHi \n" + 3 * "RuntimeError True\n" + "RuntimeError False\nBadArgumentError False\n7\n"
+    )

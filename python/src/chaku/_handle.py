@@ -20,6 +20,9 @@ class Handle:
             raise TypeError(f"{name} must be a chaku.{cls.__name__}, not {type(value).__name__}")
         return value._core
 
+    def __repr__(self) -> str:
+        return f"<chaku.{type(self).__name__}>"
+
     def __copy__(self) -> Self:
         return self
 

@@ -59,6 +59,3 @@ class Constraint(Handle):
     def accepts(self, text: str) -> bool:
         """Whether this whole text could be generated."""
         return bool(self._core.accepts(text=text))
-
-    def __repr__(self) -> str:
-        return "<chaku.Constraint>"
