@@ -12,6 +12,9 @@
 namespace chaku::python {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::milliseconds longest_interval(100);
+
 thread_local int blocking_here = 0;
 std::atomic<int> blocking_anywhere = 0;
 
@@ -32,26 +35,37 @@ class Blocking {
   int count_;
 };
 
-/// Calls a function of _callbacks.py.
-nb::object call_package(const char* name, const nb::tuple& arguments) {
-  const nb::object function = nb::module_::import_("chaku._callbacks").attr(name);
+nb::object call_python(nb::handle function, const nb::tuple& arguments) {
   PyObject* result = nullptr;
   call_or_park([&] { result = PyObject_CallObject(function.ptr(), arguments.ptr()); });
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
 }
 
+void run_signal_handlers() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 }  // namespace
+
+nb::handle living_callbacks() {
+  static const nb::handle table = nb::dict().release();
+  return table;
+}
 
 bool Callback::operator()(const std::function<nb::tuple()>& arguments) const {
   const HeldGil gil;
   const Blocking blocking(is_in_pass || !gil.is_python_thread());
+  const nb::handle reference = PyDict_GetItem(living_callbacks().ptr(), nb::int_(key).ptr());
+  const nb::object callback = reference.is_valid() ? reference() : nb::none();
+  if (callback.is_none()) throw Error(ErrorCode::cancelled, "nothing is left that could read this request");
   try {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    return call_package("call", nb::make_tuple(key, arguments())).is(Py_True);
+    run_signal_handlers();
+    return call_python(callback.attr("function"), arguments()).is(Py_True);
   } catch (const nb::python_error& error) {
     if (gil.is_python_thread()) throw;
-    throw CallbackFailed{key, nb::cast<std::int64_t>(call_package("keep_error", nb::make_tuple(key, error.value())))};
+    const nb::object number = call_python(callback.attr("keep_error"), nb::make_tuple(error.value()));
+    throw CallbackFailed{key, nb::cast<std::int64_t>(number)};
   }
 }
 
@@ -69,14 +83,24 @@ void Callback::edit(std::span<float> values, std::initializer_list<std::size_t> 
 }
 
 Cancel poll(Callback cancel) {
-  using Clock = std::chrono::steady_clock;
   cancel.is_in_pass = true;
   return [cancel, due = Clock::time_point()]() mutable {
     const Clock::time_point start = Clock::now();
     if (start < due) return false;
     if (cancel([] { return nb::tuple(); })) return true;
     const Clock::time_point end = Clock::now();
-    due = end + std::min<Clock::duration>(500 * (end - start), std::chrono::milliseconds(100));
+    due = end + std::min<Clock::duration>(500 * (end - start), longest_interval);
+    return false;
+  };
+}
+
+Cancel poll_signals() {
+  return [due = Clock::now() + longest_interval]() mutable {
+    if (Clock::now() < due) return false;
+    const HeldGil gil;
+    const Blocking blocking(true);
+    run_signal_handlers();
+    due = Clock::now() + longest_interval;
     return false;
   };
 }

@@ -20,6 +20,9 @@ struct CallbackFailed {
   std::int64_t error;
 };
 
+/// A dict from each living callback's key to a weak reference. It is never freed, so it serves while Python exits too.
+nb::handle living_callbacks();
+
 /// A `Callback` of _callbacks.py, by its key. C++ holds no reference to a Python object, so the garbage collector sees
 /// every cycle, and no destructor needs the GIL.
 struct Callback {
@@ -27,7 +30,7 @@ struct Callback {
   bool is_in_pass = false;  ///< the runtime's other passes wait until it returns
 
   /// Takes the GIL, runs Python's signal handlers, and calls the function with what `arguments` makes. Returns whether
-  /// the result is true.
+  /// the result is `True`.
   bool operator()(const std::function<nb::tuple()>& arguments) const;
 
   /// Gives the function a copy of `values` as an array of this shape, and takes back its changes.
@@ -38,6 +41,8 @@ struct Callback {
 /// Asks `cancel` as often as takes a 500th of the time, and at least ten times a second. Getting the GIL from a busy
 /// thread takes 5 ms, which is too long to wait after every layer.
 Cancel poll(Callback cancel);
+/// Only runs the signal handlers, ten times a second. Ctrl-C's throws.
+Cancel poll_signals();
 
 /// Whether this thread is in a callback that an engine may be waiting for: one in a pass, or on an engine's thread.
 bool this_thread_blocks_engines();

@@ -29,6 +29,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(nb::cast<bool>(nb::module_::import_("sys").attr("flags").attr("dev_mode")));
   nb::register_exception_translator(translate_error);
   module.attr("version") = CHAKU_VERSION;
+  module.def("living_callbacks", living_callbacks);
   bind_model(module);
   bind_session(module);
   bind_prompts(module);

@@ -12,6 +12,7 @@ void read_cache_type(const Arguments& given, CacheType& type) { given.read("cach
 }  // namespace
 
 Cancel read_cancel(const Arguments& given) {
+  if (given.at("cancel").value.is(Py_True)) return poll_signals();
   return given.has("cancel") ? poll(given.get<Callback>("cancel")) : Cancel();
 }
 

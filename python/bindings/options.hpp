@@ -6,7 +6,7 @@
 // The library's options, from keyword arguments. options.py lists the same names.
 namespace chaku::python {
 
-/// From `cancel`, which the package also gives if it is only there for Ctrl-C.
+/// From `cancel`: a callback, or `True` for Ctrl-C alone.
 Cancel read_cancel(const Arguments& given);
 /// A callback that gets a piece of text.
 OnText read_on_text(const Arguments& given, const char* name);

@@ -4,46 +4,39 @@ C++ knows a callback only by its key. The object that uses it keeps it alive, so
 bindings/callback.cpp is the other side.
 """
 
+import functools
 import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy
 
+import chaku._core as core
 from chaku.errors import BadArgumentError
+
+_numbers = itertools.count()
+_living = cast("dict[int, weakref.ref[Callback]]", core.living_callbacks())
 
 
 class Callback:
-    """Lets C++ call `function` for as long as this lives."""
+    """Lets C++ call `function` for as long as this lives. Any result but True counts as False."""
 
-    def __init__(self, function: Callable[..., object]) -> None:
+    def __init__(self, function: Callable[..., bool | None]) -> None:
         self.function = function
         self.key = next(_numbers)
         self.errors: dict[int, BaseException] = {}  # raised on an engine's thread, until their streams take them
-        _living[self.key] = self
+        _living[self.key] = weakref.ref(self, functools.partial(_living.pop, self.key))
 
-
-_numbers = itertools.count()
-_living: weakref.WeakValueDictionary[int, Callback] = weakref.WeakValueDictionary()
-_never = Callback(lambda: False)
-
-
-def call(key: int, arguments: tuple[Any, ...]) -> bool:
-    # A callback that is gone belongs to a request that nobody can read any more, which the KeyError ends.
-    return bool(_living[key].function(*arguments))
-
-
-def keep_error(key: int, error: BaseException) -> int:
-    number = next(_numbers)
-    if callback := _living.get(key):
-        callback.errors[number] = error
-    return number
+    def keep_error(self, error: BaseException) -> int:
+        number = next(_numbers)
+        self.errors[number] = error
+        return number
 
 
 def errors_of(key: int) -> dict[int, BaseException]:
-    callback = _living.get(key)
+    callback = _living[key]() if key in _living else None
     return callback.errors if callback else {}
 
 
@@ -52,15 +45,17 @@ def require_callable(function: object, name: str) -> None:
         raise TypeError(f"{name} must be a function, not {type(function).__name__}")
 
 
-def for_cancel(cancel: Callable[[], object] | None) -> Callback | None:
-    """Any callback runs the signal handlers, so on the main thread there is always one, for Ctrl-C."""
+def for_cancel(cancel: Callable[[], object] | None) -> Callback | bool | None:
+    """A callback also runs the signal handlers. True asks for those alone, which only the main thread runs."""
     if cancel is None:
-        return _never if threading.get_ident() == threading.main_thread().ident else None
+        return True if threading.get_ident() == threading.main_thread().ident else None
     require_callable(cancel, "cancel")
-    return Callback(cancel)
+    return Callback(lambda: bool(cancel()))
 
 
-def for_output(show: Callable[[Any], object] | None, name: str, make: Callable[..., object] | None = None) -> Any:
+def for_output(
+    show: Callable[[Any], object] | None, name: str, make: Callable[..., object] | None = None
+) -> Callback | None:
     """A callback that stops the work by returning False, and not None or 0. `make` builds its argument."""
     if show is None:
         return None

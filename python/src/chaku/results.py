@@ -83,7 +83,7 @@ class ReplyEvent:
     @classmethod
     def _from(cls, fields: dict[str, Any]) -> Self:
         reason = StopReason(fields["stop_reason"]) if "stop_reason" in fields else None
-        return cls(cls.Kind(fields["kind"]), fields["text"], fields["call_id"], reason)
+        return cls(cls.Kind[fields["kind"]], fields["text"], fields["call_id"], reason)
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,10 @@ class ScoredToken(TokenScore):
 
 
 def _with_scores(fields: dict[str, Any]) -> dict[str, Any]:
-    def scored(token: dict[str, Any]) -> ScoredToken:
-        return ScoredToken(token["id"], token["log_probability"], [TokenScore(*other) for other in token["top"]])
-
-    return fields | {name: [scored(token) for token in fields[name]] for name in ("scores", "prompt_scores")}
+    for tokens in (fields["scores"], fields["prompt_scores"]):
+        for index, token in enumerate(tokens):
+            tokens[index] = ScoredToken(top=[TokenScore(*other) for other in token.pop("top")], **token)
+    return fields
 
 
 @dataclass(frozen=True)
