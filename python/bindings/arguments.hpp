@@ -53,7 +53,8 @@ void convert(const Given& given, Integer& to) {
 template <class T>
 void convert(const Given& given, std::vector<T>& to) {
   for (const nb::handle item : items_of(given)) {
-    convert(Given{item, given.name + '[' + std::to_string(to.size()) + ']'}, to.emplace_back());
+    const Given one{item, given.name + '[' + std::to_string(to.size()) + ']'};
+    convert(one, to.emplace_back());
   }
 }
 
