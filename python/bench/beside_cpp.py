@@ -2,7 +2,7 @@
 """Time decode from Python beside C++, and print each way's speed as a ratio to C++'s.
 
     g++ -std=c++20 -O2 -DNDEBUG -DCHAKU_COMPILED -I include -I /usr/include/eigen3 python/bench/reference.cpp \\
-        build/libchaku_{text,core,kernels}.a -lpcre2-8 -lutf8proc -o build/reference
+        build/libchaku_{text,families,core,kernels}.a -lpcre2-8 -lutf8proc -o build/reference
     python/bench/beside_cpp.py build/reference MODEL
 
 A machine's speed drifts by more than the difference, so the ways take short turns, in a random order. The speed also

@@ -102,6 +102,21 @@ TEST(Chat, ReportsAFullContextAndCutsNothing) {
   EXPECT_EQ(chat.session().size(), 30);
 }
 
+TEST(Chat, RefusesMegabytesByTheirSizeUnlessTheyAreAnOldTurnThatMayGo) {
+  const LanguageModel llm = small_llm();
+  const std::string huge(2 << 20, 'x');
+  const auto by_size = fails(ErrorCode::context_full, "32 bytes for each token");
+  EXPECT_THAT([&] { llm.generate(huge); }, by_size);
+  for (const bool drop_oldest : {false, true}) {
+    Chat chat(llm, {.drop_oldest = drop_oldest});
+    EXPECT_THAT([&] { chat.reply(huge); }, by_size);
+    EXPECT_TRUE(chat.messages().empty());
+  }
+  const std::vector<Message> history{{Role::user, huge.substr(0, (1 << 20) + 1)}, {Role::assistant, "A"}};
+  EXPECT_THAT([&] { Chat(llm, {.history = history}).reply("U"); }, by_size);
+  EXPECT_EQ(Chat(llm, {.history = history, .drop_oldest = true}).reply("U", {}, saying({'B'})).dropped_messages, 2);
+}
+
 TEST(Chat, GoesOnAfterACancelAtAnyMoment) {
   const LanguageModel llm = small_llm();
   for (int polls = 0; polls < 30; ++polls) {

@@ -10,6 +10,7 @@
 #include "chaku/chat/note.hpp"
 #include "chaku/chat/prompt/prompt_cache.hpp"
 #include "chaku/chat/sampled_tokens.hpp"
+#include "chaku/chat/text_size.hpp"
 
 namespace chaku {
 
@@ -148,6 +149,9 @@ CHAKU_INLINE Usage Chat::prefill(const Cancel& cancel) {
 }
 
 CHAKU_INLINE std::vector<Token> Chat::encode(std::span<const Message> messages, PromptEnd end) {
+  std::size_t bytes = 0;  // of the contents that must fit
+  for (const Message& message : messages) bytes = (state_.drops_oldest ? 0 : bytes) + message.content.size();
+  detail::check_long_text_size(bytes, session_.options().context);
   state_.last_prompt = format_.encode_after(state_.last_prompt.get(), messages, state_.prompt, end);
   return state_.last_prompt->encoded.tokens();
 }

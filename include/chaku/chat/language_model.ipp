@@ -11,6 +11,7 @@
 #include "chaku/chat/dialects/list.hpp"
 #include "chaku/chat/embed_encoder.hpp"
 #include "chaku/chat/language_model.hpp"
+#include "chaku/chat/text_size.hpp"
 #include "chaku/formats/diagnose.hpp"
 #include "chaku/tokenizer/vocabulary.hpp"
 
@@ -143,6 +144,7 @@ CHAKU_INLINE Drafter LanguageModel::drafter(const LanguageModel& draft) const {
 CHAKU_INLINE Completion LanguageModel::generate(std::string_view prompt, const OnText& on_text,
                                                 const TextOptions& options) const {
   Session session(model_);
+  detail::check_long_text_size(prompt.size(), session.options().context);
   session.append(tokenizer_.encode(prompt, {.eos = false}));
   return generate(session, on_text, options);
 }

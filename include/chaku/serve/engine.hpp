@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "chaku/chat/text_size.hpp"
 #include "chaku/os/free_memory.hpp"
 #include "chaku/serve/batcher.hpp"
 #include "chaku/serve/cache_budget.hpp"
@@ -131,17 +132,13 @@ class Engine {
     request.embed = std::move(input.options);
   }
 
-  /// Encoding megabytes takes seconds, so this throws `context_full` for a text that is plainly too long. Prose has 4
-  /// or 5 bytes to a token.
+  /// Encoding megabytes takes seconds, so this throws `context_full` for a text that is plainly too long.
   void check_text_size(std::size_t bytes) const {
-    if (bytes / most_bytes_a_token > static_cast<std::size_t>(options_.context)) {
-      detail::fail(ErrorCode::context_full, "the prompt has more than the limit of ", most_bytes_a_token,
-                   " bytes for each token, and the context holds ", options_.context, why_context_is_cut());
-    }
+    detail::check_text_size(bytes, options_.context, why_context_is_cut());
   }
   void check_text_size(const Conversation& conversation) const {
     const auto& [messages, options] = conversation;
-    check_text_size(messages.size() * most_bytes_a_token + prompt_bytes(messages, options));
+    check_text_size(messages.size() * detail::most_bytes_a_token + prompt_bytes(messages, options));
   }
 
   /// They count a request as finished before its stream shows the end.
@@ -165,7 +162,6 @@ class Engine {
 
  private:
   static constexpr int most_top_tokens = 100;
-  static constexpr std::size_t most_bytes_a_token = 32;
 
   EngineOptions settled(EngineOptions options) const {
     detail::require(options.max_running >= 1 && options.max_requests >= 1,
