@@ -53,6 +53,29 @@ def test_each_way_to_stop():
     assert llm.suggested_options().items() >= {"temperature": 0.5, "top_k": 7}.items()
 
 
+@pytest.mark.parametrize("option", [{"top_k": 50}, {"top_p": 0.9}, {"min_p": 0.01}])
+def test_a_filter_alone_samples_at_a_temperature_of_one(option):
+    llm = random_chat()
+
+    def tokens(**options):
+        return llm.generate("a", max_tokens=20, ignore_end_tokens=numpy.True_, **options).tokens
+
+    assert tokens(**option) == tokens(**option, temperature=1) != tokens() == tokens(**option, temperature=0)
+
+
+def test_a_callback_s_stop_iteration_does_not_pass_for_the_end_of_a_stream():
+    llm = scripted()
+    with chaku.Engine(llm) as engine:
+        for start in (llm.stream, engine.submit):
+            with pytest.raises(RuntimeError, match="a callback raised StopIteration"):
+                list(start(GREET, edit_logits=lambda ids, logits: next(iter(()))))
+
+
+def test_only_an_assistant_s_message_may_lack_content():
+    with pytest.raises(chaku.BadArgumentError, match=r"history\[1\] has no 'content'"):
+        chaku.Chat(scripted(), history=[{"role": "assistant"}, {"role": "user", "text": "A"}])
+
+
 def test_a_seed_fixes_the_text_and_guessing_changes_nothing():
     llm = random_chat()
 

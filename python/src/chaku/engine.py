@@ -171,7 +171,10 @@ class ResponseStream(Handle):
             except IndexError:  # or another reader was quicker
                 if has_ended:
                     break
-        self.get()
+        try:
+            self.get()
+        except StopIteration as error:  # which would pass for the stream's end
+            raise RuntimeError("a callback raised StopIteration") from error
         raise StopIteration
 
     def wait_for(self, timeout: float) -> bool:

@@ -51,7 +51,10 @@ class LanguageModel(Handle):
         return list(self._core.end_tokens())
 
     def suggested_options(self) -> TextOptions:
-        """The sampling that the model's files ask for, as in `chat.reply(text, **llm.suggested_options())`."""
+        """The sampling that the model's files ask for, as in `chat.reply(text, **llm.suggested_options())`.
+
+        To change some, merge them first: `**(llm.suggested_options() | {"max_tokens": 50})`.
+        """
         return cast(TextOptions, self._core.suggested_options())
 
     def drafter(self, draft: "LanguageModel") -> Drafter:

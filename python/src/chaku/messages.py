@@ -62,9 +62,12 @@ def _to_message(message: MessageLike, name: str) -> Message:
     if not isinstance(message, Mapping):
         raise TypeError(f"{name} must be a chaku.Message or a dict, not {type(message).__name__}")
     try:
-        return _from_fields(core.parse_messages(json=_as_json([dict(message)], name))[0])
+        parsed = _from_fields(core.parse_messages(json=_as_json([dict(message)], name))[0])
     except BadArgumentError as error:
         raise BadArgumentError(name + ": " + str(error).removeprefix("messages[0]: ")) from None
+    if "content" not in message and parsed.role != Role.assistant:  # whose calls may stand alone
+        raise BadArgumentError(f"{name} has no 'content'")
+    return parsed
 
 
 def _to_messages(messages: Iterable[MessageLike], name: str) -> list[Message]:

@@ -55,17 +55,17 @@ class SessionOptions(TypedDict, total=False):
 class SamplerOptions(TypedDict, total=False):
     """How a token is chosen."""
 
-    temperature: float | None  # 0, the default, takes the likeliest token
+    temperature: float | None  # 0 takes the likeliest token; default 0, or 1 with any of the next three
     top_k: int | None
     top_p: float | None
     min_p: float | None
-    seed: int | None
+    seed: int | None  # default 0, so give another for another text
 
 
 class GenerateOptions(SamplerOptions, total=False):
     """How tokens are generated, and when that stops."""
 
-    max_tokens: int | None
+    max_tokens: int | None  # by default, only an end token or a full context stops it
     repetition_penalty: float | None
     repetition_window: int | None
     frequency_penalty: float | None
@@ -157,7 +157,10 @@ def _checked(options: Mapping[str, object], kind: type) -> dict[str, Any]:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(known)}"
             raise TypeError(f"unexpected keyword argument {name!r}. {hint}")
-    return {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
+    if given.keys() & {"top_k", "top_p", "min_p"}:
+        given.setdefault("temperature", 1)  # at 0, they would do nothing
+    return given | {name: bool(value) for name, value in given.items() if isinstance(value, numpy.bool_)}
 
 
 def _as_json(value: object, name: str) -> str:

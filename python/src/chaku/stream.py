@@ -39,6 +39,9 @@ class _Worker(Generic[Result]):
                 self.result = call(self.show, self.is_cancelled)
         except _Interrupted:
             pass
+        except StopIteration as error:  # which would pass for the stream's end
+            self.error = RuntimeError("a callback raised StopIteration")
+            self.error.__cause__ = error
         except BaseException as error:
             self.error = error
         self.pieces.put(None)
