@@ -129,7 +129,9 @@ def test_random_emphasis_and_code_are_rendered_as_the_reference_does(page):
     pieces = ["*", "**", "_", "__", "`", "``", "a", "b", " ", " ", ".", "(", "\\*", "é", "😀", "&lt;"]
     generator = random.Random(1)
     texts = ["x " + "".join(generator.choices(pieces, k=10)) for _ in range(1500)]
-    assert_agree(page, [text for text in texts if not re.search(r"[*_]{7}", text)])
+    # Here the page departs on purpose: very long runs are text, and so are stars between operands, as in a*b or a*(b).
+    departures = re.compile(r"[*_]{7}|[ab]\*+[ab(]")
+    assert_agree(page, [text for text in texts if not departures.search(text)])
 
 
 def test_random_blocks_are_rendered_as_the_reference_does(page):
@@ -154,11 +156,48 @@ def test_random_blocks_are_rendered_as_the_reference_does(page):
         ("[https://a.test](https://b.test 'title')", "⟨a https://b.test⟩https://a.test⟨/a⟩"),
         ("![cat](https://a.test/cat.png)", "⟨a https://a.test/cat.png⟩cat⟨/a⟩"),
         ("[a](javascript:alert(1)) [b](data:text/html,c) [d](/metrics) [e](//a.test) <javascript:f>", None),
-        (r"\(a_1 * b_2 * c\) and $$\{x\}$$", r"⟨span ⟩\(a_1 * b_2 * c\)⟨/span⟩ and ⟨span ⟩$$\{x\}$$⟨/span⟩"),
+        ("2*3*4 = 24, a**2 + b**2, (a+b)*(c+d)*(e+f), x[i]*y + z*(w)", None),
+        ("*2*3* and **a**2 + b**2**", "⟨em ⟩2*3⟨/em⟩ and ⟨strong ⟩a**2 + b**2⟨/strong⟩"),
     ],
 )
 def test_where_it_differs_from_commonmark(page, text, outline):
     assert Outline(page.evaluate(RENDER, [text])[0]).text() == f"⟨p ⟩{outline or text}⟨/p⟩"
+
+
+DISPLAYS = [
+    f"{opener}\nx\n=\n  a*b_1 \\\\[2pt]\n- y\n+ z\n\n# \\{{\n> 0\n1. |c|\n-|-\n{closer}"
+    for opener, closer in [("$$", "$$"), (r"\[", r"\]"), (r"\begin{align*}", r"\end{align*}")]
+]
+FORMULAS = [
+    *["$*a*$", r"$\{x\}_1 \\ y\,z$", r"$\$5 \% *a*$", r"$ \{x\} $", r"\(a_1 *b* c\)", r"$$ \{x\} $$", r"$\|x\|$"],
+    *["$P(a|b)$", r"\begin{array}{c} \begin{array}{c} a \end{array} \\ b \end{array}"],
+]
+
+
+def assert_kept(page, formulas, places):
+    """Each {} of a place is a formula as it was written, and the rest is what the reference makes of it."""
+    cases = [(formula, place, margin) for formula in formulas for place, margin in places]
+    texts = [place.replace("{}", formula.replace("\n", f"\n{margin}")) for formula, place, margin in cases]
+    for (formula, place, _), text, html in zip(cases, texts, page.evaluate(RENDER, texts), strict=True):
+        expected = Outline(REFERENCE.render(place)).text().replace("{}", f"⟨span ⟩{formula}⟨/span⟩")
+        assert Outline(html).text() == expected, repr(text)
+
+
+def test_latex_is_shown_as_it_was_written(page):
+    within = ["{} and *so* {}.", "# {}", "- **{}**", "$5 or `$x` or {}", "| {} | b |\n|-|-|\n| {} | *c* |"]
+    assert_kept(page, FORMULAS, [(place, "") for place in within])
+    alone = [("{}\n\n*a*\n{}\n- b", ""), ("1. a\n   {}\n2. b", "   "), ("1. a\n{}\n- b", ""), ("> {}\n\nb", "> ")]
+    assert_kept(page, DISPLAYS, alone)
+    assert_kept(page, [display.replace("\n\n", "\n") for display in DISPLAYS], [("So {} *a*", ""), ("- {}", "  ")])
+    unfinished = [display.partition("\n\n")[0] for display in DISPLAYS]
+    assert_kept(page, unfinished, [("{}", ""), ("{}\n\n- a", ""), ("{}\n```\n$$\n```", "")])
+
+
+def test_prices_code_and_emphasis_without_spaces_are_not_taken_for_maths(page):
+    texts = ["$5 and *only* $6", "**$5**-**$6**", "5 $ or *only* 6 $", r"\$*a*\$", "$5\n- a\n- 6$", r"\begin *a*"]
+    texts += ["$*a* or `$b`, `$c$`", "```\n$$\n```\n- a\n\n```\n$$\n```", "Price: $$\n\n# B\n\nPrice: $$"]
+    texts += ["- $$\n- b\n  - c\n- $$", "| Price ($) | Tax ($) |\n|-|-|\n| $$ | $$ |\n| `$a\\|$b` |"]
+    assert_agree(page, [*texts, "这是**重点**和*GPU*加速", "**Step 1**(of 2)"])
 
 
 def test_a_growing_text_keeps_its_finished_blocks_and_holds_back_bare_marks(page):
@@ -180,6 +219,8 @@ NASTY = [
         for opening, closing in [("*a ", " a*"), ("**", "**"), ("[", "](x)"), ("_a ", "b*")]
     ),
     *([before, " ", "end", ""] for before in ["# a", "[a](", "[a](b", "a|b\n-|-", "- a", "```\n"]),
+    *(["", unit, "end", ""] for unit in ["$a ", "$$\n\n", "\\[\n", "\\begin{a}\n"]),
+    ["", "\\begin{a}", "end", "\\end{a}"],
     ["http://a", ")", " end", ""],
     ["", "a|", "end\n", "-|"],
     ["", "`", " end", ""],

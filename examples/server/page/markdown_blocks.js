@@ -1,4 +1,5 @@
 // Markdown's blocks, by CommonMark's rules, with GitHub's tables. HTML and link definitions are ordinary text.
+import { splitOutsideMath } from "./markdown_math.js";
 
 // With these limits, no line costs more than a constant times its length. What is beyond them is text.
 const MAX_DEPTH = 24;
@@ -9,6 +10,7 @@ const ITEM = /^(?:[-+*]|(\d{1,9})[.)])(?=[ \t]|$)/;
 const RULE = /^([-*_])(?:[ \t]*\1){2,}$/;
 const HEADING = /^#{1,6}(?=[ \t]|$)/;
 const FENCE = /^(`{3,}(?=[^`]*$)|~{3,})\s*(\S*)/;
+const PIPE = /(?<!\\)\|/;
 
 const isBlank = (line) => !/\S/.test(line);
 const nextColumn = (column, space) => (space === "\t" ? column + 4 - (column % 4) : column + 1);
@@ -21,15 +23,18 @@ function dedent(line, columns) {
   return " ".repeat(Math.max(0, column - columns)) + line.slice(at);
 }
 
-function cellsOf(row) {
+/** A pipe is taken for a formula's only in a row with too many cells: "Price ($) | Tax ($)" holds no formula. */
+function cellsOf(row, columns = Infinity) {
   const inner = row.trim().replace(/^\||(?<!\\)\|$/g, "");
-  return inner.split(/(?<!\\)\|/).map((cell) => cell.trim().replaceAll("\\|", "|"));
+  const cells = inner.split(PIPE).length > columns ? splitOutsideMath(inner, PIPE) : inner.split(PIPE);
+  return cells.map((cell) => splitOutsideMath(cell.trim(), "\\|").join("|"));
 }
 
 /** The table that begins with these two lines, or null. */
 function tableOf(first, second) {
   if (!/^[-|: \t]+$/.test(second) || second.startsWith("- ") || !first.includes("|")) return null;
-  const [head, rules] = [cellsOf(first), cellsOf(second)];
+  const rules = cellsOf(second);
+  const head = cellsOf(first, rules.length);
   if (head.length !== rules.length || head.length > MAX_COLUMNS) return null;
   if (!rules.every((rule) => /^:?-+:?$/.test(rule))) return null;
   const alignment = (rule) => (!rule.endsWith(":") ? "left" : rule.startsWith(":") ? "center" : "right");
@@ -50,12 +55,20 @@ class Parser {
   leaf = null; // the paragraph, table or code that a line may add to
   followsBlank = false;
 
-  readLine(line) {
+  /** A line, and those that its formula runs on to. They join its paragraph as they are, if in the same containers. */
+  readLines([first, ...rest]) {
+    this.readLine(first);
+    const { leaf, depth } = this;
+    for (const line of rest) this.readLine(line, leaf?.type === "paragraph" && leaf === this.leaf ? depth : Infinity);
+  }
+
+  readLine(line, mathDepth = Infinity) {
     for (this.depth = 1; this.depth < this.open.length; ++this.depth) {
       const rest = within(this.open[this.depth], line);
       if (rest === null) break;
       line = rest;
     }
+    if (this.depth >= mathDepth) return void this.leaf.lines.push(line);
     if (this.continues("code") && this.continueCode(line)) return;
     for (let rest; this.depth < MAX_DEPTH && (rest = this.openContainer(line)) !== null; ) line = rest;
     if (!isBlank(line)) return this.readLeaf(line);
@@ -112,7 +125,7 @@ class Parser {
     if (indent < 4 && (this.convertParagraph(text) || this.openLeaf(text, indent))) return;
     if (this.leaf?.type === "paragraph") this.leaf.lines.push(text); // even without its containers' marks
     else if (indent >= 4) this.leaf = this.add({ type: "code", indent: 4, lines: [dedent(line, 4)] });
-    else if (this.continues("table")) this.leaf.rows.push(cellsOf(text));
+    else if (this.continues("table")) this.leaf.rows.push(cellsOf(text, this.leaf.head.length));
     else this.leaf = this.add({ type: "paragraph", lines: [text] });
   }
 
@@ -165,6 +178,7 @@ class Parser {
 /** A tree of plain objects, each with its `type`. Their `lines` and cells are yet to be parsed as inline text. */
 export function parseBlocks(text) {
   const parser = new Parser();
-  for (const line of text.replace(/\r?\n$/, "").split(/\r\n?|\n/)) parser.readLine(line);
+  const plain = text.replace(/\r?\n$/, "").replace(/\r\n?/g, "\n");
+  for (const lines of splitOutsideMath(plain, "\n")) parser.readLines(lines.split("\n"));
   return parser.open[0].blocks;
 }

@@ -1,15 +1,15 @@
 // Markdown within a block: code, emphasis and links, by CommonMark's rules, with GitHub's ~~ and bare addresses.
 import { element } from "./dom.js";
+import { findMath } from "./markdown_math.js";
 
 // These bound the search for an emphasis's start, and the depth of the elements.
 const MAX_OPEN = 16;
 const MAX_RUN = 6;
 
 const SPECIAL =
-  /\\[!-/:-@[-`{-~\n]|\$\$|`+|\*+|_+|~+|!?\[|\]|\n|&#?\w{1,8};|<(?:https?|mailto):[^\s<>]+>|\bhttps?:\/\//g;
+  /\\[!-/:-@[-`{-~\n]|\\begin|\$+|`+|\*+|_+|~+|!?\[|\]|\n|&#?\w{1,8};|<(?:https?|mailto):[^\s<>]+>|\bhttps?:\/\//g;
 const DESTINATION = /\(\s*(?:<([^<>\n]*)>|((?:[^\s()\\]|\\.|\([^\s()]*\))+))(?:\s+(?:"[^"]*"|'[^']*'))?\s*\)/y;
 const ADDRESS = /[\p{L}\p{N}_\-.~:/?#@!$&'()+,;=%]*/uy;
-const MATH_ENDS = new Map([["\\(", "\\)"], ["\\[", "\\]"], ["$$", "$$"]]);
 const ENTITIES = new Map(Object.entries({ amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" }));
 
 function matchAt(pattern, text, at) {
@@ -44,7 +44,11 @@ function delimiterRun(text, at, run) {
   const after = kind([...text.slice(at + run.length, at + run.length + 2)][0]);
   const [mark, size] = [run[0], run.length];
   if (size > MAX_RUN || (mark === "~" && size !== 2) || (mark === "_" && before + after === 4)) return run;
-  return { mark, size, unused: size, opens: after > 0 && after >= before, closes: before > 0 && before >= after };
+  // Unlike CommonMark's, the stars of 2*3*4 are text, and those of (a)*(b)*(c) open nothing.
+  const neighbours = mark === "*" ? text.charAt(at - 1) + text.charAt(at + size) : "";
+  if (/[a-z\d]{2}/i.test(neighbours)) return run;
+  const opens = after > 0 && after >= before && !/[a-z\d)\]][a-z\d([]/i.test(neighbours);
+  return { mark, size, unused: size, opens, closes: before > 0 && before >= after };
 }
 
 function canPair(opener, closer) {
@@ -95,9 +99,9 @@ class Scanner {
 
   constructor(text) {
     this.text = text;
-    // With these, no search for an end can fail, so none is repeated.
+    // With this, no search for an end can fail, so none is repeated.
     this.lastBackticks = new Map([...text.matchAll(/`+/g)].map((run) => [run[0], run.index]));
-    this.lastMathEnds = new Map([...MATH_ENDS].map(([start, end]) => [start, text.lastIndexOf(end)]));
+    this.mathEnds = findMath(text);
   }
 
   scan() {
@@ -112,9 +116,9 @@ class Scanner {
   }
 
   read(token, start) {
-    if (this.lastMathEnds.get(token) >= this.at) return this.readMath(token, start);
+    if (this.mathEnds.has(start)) return this.readMath(start);
     if (token.endsWith("\n")) return element("br");
-    if (token[0] === "\\") return token[1];
+    if (token[0] === "\\" && token.length === 2) return token[1];
     if (token[0] === "`") return this.lastBackticks.get(token) >= this.at ? this.readCode(token) : token;
     if (token[0] === "&") return decodeEntity(token);
     if (token[0] === "<") return link(token.slice(1, -1), [token.slice(1, -1)]);
@@ -125,9 +129,8 @@ class Scanner {
     return token;
   }
 
-  /** LaTeX is left as it was written. As Markdown it would lose backslashes, stars and underscores. */
-  readMath(token, start) {
-    this.at = this.text.indexOf(MATH_ENDS.get(token), this.at) + 2;
+  readMath(start) {
+    this.at = this.mathEnds.get(start);
     return element("span", { class: "math" }, [this.text.slice(start, this.at)]);
   }
 
