@@ -155,6 +155,20 @@ def test_stopping_and_reloading_cancel_the_request_and_keep_what_came(visit, end
         expect(chat.answers.last).to_contain_text("on on")
 
 
+def test_a_double_click_does_not_press_the_button_that_its_first_click_brings(visit, endless):
+    chat = visit(endless.url)
+    chat.draft.fill("Go")
+    chat.button("Send").dblclick()
+    expect(chat.replies.locator(".figures")).to_contain_text("tokens/s")
+    chat.draft.fill("Unsent")
+    chat.button("Stop").dblclick()
+    expect(chat.replies.locator(".note")).to_have_text(["Stopped."])
+    chat.button("Edit").first.dblclick()
+    expect(chat.page.get_by_label("Edit the message")).to_have_value("Go")
+    expect(chat.draft).to_have_value("Unsent")
+    assert len(chat.sent) == 1
+
+
 def test_a_long_prompt_shows_its_progress_and_comes_back_if_it_is_stopped(visit, endless):
     chat = visit(endless.url)
     cancelled = endless.metric("requests_cancelled_total")

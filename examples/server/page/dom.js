@@ -23,6 +23,19 @@ export function copyButton(text) {
   return node;
 }
 
+/** A click may put another button under the pointer, as Send does Stop. A double-click must not press that too. */
+export function guardDoubleClicks() {
+  let firstLabel;
+  const guard = (event) => {
+    const label = event.target.closest("button")?.textContent;
+    if (event.detail <= 1) firstLabel = label;
+    if (!label || label === firstLabel) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  addEventListener("click", guard, { capture: true });
+}
+
 /** Hides an element that has no text. It leaves the same text alone, and so keeps a selection in it. */
 export function showText(node, text) {
   if (node.textContent !== text) node.textContent = text;

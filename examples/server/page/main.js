@@ -1,6 +1,6 @@
 // Joins the conversation to the page.
 import { Conversation } from "./conversation.js";
-import { setChildren, showText } from "./dom.js";
+import { guardDoubleClicks, setChildren, showText } from "./dom.js";
 import { viewOf } from "./message_view.js";
 import { chosenModel, showCacheSize, showModels } from "./models.js";
 import { checkSettings, readSettings } from "./settings.js";
@@ -110,6 +110,7 @@ addEventListener("beforeunload", () => conversation.stop());
 document.addEventListener("visibilitychange", () => conversation.growing && conversation.save());
 setInterval(() => conversation.growing && showCacheSize(), CACHE_MS);
 
+guardDoubleClicks();
 setUpTextBox(draft);
 setDraft(load("draft", ""));
 draw();
