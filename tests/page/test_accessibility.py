@@ -2,7 +2,7 @@
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from chat_page import PHONE
+from chat_page import PHONE, saying, serve
 from playwright.sync_api import expect
 
 
@@ -41,6 +41,21 @@ def test_the_enter_that_ends_a_composition_sends_nothing(visit, server):
     chat.page.keyboard.press("Enter")
     expect(chat.answers).to_contain_text("Title")
     assert [body["messages"][0]["content"] for body in chat.sent] == ["日本"]
+
+
+def test_a_phone_shows_the_whole_name_of_the_model_beside_the_figure_of_the_cache(visit, tmp_path):
+    names = ["HuggingFaceTB/SmolLM2-135M-Instruct", "one/same", "two/same"]
+    others = [flag for name in names[1:] for flag in ("-m", str(tmp_path), "--alias", name)]
+    with serve(tmp_path, saying("Hello"), "--alias", names[0], *others) as several:
+        chat = visit(several.url, **PHONE)
+        chat.ask("Hello")
+        expect(chat.page.locator("#cache")).to_contain_text("KV cache")
+        choice = chat.page.get_by_label("Model")
+        expect(choice.locator("option")).to_have_text(["SmolLM2-135M-Instruct", *names[1:]])
+        assert chat.sent[0]["model"] == names[0]
+        shown = choice.bounding_box()["width"]
+        choice.evaluate("list => { list.style.minWidth = 'max-content'; }")
+        assert shown == choice.bounding_box()["width"]
 
 
 @pytest.mark.parametrize(("scheme", "device"), [("light", {}), ("dark", PHONE)])
