@@ -19,9 +19,20 @@ set(blobs
     f922b1797f0c88e71addc8393787831f2477a4bd
     5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c)
 
-# Sets `result` to the environment variable followed by `suffix`, if the variable has a value.
+# Sets `result` to the environment variable followed by `suffix`, if the variable has a value. It expands a leading ~,
+# and each $NAME or ${NAME} that is set.
 function(override result variable suffix)
-  string(REGEX REPLACE "^~/" "$ENV{HOME}/" value "$ENV{${variable}}")
+  string(REGEX REPLACE "^~(/.*|)$" "$HOME\\1" rest "$ENV{${variable}}")
+  set(value "")
+  while(rest MATCHES "^([^$]*)([$]([A-Za-z0-9_]+)|[$][{]([A-Za-z0-9_]+)[}]|[$])(.*)$")
+    set(rest "${CMAKE_MATCH_5}")
+    if(DEFINED ENV{${CMAKE_MATCH_3}${CMAKE_MATCH_4}})
+      string(APPEND value "${CMAKE_MATCH_1}$ENV{${CMAKE_MATCH_3}${CMAKE_MATCH_4}}")
+    else()
+      string(APPEND value "${CMAKE_MATCH_1}${CMAKE_MATCH_2}")
+    endif()
+  endwhile()
+  string(APPEND value "${rest}")
   if(NOT value STREQUAL "")
     set(${result} "${value}${suffix}" PARENT_SCOPE)
   endif()

@@ -1,10 +1,8 @@
 // `chaku NAME ...` runs the program of that name.
 #include <algorithm>
-#include <cstddef>
 #include <iomanip>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "command/arguments.hpp"
@@ -50,34 +48,14 @@ Example:
 )");
 }
 
-/// The fewest letters to add, drop, change or swap with a neighbour.
-std::size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector table(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
-  for (std::size_t i = 0; i <= a.size(); ++i) {
-    for (std::size_t j = 0; j <= b.size(); ++j) {
-      std::size_t& edits = table[i][j] = i + j;
-      if (i == 0 || j == 0) continue;
-      edits = std::min({table[i - 1][j] + 1, table[i][j - 1] + 1, table[i - 1][j - 1] + (a[i - 1] != b[j - 1])});
-      const bool is_swap = i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1];
-      if (is_swap) edits = std::min(edits, table[i - 2][j - 2] + 1);
-    }
-  }
-  return table.back().back();
-}
-
-/// The command that was most likely meant, or null.
-const Command* closest_command(const std::string& typed) {
-  const Command* closest = nullptr;
-  std::size_t fewest = typed.size() <= 4 ? 2 : 3;
+/// The command that was most likely meant, or an empty string.
+std::string closest_command(const std::string& typed) {
+  std::vector<std::string> names;
   for (const Command& command : commands) {
-    const bool is_short_for = typed.size() >= 3 && std::string_view(command.name).starts_with(typed);
-    if (is_short_for || (!typed.empty() && typed == command.synonym)) return &command;
-    if (const std::size_t edits = edit_distance(typed, command.name); edits < fewest) {
-      fewest = edits;
-      closest = &command;
-    }
+    if (!typed.empty() && typed == command.synonym) return command.name;
+    names.emplace_back(command.name);
   }
-  return closest;
+  return closest_word(typed, names);
 }
 
 const Command& command_named(const std::string& name) {
@@ -85,9 +63,9 @@ const Command& command_named(const std::string& name) {
     if (name == command.name) return command;
   }
   require(!name.starts_with('-'), "a command comes before its flags, as in `chaku chat -m MODEL`. See chaku --help");
-  const Command* const meant = closest_command(lower_case(name));
+  const std::string meant = closest_command(lower_case(name));
   throw std::invalid_argument(concat("there is no command '", name, "'. ",
-                                     meant ? concat("Did you mean `chaku ", meant->name, "`?") : "See chaku --help"));
+                                     meant.empty() ? "See chaku --help" : concat("Did you mean `chaku ", meant, "`?")));
 }
 
 void dispatch(std::vector<std::string> arguments) {

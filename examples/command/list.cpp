@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <iomanip>
 #include <map>
-#include <set>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "chaku/formats/hub_cache.hpp"
 #include "command/arguments.hpp"
 #include "command/byte_size.hpp"
+#include "command/cached_models.hpp"
 #include "common/strings.hpp"
 #include "common/terminal.hpp"
 
@@ -31,42 +31,26 @@ struct Listed {
 /// By name. Of two snapshots' models of one name, -m loads the first that is added.
 using Listing = std::map<std::string, Listed>;
 
-/// Of the files whose paths are `wanted`. A link that leads nowhere counts nothing.
-double bytes_in(const std::filesystem::path& folder, const std::vector<std::string>& files, const auto& wanted) {
+double bytes_in(const std::filesystem::path& folder, const std::vector<std::string>& files) {
   double bytes = 0;
   for (const std::string& file : files) {
     std::error_code error;
     const auto size = std::filesystem::file_size(folder / file, error);
-    if (!error && wanted(file)) bytes += static_cast<double>(size);
+    if (!error) bytes += static_cast<double>(size);
   }
   return bytes;
 }
 
-void add_snapshot(Listing& listing, const std::string& id, const std::filesystem::path& snapshot) {
-  const std::vector<std::string> files = chaku::hub::files_in(snapshot);
-  const auto has = [&](const std::string& file) { return std::ranges::count(files, file) > 0; };
-  for (const chaku::hub::Gguf& model : chaku::hub::gguf_models(files)) {
-    listing.insert({id + model.suffix, {"GGUF", bytes_in(snapshot, model.parts, [](const auto&) { return true; })}});
-  }
-  std::set<std::string> folders{""};
-  if (!has("modules.json")) {  // whose folders are parts of one model
-    for (const std::string& file : files) folders.insert(file.substr(0, file.rfind('/') + 1));
-  }
-  for (const std::string& folder : folders) {
-    if (!chaku::hub::has_safetensors_model(files, folder)) continue;
-    const auto is_its = [&](const std::string& file) { return file.starts_with(folder) && !file.ends_with(".gguf"); };
-    const bool is_adapter = has(folder + "adapter_model.safetensors") && !has(folder + "model.safetensors") &&
-                            !has(folder + "model.safetensors.index.json");
-    listing.insert({folder.empty() ? id : concat(id, '/', folder.substr(0, folder.size() - 1)),
-                    {is_adapter ? "LoRA adapter" : "safetensors", bytes_in(snapshot, files, is_its)}});
-  }
-}
-
 void add_repository(Listing& listing, const chaku::hub::Name& name) {
-  for (const auto& snapshot : chaku::hub::snapshots_of(name)) add_snapshot(listing, name.id(), snapshot);
+  for (const auto& snapshot : chaku::hub::snapshots_of(name)) {
+    for (const CachedModel& model : models_loaded_from(name, snapshot)) {
+      listing.insert({name.id() + model.suffix, {model.format, bytes_in(snapshot, model.files)}});
+    }
+  }
   const std::filesystem::path blobs = chaku::hub::folder_of(name) / "blobs";
-  const auto is_unfinished = [](const std::string& file) { return file.ends_with(".incomplete"); };
-  if (const double bytes = bytes_in(blobs, chaku::hub::files_in(blobs), is_unfinished); bytes > 0) {
+  std::vector<std::string> unfinished = chaku::hub::files_in(blobs);
+  std::erase_if(unfinished, [](const std::string& file) { return !file.ends_with(".incomplete"); });
+  if (const double bytes = bytes_in(blobs, unfinished); bytes > 0) {
     report(concat(name.id(), " has ", byte_size(bytes), " of unfinished downloads"));
   }
 }

@@ -124,7 +124,8 @@ class CommandLine {
       if (!passes_over_) print(concat(version.what(), '\n'));
       throw Finished();
     } catch (const CLI::ParseError& error) {
-      throw std::invalid_argument(concat(error.what(), ". See ", program, " --help"));
+      throw std::invalid_argument(
+          concat(stray_word().value_or(concat(error.what(), '.')), " See ", program, " --help"));
     }
     for (const CLI::Option* option : app_.get_options()) {
       require(option->count() <= 1 || repeats(*option), option->get_name(), " is given ", option->count(),
@@ -133,6 +134,28 @@ class CommandLine {
   }
 
  private:
+  /// A message about the first word that no option took, which is often why a required one is missing.
+  std::optional<std::string> stray_word() const {
+    std::vector<std::string> words = app_.remaining();
+    std::erase(words, "--");
+    if (words.empty()) return std::nullopt;
+    const std::string& word = words.front();
+    if (word.size() < 2 || word.front() != '-') {
+      const CLI::Option* const random = app_.get_option_no_throw("--random");
+      const bool has_model = has("--model") || (random != nullptr && random->count() > 0);
+      return concat("'", word, "' follows no flag. ",
+                    has_model ? "Put its flag before it, and quote a value that has spaces."
+                              : concat("To name a model, write -m ", word, "."));
+    }
+    std::vector<std::string> names;
+    for (const CLI::Option* option : app_.get_options()) {
+      names.insert(names.end(), option->get_lnames().begin(), option->get_lnames().end());
+    }
+    const std::string flag = word.substr(0, word.find('='));
+    const std::string meant = closest_word(lower_case(flag.substr(flag.starts_with("--") ? 2 : 1)), names);
+    return concat("there is no flag ", flag, ".", meant.empty() ? "" : concat(" Did you mean --", meant, "?"));
+  }
+
   static bool repeats(const CLI::Option& option) {
     return option.get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
   }

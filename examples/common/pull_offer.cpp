@@ -23,6 +23,7 @@ bool is_missing_from_cache(const std::string& text, Needs needs) {
   std::error_code error;
   const auto name = chaku::hub::Name::parse(text);
   if (!name || std::filesystem::exists(text, error) || error || chaku::hub::find(*name)) return false;
+  if (std::filesystem::is_directory(text.substr(0, text.find('/')), error)) return false;  // a path with a slip in it
   if (needs == Needs::weights || !name->tag.empty() || !name->file.empty()) return true;
   const auto snapshots = chaku::hub::snapshots_of(*name);
   return snapshots.empty() || !std::filesystem::exists(snapshots.front() / "tokenizer.json", error);

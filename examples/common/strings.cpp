@@ -6,6 +6,24 @@
 #include <cctype>
 
 namespace programs {
+namespace {
+
+/// The fewest letters to add, drop, change or swap with a neighbour.
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector table(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
+  for (std::size_t i = 0; i <= a.size(); ++i) {
+    for (std::size_t j = 0; j <= b.size(); ++j) {
+      std::size_t& edits = table[i][j] = i + j;
+      if (i == 0 || j == 0) continue;
+      edits = std::min({table[i - 1][j] + 1, table[i][j - 1] + 1, table[i - 1][j - 1] + (a[i - 1] != b[j - 1])});
+      const bool is_swap = i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1];
+      if (is_swap) edits = std::min(edits, table[i - 2][j - 2] + 1);
+    }
+  }
+  return table.back().back();
+}
+
+}  // namespace
 
 std::string lower_case(std::string text) {
   for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -33,6 +51,19 @@ std::string_view trim(std::string_view text) {
     at += size;
   }
   return text.substr(begin, end - begin);
+}
+
+std::string closest_word(std::string_view typed, const std::vector<std::string>& words) {
+  std::string closest;
+  std::size_t fewest = typed.size() <= 4 ? 2 : 3;
+  for (const std::string& word : words) {
+    const std::size_t edits = typed.size() >= 3 && word.starts_with(typed) ? 0 : edit_distance(typed, word);
+    if (edits < fewest) {
+      fewest = edits;
+      closest = word;
+    }
+  }
+  return closest;
 }
 
 Character first_character(std::string_view text) {

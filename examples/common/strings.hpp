@@ -4,6 +4,7 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "chaku/base/error.hpp"
 
@@ -30,6 +31,9 @@ std::string lower_case(std::string text);
 
 /// `text` without the white space at its ends, Unicode's included.
 std::string_view trim(std::string_view text);
+
+/// The one of `words` that `typed` begins or is a slip for, or else an empty string.
+std::string closest_word(std::string_view typed, const std::vector<std::string>& words);
 
 struct Character {
   int code;  ///< -1 for a byte that is not UTF-8

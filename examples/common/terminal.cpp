@@ -1,5 +1,6 @@
 #include "common/terminal.hpp"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,6 +29,12 @@ std::string escaped(char byte) {
   if (const auto at = std::string_view("\n\r\t").find(byte); at != std::string_view::npos) return {'\\', "nrt"[at]};
   constexpr std::string_view digits = "0123456789abcdef";
   return {'\\', 'x', digits[byte >> 4 & 15], digits[byte & 15]};
+}
+
+/// Of the terminal that is standard error.
+int terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
 /// At once, as destructors in the JSON library allocate, and would abort the program on the way out.
@@ -102,8 +109,11 @@ void ProgressBar::show(double fraction, const std::string& note) {
   percent_ = percent;
   const char* const erase_rest = note.size() < note_.size() ? "\x1b[K" : "";
   note_ = note;
-  std::fprintf(stderr, "\r%s [%-25s] %3d%%%s%s", label_.c_str(), std::string(percent / 4, '#').c_str(), percent,
-               note.c_str(), erase_rest);
+  const int columns = terminal_columns();
+  const int width = std::clamp(columns - 55, 5, 25);  // the longest label and note fit beside it
+  const std::string line = concat(label_, " [", std::left, std::setw(width), std::string(percent * width / 100, '#'),
+                                  "] ", std::right, std::setw(3), percent, '%', note);
+  std::fprintf(stderr, "\r%.*s%s", columns - 1, line.c_str(), erase_rest);  // a line that wraps cannot be redrawn
 }
 
 int run(const std::function<void()>& body) noexcept {

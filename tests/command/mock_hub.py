@@ -89,8 +89,8 @@ class Hub:
 
     def sound_answer(self, request: Request) -> Answer:
         owner, repository, kind, _, *rest = request.path.removeprefix("/api/models").split("/", 5)[1:]
-        name = f"{owner}/{repository}"
-        if name not in self.repositories:
+        name = next((name for name in self.repositories if name.lower() == f"{owner}/{repository}".lower()), None)
+        if name is None:
             is_stranger = "authorization" not in request.headers
             return refusal(401, "", "Invalid username or password.") if is_stranger else refusal(404, "RepoNotFound")
         if kind == "revision":

@@ -37,6 +37,7 @@ def test_the_token_is_looked_for_where_huggingface_hub_looks(user, hub):
     assert sent(XDG_CACHE_HOME=f"{user.home}/xdg") == "Bearer xdg/huggingface/token"
     assert sent(HF_HOME="~/hf") == "Bearer hf/token"
     assert sent(HF_TOKEN_PATH="~/file", HF_TOKEN="") == "Bearer file"
+    assert sent(HF_TOKEN_PATH="$HOME/hf/token") == "Bearer hf/token"
     assert sent(HUGGING_FACE_HUB_TOKEN="older") == "Bearer older"
     assert sent(HF_TOKEN=" newer\r\n") == "Bearer newer"
     assert sent(HF_HUB_DISABLE_IMPLICIT_TOKEN="1") is None
@@ -122,14 +123,14 @@ def test_https_is_verified_and_never_left(user, hub, tmp_path):
         assert files_of(user.pull("owner/chat", SSL_CERT_FILE=certificate)) == FILES
 
 
-def test_a_proxy_is_used_unless_no_proxy_names_the_host(user, hub):
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY"])
+def test_a_proxy_is_used_unless_no_proxy_names_the_host(user, hub, variable):
     with serving(mirror_of(hub)) as proxy:
-        assert files_of(user.pull("owner/chat", http_proxy=proxy.url)) == FILES
+        assert files_of(user.pull("owner/chat", **{variable: proxy.url})) == FILES
         assert (hub.requests, all(request.target.startswith(hub.url) for request in proxy.requests)) == ([], True)
         proxy.requests.clear()
-        user.pull("owner/chat", http_proxy=proxy.url, NO_PROXY="127.0.0.1")
+        user.pull("owner/chat", **{variable: proxy.url}, NO_PROXY="127.0.0.1")
         assert (proxy.requests, len(hub.requests)) == ([], 2)
         # This proxy opens no tunnel, and says so with 501.
-        assert "501" in user.error(
-            "pull", "owner/other", HTTPS_PROXY=proxy.url, HF_ENDPOINT=hub.url.replace("p:", "ps:")
-        )
+        secure = hub.url.replace("p:", "ps:")
+        assert " 501" in user.run("pull", "owner/chat", HTTPS_PROXY=proxy.url, HF_ENDPOINT=secure).stderr

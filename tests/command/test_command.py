@@ -53,6 +53,23 @@ def test_a_mistyped_name_gets_a_suggestion(user, typed, meant):
     assert user.error(typed) == f"error: there is no command '{typed}'. Did you mean `chaku {meant}`?\n"
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("chat a/b", "'a/b' follows no flag. To name a model, write -m a/b."),
+        ("chat -- a/b", "'a/b' follows no flag. To name a model, write -m a/b."),
+        ("chat --modle x", "there is no flag --modle. Did you mean --model?"),
+        ("decode -m x --max_tokens 3", "there is no flag --max_tokens. Did you mean --max-tokens?"),
+        ("decode -m x --repet=2", "there is no flag --repet. Did you mean --repetition-penalty?"),
+        ("tokenize --nonsense", "there is no flag --nonsense."),
+        ("tokenize -m x -p a b", "'b' follows no flag. Put its flag before it, and quote a value that has spaces."),
+        ("chat", "--model is required."),
+    ],
+)
+def test_a_word_that_no_flag_takes_is_named_first(user, line, words):
+    assert user.error(*line.split()) == f"error: {words} See chaku {line.split()[0]} --help\n"
+
+
 def test_other_names_are_only_refused(user):
     for name in "train", "", "hello", "../examples/chat":
         assert user.error(name) == f"error: there is no command '{name}'. See chaku --help\n"

@@ -195,7 +195,27 @@ def test_endless_answers_end(user, hub):
     assert "more than 64 MiB" in user.error("pull", "owner/chat")
 
 
-@pytest.mark.parametrize("answer", [None, refusal(500), refusal(429), Answer(body=b"<html>Log in to this network")])
+PASSING_FAULTS = [refusal(500), refusal(429), Answer(body=b"<html>Log in to this network")]
+
+
+def test_the_hub_s_api_is_asked_again_but_not_for_ever(user, hub):
+    hub.fault = lambda request, answer: [*PASSING_FAULTS, refusal(503)][len(hub.requests) - 1]
+    assert "the hub cannot be reached" in user.error("pull", "owner/chat")
+    assert len(hub.requests) == 4
+    hub.requests.clear()
+    hub.fault = lambda request, answer: refusal(503) if len(hub.requests) in (1, 3) else None
+    assert files_of(user.pull("owner/chat")) == FILES
+
+
+@pytest.mark.parametrize("path", ["/api/models/owner/chat/revision/main", "/api/models/owner/chat/tree/"])
+def test_a_mirror_that_lacks_part_of_the_api_is_told_from_a_missing_model(user, hub, path):
+    hub.fault = lambda request, answer: Answer(404) if request.path.startswith(path) else None
+    error = user.error("pull", "owner/chat", HF_ENDPOINT=hub.url.replace("//", "//user:secret@"))
+    assert error.startswith(f"error: {hub.url}{path}") and "status 404" in error and "HF_ENDPOINT" in error
+    assert "?" not in error
+
+
+@pytest.mark.parametrize("answer", [None, *PASSING_FAULTS, refusal(403), refusal(404), refusal(407)])
 def test_a_cached_model_needs_no_hub(user, hub, answer):
     folder = user.pull("owner/chat")
     with socket.socket() as deaf:
@@ -208,7 +228,7 @@ def test_a_cached_model_needs_no_hub(user, hub, answer):
         assert hub.requests == []
         done = user.run("pull", "owner/chat")
         assert (done.stdout, "may not be the newest" in done.stderr) == (f"{folder}\n", True)
-        assert "the hub cannot be reached" in user.error("pull", "owner/other")
+        assert "Trying again" not in done.stderr
 
 
 def test_offline_nothing_is_asked(user, hub):

@@ -150,11 +150,39 @@ def test_a_name_that_fits_no_one_model_gets_the_choices(user, hub):
 
 
 @pytest.mark.parametrize(
-    "name", ["gpt2", "../up", "/a/b", "a/b:", "a/b:c/d", "a--b/c", "hf.co/a/b", "https://hf.co/a/b"]
+    "name",
+    ["gpt2", "../up", "/a/b", "a/b:", "a/b:c/d", "a--b/c", "hf.co/a", "hf.co/a/b/blob/main2/c", "hf.co/a/b/tree/dev"],
 )
 def test_what_is_no_name_is_refused_before_any_request(user, hub, name):
     assert "is not a model's name" in user.error("pull", "owner/chat", name)
     assert hub.requests == []
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("hf.co/owner/model:q4_0", "owner/model:Q4_0"),
+        ("huggingface.co/owner/model/", "owner/model"),
+        ("https://huggingface.co/owner/model/tree/main", "owner/model"),
+        ("https://hf.co/owner/model/blob/main/a%20b/m-Q4_0.gguf", "owner/model/a b/m-Q4_0.gguf"),
+        (
+            "https://huggingface.co/owner/model/resolve/main/a%20b/m-Q4_0.gguf?download=true",
+            "owner/model/a b/m-Q4_0.gguf",
+        ),
+    ],
+)
+def test_an_address_on_the_hub_is_a_name(user, hub, address, name):
+    hub.repositories["owner/model"] = {"a b/m-Q4_0.gguf": FIRST.read_bytes()}
+    assert f"run `chaku pull {name}`" in user.error("prefill", "-m", address, "--ids", "1")
+    assert user.pull(address).read_bytes() == FIRST.read_bytes()
+    assert scores(user, address) == scores(user, FIRST)
+
+
+def test_the_case_of_a_name_does_not_matter(user, hub):
+    hub.repositories["Owner/Model"] = {"m-Q4_0.gguf": FIRST.read_bytes()}
+    assert user.pull("owner/model") == user.pull("Owner/Model") == user.pull("OWNER/MODEL:q4_0")
+    assert (hub.downloads(), [row[0] for row in listed(user)]) == (["m-Q4_0.gguf"], ["Owner/Model:Q4_0"])
+    assert scores(user, "owner/MODEL") == scores(user, FIRST)
 
 
 def test_the_only_gguf_model_needs_no_tag(user, hub):

@@ -27,6 +27,12 @@ def test_a_chat_pulls_its_model_with_a_bar_and_begins(user, hub):
         assert QUESTION not in terminal.read_until()
 
 
+def test_the_bar_fits_a_narrow_terminal(user):
+    with user.at_terminal("-c", 'stty cols 28; "$0" pull owner/chat', CHAKU, program="sh") as terminal:
+        bars = [line.removesuffix("\x1b[K") for line in terminal.read_until().split("\r") if line.startswith("pulling")]
+    assert (bars[-1].startswith("pulling [#####] 100%"), max(map(len, bars))) == (True, 27)
+
+
 def test_standard_output_holds_only_the_result(user):
     with shell(user, "{} --json > out") as terminal:
         terminal.read_until(QUESTION)
@@ -54,7 +60,8 @@ def test_nothing_is_asked_in_a_pipe_in_the_background_or_offline(user, hub, line
 def test_a_bad_flag_is_reported_before_any_offer_and_a_path_gets_none(user):
     with user.at_terminal("decode", "-m", "owner/chat", "-p", "") as terminal:
         assert terminal.read_until() == "error: the prompt is empty\r\n"
-    for path in "./owner/chat", "models/absent.gguf":
+    (user.home / "build").mkdir()
+    for path in "./owner/chat", "models/absent.gguf", "build/my-model":
         with user.at_terminal("decode", "-m", path, "-p", "a") as terminal:
             assert terminal.read_until().startswith(f"error: {path} does not exist")
 

@@ -1,10 +1,12 @@
 """One cache for chaku and for huggingface_hub, whose own client also checks that the mock behaves as a hub."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
-from user import CHAT_MODEL, files_of
+import pytest
+from user import CHAT_MODEL, ROOT, files_of
 
 FILES = files_of(CHAT_MODEL)
 
@@ -47,6 +49,23 @@ hf.snapshot_download("owner/chat", cache_dir="theirs")
     assert hub.downloads() == []
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "cache"),
+    [
+        ("HF_HUB_CACHE", "$HOME/a/${A}b/$A-c", "a/$Bb/$B-c"),
+        ("HF_HUB_CACHE", "~/$UNSET/${UNSET}/${A/${}/$", "$UNSET/${UNSET}/${A/${}/$"),
+        ("HF_HOME", "~", "hub"),
+    ],
+)
+def test_variables_in_the_cache_s_path_are_expanded_as_python_does_it(user, monkeypatch, variable, value, cache):
+    user.environment |= {"A": "$B", "B": "not again", variable: value}
+    monkeypatch.setattr(os, "environ", user.environment)
+    expected = Path(os.path.expandvars(os.path.expanduser(value)), "hub" if variable == "HF_HOME" else "")
+    assert user.pull("owner/chat").parents[2] == expected == user.home / cache
+    script = user.run("-P", ROOT / ".cmake/download-model.cmake", program="cmake", status=1).stderr
+    assert re.search("Downloading .* to (.*)", script)[1] == str(expected)
+
+
 def test_a_cache_without_links_is_reused(user, hub):
     theirs = python(user, 'print(hf.snapshot_download("owner/chat"))', HF_HUB_DISABLE_SYMLINKS=1)
     hub.requests.clear()
@@ -59,8 +78,8 @@ def test_hf_s_commands_find_a_model_offline_prune_only_old_revisions_and_remove_
         return python(user, code, HF_HUB_OFFLINE=1)
 
     hub.repositories["owner/chat"]["m-Q4_0.gguf"] = b"GGUF"
-    first = user.pull("owner/chat")
-    hub.repositories["owner/chat"]["README.md"] = b"second revision"
+    first = user.download_as_hf(hub, "owner/chat", *FILES)
+    hub.repositories["owner/chat"]["model.safetensors"] = b"second revision"
     second = user.pull("owner/chat:Q4_0")
     assert str(second) in hf("download", "owner/chat", "m-Q4_0.gguf")
     hub.repositories["owner/chat"]["README.md"] = b"third revision"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from mock_hub import Files, Hub, serving
+from mock_hub import Files, Hub, blob_name, serving
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "build/examples"
@@ -86,6 +86,20 @@ class User:
 
     def pull(self, name: str, **variables: Any) -> Path:
         return Path(self.run("pull", name, **variables).stdout.removesuffix("\n"))
+
+    def download_as_hf(self, hub: Hub, name: str, *paths: str) -> Path:
+        """Leaves these files in the cache as `hf download` does, which takes a second to start."""
+        folder = self.folder(name)
+        snapshot = folder / "snapshots" / hub.commit(name)
+        for path in paths:
+            contents = hub.repositories[name][path]
+            blob, link = folder / "blobs" / blob_name(path, contents), snapshot / path
+            for made in blob.parent, link.parent, folder / "refs":
+                made.mkdir(parents=True, exist_ok=True)
+            blob.write_bytes(contents)
+            link.symlink_to(os.path.relpath(blob, link.parent))
+        (folder / "refs/main").write_text(snapshot.name)
+        return snapshot
 
     def at_terminal(self, *arguments: object, program: object = CHAKU, **variables: str) -> Terminal:
         return Terminal([str(word) for word in (program, *arguments)], self.environment | variables, self.home)

@@ -5,14 +5,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <random>
+#include <set>
 #include <system_error>
 #include <utility>
 
 #include "chaku/formats/hub_cache.hpp"
 #include "command/byte_size.hpp"
+#include "command/cached_models.hpp"
 #include "command/pull/partial_blob.hpp"
 #include "common/strings.hpp"
 
@@ -34,12 +37,14 @@ std::string first_word_in(const fs::path& path) {
 
 }  // namespace
 
-CacheEntry::CacheEntry(const chaku::hub::Name& name, std::string commit)
-    : folder_(fs::absolute(chaku::hub::folder_of(name))), commit_(std::move(commit)) {}
+CacheEntry::CacheEntry(chaku::hub::Name name, std::string commit)
+    : name_(std::move(name)), folder_(fs::absolute(chaku::hub::folder_of(name_))), commit_(std::move(commit)) {}
+
+bool CacheEntry::has(const RemoteFile& file) const { return has_size(path_of(file), file.size); }
 
 // Where it may not make links, huggingface_hub puts the contents in the snapshot.
-bool CacheEntry::has(const RemoteFile& file) const {
-  return has_size(link(file), file.size) || (!file.hash.empty() && has_size(blob(file), file.size));
+fs::path CacheEntry::path_of(const RemoteFile& file) const {
+  return file.hash.empty() || has_size(link(file), file.size) ? link(file) : blob(file);
 }
 
 std::uint64_t CacheEntry::bytes_left(const RemoteFile& file) const {
@@ -89,27 +94,47 @@ CacheEntry::Lock CacheEntry::lock(const RemoteFile& file, const std::function<vo
 }
 
 // Each link and ref gets its name by a rename, so that a reader or another writer never meets half of one.
-void CacheEntry::publish(const std::vector<RemoteFile>& files) const {
-  for (const RemoteFile& file : files) {
+void CacheEntry::publish(const std::map<std::string, RemoteFile>& files, const RemoteFile& model) const {
+  for (const auto& [name, file] : files) {
     const fs::path path = link(file);
-    if (has_size(path, file.size)) continue;
+    if (has_size(path, file.size) || !has(file)) continue;
     fs::create_directories(path.parent_path());
     const fs::path made = temporary();
     fs::create_symlink(blob(file).lexically_relative(path.parent_path()), made);
     fs::rename(made, path);
   }
-  write_ref(concat(chaku::hub::pulled_refs, files.front().path));
-  write_ref("main");
+  keep_models_of_main();
+  write_ref(concat(chaku::hub::pulled_refs, model.path), commit_);
+  write_ref("main", commit_);
+}
+
+// A model that another tool fetched has no ref but `main`. It gets its own if the new snapshot lacks a part of it.
+void CacheEntry::keep_models_of_main() const {
+  const std::string old = first_word_in(folder_ / "refs/main");
+  const std::vector<fs::path> snapshots = chaku::hub::snapshots_of(name_);
+  if (old == commit_ || snapshots.empty() || snapshots.front().filename() != old) return;
+  const auto is_lost = [&](const std::string& file) {
+    const std::set<fs::path> kinds{".gguf", ".safetensors", ".json", ".jinja"};
+    return kinds.contains(fs::path(file).extension()) && !fs::exists(folder_ / "snapshots" / commit_ / file);
+  };
+  for (const CachedModel& model : models_loaded_from(name_, snapshots.front())) {
+    if (std::ranges::none_of(model.files, is_lost)) continue;
+    const std::string ref = concat(chaku::hub::pulled_refs, model.files.front());
+    write_ref(ref, old);
+    // The times of the refs give the order of the snapshots.
+    std::error_code ignored;
+    fs::last_write_time(folder_ / "refs" / ref, fs::last_write_time(folder_ / "refs/main"), ignored);
+  }
 }
 
 fs::path CacheEntry::temporary() const { return folder_ / concat(".chaku-", std::random_device()(), ".tmp"); }
 
-void CacheEntry::write_ref(const std::string& name) const {
+void CacheEntry::write_ref(const std::string& name, const std::string& commit) const {
   const fs::path path = folder_ / "refs" / name;
-  if (first_word_in(path) == commit_) return;
+  if (first_word_in(path) == commit) return;
   fs::create_directories(path.parent_path());
   const fs::path made = temporary();
-  require(static_cast<bool>(std::ofstream(made) << commit_ << std::flush), path.string(), " cannot be written");
+  require(static_cast<bool>(std::ofstream(made) << commit << std::flush), path.string(), " cannot be written");
   fs::rename(made, path);
 }
 

@@ -17,9 +17,6 @@
 namespace programs::command {
 namespace {
 
-/// In a row, that bring no new byte.
-constexpr int max_failures = 4;
-
 /// The hub serves no file of over 50 GB in one answer.
 constexpr std::uint64_t max_request_bytes = std::uint64_t{1} << 30;
 
@@ -84,7 +81,7 @@ void fetch_rest(Repository& repository, const RemoteFile& file, PartialBlob& par
     } catch (const Unreachable& error) {
       failures = partial.size() > furthest ? 0 : failures + 1;
       furthest = std::max(furthest, partial.size());
-      if (failures == max_failures) throw;
+      if (failures == max_tries) throw;
       progress.say(concat(file.path, ": ", error.what(), ". Trying again"));
       std::this_thread::sleep_for(std::chrono::seconds(failures));
     }

@@ -1,6 +1,7 @@
 #include "command/pull/http_client.hpp"
 
 #include <cstddef>
+#include <cstdlib>
 #include <exception>
 #include <utility>
 
@@ -76,6 +77,10 @@ std::string origin_of(const std::string& url) {
   return concat(scheme, "://", lower_case(url_part(parsed, CURLUPART_HOST)), port.empty() ? "" : ":", port);
 }
 
+std::string url_to_show(const std::string& url) {
+  return origin_of(url) + url_part(parse_url(url), CURLUPART_PATH).substr(0, 300);
+}
+
 std::string resolve_url(const std::string& base, const std::string& link) {
   const ParsedUrl url = parse_url(base);
   require(curl_url_set(url.get(), CURLUPART_URL, link.c_str(), 0) == CURLUE_OK, origin_of(base),
@@ -101,6 +106,10 @@ HttpClient::HttpClient(const std::string& endpoint, std::string token, long time
   curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, Transfer::on_header);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::on_body);
+  // libcurl reads this one only in lower case. Python reads both, except under CGI, where a client's header sets it.
+  if (const char* proxy = std::getenv("HTTP_PROXY"); proxy != nullptr && std::getenv("REQUEST_METHOD") == nullptr) {
+    setenv("http_proxy", proxy, /*overwrite=*/0);
+  }
   // As in huggingface_hub, and so behind a proxy that has its own certificate.
   if (const std::string file = first_variable({"SSL_CERT_FILE"}); !file.empty()) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, file.c_str());

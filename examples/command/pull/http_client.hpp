@@ -16,6 +16,9 @@ struct Unreachable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Of a request that fails in that way. Those that bring part of a file do not count.
+inline constexpr int max_tries = 4;
+
 struct HttpResponse {
   long status = 0;
   std::string url;                             ///< that answered, after any redirects
@@ -34,6 +37,9 @@ struct HttpRequest {
 
 /// "scheme://host:port", which holds no password or signature. Throws unless `url` is one of HTTP or HTTPS.
 std::string origin_of(const std::string& url);
+
+/// `url` without its password and its query, which may be a signature.
+std::string url_to_show(const std::string& url);
 
 /// `link` as an absolute URL.
 std::string resolve_url(const std::string& base, const std::string& link);

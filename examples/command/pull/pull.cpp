@@ -1,5 +1,6 @@
 // Downloads models into the Hugging Face cache.
 #include <csignal>
+#include <exception>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -25,6 +26,7 @@ Downloads models into the Hugging Face cache, or brings them up to date, and pri
   OWNER/REPOSITORY          its safetensors model or LoRA adapter, or else its only GGUF model
   OWNER/REPOSITORY:Q4_K_M   its GGUF model of that type, with all its parts
   OWNER/REPOSITORY/PATH     the model in that file or folder
+  https://huggingface.co/OWNER/REPOSITORY, or the address of a file there
 
 Environment:
   HF_TOKEN         for gated and private models; default: that of `hf auth login`
@@ -38,39 +40,68 @@ Example:
 )";
 
 chaku::hub::Name parse_name(const std::string& text) {
-  const bool is_address = text.starts_with("hf.co/") || text.starts_with("huggingface.co/");
   const auto name = chaku::hub::Name::parse(text);
-  require(name && !is_address, "'", text, "' is not a model's name. Give OWNER/REPOSITORY, as in ",
-          "HuggingFaceTB/SmolLM2-135M-Instruct, or for a GGUF model OWNER/REPOSITORY:Q4_K_M");
+  require(name.has_value(), "'", text, "' is not a model's name. Give OWNER/REPOSITORY, as in ",
+          "HuggingFaceTB/SmolLM2-135M-Instruct, or for a GGUF model OWNER/REPOSITORY:Q4_K_M. ",
+          "An address must be on the branch main");
   return *name;
 }
 
-void update(Repository& repository, const std::string& text, const chaku::hub::Name& name) {
-  const std::vector<RemoteFile> files = select_files(repository, name);
-  const CacheEntry cache(name, repository.commit());
+bool is_cached(const chaku::hub::Name& name) {
+  try {
+    return chaku::hub::find(name).has_value();
+  } catch (const chaku::Error&) {
+    return false;  // it fits several GGUF models, and the hub may know which is meant
+  }
+}
+
+void update(Repository& repository, const chaku::hub::Name& name) {
+  // A folder that is there keeps its spelling, and a new one gets the hub's.
+  const bool has_folder = std::filesystem::exists(chaku::hub::folder_of(name));
+  const CacheEntry cache(has_folder ? name : parse_name(repository.id()), repository.commit());
+  const std::vector<RemoteFile> files = select_files(repository, cache, name);
   std::vector<RemoteFile> missing = files;
   std::erase_if(missing, [&](const RemoteFile& file) { return cache.has(file); });
   if (!missing.empty()) download(repository, cache, missing);
-  cache.publish(files);
-  report(text + (missing.empty() ? " is up to date" : " is in the cache"));
+  try {
+    cache.publish(repository.files(), files.front());
+  } catch (const std::exception& error) {
+    if (!missing.empty() || !is_cached(name)) throw;
+    return report(concat("warning: ", error.what(), ". ", name.text(), " is in the cache, which stays as it is"));
+  }
+  require(files.front().path.ends_with(".gguf") || chaku::hub::snapshot_with(name), name.text(),
+          " lacks some of its weights on the hub");
+  report(name.text() + (missing.empty() ? " is up to date" : " is in the cache"));
 }
 
-void pull_model(const std::string& text, const chaku::hub::Name& name) {
+void pull_model(const chaku::hub::Name& name) {
+  const std::string text = name.text();
   if (is_hub_offline()) {
     require(chaku::hub::find(name).has_value(), text,
             " is not in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids a download");
     return report(text + " is in the cache. Offline, it is not checked for a newer revision");
   }
+  const bool has_copy = is_cached(name);
   std::optional<Repository> repository;
   try {
-    update(repository.emplace(name.id()), text, name);
-  } catch (const Unreachable& error) {
+    update(repository.emplace(name.id(), has_copy ? 1 : max_tries), name);
+  } catch (const std::exception& error) {
+    if (has_copy && !repository) {
+      return report(
+          concat("warning: ", error.what(), ". ", text, " is in the cache, but may not be the newest revision"));
+    }
+    if (dynamic_cast<const Unreachable*>(&error) == nullptr) throw;
     require(!repository, "the download of ", text, " broke off: ", error.what(), ". The same command resumes it");
-    require(chaku::hub::find(name).has_value(), text,
-            " is not in the cache, and the hub cannot be reached: ", error.what(),
-            ". Check the network, HF_ENDPOINT and any proxy, or try again later");
-    report(concat("warning: ", error.what(), ". ", text, " is in the cache, but may not be the newest revision"));
+    throw Unreachable(concat(text, " is not in the cache, and the hub cannot be reached: ", error.what(),
+                             ". Check the network, HF_ENDPOINT and any proxy, or try again later"));
   }
+}
+
+/// A GGUF file holds its own tokenizer, and an adapter uses its model's.
+bool lacks_tokenizer(const std::filesystem::path& model) {
+  const std::filesystem::path folder = std::filesystem::is_directory(model) ? model : model.parent_path();
+  return model.extension() != ".gguf" && std::filesystem::exists(folder / "config.json") &&
+         !std::filesystem::exists(folder / "tokenizer.json");
 }
 
 void pull_models(int argc, char** argv) {
@@ -80,8 +111,11 @@ void pull_models(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);                           // the write then fails, with a message
   for (const std::string& text : names) {
     const chaku::hub::Name name = parse_name(text);
-    pull_model(text, name);
-    print(chaku::hub::find(name).value().string() + '\n');
+    pull_model(name);
+    const std::filesystem::path model = chaku::hub::find(name).value();
+    if (lacks_tokenizer(model))
+      report("warning: " + name.text() + " has no tokenizer.json, so it takes only token ids");
+    print(model.string() + '\n');
   }
 }
 

@@ -1,15 +1,19 @@
 #include "command/pull/repository.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <thread>
 #include <utility>
 
+#include "chaku/formats/hub_cache.hpp"
 #include "common/hub_variables.hpp"
 #include "common/strings.hpp"
+#include "common/terminal.hpp"
 
 namespace programs::command {
 namespace {
@@ -33,8 +37,7 @@ std::string token_file() {
                                      {"XDG_CACHE_HOME", "/huggingface/token"},
                                      {"HOME", "/.cache/huggingface/token"}};
   for (const auto& [variable, below] : choices) {
-    const std::string path = first_variable({variable});
-    if (!path.empty()) return (path.starts_with("~/") ? first_variable({"HOME"}) + path.substr(1) : path) + below;
+    if (const std::string path = chaku::hub::path_in_variable(variable); !path.empty()) return path + below;
   }
   return "";
 }
@@ -71,19 +74,34 @@ std::string next_link(const std::string& links) {
   return links.substr(open + 1, links.find('>', open) - open - 1);
 }
 
+auto with_tries(int tries, const auto& request) {
+  for (int failures = 1;; ++failures) {
+    try {
+      return request();
+    } catch (const Unreachable& error) {
+      if (failures == tries) throw;
+      report(concat(error.what(), ". Trying again"));
+      std::this_thread::sleep_for(std::chrono::seconds(failures - 1));
+    }
+  }
+}
+
 }  // namespace
 
-Repository::Repository(std::string id)
+Repository::Repository(std::string id, int tries)
     : id_(std::move(id)), endpoint_(hub_endpoint()), token_(hub_token()), client_(endpoint_, token_, hub_timeout()) {
   const std::string api = concat(endpoint_, "/api/models/", id_);
   HttpResponse response;
   try {
-    get_json(api + "/revision/main", response).at("sha").get_to(commit_);
+    const nlohmann::json revision = get_json(api + "/revision/main", response, tries);
+    revision.at("sha").get_to(commit_);
+    // A repository that was renamed keeps the name that the user knows it by.
+    if (const std::string own = revision.value("id", ""); lower_case(own) == lower_case(id_)) id_ = own;
     require(is_hex(commit_, 40) || is_hex(commit_, 64), "the hub names a revision of ", id_, " that is no commit");
     std::string url = concat(api, "/tree/", commit_, "?recursive=true&expand=false");
     for (int page = 0; !url.empty(); ++page) {
       require(page < max_pages, id_, " has more than ", max_pages, " pages of files");
-      const nlohmann::json entries = get_json(url, response);
+      const nlohmann::json entries = get_json(url, response, tries);
       for (const nlohmann::json& entry : entries) add_file(entry);
       const std::string next = next_link(response.header("link"));
       url = next.empty() ? "" : resolve_url(response.url, next);
@@ -100,18 +118,17 @@ void Repository::add_file(const nlohmann::json& entry) {
   RemoteFile file{entry.at("path"), contents.at("size"), contents.at("oid"), is_in_lfs};
   require(stays_inside(file.path), id_, " lists a file whose name would leave the cache: ", file.path.substr(0, 200));
   if (!is_hex(file.hash, is_in_lfs ? 64 : commit_.size())) file.hash.clear();
-  const bool is_hidden = ('/' + file.path).find("/.") != std::string::npos;  // the library ignores those
-  if (!is_hidden) files_.emplace(file.path, file);
+  files_.emplace(file.path, file);
 }
 
 void Repository::check_access(const RemoteFile& file) {
-  const HttpResponse response = client_.send({url_of(file)});
+  const HttpResponse response = with_tries(max_tries, [&] { return client_.send({url_of(file)}); });
   if (response.header("x-error-code") == "GatedRepo") check(response);
 }
 
 nlohmann::json Repository::read_json(const RemoteFile& file) {
   HttpResponse response;
-  return get_json(url_of(file), response);
+  return get_json(url_of(file), response, max_tries);
 }
 
 void Repository::read(const RemoteFile& file, std::uint64_t offset, std::uint64_t end,
@@ -128,18 +145,20 @@ std::string Repository::url_of(const RemoteFile& file) const {
   return concat(endpoint_, '/', id_, "/resolve/", commit_, '/', encode_path(file.path));
 }
 
-nlohmann::json Repository::get_json(const std::string& url, HttpResponse& response) {
-  std::string text;
-  response = client_.send({url, "", [&](const HttpResponse&, std::string_view piece) {
-                             require(text.size() + piece.size() <= max_json_size, origin_of(url), " sent more than ",
-                                     max_json_size >> 20, " MiB of JSON");
-                             text += piece;
-                           }});
-  check(response);
-  nlohmann::json value = nlohmann::json::parse(text, nullptr, false);
-  // A network's login page, for one.
-  if (value.is_discarded()) throw Unreachable(origin_of(response.url) + " sent something else in place of JSON");
-  return value;
+nlohmann::json Repository::get_json(const std::string& url, HttpResponse& response, int tries) {
+  return with_tries(tries, [&] {
+    std::string text;
+    response = client_.send({url, "", [&](const HttpResponse&, std::string_view piece) {
+                               require(text.size() + piece.size() <= max_json_size, origin_of(url), " sent more than ",
+                                       max_json_size >> 20, " MiB of JSON");
+                               text += piece;
+                             }});
+    check(response);
+    nlohmann::json value = nlohmann::json::parse(text, nullptr, false);
+    // A network's login page, for one.
+    if (value.is_discarded()) throw Unreachable(url_to_show(response.url) + " sent something else in place of JSON");
+    return value;
+  });
 }
 
 // The cases are those of huggingface_hub's hf_raise_for_status.
@@ -149,7 +168,7 @@ void Repository::check(const HttpResponse& response) const {
   const std::string said = response.header("x-error-message").substr(0, 300);
   const std::string hub = origin_of(endpoint_);
   const std::string answer =
-      concat(origin_of(response.url), " answered with status ", response.status, said.empty() ? "" : ": ", said);
+      concat(url_to_show(response.url), " answered with status ", response.status, said.empty() ? "" : ": ", said);
   const std::string log_in = "set HF_TOKEN to a token from " + hub + "/settings/tokens, or run `hf auth login`";
   require(
       code != "GatedRepo", id_, " is gated. Ask for access at ", hub, '/', id_, ", and ",
@@ -157,13 +176,15 @@ void Repository::check(const HttpResponse& response) const {
   require(said != "Invalid credentials in Authorization header", hub, " does not accept your token: ", log_in);
   require(code != "RevisionNotFound", id_, " has no branch named main");
   const bool is_unknown =  // to a stranger, the hub does not say whether a repository exists
-      code == "RepoNotFound" || (commit_.empty() && (response.status == 401 || response.status == 404));
+      code == "RepoNotFound" || (commit_.empty() && response.status == 401);
   require(!is_unknown, hub, " has no model ", id_, " that you may read. Check the name. If the model is private, ",
           token_.empty() ? log_in : "check that your token may read it");
   if (response.status == 429)
     throw Unreachable(
         concat(answer, ". That is its rate limit", token_.empty() ? ", which is higher with HF_TOKEN" : ""));
   if (response.status == 408 || response.status >= 500) throw Unreachable(answer);
+  require(response.status != 404 || !code.empty(), answer,
+          ". Check the model's name, and that HF_ENDPOINT is a mirror that serves this path");
   throw std::runtime_error(answer);
 }
 

@@ -23,9 +23,10 @@ struct RemoteFile {
 /// and its refusals become messages that say what to do.
 class Repository {
  public:
-  /// Asks for the revision and its files. `id` is "owner/repository".
-  explicit Repository(std::string id);
+  /// Asks for the revision and its files. `id` is "owner/repository". Each of those requests gets this many tries.
+  Repository(std::string id, int tries);
 
+  /// In the hub's own case.
   const std::string& id() const { return id_; }
   /// In hexadecimal.
   const std::string& commit() const { return commit_; }
@@ -44,7 +45,7 @@ class Repository {
 
  private:
   std::string url_of(const RemoteFile& file) const;
-  nlohmann::json get_json(const std::string& url, HttpResponse& response);
+  nlohmann::json get_json(const std::string& url, HttpResponse& response, int tries);
   void add_file(const nlohmann::json& entry);
   void check(const HttpResponse& response) const;
 

@@ -1,6 +1,7 @@
 #include "command/pull/selection.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <stdexcept>
@@ -16,11 +17,15 @@ using Paths = std::vector<std::string>;
 
 constexpr const char* index_name = "model.safetensors.index.json";
 
+/// The library ignores such files.
+bool is_hidden(const std::string& path) { return ('/' + path).find("/.") != std::string::npos; }
+
 /// The files of a Hugging Face folder, chosen as the library chooses them from one on disk.
 class FolderSelection {
  public:
   /// `folder` is empty, or ends in a slash.
-  FolderSelection(Repository& repository, const std::string& folder) : repository_(repository), folder_(folder) {}
+  FolderSelection(Repository& repository, const CacheEntry& cache, const std::string& folder)
+      : repository_(repository), cache_(cache), folder_(folder) {}
 
   /// `chosen` is a file in the folder that the user named, or is empty.
   Paths select(const std::string& chosen) {
@@ -39,6 +44,13 @@ class FolderSelection {
   const RemoteFile* find(const std::string& name) const {
     const auto found = repository_.files().find(folder_ + name);
     return found == repository_.files().end() ? nullptr : &found->second;
+  }
+
+  nlohmann::json read_json(const RemoteFile& file) {
+    if (!cache_.has(file)) return repository_.read_json(file);
+    nlohmann::json value = nlohmann::json::parse(std::ifstream(cache_.path_of(file)), nullptr, false);
+    require(!value.is_discarded(), cache_.path_of(file).string(), " cannot be read as JSON. Remove it, and pull again");
+    return value;
   }
 
   /// Returns whether the folder has that file.
@@ -64,7 +76,7 @@ class FolderSelection {
   std::set<std::string> other_weights() const {
     std::set<std::string> names;
     for (const auto& [path, file] : repository_.files()) {
-      const std::string name = path.starts_with(folder_) ? path.substr(folder_.size()) : "";
+      const std::string name = path.starts_with(folder_) && !is_hidden(path) ? path.substr(folder_.size()) : "";
       const bool is_copy_or_adapter = name.starts_with("consolidated") || name.starts_with("adapter_");
       if (name.ends_with(".safetensors") && name.find('/') == std::string::npos && !is_copy_or_adapter)
         names.insert(name);
@@ -75,7 +87,7 @@ class FolderSelection {
   std::set<std::string> listed_shards() {
     std::set<std::string> shards;
     if (!add(index_name)) return shards;
-    const nlohmann::json index = repository_.read_json(*find(index_name));
+    const nlohmann::json index = read_json(*find(index_name));
     require(index.contains("weight_map"), repository_.id(), ": ", index_name, " has no weight_map");
     for (const nlohmann::json& shard : index["weight_map"]) {
       if (shard.is_string()) shards.insert(shard.get<std::string>());
@@ -87,13 +99,14 @@ class FolderSelection {
   void add_modules() {
     const RemoteFile* const list = find("modules.json");
     if (list == nullptr) return;
-    for (const nlohmann::json& module : repository_.read_json(*list)) {
+    for (const nlohmann::json& module : read_json(*list)) {
       if (!module.contains("path") || !module["path"].is_string()) continue;
       for (const char* name : {"/config.json", "/model.safetensors"}) add(module["path"].get<std::string>() + name);
     }
   }
 
   Repository& repository_;
+  const CacheEntry& cache_;
   std::string folder_;
   Paths paths_;
 };
@@ -143,15 +156,17 @@ Paths select_gguf(const Repository& repository, const chaku::hub::Name& name, co
                            "nor a whole GGUF model. Look on the hub for a conversion to one of those");
 }
 
-Paths select_paths(Repository& repository, const chaku::hub::Name& name) {
+Paths select_paths(Repository& repository, const CacheEntry& cache, const chaku::hub::Name& name) {
   Paths paths;
-  for (const auto& [path, file] : repository.files()) paths.push_back(path);
+  for (const auto& [path, file] : repository.files()) {
+    if (!is_hidden(path)) paths.push_back(path);
+  }
   if (name.tag.empty() && !name.file.ends_with(".gguf")) {
     const bool is_file = repository.files().contains(name.file);
     const std::string path = is_file || name.file.empty() ? name.file : name.file + '/';
     const std::string folder = path.substr(0, path.rfind('/') + 1);
     if (chaku::hub::has_safetensors_model(paths, folder)) {
-      Paths selected = FolderSelection(repository, folder).select(path.substr(folder.size()));
+      Paths selected = FolderSelection(repository, cache, folder).select(path.substr(folder.size()));
       require(chaku::hub::has_safetensors_model(selected, folder), name.id(), " has no adapter_model.safetensors");
       return selected;
     }
@@ -161,9 +176,9 @@ Paths select_paths(Repository& repository, const chaku::hub::Name& name) {
 
 }  // namespace
 
-std::vector<RemoteFile> select_files(Repository& repository, const chaku::hub::Name& name) {
+std::vector<RemoteFile> select_files(Repository& repository, const CacheEntry& cache, const chaku::hub::Name& name) {
   std::vector<RemoteFile> files;
-  for (const std::string& path : select_paths(repository, name)) files.push_back(repository.files().at(path));
+  for (const std::string& path : select_paths(repository, cache, name)) files.push_back(repository.files().at(path));
   return files;
 }
 

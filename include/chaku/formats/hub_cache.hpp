@@ -9,12 +9,32 @@
 #include <system_error>
 #include <vector>
 
+#include "chaku/base/loops.hpp"
 #include "chaku/formats/hub_names.hpp"
+#include "chaku/formats/json.hpp"
 #include "chaku/os/file.hpp"
 #include "chaku/os/folder.hpp"
 
 // Finds models in the cache that `chaku pull`, `hf download` and transformers fill.
 namespace chaku::detail {
+
+/// The path in an environment variable, or an empty string. As in huggingface_hub, a leading ~ is the home, and $NAME
+/// and ${NAME} are the values of those variables if they are set.
+[[gnu::cold]] inline std::string path_in_variable(const char* variable) {
+  constexpr const char* letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+  const char* const given = std::getenv(variable);
+  std::string path = given != nullptr ? given : "";
+  if (path == "~" || path.starts_with("~/")) path.replace(0, 1, "$HOME");
+  for (std::size_t at = 0; (at = path.find('$', at)) != std::string::npos;) {
+    const std::size_t braces = path[at + 1] == '{' ? 1 : 0;
+    const std::size_t first = at + 1 + braces;
+    const std::string name = path.substr(first, path.find_first_not_of(letters, first) - first);
+    const char* const value = braces == 0 || path[first + name.size()] == '}' ? std::getenv(name.c_str()) : nullptr;
+    if (value != nullptr) path.replace(at, 1 + name.size() + 2 * braces, value);
+    at += value != nullptr ? std::string_view(value).size() : 1;
+  }
+  return path;
+}
 
 [[gnu::cold]] inline std::filesystem::path hub_cache() {
   constexpr const char* choices[][2]{{"HF_HUB_CACHE", ""},  // a variable, and the way on from its folder
@@ -22,18 +42,22 @@ namespace chaku::detail {
                                      {"HF_HOME", "/hub"},
                                      {"XDG_CACHE_HOME", "/huggingface/hub"},
                                      {"HOME", "/.cache/huggingface/hub"}};
-  const char* const home = std::getenv("HOME");
   for (const auto& [variable, below] : choices) {
-    const char* const value = std::getenv(variable);
-    if (value == nullptr || *value == '\0') continue;
-    const bool is_in_home = home != nullptr && std::string_view(value).starts_with("~/");
-    return concat(is_in_home ? home : "", is_in_home ? value + 1 : value, below);
+    if (const std::string path = path_in_variable(variable); !path.empty()) return concat(path, below);
   }
   return ".cache/huggingface/hub";
 }
 
+/// The hub ignores the case of a name, so a folder that differs only in that will do.
 [[gnu::cold]] inline std::filesystem::path hub_folder(const std::string& owner, const std::string& repository) {
-  return hub_cache() / concat("models--", owner, "--", repository);
+  const std::filesystem::path cache = hub_cache();
+  const std::string name = concat("models--", owner, "--", repository);
+  std::error_code ignored;
+  if (std::filesystem::exists(cache / name, ignored)) return cache / name;
+  for (const std::string& other : list_folder(cache.string())) {
+    if (in_capitals(other) == in_capitals(name)) return cache / other;
+  }
+  return cache / name;
 }
 
 /// The cached folder of the revision of "owner/repository" that `ref` names, if it is there.
@@ -55,20 +79,23 @@ namespace chaku::detail {
 
 namespace chaku::hub {
 
+using detail::path_in_variable;
+
 /// The folder of all repositories.
 inline std::filesystem::path cache() { return detail::hub_cache(); }
 
 /// A repository's folder, which need not exist.
 inline std::filesystem::path folder_of(const Name& name) { return detail::hub_folder(name.owner, name.repository); }
 
-/// The paths of the files in a folder and its subfolders, relative to it and in any order.
+/// The paths of the files in a folder and its subfolders, relative to it and in any order. A link that
+/// leads nowhere is left out.
 [[gnu::cold]] inline std::vector<std::string> files_in(const std::filesystem::path& folder) {
   std::vector<std::string> files;
   for (const std::string& name : detail::list_folder(folder.string())) {
     std::error_code ignored;
     if (name.starts_with('.')) continue;
     if (!std::filesystem::is_directory(std::filesystem::symlink_status(folder / name, ignored))) {
-      files.push_back(name);
+      if (std::filesystem::exists(folder / name, ignored)) files.push_back(name);
       continue;
     }
     for (const std::string& file : files_in(folder / name)) files.push_back(detail::concat(name, "/", file));
@@ -100,17 +127,87 @@ inline constexpr std::string_view pulled_refs = "chaku/";
   return snapshots;
 }
 
-/// The file or folder of this model, if the cache has its weights. A name without a tag means safetensors if there are
-/// any. Throws `bad_file` if the name fits several GGUF models.
+}  // namespace chaku::hub
+
+namespace chaku::detail {
+
+/// Whether a folder lacks no shard that its index lists. An index that lists none of its files is another model's.
+[[gnu::cold]] inline bool has_every_shard(const std::filesystem::path& folder, const std::vector<std::string>& files) {
+  if (includes(files, "model.safetensors")) return true;
+  if (!includes(files, "model.safetensors.index.json")) {
+    for (const std::string& file : files) {
+      if (file.find('/') == std::string::npos && SplitName::parse(file, ".safetensors")) return false;
+    }
+    return true;
+  }
+  bool has_one = false;
+  bool lacks_one = false;
+  try {
+    const JsonDocument index = read_json(File(folder / "model.safetensors.index.json"), config_limits);
+    const auto* const shards = field(index.root, "weight_map").get_ptr<const Json::object_t*>();
+    if (shards == nullptr) return false;
+    for (const auto& [tensor, shard] : *shards) (includes(files, string_in(shard)) ? has_one : lacks_one) = true;
+  } catch (const Error&) {
+    return false;  // a damaged index hides no other snapshot
+  }
+  return !has_one || !lacks_one;
+}
+
+/// Whether a snapshot has all the weights of the model in `file`, which is a file, a folder or empty.
+[[gnu::cold]] inline bool has_whole_weights(const std::filesystem::path& snapshot, const std::string& file) {
+  std::error_code ignored;
+  const std::filesystem::path path = snapshot / file;
+  if (!std::filesystem::exists(path, ignored)) return false;
+  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  const std::filesystem::path folder = is_folder ? path : path.parent_path();
+  const std::vector<std::string> files = hub::files_in(folder);
+  if (file.ends_with(".gguf")) {
+    const auto split = SplitName::parse(path.filename().native());
+    return !split || !parts_from(split->part(1), files).empty();
+  }
+  if (!hub::has_safetensors_model(files)) return is_folder && !file.empty() && !hub::gguf_models(files).empty();
+  return (file.ends_with(".safetensors") && !SplitName::parse(file, ".safetensors")) || has_every_shard(folder, files);
+}
+
+/// Whether a model's folder lacks a file that changes what the model does, and that `other` has.
+[[gnu::cold]] inline bool lacks_a_companion(const std::filesystem::path& folder, const std::filesystem::path& other) {
+  std::error_code ignored;
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json",
+                           "modules.json", "1_Pooling/config.json"}) {
+    if (std::filesystem::exists(other / name, ignored) && !std::filesystem::exists(folder / name, ignored)) return true;
+  }
+  return false;
+}
+
+}  // namespace chaku::detail
+
+namespace chaku::hub {
+
+/// The first snapshot that has the whole model in `name.file`, or the safetensors model if that is empty. Other tools
+/// may fetch only some of a revision's files, so a snapshot that lacks what `chaku pull` fetched is skipped.
+[[gnu::cold]] inline std::optional<std::filesystem::path> snapshot_with(const Name& name) {
+  const std::filesystem::path file = name.file;
+  const std::filesystem::path folder = name.file.ends_with(".safetensors") ? file.parent_path() : file;
+  std::optional<std::filesystem::path> pulled;
+  for (const std::filesystem::path& ref : {file, folder / "config.json", folder / "adapter_config.json"}) {
+    if (!pulled) pulled = detail::hub_snapshot(name.owner, name.repository, detail::concat(pulled_refs, ref.native()));
+  }
+  for (const std::filesystem::path& snapshot : snapshots_of(name)) {
+    const bool is_partial = pulled && detail::lacks_a_companion(snapshot / folder, *pulled / folder) &&
+                            detail::has_whole_weights(*pulled, name.file);
+    if (!is_partial && detail::has_whole_weights(snapshot, name.file)) return snapshot;
+  }
+  return std::nullopt;
+}
+
+/// The file or folder of this model, if the cache has all its weights. A name without a tag means safetensors if there
+/// are any. Throws `bad_file` if the name fits several GGUF models.
 [[gnu::cold]] inline std::optional<std::filesystem::path> find(const Name& name) {
-  const std::vector<std::filesystem::path> snapshots = snapshots_of(name);
-  for (const std::filesystem::path& snapshot : snapshots) {
-    std::error_code ignored;
-    if (!name.file.empty() && std::filesystem::exists(snapshot / name.file, ignored)) return snapshot / name.file;
-    if (name.file.empty() && name.tag.empty() && has_safetensors_model(files_in(snapshot))) return snapshot;
+  if (const auto snapshot = name.tag.empty() ? snapshot_with(name) : std::nullopt) {
+    return name.file.empty() ? *snapshot : *snapshot / name.file;
   }
   if (!name.file.empty()) return std::nullopt;
-  for (const std::filesystem::path& snapshot : snapshots) {
+  for (const std::filesystem::path& snapshot : snapshots_of(name)) {
     std::string file;
     std::string names;
     int count = 0;
@@ -141,14 +238,16 @@ namespace chaku::detail {
          "name such as HuggingFaceTB/SmolLM2-135M-Instruct");
   }
   if (const auto found = hub::find(*model)) return *found;
-  if (model->file.empty() && model->tag.empty()) {  // a tokenizer needs no weights, and a reader says what it lacks
-    if (const auto snapshot = hub_snapshot(model->owner, model->repository)) return *snapshot;
+  // A tokenizer needs no weights, and a reader says what it lacks.
+  for (const std::filesystem::path& snapshot : hub::snapshots_of(*model)) {
+    const std::filesystem::path path = model->file.empty() ? snapshot : snapshot / model->file;
+    if (model->tag.empty() && std::filesystem::exists(path, error)) return path;
   }
   const std::string other_way =
       concat(" or `hf download ", model->id(), model->file.empty() ? "" : " ", model->file, "`");
   fail(ErrorCode::bad_file, name.native(), " does not exist. If it is a path, there is nothing at ",
        std::filesystem::absolute(name, error).native(), ". If it is a Hugging Face name, it is not in the cache at ",
-       hub_cache().native(), ": run `chaku pull ", name.native(), "`", model->tag.empty() ? other_way : "");
+       hub_cache().native(), ": run `chaku pull ", model->text(), "`", model->tag.empty() ? other_way : "");
 }
 
 }  // namespace chaku::detail

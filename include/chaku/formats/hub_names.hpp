@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -24,6 +25,36 @@ inline bool is_hub_word(std::string_view word) {
 [[gnu::cold]] inline std::string in_capitals(std::string text) {
   for (char& c : text) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
   return text;
+}
+
+/// Takes `prefix` off the front of `text`, and returns whether it was there.
+inline bool strip_prefix(std::string_view& text, std::string_view prefix) {
+  const bool is_there = text.starts_with(prefix);
+  if (is_there) text.remove_prefix(prefix.size());
+  return is_there;
+}
+
+/// The name in the address of a repository's page, or of a file or folder on its main branch. Any other address on the
+/// hub gives an empty string, and what is no such address is returned as it is.
+[[gnu::cold]] inline std::string name_in_address(std::string_view text) {
+  std::string_view rest = text;
+  if (!strip_prefix(rest, "https://")) strip_prefix(rest, "http://");
+  if (!strip_prefix(rest, "hf.co/") && !strip_prefix(rest, "huggingface.co/")) return std::string(text);
+  rest = rest.substr(0, rest.find_first_of("?#"));
+  std::string name(rest.substr(0, rest.find('/', rest.find('/') + 1)));
+  rest.remove_prefix(name.size());
+  for (const std::string_view page : {"/blob/main", "/resolve/main", "/tree/main"}) {
+    if (strip_prefix(rest, page)) break;
+    if (rest.starts_with(page.substr(0, page.size() - 4))) return "";
+  }
+  if (!rest.empty() && rest.front() != '/') return "";
+  for (std::size_t at = 0; at < rest.size(); ++at) {
+    const bool is_escape = rest[at] == '%' && at + 2 < rest.size();
+    const long byte = is_escape ? std::strtol(std::string(rest.substr(at + 1, 2)).c_str(), nullptr, 16) : 0;
+    name += byte >= ' ' ? static_cast<char>(byte) : rest[at];
+    if (byte >= ' ') at += 2;
+  }
+  return name;
 }
 
 /// The last word of a path in capitals that names a weight type, such as Q4_K_M, BF16 or Unsloth's UD-Q4_K_XL.
@@ -73,10 +104,12 @@ struct Name {
   std::string tag;   ///< a GGUF's weight type, in capitals, or empty
   std::string file;  ///< a file or folder in the repository, or empty
 
-  /// Nothing, if `text` has none of these forms.
+  /// Nothing, if `text` has none of these forms and is not the address of one on hf.co or huggingface.co.
   [[gnu::cold]] static std::optional<Name> parse(const std::filesystem::path& text) {
     std::vector<std::string> words;
-    for (const std::filesystem::path& word : text) words.push_back(word.string());
+    for (const auto& word : std::filesystem::path(detail::name_in_address(text.native()))) {
+      words.push_back(word.string());
+    }
     if (!words.empty() && words.back().empty()) words.pop_back();
     if (words.size() < 2) return std::nullopt;
     const std::size_t colon = words[1].find(':');
@@ -91,6 +124,11 @@ struct Name {
 
   /// "owner/repository"
   [[gnu::cold]] std::string id() const { return detail::concat(owner, "/", repository); }
+
+  /// As `parse` reads it.
+  [[gnu::cold]] std::string text() const {
+    return detail::concat(id(), tag.empty() ? "" : ":", tag, file.empty() ? "" : "/", file);
+  }
 };
 
 /// One GGUF model in a repository.
