@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <iostream>
 #include <map>
 #include <string>
@@ -33,11 +34,12 @@ int main(int argc, char** argv) try {
   settings.format = formats.at(format);
   settings.cache = cache_types.at(cache);
   if (app.count("--format") > 0) settings.quantize = settings.format;
-  for (const std::string& extra : app.remaining()) {
-    chaku::detail::require(extra.starts_with("--benchmark_"), "unknown argument ", extra, ": see --help");
-  }
 
-  benchmark::Initialize(&argc, argv);
+  benchmark::Initialize(&argc, argv);  // which removes the flags that it knows
+  for (const std::string& extra : app.remaining()) {
+    chaku::detail::require(std::find(argv, argv + argc, extra) == argv + argc, "unknown argument ", extra,
+                           ": see --help");
+  }
   if (settings.model.empty()) {
     benchmark::AddCustomContext("format", format);
     benchmark::AddCustomContext("layers", std::to_string(settings.layers));

@@ -372,8 +372,9 @@ void settle_conversation(const CommandLine& line, DecodeFlags& flags, const std:
     flags.messages = std::move(conversation.messages);
     flags.reply.prompt.tools = conversation.options.tools;
     flags.reply.prompt.variables = merged_variables(conversation.options.variables, flags.reply.prompt.variables);
-  } else if (std::ranges::any_of(std::array{"--chat", "--system", "--chat-format", "--think", "--variables"},
-                                 [&](const char* name) { return line.has(name); })) {
+  } else if (std::ranges::any_of(
+                 std::array{"--chat", "--system", "--chat-format", "--think", "--reasoning-budget", "--variables"},
+                 [&](const char* name) { return line.has(name); })) {
     require(flags.input.text.has_value(), "a chat needs text: give -p or -f, not --ids");
     flags.messages = {{{chaku::Role::user, *flags.input.text}}};
   }

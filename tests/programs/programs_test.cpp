@@ -300,6 +300,7 @@ TEST_F(Programs, EveryMistakeExitsWith1AndItsCause) {
       {decode + Command{"-f", model}, "model cannot be read"},
       {decode + Command{"--ids", "1,,2"}, "--ids: '' is not a whole number"},
       {decode + Command{"--ids", "1", "--chat"}, "a chat needs text"},
+      {decode + Command{"--ids", "1", "--reasoning-budget", "9"}, "a chat needs text"},
       {decode + hi + Command{"-n", "-1"}, "'-1' is not a whole number"},
       {decode + hi + Command{"--top-p", "2"}, "top-p must be"},
       {decode + hi + Command{"--temperature", "warm"}, "--temperature"},
