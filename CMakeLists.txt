@@ -29,6 +29,17 @@ if(CHAKU_BUILD_PROGRAMS OR CHAKU_BUILD_TESTS OR CHAKU_BUILD_BENCH)
   add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${CHAKU_WERROR}>:-Werror>)
 endif()
 
+# g++ spends up to a tenth of its time collecting garbage. Where memory is plentiful, let it put that off.
+cmake_host_system_information(RESULT machine QUERY TOTAL_PHYSICAL_MEMORY NUMBER_OF_LOGICAL_CORES)
+list(POP_FRONT machine megabytes cores)
+math(EXPR heap "${megabytes} / (${cores} + 1) / 4")
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND heap GREATER 512)
+  if(heap GREATER 2000)
+    set(heap 2000)
+  endif()
+  add_compile_options(--param=ggc-min-heapsize=${heap}000)
+endif()
+
 include(GNUInstallDirs)
 add_library(chaku INTERFACE)
 add_library(chaku::chaku ALIAS chaku)

@@ -138,9 +138,6 @@ mpi_flags() { pkg-config --cflags-only-I mpi-c | sed 's/-I/-isystem/g; s/$/ -DOM
 # What conda-forge's clang needs to use the system's C++ library, whose std::stable_sort it would warn of.
 system_library_flags() { echo "--target=$(g++ -dumpmachine) --gcc-toolchain=/usr --sysroot=/ -Wno-deprecated-declarations"; }
 
-# With this, g++ collects no garbage until it has 2 GB, which saves it about a tenth of its time.
-large_heap_flag() { echo --param=ggc-min-heapsize=2000000; }
-
 # Has glibc's malloc ask for huge pages, which saves clang a twentieth of its time.
 use_huge_pages() { export GLIBC_TUNABLES=glibc.malloc.hugetlb=1; }
 
