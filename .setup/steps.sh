@@ -9,7 +9,9 @@ export PYTHONPYCACHEPREFIX=$PWD/build/bytecode PYTHONDONTWRITEBYTECODE=
 # shellcheck disable=SC2120
 install_packages() {
   local wanted=(g++ cmake ninja-build ca-certificates libeigen3-dev nlohmann-json3-dev libpcre2-dev libutf8proc-dev
-    libcli11-dev libreadline-dev libboost-dev libssl-dev zlib1g-dev libcurl4-openssl-dev pkg-config "$@")
+    libcli11-dev libreadline-dev libboost-dev libssl-dev zlib1g-dev pkg-config "$@")
+  # Any flavour of libcurl will do, and installing one would remove another.
+  [[ -e /usr/bin/curl-config ]] || wanted+=(libcurl4-openssl-dev)
   if ! command -v apt-get > /dev/null; then
     echo "This system has no apt, so nothing is installed. docs/install.md has its names for: ${wanted[*]}"
     return

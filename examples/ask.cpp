@@ -1,5 +1,5 @@
 // Answers one question with the small model, and says how fast. The script `ask` builds and runs it. It loads only that
-// model's family and has no flags, so that it compiles in half the time of the program `decode`.
+// model's family and has no flags, so that it compiles much sooner than the program `decode`.
 #include <chaku/chat.hpp>
 #include <chaku/families/llama.hpp>
 #include <chrono>
