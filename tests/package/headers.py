@@ -1,6 +1,8 @@
 """Checks the library's headers: each includes only folders below its own, compiles alone, and can be included twice.
 
-    headers.py WORK_FOLDER COMPILER FLAGS...
+    headers.py public|all WORK_FOLDER COMPILER FLAGS...
+
+With `public`, only the headers that users include are compiled, which takes a sixth of the time.
 
 The order of the folders is that of the table in docs/architecture.md. Headers are compiled with CHAKU_COMPILED, and
 each .ipp on its own. That covers header-only builds too, as no header needs itself.
@@ -85,8 +87,15 @@ def check_alone(files: list[str], work: Path, compiler: list[str]) -> None:
         subprocess.run(command, check=True)
 
 
+def public(files: list[str]) -> list[str]:
+    """The headers at the top, and the others that the manual's code includes."""
+    manual = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    return [file for file in files if file.count("/") == 1 or f"#include <{file}>" in manual]
+
+
 if __name__ == "__main__":
     all_files = sorted(str(path.relative_to(INCLUDE)) for path in INCLUDE.rglob("*.*"))
     check_cycles(all_files)
     check_folders(all_files)
-    check_alone(all_files, Path(sys.argv[1]), sys.argv[2:])
+    chosen = {"all": all_files, "public": public(all_files)}[sys.argv[1]]
+    check_alone(chosen, Path(sys.argv[2]), sys.argv[3:])
